@@ -1,0 +1,34 @@
+"""Few-shot text classification on frozen masked language models."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from metaprompter_jax.errors import InputError, Notice
+    from metaprompter_jax.estimators.few_shot import FewShotClassifier
+    from metaprompter_jax.progress import show_progress
+    from metaprompter_jax.training.testing import meta_test
+    from metaprompter_jax.training.train import meta_train
+
+__version__ = "0.1.0"
+__all__ = ["FewShotClassifier", "InputError", "Notice", "meta_test", "meta_train", "show_progress"]
+
+# Loaded on first use, so that `--help` does not wait for JAX.
+_HOMES = {
+    "FewShotClassifier": "estimators.few_shot",
+    "InputError": "errors",
+    "Notice": "errors",
+    "meta_test": "training.testing",
+    "meta_train": "training.train",
+    "show_progress": "progress",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

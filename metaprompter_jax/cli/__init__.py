@@ -1,0 +1,1 @@
+"""The `metaprompter` command: flags in, library call, result out."""

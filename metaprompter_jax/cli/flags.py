@@ -1,0 +1,99 @@
+"""Each command's own absl flags, most of them made from the settings' definitions."""
+
+import dataclasses
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from metaprompter_jax.errors import InputError
+from metaprompter_jax.settings import FileFormat, Settings
+
+_DEFINE: dict[type, Any] = {
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    bool: flags.DEFINE_boolean,
+    str: flags.DEFINE_string,
+    list: flags.DEFINE_multi_string,
+}
+
+
+class Flags:
+    """A flag that is not given is left out, so that defaults live in the library alone."""
+
+    def __init__(self) -> None:
+        self.values = flags.FlagValues()
+        self._required: list[str] = []
+        self._paths: list[str] = []
+
+    def add(
+        self,
+        name: str,
+        meaning: str,
+        kind: type = str,
+        required: bool = False,
+        exists: bool = False,
+    ) -> None:
+        meaning += " Required." if required else ""
+        _DEFINE[kind](name, None, meaning, flag_values=self.values)
+        if required:
+            self._required.append(name)
+        if exists:
+            self._paths.append(name)
+
+    def add_settings(self, *groups: type[Settings]) -> None:
+        for field in (field for group in groups for field in dataclasses.fields(group)):
+            meaning = field.metadata["help"]
+            if "choices" in field.metadata:
+                meaning += f" One of: {', '.join(field.metadata['choices'])}."
+            if field.default != "":
+                meaning += f" Default: {field.default}"
+            self.add(field.name, meaning, type(field.default))
+
+    def add_file_format(self, labelled: bool = True) -> None:
+        self.add("text_column", "The column of texts. Repeat it to join several.", list)
+        self.add("text_pair_column", "The column with the second text of each pair.")
+        if labelled:
+            self.add("label_column", "The column of labels.")
+        self.add_settings(FileFormat)
+
+    def add_model(self) -> None:
+        self.add("model", "A Hugging Face name or a folder. Default: bert-base-uncased")
+
+    def add_label_words(self) -> None:
+        self.add("label_words", "A JSON file, or JSON, that maps labels to lists of words.")
+
+    def help(self) -> str:
+        lines = []
+        for name in self.values:
+            flag = self.values[name]
+            lines.append(f"  --{'[no]' if flag.boolean else ''}{name}\n      {flag.help}")
+        return "\n".join([*lines, "  --flagfile\n      A file with more flags, one on each line."])
+
+    def parse(self, arguments: Iterable[str]) -> dict[str, Any]:
+        try:
+            _, *stray = self.values(["metaprompter", *arguments])
+        except flags.Error as error:
+            raise InputError(str(error)) from error
+        if stray:
+            raise InputError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value.")
+        given = {k: v for k, v in self.values.flag_values_dict().items() if v is not None}
+        for name in self._required:
+            if not given.get(name):
+                raise InputError(f"--{name} is required.")
+        for name in self._paths:
+            if given.get(name, "-") != "-" and not Path(given[name]).exists():
+                raise InputError(f"--{name}: {given[name]} does not exist.")
+        if "label_words" in given:
+            given["label_words"] = _read_label_words(given["label_words"])
+        return given
+
+
+def _read_label_words(value: str) -> Any:
+    try:
+        inline = value.lstrip().startswith("{")
+        return json.loads(value if inline else Path(value).read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"--label_words is neither JSON nor a JSON file: {error}") from error

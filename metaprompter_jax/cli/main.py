@@ -1,0 +1,92 @@
+"""Picks the command, and turns errors and notices into plain messages."""
+
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from metaprompter_jax import __version__
+from metaprompter_jax.caches import enable_compilation_cache
+from metaprompter_jax.cli import classify, meta
+from metaprompter_jax.cli.flags import Flags
+from metaprompter_jax.errors import InputError, Notice, TextsCut
+from metaprompter_jax.progress import show_progress
+
+
+class Command(NamedTuple):
+    summary: str
+    define: Callable[[Flags], None]
+    run: Callable[..., None]
+
+
+COMMANDS = {
+    "demo": Command("Fit and predict on a small example.", Flags.add_model, classify.demo),
+    "fit": Command("Fit a classifier to a labelled file.", classify.fit_flags, classify.fit),
+    "predict": Command("Label each row of a file.", classify.predict_flags, classify.predict),
+    "evaluate": Command("Score on a labelled file.", classify.evaluate_flags, classify.evaluate),
+    "meta-train": Command("Meta-learn a prompt pool.", meta.train_flags, meta.train),
+    "meta-test": Command("Score a pool on sampled tasks.", meta.test_flags, meta.test),
+}
+_HELP = {"-h", "-help", "--help", "help"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        _run(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Keep Python from flushing again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _run(arguments: list[str]) -> None:
+    name, *rest = arguments or ["--help"]
+    if name in _HELP:
+        print("usage: metaprompter COMMAND [--flag=value ...]\n")
+        print("\n".join(f"  {name:<12}{command.summary}" for name, command in COMMANDS.items()))
+        print("\nRun `metaprompter COMMAND --help` for a command's flags.")
+    elif name == "--version":
+        print(__version__)
+    elif name not in COMMANDS:
+        raise InputError(f"Unknown command {name!r}. The commands are {', '.join(COMMANDS)}.")
+    else:
+        command, flags = COMMANDS[name], Flags()
+        command.define(flags)
+        if (_HELP - {"help"}) & set(rest):
+            print(f"metaprompter {name}: {command.summary}\n\n{flags.help()}")
+            return
+        options = flags.parse(rest)
+        with show_progress(), _plain_notices():
+            enable_compilation_cache()
+            command.run(**options)
+
+
+@contextlib.contextmanager
+def _plain_notices() -> Iterator[None]:
+    """Prints each notice once, and sums the texts that were cut into one notice at the end."""
+    cuts: list[TextsCut] = []
+    shown: set[str] = set()
+
+    def show(message: Warning | str, *details: Any) -> None:
+        if isinstance(message, TextsCut):
+            cuts.append(message)
+        elif str(message) not in shown:
+            shown.add(str(message))
+            print(f"notice: {message}", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", Notice)
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
+        if cuts:
+            show(str(TextsCut(sum(cut.count for cut in cuts), max(cut.limit for cut in cuts))))

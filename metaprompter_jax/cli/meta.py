@@ -1,0 +1,54 @@
+"""The `meta-train` and `meta-test` commands."""
+
+import dataclasses
+from typing import Any
+
+import metaprompter_jax
+from metaprompter_jax.cli.flags import Flags
+from metaprompter_jax.cli.output import print_json
+from metaprompter_jax.data.catalog import DATASETS
+from metaprompter_jax.settings import Episodes, Recipe, Schedule, Trial
+
+
+def train_flags(flags: Flags) -> None:
+    flags.add("output", "A new folder for the pool and metrics.jsonl.", required=True)
+    flags.add("train", "Your labelled file, in place of --dataset.", exists=True)
+    flags.add("valid", "A file of other classes. Default: some of --train's.", exists=True)
+    _shared_flags(flags)
+    flags.add_settings(Schedule)
+
+
+def train(output: str, **options: Any) -> None:
+    result = metaprompter_jax.meta_train(output=output, **options)
+    line = f"Saved the pool of step {result.best_step} of {result.steps} to {output}"
+    if result.valid_accuracy is not None:
+        line += f" (validation accuracy {result.valid_accuracy:.2%})"
+    print(line)
+
+
+def test_flags(flags: Flags) -> None:
+    flags.add("pool", "A folder from meta-train. Its recipe replaces the defaults.", exists=True)
+    flags.add("input", "Your labelled file, in place of --dataset.", exists=True)
+    flags.add("split", "The dataset's classes: train, valid or test. Default: test")
+    flags.add("json", "Print one JSON object, with each task's accuracy.", bool)
+    _shared_flags(flags)
+    flags.add_settings(Trial)
+
+
+def test(json: bool = False, **options: Any) -> None:
+    result = metaprompter_jax.meta_test(**options)
+    if json:
+        print_json(dataclasses.asdict(result))
+        return
+    interval = "" if result.interval is None else f" ± {result.interval:.2%} (95% interval)"
+    tasks = "{ways}-way {shots}-shot tasks: {tasks}".format(**result.settings)
+    print(f"Accuracy {result.accuracy:.2%}{interval}; {tasks}")
+
+
+def _shared_flags(flags: Flags) -> None:
+    flags.add("dataset", f"One of: {', '.join(DATASETS)}.")
+    flags.add("raw_dir", "The dataset's raw files. Default: download them.", exists=True)
+    flags.add_model()
+    flags.add_label_words()
+    flags.add_file_format()
+    flags.add_settings(Recipe, Episodes)

@@ -1,0 +1,1 @@
+"""Public datasets, users' files and episode sampling."""

@@ -1,0 +1,82 @@
+"""The seeded N-way K-shot sampler."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from metaprompter_jax.data.examples import Examples
+from metaprompter_jax.errors import InputError, listed, notify
+from metaprompter_jax.settings import Episodes
+
+_STREAMS = {"train": 0, "valid": 1, "test": 2, "hold_out": 3}
+
+
+class Episode(NamedTuple):
+    """Indices into the examples' classes and texts. Row i belongs to `classes[i]`."""
+
+    classes: Int[np.ndarray, " ways"]
+    support: Int[np.ndarray, "ways shots"]
+    query: Int[np.ndarray, "ways queries"]
+
+
+class Sampler:
+    """`sampler[i]` depends only on the examples, the settings, the split's name and `i`."""
+
+    def __init__(self, examples: Examples, settings: Episodes, split: str = "train") -> None:
+        self.examples = examples
+        self.settings = settings
+        self._stream = _STREAMS[split]
+        self._rows = [np.flatnonzero(examples.class_ids == i) for i in range(len(examples.classes))]
+        self._usable = _usable_classes(examples, settings, settings.ways, f"The {split} data")
+
+    def __getitem__(self, index: int) -> Episode:
+        shots, queries = self.settings.shots, self.settings.queries
+        rng = np.random.default_rng([self.settings.seed, self._stream, index])
+        classes = rng.choice(self._usable, self.settings.ways, replace=False)
+        rows = np.stack(
+            [rng.choice(self._rows[c], shots + queries, replace=False) for c in classes]
+        )
+        return Episode(classes, rows[:, :shots], rows[:, shots:])
+
+    def fingerprint(self, episodes: Iterable[Episode]) -> str:
+        """A hash of the tasks' texts and labels: equal hashes allow a paired comparison."""
+        digest = hashlib.sha256()
+        for episode in episodes:
+            for rows in (episode.support, episode.query):
+                content = [(self.examples.texts[i], self.examples.labels[i]) for i in rows.flat]
+                digest.update(json.dumps(content).encode())
+        return digest.hexdigest()[:16]
+
+
+def hold_out(examples: Examples, settings: Episodes) -> tuple[Examples, Examples]:
+    """Splits off a fifth of the classes, and at least `ways` of them, for validation."""
+    usable = _usable_classes(
+        examples,
+        settings,
+        2 * settings.ways,
+        "To hold out classes for validation, the training data",
+        " Or give validation data, or set validate_every to 0.",
+    )
+    shuffled = np.random.default_rng([settings.seed, _STREAMS["hold_out"]]).permutation(usable)
+    names = [examples.classes[i] for i in shuffled]
+    count = max(settings.ways, len(names) // 5)
+    return examples.only(names[count:]), examples.only(names[:count])
+
+
+def _usable_classes(
+    examples: Examples, settings: Episodes, needed: int, subject: str, advice: str = ""
+) -> np.ndarray:
+    size = settings.shots + settings.queries
+    enough = np.bincount(examples.class_ids) >= size
+    if enough.sum() < needed:
+        raise InputError(
+            f"{subject} needs {needed} classes with at least {size} texts (shots + queries), but "
+            f"has {enough.sum()} such among {len(enough)}. Lower ways, shots or queries.{advice}"
+        )
+    if small := [examples.classes[i] for i in np.flatnonzero(~enough)]:
+        notify(f"Left out for having fewer than {size} texts (shots + queries): {listed(small)}.")
+    return np.flatnonzero(enough)

@@ -1,0 +1,115 @@
+"""Labelled texts, and the checks that every way in shares."""
+
+import collections
+import dataclasses
+import functools
+import math
+from collections.abc import Collection, Iterable, Mapping, Set
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Int
+
+from metaprompter_jax.data.columns import fold
+from metaprompter_jax.errors import InputError, listed, notify
+from metaprompter_jax.text.template import MAX_CHARACTERS, Text, halves
+
+Label = str | int | float | bool
+
+MAX_CLASSES = 10_000
+MAX_FIT_ROWS = 100_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    texts: list[Text]
+    labels: list[Label]
+
+    @functools.cached_property
+    def classes(self) -> list[Label]:
+        """Sorted: the one order of classes everywhere."""
+        return sorted(set(self.labels))
+
+    @functools.cached_property
+    def class_ids(self) -> Int[np.ndarray, " texts"]:
+        index = {label: i for i, label in enumerate(self.classes)}
+        return np.array([index[label] for label in self.labels], np.int32)
+
+    def only(self, classes: Collection[Label]) -> Self:
+        wanted = set(classes)
+        rows = [row for row, label in enumerate(self.labels) if label in wanted]
+        return type(self)([self.texts[row] for row in rows], [self.labels[row] for row in rows])
+
+
+def as_texts(texts: Any) -> list[Text]:
+    """A list of texts or of pairs, from a list, a NumPy array or a pandas column."""
+    checked: list[Text] = []
+    for row, text in enumerate(_as_list(texts, "texts")):
+        if isinstance(text, list | tuple | np.ndarray) and len(text) in (1, 2):
+            parts = tuple(text)
+        else:
+            parts = (text,)
+        if not all(isinstance(half, str) for half in parts):
+            raise InputError(f"texts[{row}] is {text!r:.60}, not a string or a pair of strings.")
+        # Half a surrogate pair, as a cut emoji leaves behind, would crash the tokenizer.
+        clean = [half.encode(errors="replace").decode() for half in parts]
+        checked.append(clean[0] if len(clean) == 1 else (clean[0], clean[1]))
+        if type(checked[-1]) is not type(checked[0]):
+            raise InputError(f"texts[{row}] and texts[0] differ: give single texts or pairs.")
+    return checked
+
+
+def as_examples(texts: Any, labels: Any) -> Examples:
+    """Checks training data. Labels stay as given."""
+    texts = as_texts(texts)
+    labels = [x.item() if isinstance(x, np.generic) else x for x in _as_list(labels, "labels")]
+    if len(texts) != len(labels):
+        raise InputError(f"There are {len(texts)} texts but {len(labels)} labels.")
+    for row, (text, label) in enumerate(zip(texts, labels, strict=True)):
+        check_training_text(text, f"texts[{row}]")
+        if not _is_label(label):
+            raise InputError(f"labels[{row}] is {label!r}, not a name or a number.")
+        if isinstance(label, str) != isinstance(labels[0], str):
+            raise InputError(f"labels[{row}] is {label!r} and labels[0] is {labels[0]!r}: "
+                             "use only strings or only numbers.")  # fmt: skip
+    examples = Examples(texts, labels)
+    if len(examples.classes) > MAX_CLASSES:
+        raise InputError(f"{len(examples.classes):,} classes pass the limit of {MAX_CLASSES:,}.")
+    for group in spellings(examples.classes).values():
+        if len(group) > 1:
+            notify(f"The labels {listed(group)} differ only in case or spaces, and stay apart.")
+    return examples
+
+
+def check_training_text(text: Text, place: str) -> None:
+    if is_empty(text):
+        raise InputError(f"{place} has an empty text.")
+    if max(map(len, halves(text))) > MAX_CHARACTERS:
+        raise InputError(f"{place} passes the limit of {MAX_CHARACTERS:,} characters in a text.")
+
+
+def is_empty(text: Text) -> bool:
+    return not all(half.strip() for half in halves(text))
+
+
+def spellings(labels: Iterable[Label]) -> dict[str, list[Label]]:
+    """The ways in which each label is written, the most frequent first."""
+    groups = collections.defaultdict(list)
+    for label, _ in collections.Counter(labels).most_common():
+        groups[fold(label)].append(label)
+    return groups
+
+
+def _is_label(label: Any) -> bool:
+    if isinstance(label, str):
+        return bool(label.strip())
+    return isinstance(label, int | float) and math.isfinite(label)
+
+
+def _as_list(values: Any, name: str) -> list[Any]:
+    if isinstance(values, str | bytes):
+        raise InputError(f"{name} must be a list, not one string: write [{values!r:.40}].")
+    if isinstance(values, Mapping | Set) or not isinstance(values, Iterable):
+        raise InputError(f"{name} must be a list, an array or a column, not {type(values)}.")
+    # Iterating over a data frame would give its column names.
+    return list(values.to_numpy() if hasattr(values, "columns") else values)  # type: ignore[attr-defined]

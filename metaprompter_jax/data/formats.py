@@ -1,0 +1,124 @@
+"""Streams the rows of each kind of file, as (place, cells). The header is one of the rows."""
+
+import csv
+import itertools
+import json
+import zipfile
+from collections.abc import Iterator, Sequence, Set
+from pathlib import Path
+from typing import Any, TextIO
+
+from metaprompter_jax.data.header import find_separator
+from metaprompter_jax.errors import InputError, listed
+
+Row = tuple[str, Sequence[Any]]
+
+FIRST_ROWS = 50
+
+
+def open_text(path: Path, encoding: str) -> TextIO:
+    return path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding, newline="")
+
+
+def delimited(file: TextIO, source: str, known: Set[str]) -> Iterator[Row]:
+    csv.field_size_limit(2**31 - 1)
+    head = list(itertools.islice(file, FIRST_ROWS))
+    separator = find_separator(head, known)
+    # Spreadsheets quote cells of tab-separated files, but scripts mostly do not.
+    quoted = separator != "\t" or _quotes_pair_up(itertools.chain(head, file))
+    file.seek(0)
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(file, delimiter=separator, quoting=quoting, strict=True)  # type: ignore[arg-type]
+    line = 1
+    try:
+        for cells in reader:
+            yield f"line {line}", cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{source}, line {line} has a stray or unclosed quotation mark ({error})."
+        ) from error
+
+
+def plain_lines(file: TextIO) -> Iterator[Row]:
+    yield "the header", ["text"]
+    for number, line in enumerate(file, 1):
+        yield f"line {number}", [line.rstrip("\r\n")]
+
+
+def json_records(file: TextIO, source: str) -> Iterator[Row]:
+    """JSON Lines, or one JSON list. A first pass finds every key."""
+    keys = list(dict.fromkeys(key for _, record in _records(file, source) for key in record))
+    yield "the header", keys
+    for place, record in _records(file, source):
+        yield place, [record.get(key) for key in keys]
+
+
+def parquet(path: Path) -> Iterator[Row]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            yield "the header", file.schema_arrow.names
+            numbers = itertools.count(1)
+            for batch in file.iter_batches(1024):
+                for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                    yield f"row {next(numbers)}", cells
+    except pyarrow.ArrowException as error:
+        raise InputError(f"{path} is not a readable Parquet file: {error}") from error
+
+
+def workbook(path: Path, sheet: str) -> Iterator[Row]:
+    import openpyxl
+
+    try:
+        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+    except (zipfile.BadZipFile, KeyError) as error:
+        raise InputError(f"{path} is not a readable xlsx file: {error}") from error
+    try:
+        for page in book.worksheets:
+            page.reset_dimensions()  # Some programs record a wrong size, which would hide rows.
+        used = [
+            page.title
+            for page in book.worksheets
+            if any(cell is not None for row in page.values for cell in row)
+        ]
+        if sheet not in used and (sheet or len(used) > 1):
+            raise InputError(f"{path} has data in the sheets {listed(used)}. Choose with --sheet.")
+        for number, cells in enumerate(book[sheet or used[0]].values if used else (), 1):
+            yield f"row {number}", cells
+    finally:
+        book.close()
+
+
+def _quotes_pair_up(lines: Iterator[str]) -> bool:
+    try:
+        # A stray quotation mark can pair up with a later one, but then swallows tabs and lines.
+        rows = csv.reader(lines, delimiter="\t", strict=True)
+        return not any("\t" in cell and "\n" in cell for row in rows for cell in row)
+    except csv.Error:
+        return False
+
+
+def _records(file: TextIO, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    def parse(text: str, first_line: int) -> Any:
+        try:
+            return json.loads(text.rstrip())
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{source}, line {first_line + error.lineno - 1} is not valid JSON ({error.msg}). "
+                "Give one list of objects, or one object on each line."
+            ) from error
+
+    file.seek(0)
+    is_list = file.read(4096).lstrip().startswith("[")
+    file.seek(0)
+    if is_list:
+        items = ((f"item {n}", item) for n, item in enumerate(parse(file.read(), 1), 1))
+    else:
+        items = ((f"line {n}", parse(line, n)) for n, line in enumerate(file, 1) if line.strip())
+    for place, item in items:
+        if not isinstance(item, dict | str):
+            raise InputError(f"{source}, {place} is neither an object nor a string.")
+        yield place, {"text": item} if isinstance(item, str) else item

@@ -1,0 +1,35 @@
+"""What the library raises and warns with when its input needs attention."""
+
+import warnings
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A mistake that the user can mend. The command line shows its message without a traceback."""
+
+
+class Notice(UserWarning):
+    """The work goes on, but the user should know."""
+
+
+class TextsCut(Notice):
+    """Some texts were longer than the limit. Carries the count, so that batches can be summed."""
+
+    def __init__(self, count: int, limit: int) -> None:
+        super().__init__(count, limit)
+        self.count, self.limit = count, limit
+
+    def __str__(self) -> str:
+        texts = "1 text was" if self.count == 1 else f"{self.count:,} texts were"
+        return f"{texts} cut to {self.limit} tokens."
+
+
+def notify(message: str) -> None:
+    warnings.warn(Notice(message), stacklevel=3)
+
+
+def listed(items: Iterable[object], most: int = 10) -> str:
+    """The first few items, quoted, for a message."""
+    shown = [repr(item) for item in items]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest

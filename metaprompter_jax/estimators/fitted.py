@@ -1,0 +1,134 @@
+"""What a fit leaves behind, and how it scores new texts."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.errors import InputError
+from metaprompter_jax.features.forward import mask_features
+from metaprompter_jax.features.prompted import (
+    ACTIVATION_MEMORY,
+    TextSize,
+    build_learner,
+    frozen_head,
+    prompt_batches,
+)
+from metaprompter_jax.methods.choice import build_verbalizer
+from metaprompter_jax.methods.maml import Labelled, Task, inner_step
+from metaprompter_jax.methods.pool import PromptPool
+from metaprompter_jax.methods.verbalizers import Features, Support, Verbalizer
+from metaprompter_jax.models.backbone import Backbone, check_not_forked
+from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.progress import bar
+from metaprompter_jax.settings import Recipe
+from metaprompter_jax.text.labels import LabelPieces
+from metaprompter_jax.text.template import Template, Text
+from metaprompter_jax.text.tokenizer import Tokens, report_cuts
+
+# Features are scored in blocks of one size, so that scoring is compiled once.
+_BLOCK = 32
+
+_inner_step = tuned_jit(inner_step, static_argnums=0)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fitted:
+    """The verbalizer's state is not kept: it follows from the support set's features."""
+
+    backbone: Backbone
+    recipe: Recipe
+    pool: PromptPool | None
+    classes: list[Label]
+    label_pieces: LabelPieces
+    features: Float[np.ndarray, "examples hidden"]
+    class_ids: Int[np.ndarray, " examples"]
+
+    def probabilities(self, texts: Sequence[Text]) -> Float[np.ndarray, "texts classes"]:
+        check_not_forked()
+        tokens = _tokenize(self.backbone, self.recipe, texts, self.pool is not None)
+        features = mask_features(self.backbone.encoder, tokens, self.pool)
+        verbalizer, state = self._scorer
+        result = np.empty((len(texts), len(self.classes)))
+        for start in range(0, len(texts), _BLOCK):
+            block = features[start : start + _BLOCK]
+            padded = np.resize(block, (_BLOCK, block.shape[1]))
+            scores = np.asarray(_probabilities(verbalizer, state, padded))
+            result[start : start + _BLOCK] = scores[: len(block)]
+        return result / result.sum(axis=1, keepdims=True)
+
+    @functools.cached_property
+    def _scorer(self) -> tuple[Verbalizer, Any]:
+        verbalizer = build_verbalizer(self.recipe)
+        head = frozen_head(self.pool, self.backbone.encoder)
+        targets = jax.nn.one_hot(self.class_ids, len(self.classes))
+        support = Support(jax.numpy.asarray(self.features), targets, self.label_pieces, head)
+        return verbalizer, verbalizer.fit(support)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The scorer refers to the backbone's weights, which a pickle leaves out.
+        return {name: value for name, value in vars(self).items() if name != "_scorer"}
+
+
+def fit_examples(
+    backbone: Backbone,
+    recipe: Recipe,
+    pool: PromptPool | None,
+    examples: Examples,
+    pieces: LabelPieces,
+) -> Fitted:
+    """Adapts the pool, if there is one, and encodes the examples with it."""
+    tokens = _tokenize(backbone, recipe, examples.texts, pool is not None)
+    features = mask_features(backbone.encoder, tokens)
+    if pool is not None:
+        if recipe.inner_steps:
+            support = _support(backbone, recipe, tokens, features, examples)
+            pool = _adapt(backbone, recipe, pool, Task(support, support, pieces))
+        features = mask_features(backbone.encoder, tokens, pool, features)
+    return Fitted(backbone, recipe, pool, examples.classes, pieces, features, examples.class_ids)
+
+
+def _support(
+    backbone: Backbone,
+    recipe: Recipe,
+    tokens: list[Tokens],
+    queries: np.ndarray,
+    examples: Examples,
+) -> Labelled:
+    size = TextSize.of([tokens], recipe.prompt_length)
+    most = size.texts_that_fit(backbone.encoder.config, ACTIVATION_MEMORY)
+    [batch] = prompt_batches([tokens], [queries], recipe.prompt_length, size, most)
+    return Labelled(batch, jax.nn.one_hot(examples.class_ids, len(examples.classes)))
+
+
+def _adapt(backbone: Backbone, recipe: Recipe, pool: PromptPool, task: Task) -> PromptPool:
+    """MAML's inner loop, one jitted step at a time so that it can show progress."""
+    learner = build_learner(recipe)
+    with bar("Adapting the pool", recipe.inner_steps) as advance:
+        for step in range(1, recipe.inner_steps + 1):
+            pool = _inner_step(learner, pool, backbone.encoder, task, None)
+            if not pool.is_finite():
+                raise InputError(f"The pool became NaN or infinite at inner step {step}.")
+            advance(1)
+    return pool
+
+
+def _tokenize(
+    backbone: Backbone, recipe: Recipe, texts: Sequence[Text], prompted: bool
+) -> list[Tokens]:
+    template, reserved = Template(recipe.template), recipe.prompt_length if prompted else 0
+    tokens = [backbone.tokenizer.encode(t, template, recipe.max_length, reserved) for t in texts]
+    report_cuts(tokens)
+    return tokens
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _probabilities(
+    verbalizer: Verbalizer, state: Any, features: Features
+) -> Float[Array, "texts classes"]:
+    return jax.nn.softmax(verbalizer.log_probs(state, features))

@@ -1,0 +1,1 @@
+"""The prompt pool, verbalizers and MAML: pure functions of arrays."""

@@ -1,0 +1,138 @@
+"""MAML over any trainable pytree and any way of getting features."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from metaprompter_jax.methods.verbalizers import Features, LogProbs, Support, Verbalizer
+from metaprompter_jax.models.ops import split_key, tuned_jit
+from metaprompter_jax.text.labels import LabelPieces
+
+Key = PRNGKeyArray | None
+Targets = Float[Array, "texts classes"]
+
+
+class Labelled(NamedTuple):
+    """A batch for the feature function, with one-hot classes. A row of zeros is padding."""
+
+    batch: PyTree
+    targets: Targets
+
+
+class Task(NamedTuple):
+    support: Labelled
+    query: Labelled
+    label_pieces: LabelPieces
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Learner:
+    """The static half of MAML. Where a key is None, dropout is off."""
+
+    features: Callable[[PyTree, PyTree, PyTree, Key], Features]
+    """`features(trainable, frozen, batch, key)`."""
+    head: Callable[[PyTree, PyTree], Callable[..., Array]]
+    """`head(trainable, frozen)` gives a verbalizer its `word_logits`."""
+    verbalizer: Verbalizer
+    inner_steps: int = 5
+    inner_rate: float = 0.1
+    second_order: bool = False
+
+
+def cross_entropy(log_probs: LogProbs, targets: Targets) -> Float[Array, ""]:
+    """The mean of -log P(y), with each class counting equally whatever its size."""
+    return -jnp.mean(jnp.sum(targets * log_probs, axis=0) / targets.sum(axis=0))
+
+
+def encode_support(
+    learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: Key
+) -> Support:
+    features = learner.features(trainable, frozen, task.support.batch, key)
+    return Support(
+        features, task.support.targets, task.label_pieces, learner.head(trainable, frozen)
+    )
+
+
+def support_loss(
+    learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: Key
+) -> Float[Array, ""]:
+    support = encode_support(learner, trainable, frozen, task, key)
+    verbalizer = learner.verbalizer.for_inner_loop()
+    log_probs = verbalizer.log_probs(verbalizer.fit(support), support.features)
+    return cross_entropy(log_probs, support.targets)
+
+
+def inner_step(learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: Key) -> PyTree:
+    """One full-batch SGD step on the support set."""
+    # First-order MAML treats the inner gradient as a constant.
+    point = trainable if learner.second_order else jax.lax.stop_gradient(trainable)
+    grads = jax.grad(support_loss, argnums=1)(learner, point, frozen, task, key)
+    return jax.tree.map(lambda value, grad: value - learner.inner_rate * grad, trainable, grads)
+
+
+def adapt(learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: Key) -> PyTree:
+    """The inner loop."""
+
+    def step(trainable: PyTree, key: Key) -> tuple[PyTree, None]:
+        return inner_step(learner, trainable, frozen, task, key), None
+
+    if learner.inner_steps == 0:
+        return trainable
+    keys = None if key is None else jax.random.split(key, learner.inner_steps)
+    # Second order would otherwise hold every step's activations at once.
+    body = jax.checkpoint(step) if learner.second_order else step
+    return jax.lax.scan(body, trainable, keys, length=learner.inner_steps)[0]
+
+
+def query_log_probs(
+    learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: Key
+) -> LogProbs:
+    """Adapts, encodes the support again with what was learned, and scores the queries."""
+    adapt_key, support_key, query_key = split_key(key, 3)
+    adapted = adapt(learner, trainable, frozen, task, adapt_key)
+    state = learner.verbalizer.fit(encode_support(learner, adapted, frozen, task, support_key))
+    features = learner.features(adapted, frozen, task.query.batch, query_key)
+    return learner.verbalizer.log_probs(state, features)
+
+
+def task_loss(
+    learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: Key
+) -> Float[Array, ""]:
+    return cross_entropy(query_log_probs(learner, trainable, frozen, task, key), task.query.targets)
+
+
+def meta_loss(
+    learner: Learner, trainable: PyTree, frozen: PyTree, tasks: Task, keys: Key
+) -> Float[Array, ""]:
+    """The mean query loss. `tasks` and `keys` have a leading axis of tasks."""
+    losses = jax.vmap(lambda task, key: task_loss(learner, trainable, frozen, task, key))
+    return losses(tasks, keys).mean()
+
+
+@tuned_jit(static_argnums=(0, 1))
+def outer_step(
+    learner: Learner,
+    optimizer: optax.GradientTransformation,
+    trainable: PyTree,
+    optimizer_state: Any,
+    frozen: PyTree,
+    tasks: Task,
+    keys: Key,
+) -> tuple[PyTree, Any, Float[Array, ""]]:
+    """One meta-update. Returns the new parameters, the optimiser's state and the loss."""
+    loss, grads = jax.value_and_grad(meta_loss, argnums=1)(learner, trainable, frozen, tasks, keys)
+    updates, optimizer_state = optimizer.update(grads, optimizer_state, trainable)
+    return optax.apply_updates(trainable, updates), optimizer_state, loss
+
+
+@tuned_jit(static_argnums=0)
+def predict_tasks(
+    learner: Learner, trainable: PyTree, frozen: PyTree, tasks: Task
+) -> Float[Array, "tasks texts classes"]:
+    """Query log-probabilities, with dropout off."""
+    return jax.vmap(lambda task: query_log_probs(learner, trainable, frozen, task, None))(tasks)

@@ -1,0 +1,127 @@
+"""Verbalizers turn the feature at the mask into class probabilities."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from metaprompter_jax.text.labels import LabelPieces
+
+Features = Float[Array, "texts hidden"]
+LogProbs = Float[Array, "texts classes"]
+
+
+class Support(NamedTuple):
+    """All that a verbalizer may learn from. A row of zeros in `targets` is padding."""
+
+    features: Features
+    targets: Float[Array, "texts classes"]
+    label_pieces: LabelPieces
+    word_logits: Callable[..., Array]
+    """The masked-word head, as `word_logits(features, ids=None)`."""
+
+
+class Verbalizer(abc.ABC):
+    """Pure and differentiable. Subclasses should be frozen dataclasses: jit keys on them."""
+
+    @abc.abstractmethod
+    def fit(self, support: Support) -> Any:
+        """A pytree that describes the classes."""
+
+    @abc.abstractmethod
+    def log_probs(self, state: Any, features: Features) -> LogProbs: ...
+
+    def for_inner_loop(self) -> "Verbalizer":
+        """The variant that scores the support set during adaptation."""
+        return self
+
+
+class ClassMeans(NamedTuple):
+    means: Float[Array, "classes hidden"]
+    examples: Float[Array, ""]
+
+
+@dataclasses.dataclass(frozen=True)
+class RepVerb(Verbalizer):
+    """P(y) = softmax(rho cos(h - mu, v_y - mu)), where v_y is the mean feature of class y.
+
+    `center` sets mu: `support`, `none` (the poster), or `task` (the authors' code: support and
+    queries together, so that a prediction depends on the other queries).
+    """
+
+    center: str = "support"
+    scale: float = 10.0
+    inner_scale: float = 1.0
+
+    def fit(self, support: Support) -> ClassMeans:
+        sizes = support.targets.sum(axis=0)
+        return ClassMeans(support.targets.T @ support.features / sizes[:, None], sizes.sum())
+
+    def log_probs(self, state: ClassMeans, features: Features) -> LogProbs:
+        # The mean of class means is the support mean when classes are even. When they are not,
+        # the plain mean would sit inside the largest class and leave it no direction.
+        mu = state.means.mean(axis=0, keepdims=True)
+        if self.center == "task":
+            total = state.examples * mu + features.sum(axis=0, keepdims=True)
+            mu = total / (state.examples + len(features))
+        elif self.center == "none":
+            mu = jnp.zeros_like(mu)
+        return jax.nn.log_softmax(self.scale * _unit(features - mu) @ _unit(state.means - mu).T)
+
+    def for_inner_loop(self) -> "RepVerb":
+        return dataclasses.replace(self, scale=self.inner_scale)
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelWords(Verbalizer):
+    """Scores a class by the masked-word head's mean output over its word pieces.
+
+    `logits` takes the softmax of mean logits over the classes. `probabilities` is the poster's
+    mean of vocabulary probabilities, which does not sum to one over the classes.
+    """
+
+    score: str = "logits"
+
+    def fit(self, support: Support) -> tuple[LabelPieces, Callable[..., Array]]:
+        return support.label_pieces, support.word_logits
+
+    def log_probs(
+        self, state: tuple[LabelPieces, Callable[..., Array]], features: Features
+    ) -> LogProbs:
+        pieces, word_logits = state
+        if self.score == "probabilities":
+            vocabulary = jax.nn.log_softmax(word_logits(features))
+            return jax.nn.logsumexp(vocabulary[:, pieces.ids], axis=-1, b=pieces.weights[None])
+        logits = jnp.einsum("tcp,cp->tc", word_logits(features, pieces.ids), pieces.weights)
+        return jax.nn.log_softmax(logits)
+
+
+@dataclasses.dataclass(frozen=True)
+class Mixture(Verbalizer):
+    """P = weight * first + (1 - weight) * second, for a weight strictly between 0 and 1."""
+
+    first: Verbalizer
+    second: Verbalizer
+    weight: float = 0.5
+
+    def fit(self, support: Support) -> tuple[Any, Any]:
+        return self.first.fit(support), self.second.fit(support)
+
+    def log_probs(self, state: tuple[Any, Any], features: Features) -> LogProbs:
+        return jnp.logaddexp(
+            math.log(self.weight) + self.first.log_probs(state[0], features),
+            math.log1p(-self.weight) + self.second.log_probs(state[1], features),
+        )
+
+    def for_inner_loop(self) -> "Mixture":
+        return Mixture(self.first.for_inner_loop(), self.second.for_inner_loop(), self.weight)
+
+
+def _unit(x: Features) -> Features:
+    # The floor keeps the value and its gradient finite for a zero vector.
+    return x * jax.lax.rsqrt(jnp.maximum(jnp.sum(x * x, axis=-1, keepdims=True), 1e-12))

@@ -1,0 +1,1 @@
+"""The Flax encoder and its checkpoints. Knows nothing of tasks."""

@@ -1,0 +1,107 @@
+"""A frozen encoder with its tokenizer and its identity."""
+
+import dataclasses
+import functools
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from metaprompter_jax.errors import InputError
+from metaprompter_jax.models.config import EncoderConfig
+from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.models.hub import locate
+from metaprompter_jax.models.weights import load_encoder
+from metaprompter_jax.storage import PathLike
+from metaprompter_jax.text.tokenizer import Tokenizer
+
+DEFAULT_MODEL = "google-bert/bert-base-uncased"
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelId:
+    """What a saved folder records in place of the weights."""
+
+    name: str
+    commit: str | None
+    weights_sha256: str
+
+    def __str__(self) -> str:
+        return f"{self.name} (weights {self.weights_sha256[:12]})"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Backbone:
+    id: ModelId
+    folder: Path
+    encoder: Encoder
+    tokenizer: Tokenizer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pickled classifier, like a saved one, names its model instead of holding it.
+        return reload_backbone, (self.id,)
+
+
+def load_backbone(model: PathLike | None = None, revision: str | None = None) -> Backbone:
+    """Loads a hub name or a local folder. Classifiers on the same model share one copy."""
+    check_not_forked()
+    name = DEFAULT_MODEL if model is None else os.fspath(model)
+    folder, commit = locate(name, revision)
+    stamps = tuple(sorted((f.name, f.stat().st_mtime_ns) for f in folder.iterdir() if f.is_file()))
+    encoder, tokenizer, digest = _load(folder, stamps)
+    model_id = ModelId(name if commit else str(folder), commit, digest)
+    return Backbone(model_id, folder, encoder, tokenizer)
+
+
+def reload_backbone(recorded: ModelId, model: PathLike | None = None) -> Backbone:
+    """Loads the recorded model, from `model` if it has moved, and refuses any other weights."""
+    if model is None or os.fspath(model) == recorded.name:
+        backbone = load_backbone(recorded.name, recorded.commit)
+    else:
+        backbone = load_backbone(model)
+    if backbone.id.weights_sha256 != recorded.weights_sha256:
+        raise InputError(f"This was trained on {recorded}, and cannot be used with {backbone.id}.")
+    return backbone
+
+
+def check_not_forked() -> None:
+    """JAX's threads do not survive a fork, and a call that needs them would hang."""
+    if _first_process() != os.getpid():
+        raise RuntimeError(
+            "A model was loaded before this process was forked, and JAX cannot run after that. "
+            "Load it in each worker instead: drop gunicorn's --preload, or use 'spawn'."
+        )
+
+
+@functools.cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+@functools.lru_cache(maxsize=2)
+def _load(folder: Path, stamps: tuple) -> tuple[Encoder, Tokenizer, str]:
+    """`stamps` only keys the cache, so that a folder that has changed is read again."""
+    transformers = _import_transformers()
+    try:
+        config = transformers.AutoConfig.from_pretrained(folder)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    except Exception as error:  # The tokenizers library raises bare Exceptions.
+        raise InputError(f"The tokenizer or config.json in {folder} is damaged: {error}") from error
+    shape = EncoderConfig.from_hub(config.to_dict(), str(folder))
+    encoder, digest = load_encoder(folder / "model.safetensors", shape)
+    return encoder, Tokenizer(tokenizer, shape.max_tokens), digest
+
+
+def _import_transformers() -> Any:
+    """Imports transformers, which takes seconds, without its notice that PyTorch is absent."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return "PyTorch" not in record.getMessage()
+
+    logger = logging.getLogger("transformers")
+    logger.addFilter(keep)
+    try:
+        import transformers
+    finally:
+        logger.removeFilter(keep)
+    return transformers

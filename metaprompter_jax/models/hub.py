@@ -1,0 +1,97 @@
+"""Finds a model's files, in a local folder or on the Hugging Face hub."""
+
+import json
+import re
+from pathlib import Path
+
+from metaprompter_jax.errors import InputError
+from metaprompter_jax.models.config import FAMILIES, SUPPORTED
+from metaprompter_jax.progress import say
+
+MODEL_FILES = (
+    "config.json",
+    "model.safetensors",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.txt",
+    "vocab.json",
+    "merges.txt",
+    "sentencepiece.bpe.model",
+)
+_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
+
+
+def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
+    """The folder with the model's files, and its hub commit. A cached model needs no network."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        folder, commit = folder.resolve(), None
+    elif not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
+        raise InputError(f"The model {name!r} is neither a folder nor a Hugging Face name.")
+    else:
+        folder = _cached(name, revision) or _download(name, revision)
+        commit = folder.name
+    _check_family(folder / "config.json", name)
+    if missing := _missing(folder):
+        raise InputError(f"The model {name!r} has no {missing}.")
+    return folder, commit
+
+
+def _cached(name: str, revision: str | None) -> Path | None:
+    import huggingface_hub
+
+    config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
+    folder = Path(config).parent if isinstance(config, str) else None
+    # An interrupted download may lack the tokenizer's settings, which say whether to lower-case.
+    if folder and not _missing(folder):
+        settings = "tokenizer_config.json"
+        if huggingface_hub.try_to_load_from_cache(name, settings, revision=revision) is not None:
+            return folder
+    return None
+
+
+def _download(name: str, revision: str | None) -> Path:
+    import huggingface_hub
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    def fetch(file: str, revision: str | None) -> Path | None:
+        try:
+            return Path(
+                huggingface_hub.hf_hub_download(name, file, revision=revision, tqdm_class=None)
+            )
+        except RemoteEntryNotFoundError:
+            return None
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"The model {name!r} is not a folder, and could not be downloaded from "
+                f"Hugging Face: {str(error).strip().splitlines()[0]}"
+            ) from error
+
+    config = fetch("config.json", revision)
+    if config is None:
+        raise InputError(f"The model {name!r} has no config.json.")
+    _check_family(config, name)  # Before fetching gigabytes that we could not use.
+    say(f"Downloading {name}")
+    # The weights come last, so that their presence marks a whole download.
+    for file in sorted(MODEL_FILES[1:], key=lambda file: file == "model.safetensors"):
+        fetch(file, config.parent.name)
+    return config.parent
+
+
+def _missing(folder: Path) -> str | None:
+    if not (folder / "model.safetensors").is_file():
+        return "model.safetensors"
+    if not any((folder / file).is_file() for file in _VOCABULARIES):
+        return "tokenizer.json"
+    return None
+
+
+def _check_family(config: Path, name: str) -> None:
+    try:
+        family = json.loads(config.read_text(encoding="utf-8")).get("model_type")
+    except (FileNotFoundError, ValueError) as error:
+        raise InputError(f"{config} is missing or damaged.") from error
+    if family not in FAMILIES:
+        raise InputError(f"{name} is a {family!r} model. Supported: {SUPPORTED}.")

@@ -1,0 +1,116 @@
+"""One post-norm transformer layer over packed tokens."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from metaprompter_jax.models.config import EncoderConfig
+from metaprompter_jax.models.ops import dropout, gelu, move_rows, recomputed, split_key
+from metaprompter_jax.text.packing import PackedTexts
+
+Bias = Float[Array, "#texts heads width width"]
+
+
+def layer_norm(config: EncoderConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
+    # The fast variance, E[x²] - E[x]², loses digits to RoBERTa's few very large dimensions.
+    return nnx.LayerNorm(config.hidden, epsilon=config.epsilon, use_fast_variance=False, rngs=rngs)
+
+
+class Layer(nnx.Module):
+    """Dense work is done on the packed tokens; only attention sees texts side by side."""
+
+    def __init__(self, config: EncoderConfig, rngs: nnx.Rngs) -> None:
+        self.config = config
+        self.query = nnx.Linear(config.hidden, config.hidden, rngs=rngs)
+        self.key = nnx.Linear(config.hidden, config.hidden, rngs=rngs)
+        self.value = nnx.Linear(config.hidden, config.hidden, rngs=rngs)
+        self.output = nnx.Linear(config.hidden, config.hidden, rngs=rngs)
+        self.attention_norm = layer_norm(config, rngs)
+        self.up = nnx.Linear(config.hidden, config.intermediate, rngs=rngs)
+        self.down = nnx.Linear(config.intermediate, config.hidden, rngs=rngs)
+        self.output_norm = layer_norm(config, rngs)
+
+    def __call__(
+        self,
+        x: Float[Array, "tokens hidden"],
+        packed: PackedTexts,
+        key: PRNGKeyArray | None = None,
+        bias: Bias | None = None,
+    ) -> Float[Array, "tokens hidden"]:
+        attention_key, rest_key = split_key(key, 2)
+        q, k, v = (
+            self._heads(_to_grid(project(x), packed)).swapaxes(1, 2)
+            for project in (self.query, self.key, self.value)
+        )
+        scores = jnp.einsum("thqd,thkd->thqk", q, k) / math.sqrt(q.shape[-1])
+        if bias is not None:
+            scores += bias
+        weights = self._weights(scores, packed.filled[:, None, None, :], attention_key)
+        mixed = (weights @ v).swapaxes(1, 2).reshape(-1, self.config.hidden)
+        return self._finish(x, move_rows(mixed, packed.cells, packed.grid.ravel()), rest_key)
+
+    def at_mask(
+        self,
+        x: Float[Array, "tokens hidden"],
+        packed: PackedTexts,
+        key: PRNGKeyArray | None = None,
+        bias: Bias | None = None,
+    ) -> Float[Array, "texts hidden"]:
+        """The layer's output at each text's mask, with no dense work on any other token.
+
+        With one query a text, no key or value need be formed: q·(xW) = (Wq)·x, and
+        sum_i a_i (x_i W) = (sum_i a_i x_i) W. The key's bias cancels in the softmax.
+        """
+        attention_key, rest_key = split_key(key, 2)
+        grid = _to_grid(x, packed)
+        texts = jnp.arange(len(grid))
+        masks = grid[texts, packed.mask_columns]
+        q = self._heads(self.query(masks))
+        probes = jnp.einsum("thd,ehd->the", q, self._heads(self.key.kernel[...]))
+        scores = jnp.einsum("the,tke->thk", probes, grid) / math.sqrt(q.shape[-1])
+        if bias is not None:
+            scores += jnp.take_along_axis(bias, packed.mask_columns[:, None, None, None], 2)[
+                :, :, 0
+            ]
+        weights = self._weights(scores, packed.filled[:, None, :], attention_key)
+        mixed = jnp.einsum("the,ehd->thd", weights @ grid, self._heads(self.value.kernel[...]))
+        assert self.value.bias is not None
+        # After dropout the weights no longer sum to one.
+        mixed += jnp.einsum("thk,hd->thd", weights, self._heads(self.value.bias[...]))
+        return self._finish(masks, mixed.reshape(masks.shape), rest_key)
+
+    def _heads(self, x: Float[Array, "... hidden"]) -> Float[Array, "... heads size"]:
+        return x.reshape(*x.shape[:-1], self.config.heads, -1)
+
+    def _weights(
+        self,
+        scores: Float[Array, "... width"],
+        filled: Bool[Array, "..."],
+        key: PRNGKeyArray | None,
+    ) -> Float[Array, "... width"]:
+        @recomputed
+        def weigh(scores: Array) -> Array:
+            weights = jax.nn.softmax(jnp.where(filled, scores, jnp.finfo(scores.dtype).min))
+            return dropout(weights, self.config.attention_dropout, key)
+
+        return weigh(scores)
+
+    def _finish(
+        self,
+        x: Float[Array, "rows hidden"],
+        attended: Float[Array, "rows hidden"],
+        key: PRNGKeyArray | None,
+    ) -> Float[Array, "rows hidden"]:
+        first, second = split_key(key, 2)
+        rate = self.config.hidden_dropout
+        x = recomputed(self.attention_norm)(x + dropout(self.output(attended), rate, first))
+        return recomputed(self.output_norm)(x + dropout(self.down(gelu(self.up(x))), rate, second))
+
+
+def _to_grid(
+    x: Float[Array, "tokens hidden"], packed: PackedTexts
+) -> Float[Array, "texts width hidden"]:
+    return move_rows(x, packed.grid.ravel(), packed.cells).reshape(*packed.grid.shape, -1)

@@ -1,0 +1,70 @@
+"""Small array operations, each written for speed in the encoder's backward pass."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+# Recomputing a cheap operation costs less than writing its intermediate values to memory.
+recomputed = jax.checkpoint
+
+# jax.jit for the outermost function of a computation. Accelerators ignore both options.
+tuned_jit = functools.partial(
+    jax.jit,
+    compiler_options={
+        # XLA keeps to 256-bit vectors unless told otherwise, even where there are wider ones.
+        "xla_cpu_prefer_vector_width": 512,
+        # Scratch memory is mapped afresh on every call, and its page faults are slow.
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    },
+)
+
+
+@recomputed
+def gelu(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The exact GELU, through erf, which is faster on a CPU than the erfc in `jax.nn.gelu`."""
+    return 0.5 * x * (1 + jax.lax.erf(x / math.sqrt(2)))
+
+
+def split_key(key: PRNGKeyArray | None, count: int) -> Any:
+    """`count` keys, or as many Nones where dropout is off."""
+    return [None] * count if key is None else jax.random.split(key, count)
+
+
+def dropout(x: Float[Array, "..."], rate: float, key: PRNGKeyArray | None) -> Float[Array, "..."]:
+    """Inverted dropout; the identity without a key.
+
+    The mask is a keyed hash of each element's index. Unlike `jax.random.bernoulli`, that fuses into
+    the neighbouring operation and is never stored.
+    """
+    if key is None or rate == 0:
+        return x
+
+    @recomputed
+    def drop(x: Array, seeds: Array) -> Array:
+        bits = jax.lax.iota(jnp.uint32, x.size).reshape(x.shape)
+        for seed, odd in zip(seeds, (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35), strict=True):
+            bits = (bits ^ (bits >> 16) ^ seed) * jnp.uint32(odd)
+        return jnp.where(bits >= jnp.uint32(rate * 2**32), x / (1 - rate), 0)
+
+    return drop(x, jax.random.bits(key, (3,), jnp.uint32))
+
+
+@jax.custom_vjp
+def move_rows(
+    x: Float[Array, "old hidden"], source: Int[Array, " new"], target: Int[Array, " old"]
+) -> Float[Array, "new hidden"]:
+    """`x[source]`, with zeros where `source` is out of range. `target` is the inverse mapping.
+
+    No row is taken twice, so the gradient is another gather instead of a slow scatter-add.
+    """
+    return jnp.take(x, source, axis=0, mode="fill", fill_value=0)
+
+
+move_rows.defvjp(
+    lambda x, source, target: (move_rows(x, source, target), (source, target)),
+    lambda maps, grad: (move_rows(grad, maps[1], maps[0]), None, None),
+)

@@ -1,0 +1,76 @@
+"""Progress bars on standard error, drawn only inside `show_progress()`."""
+
+import contextlib
+import contextvars
+import datetime
+import time
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeRemainingColumn,
+)
+
+_SECONDS_BETWEEN_LINES = 20
+_display: contextvars.ContextVar[Progress | None] = contextvars.ContextVar("display", default=None)
+
+
+@contextlib.contextmanager
+def show_progress() -> Iterator[None]:
+    """Shows a bar, with the time left, for any long work done inside the block."""
+    console = Console(stderr=True)
+    display = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+        speed_estimate_period=3600,  # One step can outlast the default window of 30 seconds.
+    )
+    token = _display.set(display)
+    try:
+        with display:
+            yield
+    finally:
+        _display.reset(token)
+
+
+def say(message: str) -> None:
+    """Logs a line of progress, if progress is being shown."""
+    if display := _display.get():
+        display.console.print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+@contextlib.contextmanager
+def bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields `advance(count)`. Where standard error is a file, the bar is an occasional line."""
+    display = _display.get()
+    if display is None:
+        yield lambda count: None
+        return
+    task = display.add_task(description, total=total)
+    started = said = time.monotonic()
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done, said
+        done += count
+        display.advance(task, count)
+        now = time.monotonic()
+        if display.disable and now - said > _SECONDS_BETWEEN_LINES and 0 < done < total:
+            left = datetime.timedelta(seconds=round((now - started) * (total - done) / done))
+            say(f"{description} {done}/{total}, {left} left")
+            said = now
+
+    try:
+        yield advance
+    finally:
+        display.remove_task(task)

@@ -1,0 +1,120 @@
+"""Every setting, with its default and its limits. The command line makes its flags from these."""
+
+import dataclasses
+import math
+import numbers
+from typing import Any, Self
+
+from metaprompter_jax.errors import InputError, listed
+
+PRESETS = ("paper",)
+DEFAULT_TEMPLATE = "{text}. Topic is about {mask}."
+
+
+def setting(default: Any, meaning: str, **limits: Any) -> Any:
+    """A field with its help text, and any of `least`, `most` and `choices`."""
+    return dataclasses.field(default=default, metadata={"help": meaning, **limits})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
+
+    @classmethod
+    def take(cls, options: dict[str, Any], **defaults: Any) -> Self:
+        """Removes this class's settings from `options`. None stands for the default."""
+        given = {field.name: options.pop(field.name, None) for field in dataclasses.fields(cls)}
+        return cls(**defaults | {name: value for name, value in given.items() if value is not None})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recipe(Settings):
+    """How a pool makes predictions. A saved pool or classifier records it."""
+
+    preset: str = setting("paper", "How features are computed.", choices=PRESETS)
+    template: str = setting(DEFAULT_TEMPLATE, "Has {text}, {mask} and, optionally, {prompt}.")
+    max_length: int = setting(220, "Tokens kept of each text.", least=1)
+    prompts: int = setting(8, "Prompts in the pool.", least=1)
+    prompt_length: int = setting(8, "Vectors in each prompt.", least=1)
+    verbalizer: str = setting("repverb", "repverb, label_words, or module:Name of your own.")
+    mix: float = setting(0.5, "The verbalizer's weight against label words.", least=0, most=1)
+    center: str = setting(
+        "support", "Whose mean RepVerb subtracts.", choices=("support", "task", "none")
+    )
+    word_score: str = setting(
+        "logits", "What is averaged over label words.", choices=("logits", "probabilities")
+    )
+    inner_steps: int = setting(5, "SGD steps on each task's support set.", least=0)
+    inner_rate: float = setting(0.1, "The rate of those steps.", least=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Episodes(Settings):
+    """How tasks are drawn."""
+
+    ways: int = setting(5, "Classes in a task.", least=2)
+    shots: int = setting(5, "Labelled examples a class.", least=1)
+    queries: int = setting(15, "Queries a class.", least=1)
+    seed: int = setting(0, "Fixes the tasks, the first pool and dropout.", least=0, most=2**32 - 1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Schedule(Settings):
+    """The outer loop."""
+
+    steps: int = setting(4000, "The most outer steps.", least=1)
+    tasks_per_step: int = setting(1, "Tasks in a meta-batch.", least=1)
+    outer_rate: float = setting(1e-3, "AdamW's rate.", least=0)
+    weight_decay: float = setting(0.01, "AdamW's weight decay.", least=0)
+    second_order: bool = setting(False, "Differentiate through the inner steps.")
+    dropout: bool = setting(True, "Keep the backbone's dropout on while training.")
+    validate_every: int = setting(50, "Steps between validations; 0 for never.", least=0)
+    valid_tasks: int = setting(200, "Tasks in a validation.", least=1)
+    patience: int = setting(3, "Stop after this many validations with no gain.", least=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Trial(Settings):
+    """The size of a meta-test."""
+
+    tasks: int = setting(300, "Tasks to draw.", least=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FileFormat(Settings):
+    """What a file's name does not say about how to read it."""
+
+    encoding: str = setting("utf-8", "The encoding of text files, such as cp1252 or utf-16.")
+    sheet: str = setting("", "The sheet of an xlsx file, where it has several.")
+
+
+def refuse_unknown(options: dict[str, Any]) -> None:
+    """Call with what is left once every class has taken its settings."""
+    if options:
+        raise InputError(f"Unknown settings: {listed(options)}.")
+
+
+_KINDS: dict[Any, tuple[type, str]] = {
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a number"),
+    bool: (bool, "true or false"),
+    str: (str, "text"),
+}
+
+
+def _checked(field: dataclasses.Field, value: Any) -> Any:
+    kind, limits = type(field.default), field.metadata
+    accepted, description = _KINDS[kind]
+    if not isinstance(value, accepted) or (kind is float and not math.isfinite(value)):
+        problem = description
+    elif "choices" in limits and value not in limits["choices"]:
+        problem = f"one of {listed(limits['choices'])}"
+    elif "least" in limits and value < limits["least"]:
+        problem = f"at least {limits['least']}"
+    elif "most" in limits and value > limits["most"]:
+        problem = f"at most {limits['most']}"
+    else:
+        return kind(value)  # NumPy scalars become plain ones, which JSON can store.
+    raise InputError(f"{field.name} must be {problem}, not {value!r}.")

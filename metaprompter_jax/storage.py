@@ -1,0 +1,119 @@
+"""Saved folders: one JSON manifest that names one safetensors file.
+
+The arrays go to a file named after their hash, and the manifest is then swapped in by one rename.
+Wherever a save is interrupted, the folder still holds a whole old version or a whole new one.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from metaprompter_jax import __version__
+from metaprompter_jax.errors import InputError, listed
+
+FORMAT_VERSION = 1
+PathLike = str | os.PathLike[str]
+
+# What else each kind of save writes before its manifest.
+_COMPANIONS = {"pool": r"metrics\.jsonl", "classifier": r"classifier-model-[0-9a-f]{16}"}
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path that becomes `path` only if the block succeeds."""
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def check_target(folder: PathLike, kind: str) -> None:
+    """Refuses a place that holds anything but an earlier, or an interrupted, save of this kind."""
+    folder = Path(folder)
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file. A {kind} is saved as a folder.")
+    if (folder / f"{kind}.json").exists():
+        _read_manifest(folder, kind)
+        return
+    ours = re.compile(rf"\..*|{_arrays_pattern(kind)}|{_COMPANIONS[kind]}")
+    if others := sorted(entry.name for entry in folder.iterdir() if not ours.fullmatch(entry.name)):
+        raise InputError(
+            f"{folder} holds something other than a {kind} ({listed(others, 3)}). "
+            "Choose a new or empty folder."
+        )
+
+
+def save(folder: PathLike, kind: str, fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    """Writes `<kind>.json` and `<kind>-<hash>.safetensors`, replacing an earlier save."""
+    folder = Path(folder)
+    data = safetensors.numpy.save({name: np.ascontiguousarray(a) for name, a in arrays.items()})
+    name = _arrays_name(kind, data)
+    header = {"kind": kind, "format_version": FORMAT_VERSION, "written_by": __version__}
+    manifest = json.dumps({**header, "arrays": name, **fields}, indent=2)
+    folder.mkdir(parents=True, exist_ok=True)
+    with replacing(folder / name) as scratch:
+        scratch.write_bytes(data)
+    with replacing(folder / f"{kind}.json") as scratch:
+        scratch.write_text(manifest + "\n", encoding="utf-8")
+    for entry in folder.iterdir():
+        if entry.name != name and re.fullmatch(_arrays_pattern(kind), entry.name):
+            entry.unlink()
+
+
+@contextlib.contextmanager
+def opened(folder: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], dict[str, np.ndarray]]]:
+    """Yields the manifest and arrays. A field that the block finds missing is reported as damage."""
+    folder = Path(folder)
+    manifest = _read_manifest(folder, kind)
+    try:
+        path = folder / manifest["arrays"]
+        if not path.is_file():
+            raise InputError(f"{path} is missing, so the {kind} cannot be loaded.")
+        data = path.read_bytes()
+        if _arrays_name(kind, data) != path.name:
+            raise InputError(f"{path} is damaged or cut short.")
+        yield manifest, safetensors.numpy.load(data)
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder / kind}.json is damaged: bad or missing field {error}"
+        ) from error
+
+
+def _read_manifest(folder: Path, kind: str) -> dict[str, Any]:
+    path = folder / f"{kind}.json"
+    if not path.is_file():
+        raise InputError(f"{folder} is not a saved {kind}: {path} is missing.")
+    try:
+        manifest = json.loads(path.read_text(encoding="utf-8"))
+        newer = manifest["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged, cut short or not a saved {kind}.") from error
+    if newer:
+        raise InputError(
+            f"{path} has format version {manifest['format_version']}, and this release reads "
+            f"up to {FORMAT_VERSION}. Upgrade metaprompter_jax."
+        )
+    return manifest
+
+
+def _arrays_name(kind: str, data: bytes) -> str:
+    return f"{kind}-{hashlib.sha256(data).hexdigest()[:16]}.safetensors"
+
+
+def _arrays_pattern(kind: str) -> str:
+    return rf"{kind}-[0-9a-f]{{16}}\.safetensors"

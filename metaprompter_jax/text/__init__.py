@@ -1,0 +1,1 @@
+"""Templates, tokenising and packing: strings in, arrays out."""

@@ -1,0 +1,108 @@
+"""Turns texts and a template into token ids, tracking the mask and the prompt by position."""
+
+import copy
+import warnings
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from metaprompter_jax.errors import InputError, TextsCut
+from metaprompter_jax.text.template import Template, Text
+
+
+class Tokens(NamedTuple):
+    """One templated text. The prompt, if any, goes in before `ids[prompt_at]`."""
+
+    ids: Int[np.ndarray, " tokens"]
+    mask_at: int
+    prompt_at: int
+    cut_to: int | None = None
+
+
+class Tokenizer:
+    """Wraps a Hugging Face tokenizer so that nothing in a user's text is a special token."""
+
+    def __init__(self, pretrained: Any, max_tokens: int) -> None:
+        self._backend = copy.deepcopy(pretrained.backend_tokenizer)
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        self._backend.encode_special_tokens = True
+        self.max_tokens = max_tokens
+        self.start_id: int = pretrained.cls_token_id
+        self.end_id: int = pretrained.sep_token_id
+        self.mask_id: int = pretrained.mask_token_id
+        self.unknown_id: int = pretrained.unk_token_id
+        self._special = set(pretrained.all_special_ids) - {self.unknown_id}
+
+    def word_pieces(self, words: str) -> list[int]:
+        """The ids of words as they appear in the middle of a sentence."""
+        return [token for token, _ in self._split(" " + words.strip())]
+
+    def encode(
+        self, text: Text, template: Template, max_length: int, prompt_length: int = 0
+    ) -> Tokens:
+        """Cuts the user's text, never the template, to `max_length` tokens or to what fits."""
+        rendered, spans = template.render(text)
+        # Like the reference tokenizers, split at the mask, which swallows the space before it.
+        mask_start = spans["mask"][0]
+        left = self._split(rendered[:mask_start].rstrip())
+        right = [(token, mask_start + end) for token, end in self._split(rendered[mask_start:])]
+        pieces = [(self.start_id, -1), *left, (self.mask_id, mask_start), *right]
+        ids, ends = np.array([*pieces, (self.end_id, len(rendered) + 1)], np.int32).T
+        mask_at = len(left) + 1
+        is_mask = np.arange(len(ids)) == mask_at
+
+        owned = [
+            np.flatnonzero((ends > spans[field][0]) & (ends <= spans[field][1]) & ~is_mask)
+            for field in ("text", "text_pair")
+            if field in spans
+        ]
+        room = self.max_tokens - prompt_length - (len(ids) - sum(map(len, owned)))
+        if room < len(owned):
+            raise InputError(
+                f"The template and the prompt leave no room for text in the model's "
+                f"{self.max_tokens} tokens."
+            )
+        limit = min(max_length, room)
+        keep = np.ones(len(ids), bool)
+        for rows, share in zip(owned, _shares([len(rows) for rows in owned], limit), strict=True):
+            keep[rows[share:]] = False
+
+        before_prompt = ends <= spans["prompt"][0]
+        order = list(spans)
+        before_prompt[mask_at] = order.index("mask") < order.index("prompt")
+        return Tokens(
+            ids=ids[keep],
+            mask_at=int(keep[:mask_at].sum()),
+            prompt_at=int((keep & before_prompt).sum()),
+            cut_to=None if keep.all() else limit,
+        )
+
+    def _split(self, text: str) -> list[tuple[int, int]]:
+        """(id, end offset) for each token."""
+        encoding = self._backend.encode(text, add_special_tokens=False)
+        pieces = []
+        for token, (_, end) in zip(encoding.ids, encoding.offsets, strict=True):
+            if token in self._special:
+                # XLM-RoBERTa has `</s>` and `<mask>` among its ordinary pieces too: spell them out.
+                letters = map(self._backend.token_to_id, self._backend.id_to_token(token))
+                pieces += [(self.unknown_id if i is None else i, end) for i in letters]
+            else:
+                pieces.append((token, end))
+        return pieces
+
+
+def report_cuts(texts: Iterable[Tokens]) -> None:
+    """One notice for all the texts that were cut."""
+    if limits := [text.cut_to for text in texts if text.cut_to is not None]:
+        warnings.warn(TextsCut(len(limits), max(limits)), stacklevel=3)
+
+
+def _shares(lengths: list[int], limit: int) -> list[int]:
+    """How many tokens each half of a pair keeps: the longer half is cut first."""
+    if len(lengths) == 1:
+        return [limit]
+    first = min(lengths[0], max(limit - lengths[1], (limit + 1) // 2))
+    return [first, limit - first]

@@ -1,0 +1,53 @@
+"""The folder that `meta-train` writes."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from metaprompter_jax import storage
+from metaprompter_jax.errors import InputError
+from metaprompter_jax.methods.pool import PromptPool
+from metaprompter_jax.models.backbone import ModelId
+from metaprompter_jax.settings import Recipe
+from metaprompter_jax.storage import PathLike
+
+# A pool was trained around these, and means nothing with others.
+_FIXED = ("preset", "template", "prompts", "prompt_length")
+
+
+class SavedPool(NamedTuple):
+    pool: PromptPool
+    model: ModelId
+    recipe: Recipe
+    training: dict[str, Any]
+    """How it was made: data, settings, step and validation accuracy."""
+
+    def recipe_with(self, options: dict[str, Any]) -> Recipe:
+        """The pool's recipe, changed by any settings in `options`, which are taken from it."""
+        recipe = Recipe.take(options, **dataclasses.asdict(self.recipe))
+        for name in _FIXED:
+            own, asked = getattr(self.recipe, name), getattr(recipe, name)
+            if own != asked:
+                raise InputError(f"The pool was trained with {name}={own!r}, not {asked!r}.")
+        return recipe
+
+
+def save_pool(folder: PathLike, saved: SavedPool) -> None:
+    fields = {
+        "model": dataclasses.asdict(saved.model),
+        "recipe": dataclasses.asdict(saved.recipe),
+        "training": saved.training,
+    }
+    storage.save(folder, "pool", fields, saved.pool._asdict())
+
+
+def load_pool(folder: PathLike) -> SavedPool:
+    with storage.opened(folder, "pool") as (fields, arrays):
+        model, recipe = ModelId(**fields["model"]), Recipe(**fields["recipe"])
+        return SavedPool(pool_from(arrays), model, recipe, fields["training"])
+
+
+def pool_from(arrays: Mapping[str, Any]) -> PromptPool:
+    return PromptPool(jnp.asarray(arrays["keys"]), jnp.asarray(arrays["values"]))

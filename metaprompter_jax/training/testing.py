@@ -1,0 +1,106 @@
+"""Meta-testing: a pool's mean accuracy over sampled tasks."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from metaprompter_jax.data.catalog import SPLITS
+from metaprompter_jax.data.datasets import load_dataset
+from metaprompter_jax.data.episodes import Sampler
+from metaprompter_jax.errors import InputError, listed
+from metaprompter_jax.features.prompted import build_learner, fresh_pool
+from metaprompter_jax.features.tasks import TaskBuilder
+from metaprompter_jax.methods.choice import suit_labels
+from metaprompter_jax.models.backbone import load_backbone, reload_backbone
+from metaprompter_jax.settings import Episodes, Recipe, Trial, refuse_unknown
+from metaprompter_jax.storage import PathLike
+from metaprompter_jax.text.labels import (
+    WordsByLabel,
+    check_label_words,
+    label_pieces,
+    report_shared_words,
+)
+from metaprompter_jax.text.template import default_template
+from metaprompter_jax.text.tokenizer import report_cuts
+from metaprompter_jax.training.evaluation import half_width, task_accuracies
+from metaprompter_jax.training.inputs import Source, SourceReader, describe
+from metaprompter_jax.training.pools import load_pool
+
+
+@dataclasses.dataclass(frozen=True)
+class MetaTestResult:
+    accuracy: float
+    """The mean over tasks, from 0 to 1."""
+    interval: float | None
+    """Half the width of its 95% interval."""
+    task_accuracies: list[float]
+    tasks_hash: str
+    """Two results with one hash were scored on the same tasks, and can be compared in pairs."""
+    settings: dict[str, Any]
+
+
+def meta_test(
+    *,
+    pool: PathLike | None = None,
+    dataset: str | None = None,
+    input: Source | None = None,
+    split: str | None = None,
+    raw_dir: PathLike | None = None,
+    model: PathLike | None = None,
+    label_words: WordsByLabel | None = None,
+    **settings: Any,
+) -> MetaTestResult:
+    """Scores a saved pool, or without one the untrained pool that `meta_train` would start from.
+
+    Give a public `dataset` (its `split` is `test` by default), or `input` as a file or
+    `(texts, labels)`. `settings` are the command's other flags, such as `tasks=40` or `shots=1`.
+    """
+    episodes, trial = Episodes.take(settings), Trial.take(settings)
+    read = SourceReader.take(settings)
+    if split is not None and split not in SPLITS:
+        raise InputError(f"split must be one of {listed(SPLITS)}, not {split!r}.")
+    if dataset is not None and input is None:
+        splits = load_dataset(dataset, raw_dir)
+    elif dataset is None and input is not None and raw_dir is None and split is None:
+        splits = {"test": read(input)}
+    else:
+        raise InputError("Give either dataset (with split and raw_dir, if any) or input.")
+    split = split or "test"
+    examples = splits[split]
+    saved = None if pool is None else load_pool(pool)
+    if saved:
+        recipe = saved.recipe_with(settings)
+    else:
+        recipe = Recipe.take(settings, template=default_template(examples.texts[0]))
+    refuse_unknown(settings)
+    check_label_words(label_words, [label for part in splits.values() for label in part.classes])
+    recipe = suit_labels(recipe, examples.classes, label_words)
+    sampler, learner = Sampler(examples, episodes, split), build_learner(recipe)
+
+    backbone = reload_backbone(saved.model, model) if saved else load_backbone(model)
+    build = TaskBuilder(backbone, recipe, examples, label_words)
+    report_shared_words(examples.classes, build.label_pieces)
+    if saved:
+        prompts = saved.pool
+    else:
+        pieces = label_pieces(
+            backbone.tokenizer, splits.get("train", examples).classes, label_words
+        )
+        prompts = fresh_pool(backbone.encoder, pieces, recipe, episodes.seed)
+    tasks = [sampler[i] for i in range(trial.tasks)]
+    scores = task_accuracies(learner, prompts, backbone.encoder, build, tasks)
+    report_cuts(build.drawn.values())
+
+    resolved = {
+        "data": dataset or describe(input),
+        "split": split if dataset else None,
+        "model": dataclasses.asdict(backbone.id),
+        "pool": saved.training if saved else None,
+        "label_words": label_words,
+    }
+    for group in (recipe, episodes, trial):
+        resolved |= dataclasses.asdict(group)
+    return MetaTestResult(
+        float(np.mean(scores)), half_width(scores), scores, sampler.fingerprint(tasks), resolved
+    )

@@ -1,0 +1,150 @@
+"""Meta-training: the outer loop, with validation and early stopping."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metaprompter_jax.data.datasets import load_dataset
+from metaprompter_jax.data.episodes import Sampler, hold_out
+from metaprompter_jax.data.examples import Examples
+from metaprompter_jax.errors import InputError
+from metaprompter_jax.features.prompted import build_learner, fresh_pool
+from metaprompter_jax.features.tasks import TaskBuilder
+from metaprompter_jax.methods.choice import suit_labels
+from metaprompter_jax.methods.pool import PromptPool
+from metaprompter_jax.models.backbone import load_backbone
+from metaprompter_jax.progress import bar, say
+from metaprompter_jax.settings import Episodes, Recipe, Schedule, refuse_unknown
+from metaprompter_jax.storage import PathLike
+from metaprompter_jax.text.labels import WordsByLabel, check_label_words, report_shared_words
+from metaprompter_jax.text.template import default_template
+from metaprompter_jax.text.tokenizer import report_cuts
+from metaprompter_jax.training.evaluation import task_accuracies
+from metaprompter_jax.training.inputs import Source, SourceReader, describe
+from metaprompter_jax.training.pools import SavedPool, save_pool
+from metaprompter_jax.training.run_folder import claimed
+from metaprompter_jax.training.step import Stepper
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingResult:
+    steps: int
+    """Outer steps taken."""
+    best_step: int
+    """The step of the pool that was kept."""
+    valid_accuracy: float | None
+    """That pool's accuracy on the validation tasks, if there were any."""
+
+
+def meta_train(
+    *,
+    output: PathLike,
+    dataset: str | None = None,
+    train: Source | None = None,
+    valid: Source | None = None,
+    raw_dir: PathLike | None = None,
+    model: PathLike | None = None,
+    label_words: WordsByLabel | None = None,
+    **settings: Any,
+) -> TrainingResult:
+    """Meta-learns a prompt pool, and writes it and `metrics.jsonl` to the folder `output`.
+
+    Give a public `dataset`, or `train` (and, optionally, `valid`) as a file or `(texts, labels)`.
+    `settings` are the command's other flags, such as `steps=200` or `inner_steps=3`.
+    """
+    episodes, schedule = Episodes.take(settings), Schedule.take(settings)
+    splits = _splits(dataset, train, valid, raw_dir, SourceReader.take(settings))
+    recipe = Recipe.take(settings, template=default_template(splits["train"].texts[0]))
+    refuse_unknown(settings)
+    check_label_words(label_words, [label for part in splits.values() for label in part.classes])
+    if schedule.validate_every and "valid" not in splits:
+        splits["train"], splits["valid"] = hold_out(splits["train"], episodes)
+    used = ("train", "valid") if schedule.validate_every else ("train",)
+    samplers = {split: Sampler(splits[split], episodes, split) for split in used}
+    suited = suit_labels(recipe, splits["train"].classes, label_words)
+    learner = build_learner(suited, schedule.second_order)
+
+    with claimed(Path(output)) as log:
+        backbone = load_backbone(model)
+        build = {
+            split: TaskBuilder(backbone, recipe, splits[split], label_words, schedule.second_order)
+            for split in used
+        }
+        report_shared_words(splits["train"].classes, build["train"].label_pieces)
+        pool = fresh_pool(backbone.encoder, build["train"].label_pieces, recipe, episodes.seed)
+        stepper = Stepper(learner, schedule, pool, backbone.encoder, episodes.seed)
+
+        def take_step(step: int) -> tuple[PromptPool, dict[str, float]]:
+            tasks = range((step - 1) * schedule.tasks_per_step, step * schedule.tasks_per_step)
+            report = stepper(step, build["train"]([samplers["train"][i] for i in tasks]))
+            return stepper.trainable, {"loss": report.loss, "seconds": report.seconds}
+
+        def validate(pool: PromptPool) -> float:
+            tasks = [samplers["valid"][i] for i in range(schedule.valid_tasks)]
+            scores = task_accuracies(learner, pool, backbone.encoder, build["valid"], tasks)
+            return float(np.mean(scores))
+
+        def keep(pool: PromptPool, step: int, accuracy: float | None) -> None:
+            record = {"data": dataset or describe(train), "step": step, "valid_accuracy": accuracy}
+            record |= dataclasses.asdict(episodes) | dataclasses.asdict(schedule)
+            save_pool(output, SavedPool(pool, backbone.id, recipe, record))
+
+        result = run_loop(schedule, take_step, validate, keep, log)
+    report_cuts(text for builder in build.values() for text in builder.drawn.values())
+    return result
+
+
+def run_loop(
+    schedule: Schedule,
+    take_step: Callable[[int], tuple[PromptPool, dict[str, float]]],
+    validate: Callable[[PromptPool], float],
+    keep: Callable[[PromptPool, int, float | None], None],
+    log: Callable[[dict[str, Any]], None],
+) -> TrainingResult:
+    """Keeps the best validated pool. Until there is one, keeps the latest, in case of a kill."""
+    best_step, best_accuracy, checks_without_gain = 0, None, 0
+    with bar("Meta-training", schedule.steps) as advance:
+        for step in range(1, schedule.steps + 1):
+            pool, metrics = take_step(step)
+            if not (math.isfinite(metrics["loss"]) and pool.is_finite()):
+                kept = f"The pool of step {best_step} is kept." if best_step else "Nothing is kept."
+                raise InputError(
+                    f"The loss or the pool became NaN or infinite at step {step}. {kept} "
+                    "Try a lower outer_rate or inner_rate."
+                )
+            every = schedule.validate_every
+            if every and (step % every == 0 or step == schedule.steps):
+                accuracy = metrics["valid_accuracy"] = validate(pool)
+                say(f"Step {step}: validation accuracy {accuracy:.2%}")
+                checks_without_gain += 1
+                if best_accuracy is None or accuracy > best_accuracy:
+                    best_step, best_accuracy, checks_without_gain = step, accuracy, 0
+            elif best_accuracy is None:
+                best_step = step
+            if best_step == step:
+                keep(pool, step, best_accuracy)
+            log({"step": step, **metrics})
+            advance(1)
+            if checks_without_gain >= schedule.patience:
+                break
+    return TrainingResult(step, best_step, best_accuracy)
+
+
+def _splits(
+    dataset: str | None,
+    train: Source | None,
+    valid: Source | None,
+    raw_dir: PathLike | None,
+    read: SourceReader,
+) -> dict[str, Examples]:
+    if dataset is not None and train is None and valid is None:
+        return load_dataset(dataset, raw_dir)
+    if dataset is not None or train is None or raw_dir is not None:
+        raise InputError(
+            "Give either dataset (with raw_dir, if any) or train (with valid, if any)."
+        )
+    return {"train": read(train)} | ({} if valid is None else {"valid": read(valid)})

@@ -1,0 +1,27 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+
+def read(name: str) -> str:
+    return (Path(__file__).parent / name).read_text(encoding="utf-8")
+
+
+setup(
+    name="metaprompter-jax",
+    version=re.findall(r'__version__ = "(.+)"', read("metaprompter_jax/__init__.py"))[0],
+    description="Few-shot text classification on frozen BERT and RoBERTa, in JAX.",
+    long_description=read("README.md"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=find_packages(include=["metaprompter_jax*"]),
+    package_data={"metaprompter_jax": ["py.typed", "demo/*", "data/classes/*.json"]},
+    install_requires=[line for line in read("requirements.txt").splitlines() if line[0] != "#"],
+    extras_require={
+        "dev": ["pytest>=8", "hypothesis>=6.100", "pandas>=2.2", "ruff>=0.17", "mypy>=2"],
+        "benchmark": ["torch==2.13.0"],
+    },
+    entry_points={"console_scripts": ["metaprompter = metaprompter_jax.cli.main:main"]},
+)
