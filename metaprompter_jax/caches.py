@@ -16,7 +16,7 @@ def cache_folder(name: str) -> Path:
 
 
 def enable_compilation_cache() -> None:
-    """Keeps compiled functions between runs. The setting is global, so the library never calls this."""
+    """Keeps compiled functions between runs. A global setting, so only the command sets it."""
     import jax
 
     if jax.config.jax_compilation_cache_dir:

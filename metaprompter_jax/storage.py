@@ -77,7 +77,7 @@ def save(folder: PathLike, kind: str, fields: Mapping[str, Any], arrays: Mapping
 
 @contextlib.contextmanager
 def opened(folder: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], dict[str, np.ndarray]]]:
-    """Yields the manifest and arrays. A field that the block finds missing is reported as damage."""
+    """Yields the manifest and arrays. A field that the block finds missing counts as damage."""
     folder = Path(folder)
     manifest = _read_manifest(folder, kind)
     try:

@@ -15,7 +15,7 @@ from metaprompter_jax.storage import PathLike
 class FewShotText(tfds.core.GeneratorBasedBuilder):
     """One config for each dataset. The splits hold different classes, not different rows of one.
 
-    `FewShotText(config="hwu64", raw_dir=...)`, then `download_and_prepare()` and `as_data_source()`.
+    Build it with `config="hwu64"`, then call `download_and_prepare()` and `as_data_source()`.
     """
 
     VERSION = tfds.core.Version("1.0.0")

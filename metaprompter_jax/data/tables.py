@@ -115,8 +115,9 @@ class Table:
             return "json"
         cells = next(csv.reader([first], delimiter=find_separator([first], self._known)), [])
         is_header = known_cells(cells, self._known) and (len(cells) > 1 or "text" in first.lower())
-        is_header = is_header and not any(len(cell.split()) > 3 for cell in cells)
-        return "lines" if lines_allowed and not is_header else "delimited"
+        # In a sentence, a comma is followed by a space.
+        prose = [c for c in cells if c.startswith(" ") and not known_cells([c], self._known)]
+        return "lines" if lines_allowed and (prose or not is_header) else "delimited"
 
 
 @contextlib.contextmanager

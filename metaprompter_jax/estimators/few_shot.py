@@ -1,7 +1,6 @@
 """A text classifier from a handful of examples, as a scikit-learn estimator."""
 
 import dataclasses
-import os
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from metaprompter_jax.data.columns import Columns
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, Examples, as_examples, as_texts
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.estimators.fitted import Fitted, fit_examples
-from metaprompter_jax.estimators.saving import load_classifier, save_classifier
+from metaprompter_jax.estimators.saving import SavedClassifier, load_classifier, save_classifier
 from metaprompter_jax.features.prompted import fresh_pool
 from metaprompter_jax.methods.choice import suit_labels
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
@@ -25,8 +24,8 @@ from metaprompter_jax.text.labels import (
     label_pieces,
     report_shared_words,
 )
-from metaprompter_jax.text.template import Template, default_template
-from metaprompter_jax.training.pools import SavedPool, load_pool
+from metaprompter_jax.text.template import Template
+from metaprompter_jax.training.pools import SavedPool, load_pool, resolve_recipe
 
 METHODS = ("auto", "metaprompter", "repverb")
 _MODELS = {"english": None, "multilingual": "FacebookAI/xlm-roberta-base"}
@@ -113,7 +112,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def predict(
         self, texts: Any, min_confidence: float | None = None, unknown: Any = None
     ) -> np.ndarray:
-        """Labels as they were given, or `unknown` where the top probability is below the minimum."""
+        """Labels as given, or `unknown` where the top probability is below the minimum."""
         check_confidence(min_confidence)
         probabilities = self.predict_proba(texts)
         labels = self.classes_[probabilities.argmax(axis=1)]
@@ -125,13 +124,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def save(self, folder: PathLike, include_models: bool = False) -> None:
         """With `include_models` the folder holds the model too, and works offline anywhere."""
         check_is_fitted(self)
-        parameters = {name: _plain(value) for name, value in self.get_params().items()}
-        if self.label_words is not None:
-            # As pairs, because JSON would turn a numeric label into a string if it were a key.
-            parameters["label_words"] = [[_plain(k), list(v)] for k, v in self.label_words.items()]
-        columns = self.columns_ and dataclasses.asdict(self.columns_)
-        about = {"method": self.method_, "parameters": parameters, "columns": columns}
-        save_classifier(folder, self._fitted, about, include_models)
+        saved = SavedClassifier(self._fitted, self.method_, self.columns_, self.get_params())
+        save_classifier(folder, saved, include_models)
 
     @classmethod
     def load(
@@ -140,15 +134,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """`model` says where the same weights are now, if they have moved."""
         if sentence_model is not None:
             raise InputError("This classifier has no sentence_model to relocate.")
-        fitted, about = load_classifier(folder, model)
-        loaded = cls(**about["parameters"])
-        if model is not None:
-            loaded.model = model
-        if loaded.label_words is not None:
-            loaded.label_words = dict(loaded.label_words)
-        saved = about["columns"]
-        columns = saved and Columns(**saved | {"text": tuple(saved["text"])})
-        return loaded._adopt(fitted, about["method"], columns)
+        saved = load_classifier(folder, model)
+        return cls(**saved.parameters)._adopt(saved.fitted, saved.method, saved.columns)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -187,11 +174,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def _recipe(self, method: str, saved: SavedPool | None, examples: Examples) -> Recipe:
         options = {"template": self.template, "max_length": self.max_length}
-        if saved:
-            recipe = saved.recipe_with(options)
-        else:
-            recipe = Recipe.take(options, template=default_template(examples.texts[0]))
-        Template(recipe.template).render(examples.texts[0])  # Fails before a model is loaded.
+        recipe = resolve_recipe(options, examples.texts[0], saved)
         if method == "repverb":
             return dataclasses.replace(recipe, mix=1.0, inner_steps=0)
         if recipe.center == "task":
@@ -203,9 +186,3 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 def check_confidence(min_confidence: float | None) -> None:
     if min_confidence is not None and not 0 <= min_confidence <= 1:
         raise InputError(f"min_confidence must be from 0 to 1, not {min_confidence}.")
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value.item() if isinstance(value, np.generic) else value

@@ -1,12 +1,16 @@
 """The folder that a classifier is saved as."""
 
 import dataclasses
+import os
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from metaprompter_jax import storage
+from metaprompter_jax.data.columns import Columns
 from metaprompter_jax.estimators.fitted import Fitted
 from metaprompter_jax.models.backbone import Backbone, ModelId, reload_backbone
 from metaprompter_jax.models.hub import MODEL_FILES
@@ -16,33 +20,49 @@ from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.training.pools import pool_from
 
 
-def save_classifier(
-    folder: PathLike, fitted: Fitted, about: dict[str, Any], include_models: bool
-) -> None:
-    """`about` is the estimator's own description of itself, and is given back on loading."""
+class SavedClassifier(NamedTuple):
+    fitted: Fitted
+    method: str
+    columns: Columns | None
+    parameters: dict[str, Any]
+    """The estimator's constructor arguments."""
+
+
+def save_classifier(folder: PathLike, saved: SavedClassifier, include_models: bool) -> None:
     storage.check_target(folder, "classifier")
+    fitted = saved.fitted
+    parameters = {name: _plain(value) for name, value in saved.parameters.items()}
+    if words := parameters["label_words"]:
+        # As pairs, because JSON would turn a numeric label into a string if it were a key.
+        parameters["label_words"] = [[_plain(label), list(words[label])] for label in words]
     fields = {
+        "method": saved.method,
         "model": dataclasses.asdict(fitted.backbone.id),
         "model_folder": _copy_model(fitted.backbone, Path(folder)) if include_models else None,
         "recipe": dataclasses.asdict(fitted.recipe),
         "classes": fitted.classes,
-        "about": about,
+        "columns": saved.columns and dataclasses.asdict(saved.columns),
+        "parameters": parameters,
     }
     arrays = {
         "features": fitted.features,
         "class_ids": fitted.class_ids,
         "piece_ids": fitted.label_pieces.ids,
         "piece_weights": fitted.label_pieces.weights,
+        **(fitted.pool._asdict() if fitted.pool else {}),
     }
-    storage.save(
-        folder, "classifier", fields, arrays | (fitted.pool._asdict() if fitted.pool else {})
-    )
+    storage.save(folder, "classifier", fields, arrays)
 
 
-def load_classifier(folder: PathLike, model: PathLike | None) -> tuple[Fitted, dict[str, Any]]:
+def load_classifier(folder: PathLike, model: PathLike | None) -> SavedClassifier:
     with storage.opened(folder, "classifier") as (fields, arrays):
+        columns, parameters = fields["columns"], fields["parameters"]
+        if parameters["label_words"]:
+            parameters["label_words"] = dict(parameters["label_words"])
         if model is None and fields["model_folder"]:
             model = Path(folder, fields["model_folder"])
+        if model is not None:
+            parameters["model"] = model
         fitted = Fitted(
             backbone=reload_backbone(ModelId(**fields["model"]), model),
             recipe=Recipe(**fields["recipe"]),
@@ -52,7 +72,8 @@ def load_classifier(folder: PathLike, model: PathLike | None) -> tuple[Fitted, d
             features=arrays["features"],
             class_ids=arrays["class_ids"],
         )
-        return fitted, fields["about"]
+        columns = columns and Columns(**columns | {"text": tuple(columns["text"])})
+        return SavedClassifier(fitted, fields["method"], columns, parameters)
 
 
 def _copy_model(backbone: Backbone, folder: Path) -> str:
@@ -68,3 +89,9 @@ def _copy_model(backbone: Backbone, folder: Path) -> str:
                     shutil.copyfile(backbone.folder / name, copy / name)
             copy.rename(target)
     return target.name
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.item() if isinstance(value, np.generic) else value

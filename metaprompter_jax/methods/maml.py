@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from metaprompter_jax.methods.verbalizers import Features, LogProbs, Support, Verbalizer
-from metaprompter_jax.models.ops import split_key, tuned_jit
+from metaprompter_jax.models.ops import tuned_jit
 from metaprompter_jax.text.labels import LabelPieces
 
 Key = PRNGKeyArray | None
@@ -93,7 +93,7 @@ def query_log_probs(
     learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: Key
 ) -> LogProbs:
     """Adapts, encodes the support again with what was learned, and scores the queries."""
-    adapt_key, support_key, query_key = split_key(key, 3)
+    adapt_key, support_key, query_key = [None] * 3 if key is None else jax.random.split(key, 3)
     adapted = adapt(learner, trainable, frozen, task, adapt_key)
     state = learner.verbalizer.fit(encode_support(learner, adapted, frozen, task, support_key))
     features = learner.features(adapted, frozen, task.query.batch, query_key)

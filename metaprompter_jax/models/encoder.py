@@ -6,8 +6,9 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from metaprompter_jax.models.config import EncoderConfig
+from metaprompter_jax.models.dropout import LayerSeeds, draw_seeds, dropout
 from metaprompter_jax.models.layer import Bias, Layer, layer_norm
-from metaprompter_jax.models.ops import dropout, gelu, split_key
+from metaprompter_jax.models.ops import gelu
 from metaprompter_jax.text.packing import PackedTexts
 
 Prompts = Float[Array, "texts length hidden"]
@@ -42,9 +43,8 @@ class Encoder(nnx.Module):
         bias: Bias | None = None,
     ) -> Float[Array, "tokens hidden"]:
         """The last layer's state for every token."""
-        lower_key, last_key = split_key(key, 2)
-        x = self._lower(packed, prompts, lower_key, bias)
-        return _apply(self.layers[-1], x, packed, last_key, bias)
+        x, seeds = self._lower(packed, prompts, key, bias)
+        return _apply(self.layers[-1], x, packed, seeds, bias)
 
     def mask_states(
         self,
@@ -54,9 +54,8 @@ class Encoder(nnx.Module):
         bias: Bias | None = None,
     ) -> Float[Array, "texts hidden"]:
         """The feature h: the last layer at each text's mask, before the head."""
-        lower_key, last_key = split_key(key, 2)
-        x = self._lower(packed, prompts, lower_key, bias)
-        return self.layers[-1].at_mask(x, packed, last_key, bias)
+        x, seeds = self._lower(packed, prompts, key, bias)
+        return self.layers[-1].at_mask(x, packed, seeds, bias)
 
     def word_logits(
         self, states: Float[Array, "texts hidden"], ids: Int[Array, " *words"] | None = None
@@ -74,14 +73,15 @@ class Encoder(nnx.Module):
         prompts: Prompts | None,
         key: PRNGKeyArray | None,
         bias: Bias | None,
-    ) -> Float[Array, "tokens hidden"]:
-        embedding_key, *layer_keys = split_key(key, self.config.layers)
+    ) -> tuple[Float[Array, "tokens hidden"], LayerSeeds]:
+        """The last layer's input, and its dropout seeds."""
+        embedding_seed, seeds = draw_seeds(key, self.config.layers)
         x = self.words(packed.ids)
         if prompts is not None:
             x = x.at[packed.prompt_rows].set(prompts, mode="drop", unique_indices=True)
         x += self.positions(packed.positions + self.config.first_position)
         x += self.token_types.embedding[:1]
-        x = dropout(self.embedding_norm(x), self.config.hidden_dropout, embedding_key)
-        for layer, layer_key in zip(self.layers, layer_keys, strict=False):
-            x = _apply(layer, x, packed, layer_key, bias)
-        return x
+        x = dropout(self.embedding_norm(x), self.config.hidden_dropout, embedding_seed)
+        for index in range(self.config.layers - 1):
+            x = _apply(self.layers[index], x, packed, seeds[index], bias)
+        return x, seeds[-1]

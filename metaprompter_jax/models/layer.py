@@ -5,10 +5,11 @@ import math
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float
 
 from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.ops import dropout, gelu, move_rows, recomputed, split_key
+from metaprompter_jax.models.dropout import LayerSeeds, Seed, dropout
+from metaprompter_jax.models.ops import gelu, move_rows, recomputed
 from metaprompter_jax.text.packing import PackedTexts
 
 Bias = Float[Array, "#texts heads width width"]
@@ -37,10 +38,9 @@ class Layer(nnx.Module):
         self,
         x: Float[Array, "tokens hidden"],
         packed: PackedTexts,
-        key: PRNGKeyArray | None = None,
+        seeds: LayerSeeds,
         bias: Bias | None = None,
     ) -> Float[Array, "tokens hidden"]:
-        attention_key, rest_key = split_key(key, 2)
         q, k, v = (
             self._heads(_to_grid(project(x), packed)).swapaxes(1, 2)
             for project in (self.query, self.key, self.value)
@@ -48,15 +48,15 @@ class Layer(nnx.Module):
         scores = jnp.einsum("thqd,thkd->thqk", q, k) / math.sqrt(q.shape[-1])
         if bias is not None:
             scores += bias
-        weights = self._weights(scores, packed.filled[:, None, None, :], attention_key)
+        weights = self._weights(scores, packed.filled[:, None, None, :], seeds.weights)
         mixed = (weights @ v).swapaxes(1, 2).reshape(-1, self.config.hidden)
-        return self._finish(x, move_rows(mixed, packed.cells, packed.grid.ravel()), rest_key)
+        return self._finish(x, move_rows(mixed, packed.cells, packed.grid.ravel()), seeds)
 
     def at_mask(
         self,
         x: Float[Array, "tokens hidden"],
         packed: PackedTexts,
-        key: PRNGKeyArray | None = None,
+        seeds: LayerSeeds,
         bias: Bias | None = None,
     ) -> Float[Array, "texts hidden"]:
         """The layer's output at each text's mask, with no dense work on any other token.
@@ -64,7 +64,6 @@ class Layer(nnx.Module):
         With one query a text, no key or value need be formed: q·(xW) = (Wq)·x, and
         sum_i a_i (x_i W) = (sum_i a_i x_i) W. The key's bias cancels in the softmax.
         """
-        attention_key, rest_key = split_key(key, 2)
         grid = _to_grid(x, packed)
         texts = jnp.arange(len(grid))
         masks = grid[texts, packed.mask_columns]
@@ -75,12 +74,12 @@ class Layer(nnx.Module):
             scores += jnp.take_along_axis(bias, packed.mask_columns[:, None, None, None], 2)[
                 :, :, 0
             ]
-        weights = self._weights(scores, packed.filled[:, None, :], attention_key)
+        weights = self._weights(scores, packed.filled[:, None, :], seeds.weights)
         mixed = jnp.einsum("the,ehd->thd", weights @ grid, self._heads(self.value.kernel[...]))
         assert self.value.bias is not None
         # After dropout the weights no longer sum to one.
         mixed += jnp.einsum("thk,hd->thd", weights, self._heads(self.value.bias[...]))
-        return self._finish(masks, mixed.reshape(masks.shape), rest_key)
+        return self._finish(masks, mixed.reshape(masks.shape), seeds)
 
     def _heads(self, x: Float[Array, "... hidden"]) -> Float[Array, "... heads size"]:
         return x.reshape(*x.shape[:-1], self.config.heads, -1)
@@ -89,12 +88,12 @@ class Layer(nnx.Module):
         self,
         scores: Float[Array, "... width"],
         filled: Bool[Array, "..."],
-        key: PRNGKeyArray | None,
+        seed: Seed,
     ) -> Float[Array, "... width"]:
         @recomputed
         def weigh(scores: Array) -> Array:
             weights = jax.nn.softmax(jnp.where(filled, scores, jnp.finfo(scores.dtype).min))
-            return dropout(weights, self.config.attention_dropout, key)
+            return dropout(weights, self.config.attention_dropout, seed)
 
         return weigh(scores)
 
@@ -102,12 +101,15 @@ class Layer(nnx.Module):
         self,
         x: Float[Array, "rows hidden"],
         attended: Float[Array, "rows hidden"],
-        key: PRNGKeyArray | None,
+        seeds: LayerSeeds,
     ) -> Float[Array, "rows hidden"]:
-        first, second = split_key(key, 2)
         rate = self.config.hidden_dropout
-        x = recomputed(self.attention_norm)(x + dropout(self.output(attended), rate, first))
-        return recomputed(self.output_norm)(x + dropout(self.down(gelu(self.up(x))), rate, second))
+        x = recomputed(self.attention_norm)(
+            x + dropout(self.output(attended), rate, seeds.attended)
+        )
+        return recomputed(self.output_norm)(
+            x + dropout(self.down(gelu(self.up(x))), rate, seeds.output)
+        )
 
 
 def _to_grid(

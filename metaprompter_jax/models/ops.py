@@ -2,11 +2,10 @@
 
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int
 
 # Recomputing a cheap operation costs less than writing its intermediate values to memory.
 recomputed = jax.checkpoint
@@ -27,30 +26,6 @@ tuned_jit = functools.partial(
 def gelu(x: Float[Array, "..."]) -> Float[Array, "..."]:
     """The exact GELU, through erf, which is faster on a CPU than the erfc in `jax.nn.gelu`."""
     return 0.5 * x * (1 + jax.lax.erf(x / math.sqrt(2)))
-
-
-def split_key(key: PRNGKeyArray | None, count: int) -> Any:
-    """`count` keys, or as many Nones where dropout is off."""
-    return [None] * count if key is None else jax.random.split(key, count)
-
-
-def dropout(x: Float[Array, "..."], rate: float, key: PRNGKeyArray | None) -> Float[Array, "..."]:
-    """Inverted dropout; the identity without a key.
-
-    The mask is a keyed hash of each element's index. Unlike `jax.random.bernoulli`, that fuses into
-    the neighbouring operation and is never stored.
-    """
-    if key is None or rate == 0:
-        return x
-
-    @recomputed
-    def drop(x: Array, seeds: Array) -> Array:
-        bits = jax.lax.iota(jnp.uint32, x.size).reshape(x.shape)
-        for seed, odd in zip(seeds, (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35), strict=True):
-            bits = (bits ^ (bits >> 16) ^ seed) * jnp.uint32(odd)
-        return jnp.where(bits >= jnp.uint32(rate * 2**32), x / (1 - rate), 0)
-
-    return drop(x, jax.random.bits(key, (3,), jnp.uint32))
 
 
 @jax.custom_vjp

@@ -62,7 +62,11 @@ def names_have_meaning(labels: Sequence[Hashable], label_words: WordsByLabel | N
     Codes such as `3`, `A17` and `class_2` do not: their scores would only add noise.
     """
     real_words = [
-        frozenset(word for word in words if label in (label_words or {}) or _is_word(word))
+        frozenset(
+            word
+            for word in words
+            if label in (label_words or {}) or (isinstance(label, str) and _is_word(word))
+        )
         for label, words in zip(labels, words_for(labels, label_words), strict=True)
     ]
     return len(set(real_words) - {frozenset()}) > len(labels) / 2

@@ -30,7 +30,10 @@ class SourceReader:
             return read_examples(source, self.columns, self.form)[0]
         if not isinstance(source, tuple | list) or len(source) != 2:
             raise InputError("Give the data as a file's path, or as (texts, labels).")
-        return as_examples(*source)
+        examples = as_examples(*source)
+        if not examples.texts:
+            raise InputError("The data has no texts.")
+        return examples
 
 
 def describe(source: Source | None) -> str | None:

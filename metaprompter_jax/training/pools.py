@@ -12,6 +12,7 @@ from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.backbone import ModelId
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.storage import PathLike
+from metaprompter_jax.text.template import Template, Text, default_template
 
 # A pool was trained around these, and means nothing with others.
 _FIXED = ("preset", "template", "prompts", "prompt_length")
@@ -24,14 +25,17 @@ class SavedPool(NamedTuple):
     training: dict[str, Any]
     """How it was made: data, settings, step and validation accuracy."""
 
-    def recipe_with(self, options: dict[str, Any]) -> Recipe:
-        """The pool's recipe, changed by any settings in `options`, which are taken from it."""
-        recipe = Recipe.take(options, **dataclasses.asdict(self.recipe))
-        for name in _FIXED:
-            own, asked = getattr(self.recipe, name), getattr(recipe, name)
-            if own != asked:
-                raise InputError(f"The pool was trained with {name}={own!r}, not {asked!r}.")
-        return recipe
+
+def resolve_recipe(options: dict[str, Any], example: Text, saved: SavedPool | None) -> Recipe:
+    """The pool's recipe or the default, changed by the settings that it takes from `options`."""
+    base = saved.recipe if saved else Recipe(template=default_template(example))
+    recipe = Recipe.take(options, **dataclasses.asdict(base))
+    for name in _FIXED if saved else ():
+        own, asked = getattr(base, name), getattr(recipe, name)
+        if own != asked:
+            raise InputError(f"The pool was trained with {name}={own!r}, not {asked!r}.")
+    Template(recipe.template).render(example)  # A wrong template fails before a model is loaded.
+    return recipe
 
 
 def save_pool(folder: PathLike, saved: SavedPool) -> None:

@@ -13,7 +13,7 @@ from metaprompter_jax.features.prompted import build_learner, fresh_pool
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.choice import suit_labels
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
-from metaprompter_jax.settings import Episodes, Recipe, Trial, refuse_unknown
+from metaprompter_jax.settings import Episodes, Trial, refuse_unknown
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import (
     WordsByLabel,
@@ -21,11 +21,10 @@ from metaprompter_jax.text.labels import (
     label_pieces,
     report_shared_words,
 )
-from metaprompter_jax.text.template import default_template
 from metaprompter_jax.text.tokenizer import report_cuts
 from metaprompter_jax.training.evaluation import half_width, task_accuracies
 from metaprompter_jax.training.inputs import Source, SourceReader, describe
-from metaprompter_jax.training.pools import load_pool
+from metaprompter_jax.training.pools import load_pool, resolve_recipe
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,10 +68,7 @@ def meta_test(
     split = split or "test"
     examples = splits[split]
     saved = None if pool is None else load_pool(pool)
-    if saved:
-        recipe = saved.recipe_with(settings)
-    else:
-        recipe = Recipe.take(settings, template=default_template(examples.texts[0]))
+    recipe = resolve_recipe(settings, examples.texts[0], saved)
     refuse_unknown(settings)
     check_label_words(label_words, [label for part in splits.values() for label in part.classes])
     recipe = suit_labels(recipe, examples.classes, label_words)

@@ -18,14 +18,13 @@ from metaprompter_jax.methods.choice import suit_labels
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.progress import bar, say
-from metaprompter_jax.settings import Episodes, Recipe, Schedule, refuse_unknown
+from metaprompter_jax.settings import Episodes, Schedule, refuse_unknown
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import WordsByLabel, check_label_words, report_shared_words
-from metaprompter_jax.text.template import default_template
 from metaprompter_jax.text.tokenizer import report_cuts
 from metaprompter_jax.training.evaluation import task_accuracies
 from metaprompter_jax.training.inputs import Source, SourceReader, describe
-from metaprompter_jax.training.pools import SavedPool, save_pool
+from metaprompter_jax.training.pools import SavedPool, resolve_recipe, save_pool
 from metaprompter_jax.training.run_folder import claimed
 from metaprompter_jax.training.step import Stepper
 
@@ -58,7 +57,7 @@ def meta_train(
     """
     episodes, schedule = Episodes.take(settings), Schedule.take(settings)
     splits = _splits(dataset, train, valid, raw_dir, SourceReader.take(settings))
-    recipe = Recipe.take(settings, template=default_template(splits["train"].texts[0]))
+    recipe = resolve_recipe(settings, splits["train"].texts[0], None)
     refuse_unknown(settings)
     check_label_words(label_words, [label for part in splits.values() for label in part.classes])
     if schedule.validate_every and "valid" not in splits:

@@ -1,0 +1,123 @@
+"""Times our outer step beside plain and careful PyTorch, in turns and on the same tasks.
+
+python -m experiments.benchmarks.step --dataset=hwu64 --output=step.json
+"""
+
+import contextlib
+import importlib.metadata
+import json
+import multiprocessing
+import os
+import platform
+import re
+import shlex
+import statistics
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from absl import app, flags
+
+from experiments.benchmarks.contenders import Ours, Setup, Theirs, serve
+
+DATASET = flags.DEFINE_string("dataset", "hwu64", "Whose training classes give the tasks.")
+RAW_DIR = flags.DEFINE_string("raw_dir", None, "The dataset's raw files. Default: download them.")
+MODEL = flags.DEFINE_string("model", None, "A BERT checkpoint. Default: bert-base-uncased")
+STEPS = flags.DEFINE_integer("steps", 5, "Steps for each contender.", lower_bound=1)
+DROPOUT = flags.DEFINE_boolean(
+    "dropout", False, "Dropout on every side. Off, the losses must agree."
+)
+PEERS = flags.DEFINE_list("peers", "careful,plain", "The PyTorch steps to run.")
+OUTPUT = flags.DEFINE_string("output", None, "A JSON file for the figures.")
+flags.register_validator("peers", lambda peers: set(peers) <= {"careful", "plain"}, "Unknown peer.")
+
+
+@contextlib.contextmanager
+def worker(kind: type, *arguments: Any) -> Iterator[Callable[..., Any]]:
+    """Yields `ask(method, *arguments)`, which waits for its answer, so only one worker is busy."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=serve, args=(theirs, kind, *arguments), daemon=True)
+    process.start()
+    theirs.close()
+
+    def ask(*request: Any) -> Any:
+        ours.send(request)
+        return ours.recv()
+
+    ask("peak")  # Waits until it has loaded.
+    yield ask
+    ours.send(None)
+    process.join()
+
+
+def measure(setup: Setup, peers: list[str], steps: int) -> dict[str, Any]:
+    with contextlib.ExitStack() as stack:
+        ours = stack.enter_context(worker(Ours, setup))
+        workers = {"ours": ours}
+        for peer in peers:
+            arguments = (ours("start"), peer == "careful", setup.dropout)
+            workers[peer] = stack.enter_context(worker(Theirs, *arguments))
+        runs: dict[str, list[dict[str, float]]] = {name: [] for name in workers}
+        matmul = []
+        for index in range(steps):
+            for name, ask in workers.items():
+                runs[name].append(ask("step", index if ask is ours else ours("describe", index)))
+                print(name, runs[name][-1], file=sys.stderr, flush=True)
+            matmul.append(ours("matmul"))
+        peaks = {name: ask("peak") for name, ask in workers.items()}
+
+    def median(name: str, figure: Callable[[dict[str, float]], float]) -> float:
+        return statistics.median(map(figure, runs[name]))
+
+    seconds = {name: median(name, lambda run: run["seconds"]) for name in runs}
+    compiles = [run["compile_seconds"] for run in runs["ours"] if run["compile_seconds"] > 0.1]
+    gaps = [
+        abs(a["loss"] - b["loss"])
+        for peer in peers
+        for a, b in zip(runs["ours"], runs[peer], strict=True)
+    ]
+    return {
+        "median_seconds": seconds,
+        "speedup": {peer: seconds[peer] / seconds["ours"] for peer in peers},
+        "peak_gb": peaks,
+        "step_gflops": median("ours", lambda run: run["gflop"] / run["seconds"]),
+        "matmul_gflops": statistics.median(matmul),
+        "compile_seconds": compiles,
+        "largest_loss_gap": max(gaps, default=None),
+        "steps": runs,
+    }
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.+)", info.read_text()) if info.exists() else []
+    return f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores"
+
+
+def main(argv: list[str]) -> None:
+    if len(argv) > 1:
+        raise app.UsageError(f"Unexpected argument {argv[1]!r}.")
+    os.environ["JAX_PLATFORMS"] = "cpu"  # PyTorch runs on the CPU, so ours must too.
+    setup = Setup(DATASET.value, RAW_DIR.value, MODEL.value, DROPOUT.value)
+    figures = measure(setup, PEERS.value, STEPS.value)
+    # Where the data lay says nothing about the result.
+    given = [re.sub(r"^--raw_dir=.*", "--raw_dir=DATA", argument) for argument in sys.argv[1:]]
+    packages = ["jax", "torch"] if PEERS.value else ["jax"]
+    result = {
+        "command": f"python -m experiments.benchmarks.step {shlex.join(given)}",
+        "hardware": hardware(),
+        "versions": {name: importlib.metadata.version(name) for name in packages},
+        **figures,
+    }
+    text = json.dumps(result, indent=2)
+    print(text)
+    if OUTPUT.value:
+        Path(OUTPUT.value).write_text(text + "\n", encoding="utf-8")
+    if not setup.dropout and (figures["largest_loss_gap"] or 0) > 1e-3:
+        sys.exit("The losses differ, so the steps did not do the same work.")
+
+
+if __name__ == "__main__":
+    app.run(main)

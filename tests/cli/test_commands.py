@@ -1,0 +1,150 @@
+import csv
+import io
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from metaprompter_jax import FewShotClassifier
+from metaprompter_jax.cli.main import COMMANDS, main
+from tests import tiny
+
+TOPICS = ("sport", "animal", "fruit")
+TEXTS, LABELS = tiny.corpus(4, TOPICS)
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        assert main([str(argument) for argument in arguments]) == code
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def classifier(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cli")
+    train = tiny.write_csv(folder / "train.csv", TEXTS, LABELS, header="Note,Kind")
+    flags = [f"--train={train}", f"--output={folder / 'saved'}", f"--model={model}"]
+    assert main(["fit", *flags, "--text_column=note", "--label_column=kind"]) == 0
+    return folder / "saved"
+
+
+def rows(output):
+    return list(csv.reader(io.StringIO(output)))
+
+
+def test_predict_keeps_rows_and_columns_and_remembers_the_text_column(run, classifier, tmp_path):
+    path = tmp_path / "in.csv"
+    path.write_text(f"id,text,Note,prediction\n=1+1,x,{TEXTS[0]},a\n007,y,,b\n3,z,{TEXTS[4]},c\n")
+    out, err = run("predict", "--classifier", classifier, "--input", path)
+    assert [row[:-1] for row in rows(out)] == [
+        ["id", "text", "Note", "input_prediction", "prediction"],
+        ["'=1+1", "x", TEXTS[0], "a", "sport"],
+        ["007", "y", "", "b", ""],
+        ["3", "z", TEXTS[4], "c", "animal"],
+    ]
+    assert err == "notice: Rows with an empty text, which get no prediction: 1.\n"
+
+
+def test_a_new_process_reads_standard_input_and_agrees(classifier):
+    command = [sys.executable, "-m", "metaprompter_jax", "predict", f"--classifier={classifier}"]
+    done = subprocess.run(command, input="\n".join(TEXTS), capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    expected = FewShotClassifier.load(classifier).predict_proba(TEXTS).max(axis=1)
+    np.testing.assert_allclose(
+        [float(row[2]) for row in rows(done.stdout)[1:]], expected, atol=1e-5
+    )
+
+
+def test_cuts_across_batches_make_one_notice(run, classifier, tmp_path, monkeypatch):
+    monkeypatch.setattr("metaprompter_jax.estimators.files._ROWS_AT_ONCE", 1)
+    (tmp_path / "in.txt").write_text(("cat " * 99 + "\n") * 3)
+    flags = [f"--input={tmp_path / 'in.txt'}", f"--output={tmp_path / 'out.jsonl'}"]
+    output = run("predict", "--classifier", classifier, "--min_confidence=1", *flags)
+    assert output == ("", "notice: 3 texts were cut to 56 tokens.\n")
+    lines = (tmp_path / "out.jsonl").read_text().splitlines()
+    assert [json.loads(line)["prediction"] for line in lines] == [None] * 3
+
+
+def test_evaluate_counts_an_unseen_label_as_wrong(run, classifier, tmp_path):
+    texts, labels = [TEXTS[0], TEXTS[1], TEXTS[4], TEXTS[5]], ["Sport", "Sport", "animal", "[red]x"]
+    flags = [
+        "--classifier",
+        classifier,
+        "--input",
+        tiny.write_csv(tmp_path / "a.csv", texts, labels),
+    ]
+    out, err = run("evaluate", *flags, "--json")
+    report = json.loads(out)
+    # F1 is 1 for sport, 2/3 for animal and 0 for the unseen label.
+    assert (report["accuracy"], report["macro_f1"]) == (0.75, pytest.approx(5 / 9))
+    assert "'[red]x'" in err
+    assert "[red]x" in run("evaluate", *flags).out
+
+
+def test_meta_train_then_meta_test_then_fit(run, small, tmp_path):
+    data = tiny.write_csv(tmp_path / "all.csv", *tiny.corpus())
+    (tmp_path / "flags").write_text("".join(f"--{name}={value}\n" for name, value in small.items()))
+    shared, pool = f"--flagfile={tmp_path / 'flags'}", tmp_path / "pool"
+    steps = ["--preset=paper", "--steps=2", "--valid_tasks=2"]
+    assert (
+        "validation accuracy"
+        in run("meta-train", shared, *steps, "--train", data, "--output", pool).out
+    )
+    report = json.loads(
+        run("meta-test", shared, "--pool", pool, "--input", data, "--tasks=3", "--json").out
+    )
+    assert len(report["task_accuracies"]) == 3 and 0 <= report["accuracy"] <= 1
+    assert (report["settings"]["inner_steps"], report["settings"]["pool"]["step"]) == (2, 2)
+    train = tiny.write_csv(tmp_path / "new.csv", TEXTS, LABELS)
+    assert (
+        "metaprompter on 12"
+        in run("fit", "--pool", pool, "--train", train, "--output", tmp_path / "c").out
+    )
+
+
+def test_the_demo_gets_most_right_with_real_weights(run):
+    right, total = map(int, re.search(r"(\d+) of (\d+) are right", run("demo").out).groups())
+    assert right >= 0.75 * total
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train"], "Unknown command 'train'"),
+        (["fit", "--trian=a.csv"], "trian"),
+        (["fit", "--output=x"], "--train is required"),
+        (["fit", "--train=absent.csv", "--output=x"], "--train: absent.csv does not exist"),
+        (["predict", "stray"], "Unexpected argument 'stray'"),
+        (["predict", "--classifier=.", "--output=out.pdf"], "must end in"),
+        (["meta-test", "--tasks=many"], "--tasks=many"),
+        (["meta-test", "--dataset=imdb"], "Unknown dataset 'imdb'"),
+        (["meta-test", "--label_words={oops"], "--label_words"),
+        (["meta-test", "--flagfile=absent"], "absent"),
+        (["meta-test"], "either dataset"),
+    ],
+)
+def test_a_mistake_gets_one_line(run, arguments, message):
+    out, err = run(*arguments, code=1)
+    assert out == "" and err.startswith("error: ") and err.count("\n") == 1 and message in err
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_shows_only_the_commands_own_flags(run, command):
+    out = run(command, "--help").out
+    assert "--model" in out and ("--steps" in out) == (command == "meta-train")
+
+
+def test_help_and_mistyped_flags_load_nothing_heavy():
+    code = (
+        "import sys; from metaprompter_jax.cli.main import main;"
+        "main(['meta-train', '--help']); main(['fit', '--oops']);"
+        "assert not {'jax', 'transformers', 'sklearn', 'tensorflow_datasets'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

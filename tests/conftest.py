@@ -1,0 +1,75 @@
+import functools
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+import metaprompter_jax
+from metaprompter_jax.models.backbone import load_backbone
+from tests import tiny
+
+jax.config.update("jax_default_matmul_precision", "highest")
+hypothesis.settings.register_profile(
+    "quick", max_examples=40, derandomize=True, deadline=None, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keeps out of the user's cache, and lets tests share what they compile."""
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ["METAPROMPTER_CACHE"] = str(folder)
+    if not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    return tiny.write_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def backbone(model):
+    return load_backbone(model)
+
+
+@pytest.fixture(scope="session")
+def small(model):
+    """Settings for tasks that the tiny model gets through in no time."""
+    return {"model": model, "ways": 3, "shots": 2, "queries": 2, "inner_steps": 2}
+
+
+@pytest.fixture(scope="session")
+def pool_folder(small, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pool")
+    metaprompter_jax.meta_train(
+        train=tiny.corpus(), output=folder, steps=60, validate_every=0, outer_rate=0.02, **small
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def hub_tokenizer():
+    """Gives the reference tokenizer of a hub model, and ours."""
+    import transformers
+
+    from metaprompter_jax.text.tokenizer import Tokenizer
+
+    @functools.cache
+    def load(name):
+        reference = transformers.AutoTokenizer.from_pretrained(name)
+        return reference, Tokenizer(reference, 512)
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def raw_dir():
+    folder = Path(os.environ.get("METAPROMPTER_RAW_DIR", Path(__file__).parents[2] / "shared/data"))
+    if not (folder / "hwu64").is_dir():
+        pytest.skip("the public datasets are not here; set METAPROMPTER_RAW_DIR")
+    return folder

@@ -1,0 +1,112 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from metaprompter_jax import FewShotClassifier, InputError
+from tests import tiny
+
+TEXTS, NAMES = tiny.corpus(4, ("sport", "animal", "fruit"))
+LABELS = [{"sport": 10, "animal": 3, "fruit": 7}[name] for name in NAMES]
+WORDS = {10: ["sport"], 3: ["animal"], 7: ["fruit"]}
+STORED = Path(__file__).parent / "format_1"
+
+
+@pytest.fixture(scope="module")
+def fitted(model):
+    return FewShotClassifier(model=str(model), label_words=WORDS).fit(TEXTS, LABELS)
+
+
+@pytest.fixture
+def saved(fitted, tmp_path):
+    fitted.save(tmp_path / "saved")
+    return tmp_path / "saved"
+
+
+def assert_same(folder, fitted, **options):
+    loaded = FewShotClassifier.load(folder, **options)
+    np.testing.assert_array_equal(loaded.predict_proba(TEXTS), fitted.predict_proba(TEXTS))
+    return loaded
+
+
+def test_a_round_trip_keeps_everything_but_the_weights(saved, fitted):
+    loaded = assert_same(saved, fitted)
+    assert loaded.get_params() == fitted.get_params()
+    assert loaded.classes_.tolist() == [3, 7, 10]
+    assert sorted(path.suffix for path in saved.iterdir()) == [".json", ".safetensors"]
+    assert sum(path.stat().st_size for path in saved.iterdir()) < 20_000
+
+
+def test_folders_of_format_1_still_open(model):
+    """Written by version 0.1.0 on the tiny model. They must never be regenerated."""
+    expected = json.loads((STORED / "expected.json").read_text())
+    loaded = FewShotClassifier.load(STORED / "classifier", model=model)
+    refitted = FewShotClassifier(method="metaprompter", pool=STORED / "pool", model=model)
+    for classifier in (loaded, refitted.fit(expected["texts"], expected["labels"])):
+        probabilities = classifier.predict_proba(expected["texts"])
+        np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-4)
+
+
+def test_a_folder_with_its_model_works_anywhere(tmp_path):
+    fitted = FewShotClassifier(model=tiny.write_model(tmp_path / "model")).fit(TEXTS, LABELS)
+    fitted.save(tmp_path / "full", include_models=True)
+    fitted.save(tmp_path / "light")
+    shutil.move(tmp_path / "model", tmp_path / "moved")
+    assert_same(shutil.move(tmp_path / "full", tmp_path / "elsewhere"), fitted)
+    assert_same(tmp_path / "light", fitted, model=tmp_path / "moved")
+    with pytest.raises(InputError, match="cannot be used with"):
+        FewShotClassifier.load(
+            tmp_path / "light", tiny.write_model(tmp_path / "other", tiny.weights(1))
+        )
+
+
+@pytest.mark.parametrize("suffix", [".json", ".safetensors"])
+@pytest.mark.parametrize(
+    "damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-9])]
+)
+def test_a_missing_or_short_file_is_named(saved, suffix, damage):
+    [path] = saved.glob(f"*{suffix}")
+    damage(path)
+    with pytest.raises(InputError, match=path.name):
+        FewShotClassifier.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 99}, "format version 99"),
+        ({"model": 1}, "damaged"),
+        ({"parameters": {}}, "damaged"),
+    ],
+)
+def test_a_newer_or_edited_manifest_is_refused(saved, change, message):
+    path = saved / "classifier.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(InputError, match=f"classifier.json.*{message}"):
+        FewShotClassifier.load(saved)
+
+
+@pytest.mark.parametrize("failing", ["write_bytes", "write_text"])
+def test_a_full_disk_leaves_the_earlier_save(saved, fitted, model, monkeypatch, failing):
+    def fail(path, *_, **__):
+        path.touch()
+        raise OSError(28, "No space left on device")
+
+    other = FewShotClassifier(model=model).fit(TEXTS, NAMES)
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr(Path, failing, fail)
+        other.save(saved)
+    assert_same(saved, fitted)
+    other.save(saved)
+    assert_same(saved, other)
+    assert len(list(saved.iterdir())) == 2
+
+
+def test_other_contents_are_never_replaced(fitted, tmp_path, pool_folder):
+    (tmp_path / "notes.txt").write_text("mine")
+    for target in (tmp_path, tmp_path / "notes.txt", pool_folder):
+        with pytest.raises(InputError, match=target.name):
+            fitted.save(target)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

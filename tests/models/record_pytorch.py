@@ -1,0 +1,47 @@
+"""Records the outputs that test_parity.py compares with. Needs the `benchmark` extra.
+
+python -m tests.models.record_pytorch
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+MODELS = ["google-bert/bert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
+TEMPLATE = "{text} It is {mask}."
+TEXTS = [
+    "Hi!",
+    "The naïve ferry captain left Oslo at 6:45, though nobody had checked the weather or the fuel.",
+    "wake me up at nine",
+]
+# Every eighth dimension and every hundredth word keep the files small.
+DIMENSIONS, WORDS = slice(None, None, 8), slice(None, None, 100)
+
+
+def path_for(name):
+    return Path(__file__).parent / "recorded" / f"{name.split('/')[1]}.npz"
+
+
+def record(name):
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModelForMaskedLM.from_pretrained(name).eval()
+    texts = [TEMPLATE.format(text=text, mask=tokenizer.mask_token) for text in TEXTS]
+    batch = tokenizer(texts, padding=True, return_tensors="pt")
+    with torch.no_grad():
+        output = model(**batch, output_hidden_states=True)
+    real, masks = batch.attention_mask.bool(), batch.input_ids == tokenizer.mask_token_id
+    np.savez_compressed(
+        path_for(name),
+        ids=batch.input_ids[real].numpy(),
+        states=output.hidden_states[-1][real][:, DIMENSIONS].numpy(),
+        mask_states=output.hidden_states[-1][masks].numpy(),
+        logits=output.logits[masks][:, WORDS].numpy(),
+    )
+
+
+if __name__ == "__main__":
+    for model_name in MODELS:
+        record(model_name)

@@ -1,0 +1,88 @@
+"""A small random BERT checkpoint, and data that it can learn."""
+
+import json
+import string
+
+import numpy as np
+import safetensors.numpy
+
+TOPICS = {
+    "animal": "cat dog horse",
+    "colour": "red green blue",
+    "fruit": "apple pear plum",
+    "metal": "iron gold tin",
+    "sport": "golf chess polo",
+    "weather": "rain snow wind",
+}
+_WORDS = " ".join([*TOPICS, *TOPICS.values(), "topic is about card lost stolen answer"]).split()
+_LETTERS = string.ascii_lowercase + string.digits
+VOCABULARY = [
+    *["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"],
+    *_WORDS,
+    *_LETTERS,
+    *string.punctuation,
+    *(f"##{letter}" for letter in _LETTERS),
+]
+HIDDEN, INTERMEDIATE, LAYERS, POSITIONS = 32, 48, 2, 64
+
+
+def weights(seed=0):
+    rng = np.random.default_rng(seed)
+    tensors = {"cls.predictions.bias": rng.normal(0, 0.1, len(VOCABULARY))}
+
+    def dense(name, rows, columns=HIDDEN, scale=1.0):
+        tensors[f"{name}.weight"] = rng.normal(0, scale / np.sqrt(columns), (rows, columns))
+        tensors[f"{name}.bias"] = rng.normal(0, 0.05, rows)
+
+    def norm(name):
+        tensors[f"{name}.LayerNorm.weight"] = rng.normal(1, 0.05, HIDDEN)
+        tensors[f"{name}.LayerNorm.bias"] = rng.normal(0, 0.05, HIDDEN)
+
+    for name, rows, scale in (
+        ("word", len(VOCABULARY), 0.2),
+        ("position", POSITIONS, 0.005),
+        ("token_type", 2, 0.005),
+    ):
+        tensors[f"bert.embeddings.{name}_embeddings.weight"] = rng.normal(0, scale, (rows, HIDDEN))
+    norm("bert.embeddings")
+    for index in range(LAYERS):
+        layer = f"bert.encoder.layer.{index}"
+        for part in ("self.query", "self.key", "self.value", "output.dense"):
+            dense(f"{layer}.attention.{part}", HIDDEN, scale=0.7)
+        dense(f"{layer}.intermediate.dense", INTERMEDIATE)
+        dense(f"{layer}.output.dense", HIDDEN, INTERMEDIATE)
+        norm(f"{layer}.attention.output")
+        norm(f"{layer}.output")
+    dense("cls.predictions.transform.dense", HIDDEN, scale=0.3)
+    norm("cls.predictions.transform")
+    return {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
+
+
+def write_model(folder, tensors=None, **changes):
+    config = {
+        "model_type": "bert",
+        "vocab_size": len(VOCABULARY),
+        "hidden_size": HIDDEN,
+        "num_hidden_layers": LAYERS,
+        "num_attention_heads": 2,
+        "intermediate_size": INTERMEDIATE,
+        "max_position_embeddings": POSITIONS,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    (folder / "vocab.txt").write_text("\n".join(VOCABULARY) + "\n")
+    safetensors.numpy.save_file(tensors or weights(), folder / "model.safetensors")
+    return folder
+
+
+def corpus(per_class=6, topics=tuple(TOPICS), seed=0):
+    """Texts of one length, so that tests share their compiled shapes."""
+    rng = np.random.default_rng(seed)
+    labels = [topic for topic in topics for _ in range(per_class)]
+    return [" ".join(rng.choice(TOPICS[label].split(), 6)) for label in labels], labels
+
+
+def write_csv(path, texts, labels, header="text,label"):
+    rows = (f"{text},{label}" for text, label in zip(texts, labels, strict=True))
+    path.write_text("\n".join([header, *rows]) + "\n", encoding="utf-8")
+    return path

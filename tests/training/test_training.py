@@ -1,0 +1,135 @@
+import json
+
+import filelock
+import jax
+import numpy as np
+import pytest
+import scipy.stats
+
+from metaprompter_jax import InputError, meta_test, meta_train
+from metaprompter_jax.methods.pool import PromptPool
+from metaprompter_jax.models.backbone import load_backbone
+from metaprompter_jax.models.weights import load_encoder
+from metaprompter_jax.settings import Schedule
+from metaprompter_jax.training.pools import load_pool
+from metaprompter_jax.training.train import TrainingResult, run_loop
+from tests import tiny
+
+DATA = tiny.corpus()
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def scripted(kept, accuracies=(), nan_at=None, **schedule):
+    def take_step(step):
+        return PromptPool(np.zeros(1), np.zeros(1)), {"loss": np.nan if step == nan_at else 1.0}
+
+    scores = iter(accuracies)
+    return run_loop(
+        Schedule(**schedule),
+        take_step,
+        validate=lambda pool: next(scores),
+        keep=lambda pool, step, accuracy: kept.append(step),
+        log=lambda row: None,
+    )
+
+
+def test_training_lowers_the_loss_and_logs_each_step(pool_folder):
+    rows = metrics(pool_folder)
+    assert [row["step"] for row in rows] == list(range(1, 61))
+    assert all(row["seconds"] > 0 for row in rows)
+    losses = [row["loss"] for row in rows]
+    assert np.mean(losses[-20:]) < np.mean(losses[:10]) - 0.02
+
+
+def test_the_backbone_is_unchanged_by_training(small, model, tmp_path):
+    used = load_backbone(model).encoder
+    meta_train(train=DATA, output=tmp_path, steps=3, validate_every=0, **small)
+    assert load_backbone(model).encoder is used
+    fresh, _ = load_encoder(model / "model.safetensors", used.config)
+    jax.tree.map(np.testing.assert_array_equal, used, fresh)
+
+
+def test_a_seed_fixes_the_run_and_the_best_pool_is_the_one_saved(small, tmp_path):
+    valid = tiny.corpus(seed=1)
+    settings = {"train": DATA, "outer_rate": 0.02, **small}
+    result = meta_train(
+        output=tmp_path / "a", valid=valid, steps=6, validate_every=2, valid_tasks=3, **settings
+    )
+    checks = {
+        r["step"]: r["valid_accuracy"] for r in metrics(tmp_path / "a") if "valid_accuracy" in r
+    }
+    assert list(checks) == [2, 4, 6] and result.best_step == max(checks, key=checks.get)
+    meta_train(output=tmp_path / "b", steps=result.best_step, validate_every=0, **settings)
+    jax.tree.map(np.testing.assert_array_equal, *(load_pool(tmp_path / name).pool for name in "ab"))
+
+
+def test_early_stopping_counts_checks_without_gain():
+    kept = []
+    result = scripted(kept, [0.5, 0.4, 0.7, 0.7, 0.6, 0.1, 0.9], steps=100, validate_every=2)
+    assert (result, kept) == (TrainingResult(steps=12, best_step=6, valid_accuracy=0.7), [1, 2, 6])
+
+
+def test_the_last_step_is_validated_too():
+    assert scripted([], [0.5, 0.6], steps=5, validate_every=3) == TrainingResult(5, 5, 0.6)
+
+
+def test_a_nan_loss_stops_and_keeps_the_last_good_pool():
+    kept = []
+    with pytest.raises(InputError, match=r"at step 3\. The pool of step 2 is kept"):
+        scripted(kept, nan_at=3, steps=6, validate_every=0)
+    assert kept == [1, 2]
+
+
+def test_an_output_folder_is_never_taken_over(small, pool_folder, tmp_path):
+    def train(output):
+        meta_train(train=DATA, output=output, steps=1, validate_every=0, **small)
+
+    with pytest.raises(InputError, match="already holds a pool"):
+        train(pool_folder)
+    assert len(metrics(pool_folder)) == 60
+    with filelock.FileLock(tmp_path / ".lock"), pytest.raises(InputError, match="Another"):
+        train(tmp_path)
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match=r"notes\.txt"):
+        train(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"stpes": 3}, "Unknown settings: 'stpes'"),
+        ({"ways": 1}, "ways must be at least 2"),
+        ({"steps": 2.5}, "steps must be a whole number"),
+        ({"mix": float("nan")}, "mix must be a number"),
+        ({"center": "query"}, "center must be one of"),
+        ({"dataset": "hwu64"}, "either dataset"),
+        ({"label_words": {"plant": ["tree"]}}, "'plant'"),
+        ({"template": "{text}"}, "has no {mask}"),
+    ],
+)
+def test_wrong_settings_are_refused_by_name(small, tmp_path, settings, message):
+    with pytest.raises(InputError, match=message):
+        meta_train(train=DATA, output=tmp_path / "pool", **small | settings)
+    assert not (tmp_path / "pool").exists()
+
+
+def test_meta_test_pairs_pools_on_the_same_tasks(small, pool_folder):
+    trained, untrained = (
+        meta_test(pool=p, input=DATA, tasks=8, **small) for p in (pool_folder, None)
+    )
+    assert trained.tasks_hash == untrained.tasks_hash
+    assert trained.tasks_hash != meta_test(input=DATA, tasks=8, seed=1, **small).tasks_hash
+    assert (
+        trained.accuracy == pytest.approx(np.mean(trained.task_accuracies))
+        and trained.accuracy > 0.6
+    )
+    low, high = scipy.stats.ttest_1samp(untrained.task_accuracies, 0).confidence_interval()
+    assert untrained.interval == pytest.approx((high - low) / 2)
+
+
+def test_a_pool_refuses_another_template(pool_folder):
+    with pytest.raises(InputError, match="trained with template="):
+        meta_test(pool=pool_folder, input=DATA, template="{text} {mask}")
