@@ -19,7 +19,7 @@ def enable_compilation_cache() -> None:
     """Keeps compiled functions between runs. A global setting, so only the command sets it."""
     import jax
 
-    if jax.config.jax_compilation_cache_dir:
+    if jax.config.values["jax_compilation_cache_dir"]:
         return
     folder = cache_folder("compiled")
     try:

@@ -33,7 +33,7 @@ class Settings:
 class Recipe(Settings):
     """How a pool makes predictions. A saved pool or classifier records it."""
 
-    preset: str = setting("paper", "How features are computed.", choices=PRESETS)
+    preset: str = setting("paper", "The variant of the method, with its defaults.", choices=PRESETS)
     template: str = setting(DEFAULT_TEMPLATE, "Has {text}, {mask} and, optionally, {prompt}.")
     max_length: int = setting(220, "Tokens kept of each text.", least=1)
     prompts: int = setting(8, "Prompts in the pool.", least=1)
@@ -105,9 +105,11 @@ _KINDS: dict[Any, tuple[type, str]] = {
 
 
 def _checked(field: dataclasses.Field, value: Any) -> Any:
-    kind, limits = type(field.default), field.metadata
+    kind: Any = type(field.default)
+    limits = field.metadata
     accepted, description = _KINDS[kind]
-    if not isinstance(value, accepted) or (kind is float and not math.isfinite(value)):
+    is_accepted = isinstance(value, accepted)
+    if not is_accepted or (kind is float and not math.isfinite(value)):
         problem = description
     elif "choices" in limits and value not in limits["choices"]:
         problem = f"one of {listed(limits['choices'])}"

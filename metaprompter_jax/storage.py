@@ -96,6 +96,8 @@ def opened(folder: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], dict[s
 
 def _read_manifest(folder: Path, kind: str) -> dict[str, Any]:
     path = folder / f"{kind}.json"
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Give the folder that the {kind} was saved as.")
     if not path.is_file():
         raise InputError(f"{folder} is not a saved {kind}: {path} is missing.")
     try:

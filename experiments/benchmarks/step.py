@@ -102,8 +102,8 @@ def main(argv: list[str]) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"  # PyTorch runs on the CPU, so ours must too.
     setup = Setup(DATASET.value, RAW_DIR.value, MODEL.value, DROPOUT.value)
     figures = measure(setup, PEERS.value, STEPS.value)
-    # Where the data lay says nothing about the result.
-    given = [re.sub(r"^--raw_dir=.*", "--raw_dir=DATA", argument) for argument in sys.argv[1:]]
+    # Where files lay says nothing about the result.
+    given = [re.sub(r"^(--raw_dir|--output)=.*", r"\1=PATH", argument) for argument in sys.argv[1:]]
     packages = ["jax", "torch"] if PEERS.value else ["jax"]
     result = {
         "command": f"python -m experiments.benchmarks.step {shlex.join(given)}",

@@ -55,10 +55,11 @@ def fit(train: str, output: str, include_models: bool = False, **options: Any) -
 
     columns, form = Columns.take(options), FileFormat.take(options)
     classifier = metaprompter_jax.FewShotClassifier(**options)
-    count = fit_file(classifier, train, columns, form)
+    sizes = fit_file(classifier, train, columns, form)
     classifier.save(output, include_models)
-    classes = len(classifier.classes_)
-    print(f"Fitted {classifier.method_} on {count} texts in {classes} classes. Saved to {output}")
+    print_table(["label", "texts"], sizes.items())
+    counts = f"{sum(sizes.values())} texts in {len(sizes)} classes"
+    print(f"Fitted {classifier.method_} on {counts}. Saved to {output}")
 
 
 def predict_flags(flags: Flags) -> None:

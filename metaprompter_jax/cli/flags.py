@@ -1,14 +1,16 @@
 """Each command's own absl flags, most of them made from the settings' definitions."""
 
+import collections
 import dataclasses
 import json
-from collections.abc import Iterable
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
-from metaprompter_jax.errors import InputError
+from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.settings import FileFormat, Settings
 
 _DEFINE: dict[type, Any] = {
@@ -27,6 +29,7 @@ class Flags:
         self.values = flags.FlagValues()
         self._required: list[str] = []
         self._paths: list[str] = []
+        self._meanings: dict[str, str] = {}
 
     def add(
         self,
@@ -38,6 +41,7 @@ class Flags:
     ) -> None:
         meaning += " Required." if required else ""
         _DEFINE[kind](name, None, meaning, flag_values=self.values)
+        self._meanings[name] = meaning
         if required:
             self._required.append(name)
         if exists:
@@ -66,20 +70,27 @@ class Flags:
         self.add("label_words", "A JSON file, or JSON, that maps labels to lists of words.")
 
     def help(self) -> str:
-        lines = []
-        for name in self.values:
-            flag = self.values[name]
-            lines.append(f"  --{'[no]' if flag.boolean else ''}{name}\n      {flag.help}")
+        lines = [
+            f"  --{'[no]' if self.values[name].boolean else ''}{name}\n      {meaning}"
+            for name, meaning in self._meanings.items()
+        ]
         return "\n".join([*lines, "  --flagfile\n      A file with more flags, one on each line."])
 
-    def parse(self, arguments: Iterable[str]) -> dict[str, Any]:
+    def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
         try:
             _, *stray = self.values(["metaprompter", *arguments])
         except flags.Error as error:
-            raise InputError(str(error)) from error
+            raise InputError(str(error).removeprefix("ERROR:: ")) from error
         if stray:
             raise InputError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value.")
         given = {k: v for k, v in self.values.flag_values_dict().items() if v is not None}
+        # Overriding a flag file is usual, but two --train flags look as if both were read.
+        for flag, count in collections.Counter(a.partition("=")[0] for a in arguments).items():
+            if count > 1 and flag[:2] == "--" and not isinstance(given.get(flag[2:], []), list):
+                notify(f"{flag} is given {count} times. Only the last is used.")
+        # A shell leaves the tilde in --name=~/path alone.
+        for name in {*self._paths, "output"} & set(given):
+            given[name] = os.path.expanduser(given[name])
         for name in self._required:
             if not given.get(name):
                 raise InputError(f"--{name} is required.")
@@ -93,7 +104,7 @@ class Flags:
 
 def _read_label_words(value: str) -> Any:
     try:
-        inline = value.lstrip().startswith("{")
-        return json.loads(value if inline else Path(value).read_bytes())
+        inline = value.lstrip().startswith(("{", "["))
+        return json.loads(value if inline else Path(value).expanduser().read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"--label_words is neither JSON nor a JSON file: {error}") from error

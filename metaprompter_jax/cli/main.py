@@ -1,6 +1,7 @@
 """Picks the command, and turns errors and notices into plain messages."""
 
 import contextlib
+import io
 import os
 import sys
 import warnings
@@ -33,6 +34,8 @@ _HELP = {"-h", "-help", "--help", "help"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         _run(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
@@ -65,8 +68,8 @@ def _run(arguments: list[str]) -> None:
         if (_HELP - {"help"}) & set(rest):
             print(f"metaprompter {name}: {command.summary}\n\n{flags.help()}")
             return
-        options = flags.parse(rest)
         with show_progress(), _plain_notices():
+            options = flags.parse(rest)
             enable_compilation_cache()
             command.run(**options)
 

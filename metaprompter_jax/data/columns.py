@@ -1,10 +1,13 @@
 """Decides which columns of a table hold the text and the label."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from metaprompter_jax.errors import InputError, listed, notify
+
+Known = Mapping[str, bool]
+"""Folded names that may head a column, and whether each is sure to, unlike a synonym."""
 
 # In each list the first name wins over the others.
 _USUAL_NAMES = {
@@ -40,11 +43,14 @@ class Columns:
             options.pop("label_column", None),
         )
 
-    def header_names(self) -> set[str]:
-        """Folded names that mark a row as the header."""
-        given = (*self.text, self.text_pair, self.label)
-        usual = (name for names in _USUAL_NAMES.values() for name in names)
-        return {fold(name) for name in (*given, *usual) if name}
+    @property
+    def names(self) -> list[str]:
+        return [name for name in (*self.text, self.text_pair, self.label) if name]
+
+
+def known_names(*columns: Columns | None) -> Known:
+    usual = {name: name in _USUAL_NAMES for names in _USUAL_NAMES.values() for name in names}
+    return usual | {fold(name): True for given in columns if given for name in given.names}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +77,27 @@ class Header:
             label = self._only_one_left("label", (*text, pair))
         if labelled and label in (*text, pair):
             raise InputError(f"The column {label!r} cannot be both a text and the label.")
-        return Columns(text, pair, label if labelled else None)
+        found = Columns(text, pair, label if labelled else None)
+        self._report_guesses(
+            found, known_names(asked, earlier), earlier if not asked.text else None
+        )
+        return found
+
+    def _report_guesses(self, found: Columns, known: Known, earlier: Columns | None) -> None:
+        """Says which column was taken wherever another could have been meant."""
+        others = any(name.strip() and name not in found.names for name in self.names)
+        remembered = {fold(name) for name in earlier.text} if earlier else set()
+        if others and remembered and fold(found.text[0]) not in remembered:
+            notify(
+                f"{self.source} lacks the fitted column {listed(sorted(remembered))}. "
+                f"Taking {found.text[0]!r} as the text."
+            )
+            return
+        for role, name in (("text", found.text[0]), ("label", found.label)):
+            if name and fold(name) not in known:
+                notify(f"Taking {name!r} in {self.source} as the name of the {role} column.")
+            elif name and others and not known[fold(name)]:
+                notify(f"Taking the column {name!r} of {self.source} as the {role}.")
 
     def _matches(self, name: str) -> list[str]:
         exact = [own for own in self.names if own == name]
@@ -102,11 +128,11 @@ class Header:
         free = [name for name in self.names if name.strip() and name not in taken]
         if len(free) != 1:
             raise self._ambiguous(role)
-        notify(f"Taking the column {free[0]!r} of {self.source} as the {role}.")
         return free[0]
 
     def _ambiguous(self, role: str) -> InputError:
         return InputError(
             f"Cannot tell which column of {self.source} is the {role}. Its header row has "
-            f"{listed(self.names, 20)}. Choose with --text_column and --label_column."
+            f"{listed(self.names, 20)}. Choose with --{role}_column, or add a header row if "
+            "there is none."
         )

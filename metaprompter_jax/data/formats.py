@@ -3,11 +3,13 @@
 import csv
 import itertools
 import json
+import re
 import zipfile
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
+from metaprompter_jax.data.columns import Known
 from metaprompter_jax.data.header import find_separator
 from metaprompter_jax.errors import InputError, listed
 
@@ -20,7 +22,7 @@ def open_text(path: Path, encoding: str) -> TextIO:
     return path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding, newline="")
 
 
-def delimited(file: TextIO, source: str, known: Set[str]) -> Iterator[Row]:
+def delimited(file: TextIO, source: str, known: Known) -> Iterator[Row]:
     csv.field_size_limit(2**31 - 1)
     head = list(itertools.islice(file, FIRST_ROWS))
     separator = find_separator(head, known)
@@ -28,7 +30,10 @@ def delimited(file: TextIO, source: str, known: Set[str]) -> Iterator[Row]:
     quoted = separator != "\t" or _quotes_pair_up(itertools.chain(head, file))
     file.seek(0)
     quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(file, delimiter=separator, quoting=quoting, strict=True)  # type: ignore[arg-type]
+    # People who type a file put a space between the comma and a quoted cell.
+    spaced = bool(re.search(rf'(?m){re.escape(separator)} +"[^"]+"\s*([,;|]|$)', "".join(head)))
+    options: dict[str, Any] = {"quoting": quoting, "skipinitialspace": spaced, "strict": True}
+    reader = csv.reader(file, delimiter=separator, **options)
     line = 1
     try:
         for cells in reader:

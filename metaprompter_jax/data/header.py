@@ -2,10 +2,10 @@
 
 import collections
 import csv
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from typing import Any
 
-from metaprompter_jax.data.columns import fold
+from metaprompter_jax.data.columns import Known, fold
 
 # A separator that no text has, for files of one column.
 NO_SEPARATOR = "\x1f"
@@ -15,11 +15,11 @@ def is_blank(cell: Any) -> bool:
     return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())
 
 
-def known_cells(row: Sequence[Any], known: Set[str]) -> int:
+def known_cells(row: Sequence[Any], known: Known) -> int:
     return sum(fold(cell) in known for cell in row)
 
 
-def find_separator(lines: Sequence[str], known: Set[str]) -> str:
+def find_separator(lines: Sequence[str], known: Known) -> str:
     """The separator that reveals the most known column names, or else the most even rows."""
 
     def merit(separator: str) -> tuple[int, float]:
@@ -35,15 +35,18 @@ def find_separator(lines: Sequence[str], known: Set[str]) -> str:
     return max((",", "\t", ";", "|", NO_SEPARATOR), key=merit)
 
 
-def find_header(rows: Sequence[Sequence[Any]], known: Set[str]) -> int:
+def find_header(rows: Sequence[Sequence[Any]], known: Known) -> int:
     """The header's index. Titles and notes may stand above it."""
     filled = [sum(not is_blank(cell) for cell in row) for row in rows]
     names = [known_cells(row, known) for row in rows]
     needed = min(2, max(filled))
-    # One known name may be a label's value; a row of them is a header.
-    if max(names) >= needed:
-        return names.index(max(names))
     wide = [i for i, count in enumerate(filled) if count >= needed]
+    for i in wide:
+        # One known name may be a text or a label. Two are a header, and so is a sure one that
+        # no row above could stand in for.
+        is_sure = any(known.get(fold(cell)) for cell in rows[i])
+        if names[i] >= 2 or (is_sure and (needed == 1 or filled[i] > max(filled[:i], default=0))):
+            return i
     return next(
         (i for i in wide if names[i] and filled[i] == max(filled) > filled[wide[0]]), wide[0]
     )

@@ -1,11 +1,14 @@
 """Reads a user's labelled file."""
 
-from metaprompter_jax.data.columns import Columns, fold
+from metaprompter_jax.data.columns import Columns, fold, known_names
 from metaprompter_jax.data.examples import Examples, as_examples, check_training_text, spellings
-from metaprompter_jax.data.tables import open_table
+from metaprompter_jax.data.tables import Table, open_table
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.storage import PathLike
+from metaprompter_jax.text.template import Text
+
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}
 
 
 def read_examples(
@@ -16,23 +19,23 @@ def read_examples(
     most_rows: int | None = None,
 ) -> tuple[Examples, Columns]:
     """The examples, with labels as strings, and the columns that they came from."""
-    texts, labels = [], []
     with open_table(path, form, columns, earlier) as table:
         found = table.header.resolve(columns, labelled=True, earlier=earlier)
-        assert found.label is not None
-        for place, cells in table:
-            text, label = table.text(cells, found), table.value(cells, found.label)
-            check_training_text(text, f"{table.source}, {place}")
-            if not label.strip():
-                raise InputError(f"{table.source}, {place} has an empty label.")
-            if isinstance(cells[table.header.names.index(found.label)], list | dict):
-                raise InputError(f"{table.source}, {place} has {label:.60}, not a single label.")
-            if len(texts) == most_rows:
-                raise InputError(f"{table.source} passes the limit of {most_rows:,} rows.")
-            texts.append(text)
-            labels.append(label)
-        if not texts:
-            raise InputError(f"{table.source} has a header but no rows.")
+        texts, labels = _read_rows(table, found, most_rows)
+
+    known = known_names(columns, earlier)
+    for name, values in ((found.text[0], texts), (found.label, labels)):
+        if not known.get(fold(name)) and name in values:
+            raise InputError(
+                f"{table.source} seems to have no header: {name!r} in its first row is also a "
+                "value further down. Add a header row, or give --text_column and --label_column."
+            )
+    if errors := sorted(_SPREADSHEET_ERRORS.intersection(labels)):
+        notify(
+            f"The labels {listed(errors)} look like a spreadsheet's errors, but count as classes."
+        )
+    if earlier is None and 2 < len(labels) == len(set(labels)):
+        notify(f"Every text has a class of its own. Is {found.label!r} the right label column?")
 
     chosen = {}
     for key, group in spellings(labels).items():
@@ -40,3 +43,27 @@ def read_examples(
         if len(group) > 1:
             notify(f"The labels {listed(group)} are taken as one class, {chosen[key]!r}.")
     return as_examples(texts, [chosen[fold(label)] for label in labels]), found
+
+
+def _read_rows(table: Table, found: Columns, most_rows: int | None) -> tuple[list[Text], list[str]]:
+    assert found.label is not None
+    texts: list[Text] = []
+    labels: list[str] = []
+    header = list(map(fold, table.header.names))
+    for row in table:
+        place = f"{table.source}, {row[0]}"
+        text, label = table.text(row, found), table.value(row, found.label)
+        # Joining two files leaves the second one's header among the rows.
+        if fold(label) == fold(found.label) and list(map(fold, row[1])) == header:
+            notify(f"Skipped {place}, which repeats the header.")
+            continue
+        check_training_text(text, place)
+        if not label.strip():
+            raise InputError(f"{place} has an empty label.")
+        if len(texts) == most_rows:
+            raise InputError(f"{table.source} passes the limit of {most_rows:,} rows.")
+        texts.append(text)
+        labels.append(label)
+    if not texts:
+        raise InputError(f"{table.source} has a header but no rows.")
+    return texts, labels

@@ -8,12 +8,12 @@ import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
 from metaprompter_jax.data import formats
-from metaprompter_jax.data.columns import Columns, Header
+from metaprompter_jax.data.columns import Columns, Header, Known, known_names
 from metaprompter_jax.data.formats import Row
 from metaprompter_jax.data.header import find_header, find_separator, is_blank, known_cells
 from metaprompter_jax.errors import InputError, notify
@@ -34,13 +34,14 @@ class Table:
     """May be iterated more than once. Every row has one cell for each name in `header`."""
 
     def __init__(
-        self, path: Path, source: str, form: FileFormat, known: Set[str], lines_allowed: bool
+        self, path: Path, source: str, form: FileFormat, known: Known, lines_allowed: bool
     ) -> None:
         self.source = source
         self._path, self._form, self._known = path, form, known
         try:
+            "a".encode(form.encoding)  # Refuses codecs that are not for text, such as hex.
             self._encoding = codecs.lookup(form.encoding).name
-        except LookupError:
+        except (LookupError, ValueError):
             raise InputError(f"--encoding: {form.encoding!r} is not a known encoding.") from None
         if path.suffix.lower() in _UNSUPPORTED:
             raise InputError(f"{source}: save it as CSV, TSV, JSON, JSON Lines, Parquet or xlsx.")
@@ -48,7 +49,8 @@ class Table:
         if form.sheet and self._kind != "workbook":
             raise InputError(f"--sheet is for xlsx files, and {source} is not one.")
 
-        head = [cells for _, cells in itertools.islice(self._rows(), formats.FIRST_ROWS)]
+        first_rows = list(itertools.islice(self._rows(), formats.FIRST_ROWS))
+        head = [cells for _, cells in first_rows]
         if all(is_blank(cell) for cells in head for cell in cells):
             raise InputError(f"{source} is empty.")
         self._header_at = find_header(head, known) if self._kind in ("delimited", "workbook") else 0
@@ -56,8 +58,9 @@ class Table:
         while not names[-1].strip():
             names.pop()
         self.header = Header(names, source)
-        if any(not is_blank(cell) for cells in head[: self._header_at] for cell in cells):
-            notify(f"Skipped the rows above the header in {source}.")
+        if skipped := sum(not all(map(is_blank, cells)) for cells in head[: self._header_at]):
+            place = first_rows[self._header_at][0]
+            notify(f"The header of {source} is at {place}. Rows skipped above it: {skipped}.")
 
     def __iter__(self) -> Iterator[Row]:
         width = len(self.header.names)
@@ -73,14 +76,21 @@ class Table:
                 continue
             yield place, [*cells[:width], *[None] * (width - len(cells))]
 
-    def value(self, cells: Sequence[Any], name: str) -> str:
-        return as_string(cells[self.header.names.index(name)])
+    def value(self, row: Row, name: str) -> str:
+        place, cells = row
+        cell = cells[self.header.names.index(name)]
+        if isinstance(cell, list | dict):
+            raise InputError(
+                f"{self.source}, {place} has {as_string(cell):.60} under {name!r}, not a single "
+                "value. Give one object for each text, as pandas does with orient='records'."
+            )
+        return as_string(cell)
 
-    def text(self, cells: Sequence[Any], columns: Columns) -> Text:
-        text = "\n".join(filter(None, (self.value(cells, name).strip() for name in columns.text)))
+    def text(self, row: Row, columns: Columns) -> Text:
+        text = "\n".join(filter(None, (self.value(row, name).strip() for name in columns.text)))
         if columns.text_pair is None:
             return text
-        return text, self.value(cells, columns.text_pair).strip()
+        return text, self.value(row, columns.text_pair).strip()
 
     def _rows(self) -> Iterator[Row]:
         if self._kind == "parquet":
@@ -125,7 +135,7 @@ def open_table(
     path: PathLike, form: FileFormat, *columns: Columns | None, lines_allowed: bool = False
 ) -> Iterator[Table]:
     """Opens a file, or standard input for `-`. `columns` name what may be in its header."""
-    known = set().union(*((given or Columns()).header_names() for given in (None, *columns)))
+    known = known_names(*columns)
     file = Path(path)
     if file.is_file():
         yield Table(file, str(path), form, known, lines_allowed)
@@ -150,4 +160,6 @@ def as_string(cell: Any) -> str:
         return json.dumps(cell, ensure_ascii=False, default=str)
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
     return str(cell)

@@ -1,6 +1,7 @@
 """Writes rows as they come, in the format that a file's name asks for."""
 
 import csv
+import datetime
 import itertools
 import json
 import re
@@ -71,7 +72,7 @@ def _json(file: TextIO, names: Sequence[str], rows: Rows, as_list: bool) -> None
     file.write("[" if as_list else "")
     for number, row in enumerate(rows):
         record = {name: c if c == c else None for name, c in zip(names, row, strict=True)}
-        line = json.dumps(record, ensure_ascii=False, default=str)
+        line = json.dumps(record, ensure_ascii=False, default=as_string)
         file.write(f"{',' if number else ''}\n{line}" if as_list else f"{line}\n")
     file.write("\n]\n" if as_list else "")
 
@@ -85,6 +86,8 @@ def _workbook(path: Path, names: Sequence[str], rows: Rows) -> None:
 
     def as_cell(value: Any) -> Any:
         if value is None or (isinstance(value, int | float) and abs(value) < 1e15):
+            return value
+        if isinstance(value, datetime.date | datetime.time) and not getattr(value, "tzinfo", None):
             return value
         # XML cannot hold control characters; `_xHHHH_` is the format's own escape for them.
         text = ILLEGAL_CHARACTERS_RE.sub(lambda m: f"_x{ord(m[0]):04X}_", as_string(value))

@@ -1,13 +1,15 @@
 """Fitting, predicting and evaluating on users' files."""
 
+import collections
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sklearn import metrics
 
 from metaprompter_jax.data.columns import Columns, fold
-from metaprompter_jax.data.examples import MAX_FIT_ROWS, is_empty
+from metaprompter_jax.data.examples import MAX_FIT_ROWS, Label, is_empty
 from metaprompter_jax.data.labelled import read_examples
 from metaprompter_jax.data.tables import Table, as_string, open_table
 from metaprompter_jax.data.writers import write_table
@@ -23,11 +25,11 @@ _ADDED = ("prediction", "confidence")
 
 def fit_file(
     classifier: FewShotClassifier, path: PathLike, columns: Columns, form: FileFormat
-) -> int:
-    """Fits in place, remembering the columns. Returns the number of examples."""
+) -> dict[Label, int]:
+    """Fits in place, remembering the columns. Returns each class's size."""
     examples, found = read_examples(path, columns, form, most_rows=MAX_FIT_ROWS)
     classifier.fit(examples.texts, examples.labels).columns_ = found
-    return len(examples.texts)
+    return dict(sorted(collections.Counter(examples.labels).items()))
 
 
 def predict_file(
@@ -44,7 +46,7 @@ def predict_file(
         found = table.header.resolve(columns, labelled=False, earlier=classifier.columns_)
         _check_pairs(classifier, found)
         # Counting also finds a broken row before any work is done.
-        total = sum(1 for _ in table)
+        total = sum(table.text(row, found) is not None for row in table)
         rows = _predicted(classifier, table, found, total, min_confidence or 0)
         write_table(output, _output_names(table.header.names), rows)
 
@@ -56,8 +58,7 @@ def evaluate_file(
     examples, found = read_examples(path, columns, form, earlier=classifier.columns_)
     _check_pairs(classifier, found)
     names = [as_string(label) for label in classifier.classes_.tolist()]
-    spelling = {fold(name): name for name in names} | {name: name for name in names}
-    truth = [spelling.get(str(x), spelling.get(fold(x), str(x))) for x in examples.labels]
+    truth = _respelled([str(label) for label in examples.labels], names)
     if unseen := sorted(set(truth) - set(names)):
         notify(f"Training never saw the labels {listed(unseen)}. Their rows count as wrong.")
     predicted = [names[i] for i in classifier.predict_proba(examples.texts).argmax(axis=1)]
@@ -78,6 +79,21 @@ def evaluate_file(
     }
 
 
+def _respelled(labels: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Each label as the class that it means, where there is one."""
+
+    def loose(label: str) -> str:
+        # pandas writes 1 as 1.0, and our own CSV has an apostrophe before a formula.
+        return re.sub(r"^'(?=[=+@-])|(?<=\d)\.0$", "", fold(label))
+
+    exact = set(names)
+    folded, loosened = ({key(name): name for name in names} for key in (fold, loose))
+    return [
+        label if label in exact else folded.get(fold(label)) or loosened.get(loose(label), label)
+        for label in labels
+    ]
+
+
 def _check_pairs(classifier: FewShotClassifier, found: Columns) -> None:
     if classifier.takes_pairs_ and found.text_pair is None:
         raise InputError("The classifier takes pairs of texts. Give --text_pair_column.")
@@ -92,10 +108,10 @@ def _predicted(
 ) -> Iterator[list[Any]]:
     rows, labels, empty = iter(table), classifier.classes_.tolist(), 0
     with bar("Predicting", total) as advance:
-        while block := [cells for _, cells in itertools.islice(rows, _ROWS_AT_ONCE)]:
-            texts = [table.text(cells, columns) for cells in block]
+        while block := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+            texts = [table.text(row, columns) for row in block]
             scored = iter(classifier.predict_proba([t for t in texts if not is_empty(t)]))
-            for cells, text in zip(block, texts, strict=True):
+            for (_, cells), text in zip(block, texts, strict=True):
                 if is_empty(text):
                     empty += 1
                     yield [*cells, None, None]

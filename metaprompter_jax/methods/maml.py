@@ -21,7 +21,7 @@ class Labelled(NamedTuple):
     """A batch for the feature function, with one-hot classes. A row of zeros is padding."""
 
     batch: PyTree
-    targets: Targets
+    targets: Float[Any, "texts classes"]
 
 
 class Task(NamedTuple):

@@ -48,8 +48,8 @@ def pack(texts: Sequence[Tokens], shape: Shape, prompt_length: int = 0) -> Packe
     cells = np.full(shape.tokens, shape.texts * shape.width, np.int32)
     grid = np.full((shape.texts, shape.width), shape.tokens, np.int32)
     mask_columns = np.zeros(shape.texts, np.int32)
-    prompt_rows = shape.tokens + np.arange(shape.texts * prompt_length, dtype=np.int32)
-    prompt_rows = prompt_rows.reshape(shape.texts, prompt_length)
+    beyond = shape.tokens + np.arange(shape.texts * prompt_length, dtype=np.int32)
+    prompt_rows = beyond.reshape(shape.texts, prompt_length)
     start = 0
     for slot, text in enumerate(texts):
         columns = np.arange(len(text.ids) + prompt_length)
@@ -64,17 +64,17 @@ def pack(texts: Sequence[Tokens], shape: Shape, prompt_length: int = 0) -> Packe
     return PackedTexts(ids, positions, cells, grid, mask_columns, prompt_rows)
 
 
-def batches(lengths: Int[ArrayLike, " texts"], budget: int) -> Iterator[tuple[np.ndarray, Shape]]:
+def batches(lengths: Sequence[int], budget: int) -> Iterator[tuple[np.ndarray, Shape]]:
     """Groups texts of like length for a forward pass. Yields their indices and a shape.
 
     Every full batch of one width has the same shape, so the number of shapes is bounded.
     """
-    lengths = np.asarray(lengths)
-    order = np.argsort(-lengths, kind="stable")
-    starts = np.concatenate([[0], np.cumsum(lengths[order])])
+    sizes = np.asarray(lengths)
+    order = np.argsort(-sizes, kind="stable")
+    starts = np.concatenate([[0], np.cumsum(sizes[order])])
     first = 0
     while first < len(order):
-        width = round_up(max(16, int(lengths[order[first]])), 2)
+        width = round_up(max(16, int(sizes[order[first]])), 2)
         tokens = max(width, min(budget, round_up(int(starts[-1] - starts[first]), 2)))
         texts = 3 * tokens // (2 * width)
         fitting = int(np.searchsorted(starts, starts[first] + tokens, side="right")) - 1

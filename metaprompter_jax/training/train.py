@@ -11,7 +11,7 @@ import numpy as np
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler, hold_out
 from metaprompter_jax.data.examples import Examples
-from metaprompter_jax.errors import InputError
+from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.features.prompted import build_learner, fresh_pool
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.choice import suit_labels
@@ -146,4 +146,11 @@ def _splits(
         raise InputError(
             "Give either dataset (with raw_dir, if any) or train (with valid, if any)."
         )
-    return {"train": read(train)} | ({} if valid is None else {"valid": read(valid)})
+    splits = {"train": read(train)}
+    if valid is not None:
+        splits["valid"] = read(valid)
+        if shared := [
+            label for label in splits["valid"].classes if label in splits["train"].classes
+        ]:
+            notify(f"Validation will flatter the pool: it shares the classes {listed(shared)}.")
+    return splits

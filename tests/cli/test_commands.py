@@ -88,6 +88,16 @@ def test_evaluate_counts_an_unseen_label_as_wrong(run, classifier, tmp_path):
     assert "[red]x" in run("evaluate", *flags).out
 
 
+def test_labels_match_across_the_ways_that_programs_write_them(run, model, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name, labels in (("a", ["1", "+ve", "2.0"]), ("b", ["1.0", "'+ve", "2"])):
+        tiny.write_csv(tmp_path / f"{name}.csv", TEXTS, np.repeat(labels, 4))
+    out, err = run("fit", "--train=~/b.csv", "--train=~/a.csv", "--output=~/c", f"--model={model}")
+    assert re.search(r"\+ve +4", out) and "--train is given 2 times" in err
+    report = json.loads(run("evaluate", "--classifier=~/c", "--input=~/b.csv", "--json").out)
+    assert (report["unseen_labels"], report["accuracy"]) == ([], 1)
+
+
 def test_meta_train_then_meta_test_then_fit(run, small, tmp_path):
     data = tiny.write_csv(tmp_path / "all.csv", *tiny.corpus())
     (tmp_path / "flags").write_text("".join(f"--{name}={value}\n" for name, value in small.items()))
@@ -127,6 +137,7 @@ def test_the_demo_gets_most_right_with_real_weights(run):
         (["meta-test", "--dataset=imdb"], "Unknown dataset 'imdb'"),
         (["meta-test", "--label_words={oops"], "--label_words"),
         (["meta-test", "--flagfile=absent"], "absent"),
+        (["evaluate", f"--classifier={__file__}", f"--input={__file__}"], "Give the folder"),
         (["meta-test"], "either dataset"),
     ],
 )

@@ -1,4 +1,5 @@
 import csv
+import datetime
 import json
 
 import openpyxl
@@ -72,7 +73,11 @@ def test_every_form_gives_the_same_examples(tmp_path, name, write):
         ("a.csv", "text,label\n" + "a" * 1_000_001 + ",x\n", "limit of 1,000,000"),
         ("a.jsonl", '{"text": "a", "label": 1}\n\n{"text": \n', "line 3 is not valid JSON"),
         ("a.jsonl", '{"text": "a", "label": NaN}\n', "line 1 has an empty label"),
-        ("a.jsonl", '{"text": "a", "label": ["x", "y"]}\n', "not a single label"),
+        ("a.jsonl", '{"text": "a", "label": ["x", "y"]}\n', "not a single value"),
+        ("a.json", FRAME.to_json(), "not a single value.*orient='records'"),
+        ("a.json", '{"text": ["a", "b"], "label": ["x", "y"]}', "under 'text', not a single"),
+        ("a.csv", "cat,question\ndog,question\nred,order\n", "seems to have no header"),
+        ("a.csv", "cat,animal\ndog,animal\n", "add a header row"),
         ("a.xlsx", "text,label", "not a readable xlsx"),
         ("a.parquet", "text,label", "not a readable Parquet"),
         ("a.xls", "text,label", "save it as"),
@@ -82,6 +87,45 @@ def test_every_form_gives_the_same_examples(tmp_path, name, write):
 def test_a_bad_file_gets_a_message_with_the_cause(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path / name, content)
+
+
+@pytest.mark.parametrize(
+    ("content", "texts", "labels"),
+    [
+        ("Anfrage,label\na,x\nquestion,topic\n", ["a", "question"], ["x", "topic"]),
+        ("utterance,intent\na,x\nb,text\n", ["a", "b"], ["x", "text"]),
+        ("Description,An export\ntext,label\na,x\n", ["a"], ["x"]),
+        ('text, label\n"a, b", "x"\nc, x\n', ["a, b", "c"], ["x", "x"]),
+        ("text,label\na,x\nText,Label\nb,y\n", ["a", "b"], ["x", "y"]),
+    ],
+)
+def test_data_is_told_from_headers(tmp_path, content, texts, labels):
+    assert read(tmp_path / "a.csv", content) == (texts, labels)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Export\n\ntext,label\na,x\n", "at line 3. Rows skipped above it: 1"),
+        ("subject,body,label\na,b,x\n", "'body' of .* as the text"),
+        ("text,label\na,x\nb,#N/A\n", "'#N/A' look like a spreadsheet's errors"),
+        ("text,label\na,x\nb,y\nc,z\n", "class of its own"),
+    ],
+)
+def test_a_doubtful_reading_gets_a_notice(tmp_path, content, message):
+    with pytest.warns(Notice, match=message):
+        read(tmp_path / "a.csv", content)
+
+
+def test_parquet_bytes_are_text(tmp_path):
+    pd.DataFrame({"text": ["é".encode()], "label": [b"x"]}).to_parquet(tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet") == (["é"], ["x"])
+
+
+@pytest.mark.parametrize("encoding", ["hex", "klingon"])
+def test_an_encoding_that_is_not_one(tmp_path, encoding):
+    with pytest.raises(InputError, match="--encoding"):
+        read(tmp_path / "a.csv", CLEAN, encoding=encoding)
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
@@ -124,6 +168,7 @@ def test_several_sheets_need_a_choice(tmp_path):
         ("a.txt", "question, is it late\nb\n", [["question, is it late"], ["b"]]),
         ("a.txt", "id,text\n1,a\n", [["1", "a"]]),
         ("a.csv", 'text\na, b\n"c, d"\n""\n', [["a, b"], ["c, d"], [""]]),
+        ("a.csv", "Feedback\na\nComment\nb\n", [["a"], ["Comment"], ["b"]]),
         ("a.json", '["a", "b"]', [["a"], ["b"]]),
     ],
 )
@@ -152,6 +197,12 @@ def test_formulas_stay_text(tmp_path):
     row = openpyxl.load_workbook(tmp_path / "a.xlsx").active[2]
     assert [(cell.value, cell.data_type) for cell in row] == [(cell, "s") for cell in cells]
     assert list(json.loads((tmp_path / "a.jsonl").read_text()).values()) == cells
+
+
+def test_dates_stay_dates_in_xlsx(tmp_path):
+    day = datetime.datetime(2020, 2, 3)
+    write_table(tmp_path / "a.xlsx", ["day"], [[day]])
+    assert openpyxl.load_workbook(tmp_path / "a.xlsx").active["A2"].value == day
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from metaprompter_jax import InputError, meta_test, meta_train
+from metaprompter_jax import InputError, Notice, meta_test, meta_train
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.models.weights import load_encoder
@@ -133,3 +133,9 @@ def test_meta_test_pairs_pools_on_the_same_tasks(small, pool_folder):
 def test_a_pool_refuses_another_template(pool_folder):
     with pytest.raises(InputError, match="trained with template="):
         meta_test(pool=pool_folder, input=DATA, template="{text} {mask}")
+
+
+def test_validation_on_training_classes_gets_a_notice(small, tmp_path):
+    data = {"train": tiny.corpus(), "valid": tiny.corpus(seed=1)}
+    with pytest.warns(Notice, match="shares the classes 'animal'"):
+        meta_train(**data, output=tmp_path, steps=1, valid_tasks=1, **small)
