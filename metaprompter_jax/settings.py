@@ -7,7 +7,24 @@ from typing import Any, Self
 
 from metaprompter_jax.errors import InputError, listed
 
-PRESETS = ("paper",)
+# Where a preset departs from the fields' own defaults. Those are the paper's, and must stay so:
+# they stand in for settings that an older saved folder lacks.
+PRESETS: dict[str, dict[str, Any]] = {
+    "fast": {
+        "depth": 4,
+        "calibrate": True,
+        "steps": 600,
+        "warm_up": 0.9,
+        "outer_rate": 3e-3,
+        "decay": True,
+        "dropout": False,
+        "class_texts": 100,
+        "validate_every": 200,
+        "valid_tasks": 20,
+    },
+    "paper": {},
+}
+DEFAULT_PRESET = "fast"
 DEFAULT_TEMPLATE = "{text}. Topic is about {mask}."
 
 
@@ -26,14 +43,18 @@ class Settings:
     def take(cls, options: dict[str, Any], **defaults: Any) -> Self:
         """Removes this class's settings from `options`. None stands for the default."""
         given = {field.name: options.pop(field.name, None) for field in dataclasses.fields(cls)}
-        return cls(**defaults | {name: value for name, value in given.items() if value is not None})
+        own = {name: value for name, value in defaults.items() if name in given}
+        return cls(**own | {name: value for name, value in given.items() if value is not None})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe(Settings):
     """How a pool makes predictions. A saved pool or classifier records it."""
 
-    preset: str = setting("paper", "The variant of the method, with its defaults.", choices=PRESETS)
+    preset: str = setting(
+        "paper", "The variant of the method, with its defaults.", choices=tuple(PRESETS)
+    )
+    depth: int = setting(0, "Top layers that the prompt runs through. Only for fast.", least=0)
     template: str = setting(DEFAULT_TEMPLATE, "Has {text}, {mask} and, optionally, {prompt}.")
     max_length: int = setting(220, "Tokens kept of each text.", least=1)
     prompts: int = setting(8, "Prompts in the pool.", least=1)
@@ -46,8 +67,14 @@ class Recipe(Settings):
     word_score: str = setting(
         "logits", "What is averaged over label words.", choices=("logits", "probabilities")
     )
+    calibrate: bool = setting(False, "Subtract each class's mean label-word score on the support.")
     inner_steps: int = setting(5, "SGD steps on each task's support set.", least=0)
     inner_rate: float = setting(0.1, "The rate of those steps.", least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.depth > 0) != (self.preset == "fast"):
+            raise InputError("depth must be at least 1 with preset='fast', and is for no other.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -67,7 +94,12 @@ class Schedule(Settings):
     steps: int = setting(4000, "The most outer steps.", least=1)
     tasks_per_step: int = setting(1, "Tasks in a meta-batch.", least=1)
     outer_rate: float = setting(1e-3, "AdamW's rate.", least=0)
+    decay: bool = setting(False, "Lower that rate to zero along a cosine.")
     weight_decay: float = setting(0.01, "AdamW's weight decay.", least=0)
+    warm_up: float = setting(
+        0.0, "The share of steps with no inner loop. 0 if inner_steps is given.", least=0, most=1
+    )
+    class_texts: int = setting(0, "The most texts used of each class; 0 for all.", least=0)
     second_order: bool = setting(False, "Differentiate through the inner steps.")
     dropout: bool = setting(True, "Keep the backbone's dropout on while training.")
     validate_every: int = setting(50, "Steps between validations; 0 for never.", least=0)
@@ -83,11 +115,27 @@ class Trial(Settings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Caching(Settings):
+    """Bounds on the feature cache. They change the time taken, not the result."""
+
+    cache_disk_gb: float = setting(20.0, "Disk for cached features; 0 for none.", least=0)
+    cache_memory_gb: float = setting(4.0, "Memory for those that are not on disk.", least=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class FileFormat(Settings):
     """What a file's name does not say about how to read it."""
 
     encoding: str = setting("utf-8", "The encoding of text files, such as cp1252 or utf-16.")
     sheet: str = setting("", "The sheet of an xlsx file, where it has several.")
+
+
+def preset_defaults(options: dict[str, Any]) -> dict[str, Any]:
+    """The defaults, for every class's `take`, of the preset that `options` names."""
+    name = options.get("preset") or DEFAULT_PRESET
+    if name not in tuple(PRESETS):
+        raise InputError(f"preset must be one of {listed(PRESETS)}, not {name!r}.")
+    return {"preset": name, **PRESETS[name]}
 
 
 def refuse_unknown(options: dict[str, Any]) -> None:

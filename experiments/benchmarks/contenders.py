@@ -13,10 +13,15 @@ import numpy as np
 
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler
-from metaprompter_jax.features.prompted import build_learner, fresh_pool
+from metaprompter_jax.features.prompting import (
+    build_learner,
+    build_prompting,
+    fresh_pool,
+    suit_model,
+)
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.models.backbone import load_backbone
-from metaprompter_jax.settings import Episodes, Recipe, Schedule
+from metaprompter_jax.settings import Caching, Episodes, Recipe, Schedule, preset_defaults
 from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.training.step import Stepper
 
@@ -32,12 +37,14 @@ class Setup:
 class Ours:
     """The step that `meta-train` takes, through the same objects."""
 
-    def __init__(self, setup: Setup) -> None:
-        self.recipe = Recipe(preset="paper")
+    def __init__(self, setup: Setup, preset: str) -> None:
         self.backbone = load_backbone(setup.model)
+        recipe = Recipe.take({"inner_steps": 5}, **preset_defaults({"preset": preset}))
+        self.recipe = suit_model(recipe, self.backbone)
         examples = load_dataset(setup.dataset, setup.raw_dir)["train"]
         self.sampler = Sampler(examples, Episodes())
-        self.build = TaskBuilder(self.backbone, self.recipe, examples)
+        prompting = build_prompting(self.backbone, self.recipe, Caching(cache_disk_gb=0))
+        self.build = TaskBuilder(self.backbone.tokenizer, prompting, self.recipe, examples)
         encoder = self.backbone.encoder
         self.pool = fresh_pool(encoder, self.build.label_pieces, self.recipe, seed=0)
         schedule = Schedule(dropout=setup.dropout)
@@ -54,13 +61,16 @@ class Ours:
 
     def step(self, index: int) -> dict[str, float]:
         task = self.build([self.sampler[index]])
-        report = self.stepper(index, task)._asdict()
-        support, query = (int(side.batch.packed.filled.sum()) for side in task[:2])
-        config = self.backbone.encoder.config
+        report = self.stepper(index + 1, task)._asdict()
+        config, recipe = self.backbone.encoder.config, self.recipe
+        support, query = (
+            sum(recipe.prompt_length + (1 if recipe.depth else len(text.ids)) for text in texts)
+            for texts in self.describe(index)[:2]
+        )
         # Only what the method needs: dense layers on real tokens, forward and backward.
         layer = 2 * config.hidden * (4 * config.hidden + 2 * config.intermediate)
         passes = 2 * ((self.recipe.inner_steps + 1) * support + query)
-        return report | {"gflop": passes * (config.layers - 1) * layer / 1e9}
+        return report | {"gflop": passes * ((recipe.depth or config.layers) - 1) * layer / 1e9}
 
     def matmul(self) -> float:
         """GFLOP/s of a bare product, of the shape of the model's largest."""

@@ -1,4 +1,6 @@
-"""Times our outer step beside plain and careful PyTorch, in turns and on the same tasks.
+"""Times our outer steps beside plain and careful PyTorch, in turns and on the same tasks.
+
+PyTorch always runs the paper's method, so only `paper` is compared like for like.
 
 python -m experiments.benchmarks.step --dataset=hwu64 --output=step.json
 """
@@ -8,9 +10,6 @@ import importlib.metadata
 import json
 import multiprocessing
 import os
-import platform
-import re
-import shlex
 import statistics
 import sys
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ from typing import Any
 
 from absl import app, flags
 
+from experiments import provenance
 from experiments.benchmarks.contenders import Ours, Setup, Theirs, serve
 
 DATASET = flags.DEFINE_string("dataset", "hwu64", "Whose training classes give the tasks.")
@@ -28,8 +28,12 @@ STEPS = flags.DEFINE_integer("steps", 5, "Steps for each contender.", lower_boun
 DROPOUT = flags.DEFINE_boolean(
     "dropout", False, "Dropout on every side. Off, the losses must agree."
 )
+PRESETS = flags.DEFINE_list("presets", "paper,fast", "Our steps to run.")
 PEERS = flags.DEFINE_list("peers", "careful,plain", "The PyTorch steps to run.")
 OUTPUT = flags.DEFINE_string("output", None, "A JSON file for the figures.")
+flags.register_validator(
+    "presets", lambda own: {"paper", "fast"} >= set(own) > set(), "Unknown preset."
+)
 flags.register_validator("peers", lambda peers: set(peers) <= {"careful", "plain"}, "Unknown peer.")
 
 
@@ -52,10 +56,10 @@ def worker(kind: type, *arguments: Any) -> Iterator[Callable[..., Any]]:
     process.join()
 
 
-def measure(setup: Setup, peers: list[str], steps: int) -> dict[str, Any]:
+def measure(setup: Setup, presets: list[str], peers: list[str], steps: int) -> dict[str, Any]:
     with contextlib.ExitStack() as stack:
-        ours = stack.enter_context(worker(Ours, setup))
-        workers = {"ours": ours}
+        workers = {preset: stack.enter_context(worker(Ours, setup, preset)) for preset in presets}
+        ours = workers[presets[0]]
         for peer in peers:
             arguments = (ours("start"), peer == "careful", setup.dropout)
             workers[peer] = stack.enter_context(worker(Theirs, *arguments))
@@ -63,7 +67,9 @@ def measure(setup: Setup, peers: list[str], steps: int) -> dict[str, Any]:
         matmul = []
         for index in range(steps):
             for name, ask in workers.items():
-                runs[name].append(ask("step", index if ask is ours else ours("describe", index)))
+                runs[name].append(
+                    ask("step", index if name in presets else ours("describe", index))
+                )
                 print(name, runs[name][-1], file=sys.stderr, flush=True)
             matmul.append(ours("matmul"))
         peaks = {name: ask("peak") for name, ask in workers.items()}
@@ -72,28 +78,25 @@ def measure(setup: Setup, peers: list[str], steps: int) -> dict[str, Any]:
         return statistics.median(map(figure, runs[name]))
 
     seconds = {name: median(name, lambda run: run["seconds"]) for name in runs}
-    compiles = [run["compile_seconds"] for run in runs["ours"] if run["compile_seconds"] > 0.1]
     gaps = [
         abs(a["loss"] - b["loss"])
         for peer in peers
-        for a, b in zip(runs["ours"], runs[peer], strict=True)
+        for a, b in zip(runs.get("paper", ()), runs[peer], strict=False)
     ]
     return {
         "median_seconds": seconds,
-        "speedup": {peer: seconds[peer] / seconds["ours"] for peer in peers},
+        "speedup": {own: {peer: seconds[peer] / seconds[own] for peer in peers} for own in presets},
         "peak_gb": peaks,
-        "step_gflops": median("ours", lambda run: run["gflop"] / run["seconds"]),
+        "step_gflops": {
+            own: median(own, lambda run: run["gflop"] / run["seconds"]) for own in presets
+        },
         "matmul_gflops": statistics.median(matmul),
-        "compile_seconds": compiles,
+        "compile_seconds": {
+            own: max(run["compile_seconds"] for run in runs[own]) for own in presets
+        },
         "largest_loss_gap": max(gaps, default=None),
         "steps": runs,
     }
-
-
-def hardware() -> str:
-    info = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.+)", info.read_text()) if info.exists() else []
-    return f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores"
 
 
 def main(argv: list[str]) -> None:
@@ -101,13 +104,11 @@ def main(argv: list[str]) -> None:
         raise app.UsageError(f"Unexpected argument {argv[1]!r}.")
     os.environ["JAX_PLATFORMS"] = "cpu"  # PyTorch runs on the CPU, so ours must too.
     setup = Setup(DATASET.value, RAW_DIR.value, MODEL.value, DROPOUT.value)
-    figures = measure(setup, PEERS.value, STEPS.value)
-    # Where files lay says nothing about the result.
-    given = [re.sub(r"^(--raw_dir|--output)=.*", r"\1=PATH", argument) for argument in sys.argv[1:]]
+    figures = measure(setup, PRESETS.value, PEERS.value, STEPS.value)
     packages = ["jax", "torch"] if PEERS.value else ["jax"]
     result = {
-        "command": f"python -m experiments.benchmarks.step {shlex.join(given)}",
-        "hardware": hardware(),
+        "command": provenance.command("experiments.benchmarks.step"),
+        "hardware": provenance.hardware(),
         "versions": {name: importlib.metadata.version(name) for name in packages},
         **figures,
     }

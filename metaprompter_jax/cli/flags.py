@@ -11,7 +11,7 @@ from typing import Any
 from absl import flags
 
 from metaprompter_jax.errors import InputError, notify
-from metaprompter_jax.settings import FileFormat, Settings
+from metaprompter_jax.settings import FileFormat, Settings, preset_defaults
 
 _DEFINE: dict[type, Any] = {
     int: flags.DEFINE_integer,
@@ -52,8 +52,11 @@ class Flags:
             meaning = field.metadata["help"]
             if "choices" in field.metadata:
                 meaning += f" One of: {', '.join(field.metadata['choices'])}."
-            if field.default != "":
-                meaning += f" Default: {field.default}"
+            default = preset_defaults({}).get(field.name, field.default)
+            if default != "":
+                meaning += f" Default: {default}"
+            if default != field.default and field.name != "preset":
+                meaning += f" ({field.default} with --preset=paper)"
             self.add(field.name, meaning, type(field.default))
 
     def add_file_format(self, labelled: bool = True) -> None:

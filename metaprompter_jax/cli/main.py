@@ -34,10 +34,16 @@ _HELP = {"-h", "-help", "--help", "help"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    return run_plainly(lambda: _run(list(sys.argv[1:] if argv is None else argv)))
+
+
+def run_plainly(job: Callable[[], None]) -> int:
+    """Runs a job with progress bars, and a line for each notice or mistake. Gives the exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        _run(list(sys.argv[1:] if argv is None else argv))
+        with show_progress(), _plain_notices():
+            job()
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Keep Python from flushing again at exit.
@@ -68,10 +74,9 @@ def _run(arguments: list[str]) -> None:
         if (_HELP - {"help"}) & set(rest):
             print(f"metaprompter {name}: {command.summary}\n\n{flags.help()}")
             return
-        with show_progress(), _plain_notices():
-            options = flags.parse(rest)
-            enable_compilation_cache()
-            command.run(**options)
+        options = flags.parse(rest)
+        enable_compilation_cache()
+        command.run(**options)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ import metaprompter_jax
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json
 from metaprompter_jax.data.catalog import DATASETS
-from metaprompter_jax.settings import Episodes, Recipe, Schedule, Trial
+from metaprompter_jax.settings import Caching, Episodes, Recipe, Schedule, Trial
 
 
 def train_flags(flags: Flags) -> None:
@@ -51,4 +51,4 @@ def _shared_flags(flags: Flags) -> None:
     flags.add_model()
     flags.add_label_words()
     flags.add_file_format()
-    flags.add_settings(Recipe, Episodes)
+    flags.add_settings(Recipe, Episodes, Caching)

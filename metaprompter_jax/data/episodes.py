@@ -1,9 +1,11 @@
 """The seeded N-way K-shot sampler."""
 
+import collections
 import hashlib
+import heapq
 import json
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -12,7 +14,7 @@ from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.settings import Episodes
 
-_STREAMS = {"train": 0, "valid": 1, "test": 2, "hold_out": 3}
+_STREAMS = {"train": 0, "valid": 1, "test": 2, "hold_out": 3, "thin": 4}
 
 
 class Episode(NamedTuple):
@@ -65,6 +67,28 @@ def hold_out(examples: Examples, settings: Episodes) -> tuple[Examples, Examples
     names = [examples.classes[i] for i in shuffled]
     count = max(settings.ways, len(names) // 5)
     return examples.only(names[count:]), examples.only(names[:count])
+
+
+def thin(rows: Iterable[tuple[Any, Any]], most: int, seed: int) -> list[tuple[Any, Any]]:
+    """A uniform sample of at most `most` (text, label) rows of each label, in their first order.
+
+    Rows stream past: only the sample is held. 0 keeps them all.
+    """
+    if not most:
+        return list(rows)
+    rng = np.random.default_rng([seed, _STREAMS["thin"]])
+    heaps: dict[Any, list[tuple]] = collections.defaultdict(list)
+    for index, row in enumerate(rows):
+        heap = heaps[row[1]]
+        (heapq.heappush if len(heap) < most else heapq.heappushpop)(
+            heap, (rng.random(), index, row)
+        )
+    return [row for _, row in sorted(item[1:] for heap in heaps.values() for item in heap)]
+
+
+def thinned(examples: Examples, most: int, seed: int) -> Examples:
+    rows = thin(zip(examples.texts, examples.labels, strict=True), most, seed)
+    return Examples([text for text, _ in rows], [label for _, label in rows])
 
 
 def _usable_classes(

@@ -1,5 +1,7 @@
 """Reads a user's labelled file."""
 
+from collections.abc import Callable, Iterable, Iterator
+
 from metaprompter_jax.data.columns import Columns, fold, known_names
 from metaprompter_jax.data.examples import Examples, as_examples, check_training_text, spellings
 from metaprompter_jax.data.tables import Table, open_table
@@ -17,11 +19,18 @@ def read_examples(
     form: FileFormat = FileFormat(),
     earlier: Columns | None = None,
     most_rows: int | None = None,
+    choose: Callable[[Iterable[tuple[Text, str]]], Iterable[tuple[Text, str]]] = iter,
 ) -> tuple[Examples, Columns]:
-    """The examples, with labels as strings, and the columns that they came from."""
+    """The examples, with labels as strings, and the columns that they came from.
+
+    `choose` may thin the rows as they stream past, so that the file is never held whole.
+    """
     with open_table(path, form, columns, earlier) as table:
         found = table.header.resolve(columns, labelled=True, earlier=earlier)
-        texts, labels = _read_rows(table, found, most_rows)
+        rows = list(choose(_read_rows(table, found, most_rows)))
+    if not rows:
+        raise InputError(f"{table.source} has a header but no rows.")
+    texts, labels = zip(*rows, strict=True)
 
     known = known_names(columns, earlier)
     for name, values in ((found.text[0], texts), (found.label, labels)):
@@ -45,12 +54,10 @@ def read_examples(
     return as_examples(texts, [chosen[fold(label)] for label in labels]), found
 
 
-def _read_rows(table: Table, found: Columns, most_rows: int | None) -> tuple[list[Text], list[str]]:
+def _read_rows(table: Table, found: Columns, most_rows: int | None) -> Iterator[tuple[Text, str]]:
     assert found.label is not None
-    texts: list[Text] = []
-    labels: list[str] = []
     header = list(map(fold, table.header.names))
-    for row in table:
+    for count, row in enumerate(table):
         place = f"{table.source}, {row[0]}"
         text, label = table.text(row, found), table.value(row, found.label)
         # Joining two files leaves the second one's header among the rows.
@@ -60,10 +67,6 @@ def _read_rows(table: Table, found: Columns, most_rows: int | None) -> tuple[lis
         check_training_text(text, place)
         if not label.strip():
             raise InputError(f"{place} has an empty label.")
-        if len(texts) == most_rows:
+        if count == most_rows:
             raise InputError(f"{table.source} passes the limit of {most_rows:,} rows.")
-        texts.append(text)
-        labels.append(label)
-    if not texts:
-        raise InputError(f"{table.source} has a header but no rows.")
-    return texts, labels
+        yield text, label

@@ -13,7 +13,7 @@ from metaprompter_jax.data.examples import MAX_FIT_ROWS, Examples, as_examples, 
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.estimators.fitted import Fitted, fit_examples
 from metaprompter_jax.estimators.saving import SavedClassifier, load_classifier, save_classifier
-from metaprompter_jax.features.prompted import fresh_pool
+from metaprompter_jax.features.prompting import fresh_pool
 from metaprompter_jax.methods.choice import suit_labels
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
 from metaprompter_jax.settings import Episodes, Recipe
@@ -174,6 +174,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def _recipe(self, method: str, saved: SavedPool | None, examples: Examples) -> Recipe:
         options = {"template": self.template, "max_length": self.max_length}
+        if saved is None:
+            options["preset"] = "paper"
         recipe = resolve_recipe(options, examples.texts[0], saved)
         if method == "repverb":
             return dataclasses.replace(recipe, mix=1.0, inner_steps=0)

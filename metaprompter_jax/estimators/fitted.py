@@ -1,8 +1,10 @@
 """What a fit leaves behind, and how it scores new texts."""
 
+import collections
 import dataclasses
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -12,12 +14,11 @@ from jaxtyping import Array, Float, Int
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.features.forward import mask_features
-from metaprompter_jax.features.prompted import (
-    ACTIVATION_MEMORY,
-    TextSize,
+from metaprompter_jax.features.prompting import (
+    Prompting,
     build_learner,
+    build_prompting,
     frozen_head,
-    prompt_batches,
 )
 from metaprompter_jax.methods.choice import build_verbalizer
 from metaprompter_jax.methods.maml import Labelled, Task, inner_step
@@ -26,13 +27,15 @@ from metaprompter_jax.methods.verbalizers import Features, Support, Verbalizer
 from metaprompter_jax.models.backbone import Backbone, check_not_forked
 from metaprompter_jax.models.ops import tuned_jit
 from metaprompter_jax.progress import bar
-from metaprompter_jax.settings import Recipe
+from metaprompter_jax.settings import Caching, Recipe
 from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.text.template import Template, Text
 from metaprompter_jax.text.tokenizer import Tokens, report_cuts
 
 # Features are scored in blocks of one size, so that scoring is compiled once.
 _BLOCK = 32
+# A classifier sees each text once, and leaves no trace of it on disk.
+_NO_DISK = Caching(cache_disk_gb=0)
 
 _inner_step = tuned_jit(inner_step, static_argnums=0)
 
@@ -52,7 +55,12 @@ class Fitted:
     def probabilities(self, texts: Sequence[Text]) -> Float[np.ndarray, "texts classes"]:
         check_not_forked()
         tokens = _tokenize(self.backbone, self.recipe, texts, self.pool is not None)
-        features = mask_features(self.backbone.encoder, tokens, self.pool)
+        if self.pool is None:
+            features = mask_features(self.backbone.encoder, tokens)
+        else:
+            features = build_prompting(self.backbone, self.recipe, _NO_DISK).encode(
+                self.pool, tokens
+            )
         verbalizer, state = self._scorer
         result = np.empty((len(texts), len(self.classes)))
         for start in range(0, len(texts), _BLOCK):
@@ -84,26 +92,32 @@ def fit_examples(
 ) -> Fitted:
     """Adapts the pool, if there is one, and encodes the examples with it."""
     tokens = _tokenize(backbone, recipe, examples.texts, pool is not None)
-    features = mask_features(backbone.encoder, tokens)
-    if pool is not None:
+    if pool is None:
+        features = mask_features(backbone.encoder, tokens)
+    else:
+        prompting = build_prompting(backbone, recipe, _NO_DISK)
         if recipe.inner_steps:
-            support = _support(backbone, recipe, tokens, features, examples)
-            pool = _adapt(backbone, recipe, pool, Task(support, support, pieces))
-        features = mask_features(backbone.encoder, tokens, pool, features)
+            task = _support_task(prompting, tokens, examples.class_ids, pieces)
+            pool = _adapt(backbone, recipe, pool, task)
+        features = prompting.encode(pool, tokens)
     return Fitted(backbone, recipe, pool, examples.classes, pieces, features, examples.class_ids)
 
 
-def _support(
-    backbone: Backbone,
-    recipe: Recipe,
+def _support_task(
+    prompting: Prompting,
     tokens: list[Tokens],
-    queries: np.ndarray,
-    examples: Examples,
-) -> Labelled:
-    size = TextSize.of([tokens], recipe.prompt_length)
-    most = size.texts_that_fit(backbone.encoder.config, ACTIVATION_MEMORY)
-    [batch] = prompt_batches([tokens], [queries], recipe.prompt_length, size, most)
-    return Labelled(batch, jax.nn.one_hot(examples.class_ids, len(examples.classes)))
+    class_ids: Int[np.ndarray, " examples"],
+    pieces: LabelPieces,
+) -> Task:
+    """The examples to adapt on. If not all fit in memory, each class gives one in turn."""
+    counters: dict[int, Iterator[int]] = collections.defaultdict(itertools.count)
+    turns = [next(counters[class_id]) for class_id in class_ids]
+    rows = np.sort(np.argsort(turns, kind="stable")[: max(2, prompting.most_texts(tokens))])
+    classes, targets = np.unique(class_ids[rows], return_inverse=True)
+    [batch] = prompting.batches([[tokens[row] for row in rows]])
+    only = jax.tree.map(lambda x: jax.device_put(x[0]), batch)
+    support = Labelled(only, jax.nn.one_hot(targets, len(classes)))
+    return Task(support, support, LabelPieces(*(part[classes] for part in pieces)))
 
 
 def _adapt(backbone: Backbone, recipe: Recipe, pool: PromptPool, task: Task) -> PromptPool:

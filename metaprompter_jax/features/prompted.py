@@ -1,26 +1,26 @@
-"""The paper's feature function for MAML, and the batches that it takes."""
+"""The paper's prompting: the prompt enters with the word embeddings, so every layer runs again."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from metaprompter_jax.features.forward import prompted_states
-from metaprompter_jax.methods.choice import build_verbalizer
-from metaprompter_jax.methods.maml import Key, Learner
-from metaprompter_jax.methods.pool import PromptPool, init_pool
+from metaprompter_jax.features.cache import FeatureCache
+from metaprompter_jax.features.disk import Entry
+from metaprompter_jax.features.forward import ACTIVATION_MEMORY, collect, mask_features
+from metaprompter_jax.methods.maml import Key
+from metaprompter_jax.methods.pool import PromptPool, instance_prompt
+from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.settings import Recipe
-from metaprompter_jax.text.labels import LabelPieces
+from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.settings import Caching, Recipe
 from metaprompter_jax.text.packing import PackedTexts, Shape, deal, pack, round_up
 from metaprompter_jax.text.tokenizer import Tokens
-
-# Bytes of activations that one set of texts may keep. A step holds a support and a query set.
-ACTIVATION_MEMORY = 3.5e9
 
 
 class PromptBatch(NamedTuple):
@@ -29,6 +29,20 @@ class PromptBatch(NamedTuple):
     packed: PackedTexts
     queries: Float[Any, "chunks slots hidden"]
     order: Int[Any, " texts"]
+
+
+def prompted_states(
+    pool: PromptPool,
+    encoder: Encoder,
+    packed: PackedTexts,
+    queries: Float[Array, "texts hidden"],
+    key: Key = None,
+) -> Float[Array, "texts hidden"]:
+    """The feature h, with each text's own prompt entering at the embedding layer."""
+    return encoder.mask_states(packed, jax.vmap(instance_prompt, (None, 0))(pool, queries), key)
+
+
+_prompted = tuned_jit(prompted_states)
 
 
 def prompted_features(
@@ -48,25 +62,54 @@ def prompted_features(
     return states.reshape(-1, hidden)[batch.order]
 
 
-def frozen_head(trainable: Any, encoder: Encoder) -> Callable[..., Array]:
-    return jax.tree_util.Partial(Encoder.word_logits, encoder)
+class InputPrompting:
+    """The `paper` preset's way from tokens to features."""
+
+    features = staticmethod(prompted_features)
+
+    def __init__(
+        self, backbone: Backbone, recipe: Recipe, caching: Caching, second_order: bool = False
+    ) -> None:
+        self._encoder, self._length = backbone.encoder, recipe.prompt_length
+        compute = functools.partial(_query_entries, backbone.encoder)
+        self._cache = FeatureCache(compute, "q(x)", caching.cache_memory_gb * 1e9)
+        # Differentiating a gradient keeps about three times as much.
+        self._memory = ACTIVATION_MEMORY / (3 if second_order else 1)
+
+    def expect(self, texts: Iterable[Tokens]) -> None:
+        """q(x) costs too little, beside a step, to be worth computing ahead."""
+
+    def batches(self, *sides: Sequence[Sequence[Tokens]]) -> list[PromptBatch]:
+        size = TextSize.of([group for groups in sides for group in groups], self._length)
+        most = size.texts_that_fit(self._encoder.config, self._memory / len(sides[0]))
+        return [
+            stack(
+                prompt_batches(groups, list(map(self._queries, groups)), self._length, size, most)
+            )
+            for groups in sides
+        ]
+
+    def most_texts(self, texts: Sequence[Tokens]) -> int:
+        return len(texts)
+
+    def encode(
+        self, pool: PromptPool, texts: Sequence[Tokens]
+    ) -> Float[np.ndarray, "texts hidden"]:
+        queries = self._queries(texts)
+
+        def run(rows: np.ndarray, packed: PackedTexts) -> Array:
+            return _prompted(
+                pool, self._encoder, packed, queries[np.resize(rows, len(packed.grid))]
+            )
+
+        return collect(run, texts, self._encoder.config.hidden, self._length)
+
+    def _queries(self, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts hidden"]:
+        return np.array([entry["query"] for entry in self._cache(texts)])
 
 
-def build_learner(recipe: Recipe, second_order: bool = False) -> Learner:
-    return Learner(
-        features=prompted_features,
-        head=frozen_head,
-        verbalizer=build_verbalizer(recipe),
-        inner_steps=recipe.inner_steps,
-        inner_rate=recipe.inner_rate,
-        second_order=second_order,
-    )
-
-
-def fresh_pool(encoder: Encoder, pieces: LabelPieces, recipe: Recipe, seed: int) -> PromptPool:
-    """An untrained pool whose values are word embeddings of the label pieces."""
-    vectors = encoder.words.embedding[np.unique(pieces.ids[pieces.weights > 0])]
-    return init_pool(jax.random.key(seed), vectors, recipe.prompts, recipe.prompt_length)
+def _query_entries(encoder: Encoder, texts: Sequence[Tokens]) -> Iterable[tuple[int, Entry]]:
+    return enumerate({"query": query} for query in mask_features(encoder, texts))
 
 
 class TextSize(NamedTuple):

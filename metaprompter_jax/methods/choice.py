@@ -12,7 +12,7 @@ from metaprompter_jax.text.labels import WordsByLabel, names_have_meaning
 
 def build_verbalizer(recipe: Recipe) -> Verbalizer:
     """mix * the named verbalizer + (1 - mix) * label words."""
-    words = LabelWords(recipe.word_score)
+    words = LabelWords(recipe.word_score, recipe.calibrate)
     if recipe.verbalizer == "label_words" or recipe.mix == 0:
         return words
     named = (

@@ -77,28 +77,45 @@ class RepVerb(Verbalizer):
         return dataclasses.replace(self, scale=self.inner_scale)
 
 
+class WordScorer(NamedTuple):
+    pieces: LabelPieces
+    word_logits: Callable[..., Array]
+    offsets: Float[Array, "1 classes"]
+
+
 @dataclasses.dataclass(frozen=True)
 class LabelWords(Verbalizer):
     """Scores a class by the masked-word head's mean output over its word pieces.
 
     `logits` takes the softmax of mean logits over the classes. `probabilities` is the poster's
     mean of vocabulary probabilities, which does not sum to one over the classes.
+
+    `calibrate` first subtracts each class's mean score over the support, so that a word which the
+    model favours for any text gets no head start.
     """
 
     score: str = "logits"
+    calibrate: bool = False
 
-    def fit(self, support: Support) -> tuple[LabelPieces, Callable[..., Array]]:
-        return support.label_pieces, support.word_logits
+    def fit(self, support: Support) -> WordScorer:
+        pieces = support.label_pieces
+        state = WordScorer(pieces, support.word_logits, jnp.zeros((1, len(pieces.ids))))
+        if not self.calibrate:
+            return state
+        shares = (support.targets / support.targets.sum(axis=0, keepdims=True)).mean(axis=1)
+        return state._replace(offsets=shares[None] @ self._scores(state, support.features))
 
-    def log_probs(
-        self, state: tuple[LabelPieces, Callable[..., Array]], features: Features
-    ) -> LogProbs:
-        pieces, word_logits = state
+    def log_probs(self, state: WordScorer, features: Features) -> LogProbs:
+        scores = self._scores(state, features) - state.offsets
+        is_posters = self.score == "probabilities" and not self.calibrate
+        return scores if is_posters else jax.nn.log_softmax(scores)
+
+    def _scores(self, state: WordScorer, features: Features) -> Float[Array, "texts classes"]:
+        pieces, word_logits, _ = state
         if self.score == "probabilities":
             vocabulary = jax.nn.log_softmax(word_logits(features))
             return jax.nn.logsumexp(vocabulary[:, pieces.ids], axis=-1, b=pieces.weights[None])
-        logits = jnp.einsum("tcp,cp->tc", word_logits(features, pieces.ids), pieces.weights)
-        return jax.nn.log_softmax(logits)
+        return jnp.einsum("tcp,cp->tc", word_logits(features, pieces.ids), pieces.weights)
 
 
 @dataclasses.dataclass(frozen=True)

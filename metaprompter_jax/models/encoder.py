@@ -1,9 +1,11 @@
 """The encoder of BERT, RoBERTa and XLM-RoBERTa, with its masked-word head."""
 
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.dropout import LayerSeeds, draw_seeds, dropout
@@ -15,6 +17,18 @@ Prompts = Float[Array, "texts length hidden"]
 
 # Jitted so that one trace serves every layer.
 _apply = jax.jit(Layer.__call__)
+_apply_beside = jax.jit(Layer.beside, static_argnames="outputs")
+
+
+class KeptText(NamedTuple):
+    """What the top layers need of one text in order to run its mask again."""
+
+    mask: Float[Any, " hidden"]
+    """The mask's state on entering them."""
+    tokens: Float[Any, "width depth 2 hidden"]
+    """Their keys and values for each token."""
+    visible: Bool[Any, " width"]
+    """False on padding, and on the mask, whose keys and values change with the prompt."""
 
 
 class Encoder(nnx.Module):
@@ -43,8 +57,8 @@ class Encoder(nnx.Module):
         bias: Bias | None = None,
     ) -> Float[Array, "tokens hidden"]:
         """The last layer's state for every token."""
-        x, seeds = self._lower(packed, prompts, key, bias)
-        return _apply(self.layers[-1], x, packed, seeds, bias)
+        inputs, seeds = self._inputs(packed, prompts, key, bias)
+        return _apply(self.layers[-1], inputs[-1], packed, seeds, bias)
 
     def mask_states(
         self,
@@ -54,8 +68,37 @@ class Encoder(nnx.Module):
         bias: Bias | None = None,
     ) -> Float[Array, "texts hidden"]:
         """The feature h: the last layer at each text's mask, before the head."""
-        x, seeds = self._lower(packed, prompts, key, bias)
-        return self.layers[-1].at_mask(x, packed, seeds, bias)
+        inputs, seeds = self._inputs(packed, prompts, key, bias)
+        return self.layers[-1].at_mask(inputs[-1], packed, seeds, bias)
+
+    def keep(
+        self, packed: PackedTexts, depth: int
+    ) -> tuple[Float[Array, "texts hidden"], KeptText]:
+        """h with no prompt, and each text as `resume` takes it for the top `depth` layers."""
+        inputs, seeds = self._inputs(packed, None, None, None)
+        tokens = jnp.stack([self.layers[i].keys_and_values(inputs[i]) for i in range(-depth, 0)], 1)
+        texts, width = packed.grid.shape
+        mask_rows = packed.grid[jnp.arange(texts), packed.mask_columns]
+        return self.layers[-1].at_mask(inputs[-1], packed, seeds), KeptText(
+            mask=inputs[-depth][mask_rows],
+            tokens=jnp.take(tokens, packed.grid, axis=0, mode="clip"),
+            visible=packed.filled & (jnp.arange(width)[None] != packed.mask_columns[:, None]),
+        )
+
+    def resume(
+        self, text: KeptText, prompt: Float[Array, "length hidden"], key: PRNGKeyArray | None = None
+    ) -> Float[Array, " hidden"]:
+        """h for one text, from only its mask and a prompt running through the top layers."""
+        depth = text.tokens.shape[1]
+        first = self.config.layers - depth
+        # The norm that any other input of these layers has been through.
+        norm = self.layers[first - 1].output_norm if first else self.embedding_norm
+        x = jnp.concatenate([text.mask[None], norm(prompt)])
+        for index, seeds in enumerate(draw_seeds(key, depth)[1]):
+            outputs = 1 if index == depth - 1 else len(x)
+            layer, kept = self.layers[first + index], text.tokens[:, index]
+            x = _apply_beside(layer, x, kept, text.visible, seeds, outputs=outputs)
+        return x[0]
 
     def word_logits(
         self, states: Float[Array, "texts hidden"], ids: Int[Array, " *words"] | None = None
@@ -67,21 +110,21 @@ class Encoder(nnx.Module):
         transformed = self.head_norm(gelu(self.head_dense(states)))
         return jnp.tensordot(transformed, vectors, axes=(-1, -1)) + bias[None]
 
-    def _lower(
+    def _inputs(
         self,
         packed: PackedTexts,
         prompts: Prompts | None,
         key: PRNGKeyArray | None,
         bias: Bias | None,
-    ) -> tuple[Float[Array, "tokens hidden"], LayerSeeds]:
-        """The last layer's input, and its dropout seeds."""
+    ) -> tuple[list[Float[Array, "tokens hidden"]], LayerSeeds]:
+        """Each layer's input, and the last layer's dropout seeds."""
         embedding_seed, seeds = draw_seeds(key, self.config.layers)
         x = self.words(packed.ids)
         if prompts is not None:
             x = x.at[packed.prompt_rows].set(prompts, mode="drop", unique_indices=True)
         x += self.positions(packed.positions + self.config.first_position)
         x += self.token_types.embedding[:1]
-        x = dropout(self.embedding_norm(x), self.config.hidden_dropout, embedding_seed)
+        inputs = [dropout(self.embedding_norm(x), self.config.hidden_dropout, embedding_seed)]
         for index in range(self.config.layers - 1):
-            x = _apply(self.layers[index], x, packed, seeds[index], bias)
-        return x, seeds[-1]
+            inputs.append(_apply(self.layers[index], inputs[-1], packed, seeds[index], bias))
+        return inputs, seeds[-1]

@@ -64,6 +64,10 @@ def _download(name: str, revision: str | None) -> Path:
         except RemoteEntryNotFoundError:
             return None
         except (OSError, ValueError) as error:
+            # A mirror of the hub may answer with a bare 404, which the client takes for an outage.
+            response = getattr(error.__cause__, "response", None)
+            if file != "config.json" and getattr(response, "status_code", None) == 404:
+                return None
             raise InputError(
                 f"The model {name!r} is not a folder, and could not be downloaded from "
                 f"Hugging Face: {str(error).strip().splitlines()[0]}"

@@ -81,6 +81,31 @@ class Layer(nnx.Module):
         mixed += jnp.einsum("thk,hd->thd", weights, self._heads(self.value.bias[...]))
         return self._finish(masks, mixed.reshape(masks.shape), seeds)
 
+    def keys_and_values(self, x: Float[Array, "tokens hidden"]) -> Float[Array, "tokens 2 hidden"]:
+        return jnp.stack([self.key(x), self.value(x)], axis=1)
+
+    def beside(
+        self,
+        x: Float[Array, "rows hidden"],
+        kept: Float[Array, "width 2 hidden"],
+        visible: Bool[Array, " width"],
+        seeds: LayerSeeds,
+        outputs: int,
+    ) -> Float[Array, "outputs hidden"]:
+        """The output for the first rows of `x`, which attend to `x` and to kept keys and values."""
+        q = self._heads(self.query(x[:outputs]))
+        # The two parts are never joined, since that would copy the kept one on every pass.
+        keys = [self._heads(part) for part in (kept[:, 0].astype(x.dtype), self.key(x))]
+        values = [self._heads(part) for part in (kept[:, 1].astype(x.dtype), self.value(x))]
+        scores = jnp.concatenate([jnp.einsum("qhd,khd->hqk", q, k) for k in keys], axis=-1)
+        filled = jnp.append(visible, jnp.ones(len(x), bool))[None, None]
+        weights = self._weights(scores / math.sqrt(q.shape[-1]), filled, seeds.weights)
+        old, new = (
+            jnp.einsum("hqk,khd->qhd", part, v)
+            for part, v in zip(jnp.split(weights, [len(kept)], axis=-1), values, strict=True)
+        )
+        return self._finish(x[:outputs], (old + new).reshape(outputs, -1), seeds)
+
     def _heads(self, x: Float[Array, "... hidden"]) -> Float[Array, "... heads size"]:
         return x.reshape(*x.shape[:-1], self.config.heads, -1)
 

@@ -24,8 +24,7 @@ def task_accuracies(
     """Adapts the pool to each task afresh, and gives the share of its queries that are right."""
     accuracies = []
     with bar("Evaluating", len(episodes)) as advance:
-        for episode in episodes:
-            task = build([episode])
+        for task in build.stream([episode] for episode in episodes):
             log_probs = np.asarray(predict_tasks(learner, pool, encoder, task))
             accuracies.append(float(np.mean(log_probs.argmax(-1) == task.query.targets.argmax(-1))))
             advance(1)

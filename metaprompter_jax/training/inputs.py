@@ -1,11 +1,13 @@
 """Resolves the data and label words that meta-training and meta-testing are given."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any
 
 from metaprompter_jax.data.columns import Columns
+from metaprompter_jax.data.episodes import thin
 from metaprompter_jax.data.examples import Examples, Label, as_examples
 from metaprompter_jax.data.labelled import read_examples
 from metaprompter_jax.errors import InputError
@@ -25,9 +27,11 @@ class SourceReader:
     def take(cls, options: dict[str, Any]) -> "SourceReader":
         return cls(Columns.take(options), FileFormat.take(options))
 
-    def __call__(self, source: Source) -> Examples:
+    def __call__(self, source: Source, most: int = 0, seed: int = 0) -> Examples:
+        """Of a file, holds at most `most` texts for each spelling of a label. 0 is no limit."""
         if isinstance(source, str | os.PathLike):
-            return read_examples(source, self.columns, self.form)[0]
+            choose = functools.partial(thin, most=most, seed=seed)
+            return read_examples(source, self.columns, self.form, choose=choose)[0]
         if not isinstance(source, tuple | list) or len(source) != 2:
             raise InputError("Give the data as a file's path, or as (texts, labels).")
         examples = as_examples(*source)

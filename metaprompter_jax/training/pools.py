@@ -10,12 +10,12 @@ from metaprompter_jax import storage
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.backbone import ModelId
-from metaprompter_jax.settings import Recipe
+from metaprompter_jax.settings import Recipe, preset_defaults
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.template import Template, Text, default_template
 
 # A pool was trained around these, and means nothing with others.
-_FIXED = ("preset", "template", "prompts", "prompt_length")
+_FIXED = ("preset", "depth", "template", "prompts", "prompt_length")
 
 
 class SavedPool(NamedTuple):
@@ -27,13 +27,16 @@ class SavedPool(NamedTuple):
 
 
 def resolve_recipe(options: dict[str, Any], example: Text, saved: SavedPool | None) -> Recipe:
-    """The pool's recipe or the default, changed by the settings that it takes from `options`."""
-    base = saved.recipe if saved else Recipe(template=default_template(example))
-    recipe = Recipe.take(options, **dataclasses.asdict(base))
-    for name in _FIXED if saved else ():
-        own, asked = getattr(base, name), getattr(recipe, name)
-        if own != asked:
-            raise InputError(f"The pool was trained with {name}={own!r}, not {asked!r}.")
+    """The pool's recipe or the preset's, changed by the settings that it takes from `options`."""
+    if saved:
+        defaults = dataclasses.asdict(saved.recipe)
+        for name in _FIXED:
+            own, asked = defaults[name], options.get(name)
+            if asked not in (None, own):
+                raise InputError(f"The pool was trained with {name}={own!r}, not {asked!r}.")
+    else:
+        defaults = preset_defaults(options) | {"template": default_template(example)}
+    recipe = Recipe.take(options, **defaults)
     Template(recipe.template).render(example)  # A wrong template fails before a model is loaded.
     return recipe
 

@@ -1,5 +1,7 @@
 """Runs the jitted outer step, keeping the time to compile apart from the time to run."""
 
+import dataclasses
+import math
 import time
 from typing import Any, NamedTuple
 
@@ -25,23 +27,29 @@ class Stepper:
     ) -> None:
         self.trainable = trainable
         self._learner, self._frozen = learner, frozen
-        self._optimizer = optax.adamw(schedule.outer_rate, weight_decay=schedule.weight_decay)
+        self._warm_up_steps = math.floor(schedule.warm_up * schedule.steps)
+        rate: optax.ScalarOrSchedule = schedule.outer_rate
+        if schedule.decay:
+            rate = optax.cosine_decay_schedule(schedule.outer_rate, schedule.steps)
+        self._optimizer = optax.adamw(rate, weight_decay=schedule.weight_decay)
         self._state = self._optimizer.init(trainable)
         self._key = jax.random.key(seed) if schedule.dropout else None
         self._compiled: dict[tuple, Any] = {}
 
     def __call__(self, step: int, tasks: Task) -> StepReport:
+        """Steps count from 1."""
+        learner = self._learner
+        if step <= self._warm_up_steps:
+            learner = dataclasses.replace(learner, inner_steps=0)
         keys = self._task_keys(step, len(tasks.support.targets))
         arguments = (self.trainable, self._state, self._frozen, tasks, keys)
-        shapes = tuple(leaf.shape for leaf in jax.tree.leaves(tasks))
+        kind = (learner.inner_steps, *(leaf.shape for leaf in jax.tree.leaves(tasks)))
         started = time.perf_counter()
-        if shapes not in self._compiled:
-            lowered = outer_step.lower(self._learner, self._optimizer, *arguments)
-            self._compiled[shapes] = lowered.compile()
+        if kind not in self._compiled:
+            lowered = outer_step.lower(learner, self._optimizer, *arguments)
+            self._compiled[kind] = lowered.compile()
         compiled = time.perf_counter()
-        self.trainable, self._state, loss = jax.block_until_ready(
-            self._compiled[shapes](*arguments)
-        )
+        self.trainable, self._state, loss = jax.block_until_ready(self._compiled[kind](*arguments))
         return StepReport(float(loss), time.perf_counter() - compiled, compiled - started)
 
     def _task_keys(self, step: int, count: int) -> Key:

@@ -9,11 +9,16 @@ from metaprompter_jax.data.catalog import SPLITS
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.errors import InputError, listed
-from metaprompter_jax.features.prompted import build_learner, fresh_pool
+from metaprompter_jax.features.prompting import (
+    build_learner,
+    build_prompting,
+    fresh_pool,
+    suit_model,
+)
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.choice import suit_labels
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
-from metaprompter_jax.settings import Episodes, Trial, refuse_unknown
+from metaprompter_jax.settings import Caching, Episodes, Trial, refuse_unknown
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import (
     WordsByLabel,
@@ -56,7 +61,7 @@ def meta_test(
     `(texts, labels)`. `settings` are the command's other flags, such as `tasks=40` or `shots=1`.
     """
     episodes, trial = Episodes.take(settings), Trial.take(settings)
-    read = SourceReader.take(settings)
+    read, caching = SourceReader.take(settings), Caching.take(settings)
     if split is not None and split not in SPLITS:
         raise InputError(f"split must be one of {listed(SPLITS)}, not {split!r}.")
     if dataset is not None and input is None:
@@ -75,7 +80,9 @@ def meta_test(
     sampler, learner = Sampler(examples, episodes, split), build_learner(recipe)
 
     backbone = reload_backbone(saved.model, model) if saved else load_backbone(model)
-    build = TaskBuilder(backbone, recipe, examples, label_words)
+    recipe = suit_model(recipe, backbone)
+    prompting = build_prompting(backbone, recipe, caching)
+    build = TaskBuilder(backbone.tokenizer, prompting, recipe, examples, label_words)
     report_shared_words(examples.classes, build.label_pieces)
     if saved:
         prompts = saved.pool

@@ -1,6 +1,7 @@
 """Meta-training: the outer loop, with validation and early stopping."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -9,16 +10,21 @@ from typing import Any
 import numpy as np
 
 from metaprompter_jax.data.datasets import load_dataset
-from metaprompter_jax.data.episodes import Sampler, hold_out
+from metaprompter_jax.data.episodes import Sampler, hold_out, thinned
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.features.prompted import build_learner, fresh_pool
+from metaprompter_jax.features.prompting import (
+    build_learner,
+    build_prompting,
+    fresh_pool,
+    suit_model,
+)
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.choice import suit_labels
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.progress import bar, say
-from metaprompter_jax.settings import Episodes, Schedule, refuse_unknown
+from metaprompter_jax.settings import Caching, Episodes, Schedule, preset_defaults, refuse_unknown
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import WordsByLabel, check_label_words, report_shared_words
 from metaprompter_jax.text.tokenizer import report_cuts
@@ -55,8 +61,14 @@ def meta_train(
     Give a public `dataset`, or `train` (and, optionally, `valid`) as a file or `(texts, labels)`.
     `settings` are the command's other flags, such as `steps=200` or `inner_steps=3`.
     """
-    episodes, schedule = Episodes.take(settings), Schedule.take(settings)
-    splits = _splits(dataset, train, valid, raw_dir, SourceReader.take(settings))
+    episodes, schedule = _take_plan(settings)
+    caching, reader = Caching.take(settings), SourceReader.take(settings)
+    most = schedule.class_texts and max(schedule.class_texts, episodes.shots + episodes.queries)
+    read = functools.partial(reader, most=most, seed=episodes.seed)
+    splits = {
+        split: thinned(examples, most, episodes.seed)
+        for split, examples in _splits(dataset, train, valid, raw_dir, read).items()
+    }
     recipe = resolve_recipe(settings, splits["train"].texts[0], None)
     refuse_unknown(settings)
     check_label_words(label_words, [label for part in splits.values() for label in part.classes])
@@ -69,17 +81,23 @@ def meta_train(
 
     with claimed(Path(output)) as log:
         backbone = load_backbone(model)
+        recipe = suit_model(recipe, backbone)
+        prompting = build_prompting(backbone, recipe, caching, schedule.second_order)
         build = {
-            split: TaskBuilder(backbone, recipe, splits[split], label_words, schedule.second_order)
+            split: TaskBuilder(backbone.tokenizer, prompting, recipe, splits[split], label_words)
             for split in used
         }
         report_shared_words(splits["train"].classes, build["train"].label_pieces)
         pool = fresh_pool(backbone.encoder, build["train"].label_pieces, recipe, episodes.seed)
         stepper = Stepper(learner, schedule, pool, backbone.encoder, episodes.seed)
+        size = schedule.tasks_per_step
+        meta_batches = build["train"].stream(
+            [samplers["train"][first + i] for i in range(size)]
+            for first in range(0, schedule.steps * size, size)
+        )
 
         def take_step(step: int) -> tuple[PromptPool, dict[str, float]]:
-            tasks = range((step - 1) * schedule.tasks_per_step, step * schedule.tasks_per_step)
-            report = stepper(step, build["train"]([samplers["train"][i] for i in tasks]))
+            report = stepper(step, next(meta_batches))
             return stepper.trainable, {"loss": report.loss, "seconds": report.seconds}
 
         def validate(pool: PromptPool) -> float:
@@ -133,12 +151,21 @@ def run_loop(
     return TrainingResult(step, best_step, best_accuracy)
 
 
+def _take_plan(settings: dict[str, Any]) -> tuple[Episodes, Schedule]:
+    defaults = preset_defaults(settings)
+    if settings.get("inner_steps") is not None:
+        if settings.get("warm_up"):
+            raise InputError("inner_steps holds for every step, so it cannot go with warm_up.")
+        defaults["warm_up"] = 0.0
+    return Episodes.take(settings, **defaults), Schedule.take(settings, **defaults)
+
+
 def _splits(
     dataset: str | None,
     train: Source | None,
     valid: Source | None,
     raw_dir: PathLike | None,
-    read: SourceReader,
+    read: Callable[[Source], Examples],
 ) -> dict[str, Examples]:
     if dataset is not None and train is None and valid is None:
         return load_dataset(dataset, raw_dir)

@@ -1,10 +1,13 @@
+import tracemalloc
+
 import numpy as np
 import pytest
+import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
 from metaprompter_jax import InputError, Notice
-from metaprompter_jax.data.episodes import Sampler, hold_out
+from metaprompter_jax.data.episodes import Sampler, hold_out, thin
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.settings import Episodes
 from tests import tiny
@@ -50,3 +53,21 @@ def test_held_out_classes_are_not_trained_on():
     assert sorted(train.classes + valid.classes) == EXAMPLES.classes
     with pytest.raises(InputError, match="validate_every"):
         hold_out(EXAMPLES, Episodes(ways=4, shots=1, queries=1))
+
+
+@given(st.lists(st.integers(0, 3), max_size=60), st.integers(1, 8))
+def test_thinning_caps_each_class_and_keeps_the_order(labels, most):
+    rows = list(enumerate(labels))
+    kept = thin(iter(rows), most, seed=0)
+    assert kept == sorted(set(kept) & set(rows)) == thin(kept, most, seed=0)
+    for label in set(labels):
+        assert [row[1] for row in kept].count(label) == min(most, labels.count(label))
+
+
+def test_thinning_favours_no_part_of_a_file_and_never_holds_it_whole():
+    tracemalloc.start()
+    kept = thin(((f"{n:1000}", "x") for n in range(20_000)), 200, seed=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2e6
+    assert scipy.stats.kstest([int(text) / 20_000 for text, _ in kept], "uniform").pvalue > 0.01

@@ -80,3 +80,16 @@ def test_a_verbalizer_can_be_named_by_its_module():
     for name in ("warp", "absent_module:Name", "os:getcwd"):
         with pytest.raises(InputError, match=name):
             build_verbalizer(Recipe(verbalizer=name))
+
+
+@pytest.mark.parametrize("score", ["logits", "probabilities"])
+def test_calibration_subtracts_the_mean_of_the_classes_mean_scores(score):
+    def scores(features):
+        logits = features @ HEAD
+        if score == "logits":
+            return mean_over_words(logits)
+        return np.log(mean_over_words(softmax(logits, 1)))
+
+    offsets = np.mean([scores(FEATURES[c == LABELS]).mean(0) for c in range(3)], axis=0)
+    expected = softmax(scores(QUERIES) - offsets, 1)
+    np.testing.assert_allclose(probabilities(LabelWords(score, True)), expected, atol=1e-5)

@@ -1,4 +1,10 @@
+import hashlib
+import http.server
+import os
 import socket
+import subprocess
+import sys
+import threading
 
 import numpy as np
 import pytest
@@ -71,3 +77,29 @@ def test_a_cached_model_needs_no_network(monkeypatch):
     monkeypatch.setattr(socket.socket, "send", lambda *_: pytest.fail("used the network"))
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("asked"))
     assert reload_backbone(first).id == first
+
+
+def test_a_mirror_that_answers_a_bare_404_for_absent_files(model, tmp_path):
+    class Mirror(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            path = model / self.path.rpartition("/")[2]
+            data = path.read_bytes() if path.is_file() else b""
+            self.send_response(200 if data else 404)
+            self.send_header("Content-Length", str(len(data)))
+            if data:
+                self.send_header("ETag", hashlib.sha1(data).hexdigest())
+                self.send_header("X-Repo-Commit", "a" * 40)
+            self.end_headers()
+            self.wfile.write(data if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    code = "from metaprompter_jax.models.hub import locate; print(locate('some/model')[1])"
+    with http.server.HTTPServer(("127.0.0.1", 0), Mirror) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
+        done = subprocess.run(
+            [sys.executable, "-c", code], env=os.environ | hub, capture_output=True, text=True
+        )
+        server.shutdown()
+    assert done.stdout.strip() == "a" * 40, done.stderr

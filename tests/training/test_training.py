@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import filelock
 import jax
@@ -54,7 +55,7 @@ def test_the_backbone_is_unchanged_by_training(small, model, tmp_path):
 
 def test_a_seed_fixes_the_run_and_the_best_pool_is_the_one_saved(small, tmp_path):
     valid = tiny.corpus(seed=1)
-    settings = {"train": DATA, "outer_rate": 0.02, **small}
+    settings = {"train": DATA, "outer_rate": 0.02, "decay": False, **small}
     result = meta_train(
         output=tmp_path / "a", valid=valid, steps=6, validate_every=2, valid_tasks=3, **settings
     )
@@ -102,6 +103,9 @@ def test_an_output_folder_is_never_taken_over(small, pool_folder, tmp_path):
     [
         ({"stpes": 3}, "Unknown settings: 'stpes'"),
         ({"ways": 1}, "ways must be at least 2"),
+        ({"preset": "slow"}, "preset must be one of"),
+        ({"preset": "paper", "depth": 2}, "depth must be"),
+        ({"warm_up": 0.5}, "cannot go with warm_up"),
         ({"steps": 2.5}, "steps must be a whole number"),
         ({"mix": float("nan")}, "mix must be a number"),
         ({"center": "query"}, "center must be one of"),
@@ -139,3 +143,42 @@ def test_validation_on_training_classes_gets_a_notice(small, tmp_path):
     data = {"train": tiny.corpus(), "valid": tiny.corpus(seed=1)}
     with pytest.warns(Notice, match="shares the classes 'animal'"):
         meta_train(**data, output=tmp_path, steps=1, valid_tasks=1, **small)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [({"warm_up": 0.5}, [0, 0, 5, 5]), ({"inner_steps": 2}, [2, 2, 2, 2])],
+)
+def test_the_warm_up_has_no_inner_loop_unless_inner_steps_is_given(
+    small, tmp_path, monkeypatch, settings, expected
+):
+    taken = []
+
+    def lower(learner, optimizer, *_):
+        def step(pool, state, *_):
+            taken.append(learner.inner_steps)
+            return pool, state, 1.0
+
+        return SimpleNamespace(compile=lambda: step)
+
+    monkeypatch.setattr("metaprompter_jax.training.step.outer_step", SimpleNamespace(lower=lower))
+    options = small | {"inner_steps": None} | settings
+    meta_train(train=DATA, output=tmp_path, steps=4, validate_every=0, **options)
+    assert taken == expected
+
+
+def test_the_cap_on_texts_holds_for_training_but_not_for_testing(small, tmp_path, monkeypatch):
+    monkeypatch.setenv("METAPROMPTER_CACHE", str(tmp_path))
+    data = tiny.write_csv(tmp_path / "a.csv", *tiny.corpus(30))
+    output = tmp_path / "pool"
+    meta_train(train=data, output=output, steps=40, validate_every=0, class_texts=5, **small)
+    assert len(list((tmp_path / "features").iterdir())) == 5 * len(tiny.TOPICS)
+    meta_test(pool=output, input=data, tasks=20, **small)
+    assert len(list((tmp_path / "features").iterdir())) > 15 * len(tiny.TOPICS)
+
+
+def test_the_default_pool_is_fast_and_records_its_depth(pool_folder):
+    recipe = load_pool(pool_folder).recipe
+    assert (recipe.preset, recipe.depth) == ("fast", tiny.LAYERS)
+    with pytest.raises(InputError, match="trained with depth=2, not 1"):
+        meta_test(pool=pool_folder, input=DATA, depth=1)

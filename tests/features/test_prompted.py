@@ -5,10 +5,10 @@ import pytest
 from metaprompter_jax.features import forward
 from metaprompter_jax.features.prompted import (
     TextSize,
-    fresh_pool,
     prompt_batches,
     prompted_features,
 )
+from metaprompter_jax.features.prompting import build_prompting, fresh_pool
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.text.labels import label_pieces
@@ -37,7 +37,7 @@ def test_micro_batches_change_neither_features_nor_gradients(backbone, tokens):
     assert (len(whole.queries), len(split.queries)) == (1, 4)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), run(whole), run(split))
     np.testing.assert_allclose(
-        run(whole)[0], forward.mask_features(encoder, tokens, pool), atol=1e-5
+        run(whole)[0], build_prompting(backbone, Recipe()).encode(pool, tokens), atol=1e-5
     )
 
 
@@ -46,13 +46,3 @@ def test_one_long_text_among_short_ones_counts_against_memory():
         TextSize(24, width).texts_that_fit(EncoderConfig(), 3.5e9) for width in (40, 256)
     )
     assert skewed < 75 < even
-
-
-def test_the_query_cache_encodes_a_text_once_and_is_bounded(backbone, tokens, monkeypatch):
-    real, counts = forward.mask_features, []
-    monkeypatch.setattr(forward, "mask_features", lambda e, t: counts.append(len(t)) or real(e, t))
-    cache = forward.QueryCache(backbone.encoder, capacity=3)
-    np.testing.assert_allclose(cache(tokens), real(backbone.encoder, tokens), atol=1e-5)
-    cache(tokens[-3:])
-    cache(tokens[:1])
-    assert counts == [5, 0, 1]

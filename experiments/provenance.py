@@ -1,0 +1,21 @@
+"""What every result file says about how it was made."""
+
+import os
+import platform
+import re
+import shlex
+import sys
+from pathlib import Path
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.+)", info.read_text()) if info.exists() else []
+    return f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores"
+
+
+def command(module: str) -> str:
+    """This run's command line. Where files lay says nothing about the result."""
+    given = shlex.join(sys.argv[1:])
+    given = re.sub(r"(--raw_dir|--work_dir|--output)[= ]\S+", r"\1=PATH", given)
+    return f"python -m {module} {given}".strip()

@@ -1,0 +1,77 @@
+"""Joins a preset's way of prompting to the one pool, verbalizer and MAML."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from metaprompter_jax.errors import notify
+from metaprompter_jax.features.cached import CachedPrompting
+from metaprompter_jax.features.prompted import InputPrompting
+from metaprompter_jax.methods.choice import build_verbalizer
+from metaprompter_jax.methods.maml import Learner
+from metaprompter_jax.methods.pool import PromptPool, init_pool
+from metaprompter_jax.models.backbone import Backbone
+from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.settings import Caching, Recipe
+from metaprompter_jax.text.labels import LabelPieces
+from metaprompter_jax.text.tokenizer import Tokens
+
+
+class Prompting(Protocol):
+    """Valid only while the backbone is frozen, since it caches the backbone's outputs."""
+
+    def expect(self, texts: Iterable[Tokens]) -> None:
+        """A hint that these texts will soon be asked for, in this order."""
+
+    def batches(self, *sides: Sequence[Sequence[Tokens]]) -> Sequence[PyTree]:
+        """A batch for the supports and one for the queries, each with a leading axis of tasks."""
+
+    def most_texts(self, texts: Sequence[Tokens]) -> int:
+        """How many such texts one batch should hold, to stay within memory."""
+
+    def encode(
+        self, pool: PromptPool, texts: Sequence[Tokens]
+    ) -> Float[np.ndarray, "texts hidden"]:
+        """Features for any number of texts, with no gradient."""
+
+
+_KINDS: dict[str, Any] = {"fast": CachedPrompting, "paper": InputPrompting}
+
+
+def build_prompting(
+    backbone: Backbone, recipe: Recipe, caching: Caching = Caching(), second_order: bool = False
+) -> Prompting:
+    return _KINDS[recipe.preset](backbone, recipe, caching, second_order)
+
+
+def build_learner(recipe: Recipe, second_order: bool = False) -> Learner:
+    return Learner(
+        features=_KINDS[recipe.preset].features,
+        head=frozen_head,
+        verbalizer=build_verbalizer(recipe),
+        inner_steps=recipe.inner_steps,
+        inner_rate=recipe.inner_rate,
+        second_order=second_order,
+    )
+
+
+def suit_model(recipe: Recipe, backbone: Backbone) -> Recipe:
+    layers = backbone.encoder.config.layers
+    if recipe.depth <= layers:
+        return recipe
+    notify(f"The model has {layers} layers, so depth is {layers}, not {recipe.depth}.")
+    return dataclasses.replace(recipe, depth=layers)
+
+
+def frozen_head(trainable: Any, encoder: Encoder) -> Callable[..., Array]:
+    return jax.tree_util.Partial(Encoder.word_logits, encoder)
+
+
+def fresh_pool(encoder: Encoder, pieces: LabelPieces, recipe: Recipe, seed: int) -> PromptPool:
+    """An untrained pool whose values are word embeddings of the label pieces."""
+    vectors = encoder.words.embedding[np.unique(pieces.ids[pieces.weights > 0])]
+    return init_pool(jax.random.key(seed), vectors, recipe.prompts, recipe.prompt_length)

@@ -1,0 +1,69 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from metaprompter_jax.data.catalog import find_dataset
+from tests import tiny
+
+
+def run(module, *flags):
+    cache = {"JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir}
+    done = subprocess.run(
+        [sys.executable, "-m", f"experiments.{module}", *flags],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | cache,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def raw_flags(folder, model):
+    """Flags for a made-up dataset that has Liu54's classes."""
+    ids = [i for split in find_dataset("liu54").splits().values() for i in split.values()]
+    texts, _ = tiny.corpus(20 * len(ids) // len(tiny.TOPICS))
+    rows = (json.dumps({"raw": text, "label": ids[n // 20]}) for n, text in enumerate(texts))
+    (folder / "liu54").mkdir()
+    (folder / "liu54/liu54.json").write_text("\n".join(rows))
+    return [f"--raw_dir={folder}", f"--model={model}"]
+
+
+def test_table2_records_its_cells_and_resumes(model, tmp_path):
+    output = tmp_path / "out.json"
+    flags = [*raw_flags(tmp_path, model), f"--output={output}", "--steps=1", "--tasks=3"]
+    first = run("table2", *flags, "--datasets=liu54", "--shots=5")
+    [record] = json.loads(output.read_text())
+    cell = f"{100 * np.mean(record['task_accuracies']):.2f} ± "
+    assert f"| liu54 | {cell}" in first and "| 95.47 | fast | support | names | 0 | 3 |" in first
+
+    (tmp_path / "liu54/liu54.json").unlink()  # So that any further work would fail.
+    assert run("table2", *flags, "--datasets=liu54", "--shots=5") == first
+    other = run("table2", *flags, "--datasets=liu54,amazon_16of24", "--center=none", "--norun")
+    assert other.count("not run") == 4 and "not comparable" in other
+
+
+def test_every_ablation_is_a_valid_recipe(tmp_path):
+    assert run("ablations", f"--output={tmp_path / 'out.json'}", "--norun").count("not run") == 11
+
+
+def test_the_benchmark_times_both_presets(model, tmp_path):
+    result = json.loads(
+        run(
+            "benchmarks.step",
+            *raw_flags(tmp_path, model),
+            "--dataset=liu54",
+            "--peers=",
+            "--steps=1",
+        )
+    )
+    paper, fast = (result["steps"][preset][0] for preset in ("paper", "fast"))
+    # (6 x 25 + 75) texts, forward and backward, with 9 rows each through one whole layer.
+    layer = 2 * tiny.HIDDEN * (4 * tiny.HIDDEN + 2 * tiny.INTERMEDIATE)
+    assert round(fast["gflop"] * 1e9) == 225 * 2 * 9 * layer < paper["gflop"] * 1e9
+    assert str(tmp_path) not in result["command"]
