@@ -10,6 +10,10 @@ import metaprompter_jax
 from metaprompter_jax.models.backbone import load_backbone
 from tests import tiny
 
+# On a tiny model nearly all time goes to the compiler, which is five times as fast unoptimised.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+)
 jax.config.update("jax_default_matmul_precision", "highest")
 hypothesis.settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None

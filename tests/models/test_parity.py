@@ -1,14 +1,17 @@
-import jax
 import numpy as np
 import pytest
 
 from metaprompter_jax.models.backbone import load_backbone
+from metaprompter_jax.models.ops import tuned_jit
 from metaprompter_jax.text.packing import Shape, pack
 from metaprompter_jax.text.template import Template
 from tests.models.record_pytorch import DIMENSIONS, MODELS, TEMPLATE, TEXTS, WORDS, path_for
 
+# Compiled as users get it, not as conftest.py has the other tests compiled.
+OPTIMISED = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
 
-@jax.jit
+
+@tuned_jit(compiler_options=tuned_jit.keywords["compiler_options"] | OPTIMISED)
 def run(encoder, packed):
     at_mask = encoder.mask_states(packed)
     return encoder(packed), at_mask, encoder.word_logits(at_mask)
