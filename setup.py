@@ -20,7 +20,14 @@ setup(
     package_data={"metaprompter_jax": ["py.typed", "demo/*", "data/classes/*.json"]},
     install_requires=[line for line in read("requirements.txt").splitlines() if line[0] != "#"],
     extras_require={
-        "dev": ["pytest>=8", "hypothesis>=6.100", "pandas>=2.2", "ruff>=0.17", "mypy>=2"],
+        "dev": [
+            "pytest>=8",
+            "pytest-xdist>=3.6",
+            "hypothesis>=6.100",
+            "pandas>=2.2",
+            "ruff>=0.17",
+            "mypy>=2",
+        ],
         "benchmark": ["torch==2.13.0"],
     },
     entry_points={"console_scripts": ["metaprompter = metaprompter_jax.cli.main:main"]},
