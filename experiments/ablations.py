@@ -10,9 +10,9 @@ from experiments.configs.datasets import SETTINGS
 
 CHANGES = {
     "prompts": (1, 16),
-    "prompt_length": (2, 16),
+    "prompt_length": (1, 8),
     "depth": (2, 6),
-    "mix": (0.0, 1.0),
+    "mix": (0.0, 0.5, 1.0),
     "center": ("none", "task"),
 }
 

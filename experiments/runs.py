@@ -17,7 +17,7 @@ from metaprompter_jax import InputError, meta_test, meta_train
 from metaprompter_jax.caches import cache_folder, enable_compilation_cache
 from metaprompter_jax.cli.main import run_plainly
 from metaprompter_jax.data.catalog import find_dataset
-from metaprompter_jax.settings import Episodes, Recipe, Schedule, preset_defaults, refuse_unknown
+from metaprompter_jax.settings import Recipe, preset_defaults, refuse_unknown, take_plan
 from metaprompter_jax.storage import replacing
 from metaprompter_jax.training.evaluation import half_width
 
@@ -59,11 +59,12 @@ class Runs:
         self, dataset: str, shots: int, split: str, seed: int, changes: dict[str, Any]
     ) -> list[float]:
         given = {"preset": PRESET.value, "center": CENTER.value, "steps": STEPS.value}
+        given |= SETTINGS[dataset] | changes | {"seed": seed}
         training = {
             "dataset": dataset,
             "model": MODEL.value,
             "label_words": LABEL_WORDS.value,
-            "settings": _resolved(given | SETTINGS[dataset] | changes | {"seed": seed}),
+            "settings": _resolved(dict(given)),
         }
         cell = {**training, "shots": shots, "split": split, "tasks": TASKS.value}
         for record in self._records:
@@ -72,7 +73,7 @@ class Runs:
         if not RUN.value:
             return []
         shared = {"dataset": dataset, "raw_dir": RAW_DIR.value, "label_words": _words(dataset)}
-        pool = _trained(training, shared)
+        pool = _trained(training, shared | given)
         result = meta_test(
             pool=pool, shots=shots, split=split, tasks=TASKS.value, seed=seed, **shared
         )
@@ -119,22 +120,19 @@ def run(main: Callable[[], None]) -> None:
 
 def _resolved(options: dict[str, Any]) -> dict[str, Any]:
     """Every setting, so that a result is never taken for one of a recipe that has since changed."""
-    defaults = preset_defaults(options)
-    groups = [group.take(options, **defaults) for group in (Recipe, Episodes, Schedule)]
+    plan = take_plan(options)
+    groups = [Recipe.take(options, **preset_defaults(options)), *plan]
     refuse_unknown(options)
     return {name: value for group in groups for name, value in dataclasses.asdict(group).items()}
 
 
-def _trained(training: dict[str, Any], shared: dict[str, Any]) -> Path:
+def _trained(training: dict[str, Any], arguments: dict[str, Any]) -> Path:
     digest = hashlib.sha256(json.dumps(training, sort_keys=True).encode()).hexdigest()[:16]
-    folder = Path(WORK_DIR.value or cache_folder("experiments")) / f"{shared['dataset']}-{digest}"
+    folder = Path(WORK_DIR.value or cache_folder("experiments")) / f"{training['dataset']}-{digest}"
     if not folder.exists():
         unfinished = folder.with_suffix(".partial")
         shutil.rmtree(unfinished, ignore_errors=True)
-        settings = dict(training["settings"])
-        if settings["warm_up"]:
-            del settings["inner_steps"]  # Given outright, it would rule out the warm-up.
-        meta_train(output=unfinished, model=training["model"], **shared, **settings)
+        meta_train(output=unfinished, model=training["model"], **arguments)
         unfinished.rename(folder)
     return folder
 

@@ -12,12 +12,18 @@ from metaprompter_jax.errors import InputError, listed
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
         "depth": 4,
+        "max_length": 128,
+        "prompt_length": 3,
+        "mix": 0.8,
+        "blend": "logs",
+        "name_shot": True,
         "calibrate": True,
-        "steps": 600,
+        "inner_steps": 2,
+        "inner_rate": 1.0,
+        "steps": 200,
         "warm_up": 0.9,
-        "outer_rate": 3e-3,
+        "outer_rate": 5e-3,
         "decay": True,
-        "dropout": False,
         "class_texts": 100,
         "validate_every": 200,
         "valid_tasks": 20,
@@ -61,6 +67,14 @@ class Recipe(Settings):
     prompt_length: int = setting(8, "Vectors in each prompt.", least=1)
     verbalizer: str = setting("repverb", "repverb, label_words, or module:Name of your own.")
     mix: float = setting(0.5, "The verbalizer's weight against label words.", least=0, most=1)
+    blend: str = setting(
+        "probabilities",
+        "What mix averages: these, or their logs.",
+        choices=("probabilities", "logs"),
+    )
+    name_shot: bool = setting(
+        False, "Where label words are mixed in, add them to each class's examples as one more text."
+    )
     center: str = setting(
         "support", "Whose mean RepVerb subtracts.", choices=("support", "task", "none")
     )
@@ -136,6 +150,16 @@ def preset_defaults(options: dict[str, Any]) -> dict[str, Any]:
     if name not in tuple(PRESETS):
         raise InputError(f"preset must be one of {listed(PRESETS)}, not {name!r}.")
     return {"preset": name, **PRESETS[name]}
+
+
+def take_plan(settings: dict[str, Any]) -> tuple[Episodes, Schedule]:
+    """Takes what shapes a meta-training run, and leaves the recipe's settings."""
+    defaults = preset_defaults(settings)
+    if settings.get("inner_steps") is not None:
+        if settings.get("warm_up"):
+            raise InputError("inner_steps holds for every step, so it cannot go with warm_up.")
+        defaults["warm_up"] = 0.0
+    return Episodes.take(settings, **defaults), Schedule.take(settings, **defaults)
 
 
 def refuse_unknown(options: dict[str, Any]) -> None:

@@ -1,9 +1,7 @@
 """The steps that the benchmark times. Each has a process, and so a peak memory, of its own."""
 
 import dataclasses
-import resource
 import statistics
-import sys
 import time
 from multiprocessing.connection import Connection
 from typing import Any
@@ -11,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from experiments.provenance import peak_gb
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.features.prompting import (
@@ -39,7 +38,9 @@ class Ours:
 
     def __init__(self, setup: Setup, preset: str) -> None:
         self.backbone = load_backbone(setup.model)
-        recipe = Recipe.take({"inner_steps": 5}, **preset_defaults({"preset": preset}))
+        # Every side takes the paper's inner steps, on texts of the paper's length.
+        paper = {"inner_steps": Recipe.inner_steps, "max_length": Recipe.max_length}
+        recipe = Recipe.take(paper, **preset_defaults({"preset": preset}))
         self.recipe = suit_model(recipe, self.backbone)
         examples = load_dataset(setup.dataset, setup.raw_dir)["train"]
         self.sampler = Sampler(examples, Episodes())
@@ -54,7 +55,7 @@ class Ours:
         """What a PyTorch step needs for the same task."""
         episode = self.sampler[index]
         pieces = LabelPieces(*(part[episode.classes] for part in self.build.label_pieces))
-        return self.build.tokens(episode.support), self.build.tokens(episode.query), pieces
+        return *self.build.sides(episode), pieces
 
     def start(self) -> tuple:
         return str(self.backbone.folder), *map(np.asarray, self.pool)
@@ -102,9 +103,4 @@ def serve(connection: Connection, kind: type, *arguments: Any) -> None:
     contender = kind(*arguments)
     while request := connection.recv():
         method, *rest = request
-        connection.send(_peak_gb() if method == "peak" else getattr(contender, method)(*rest))
-
-
-def _peak_gb() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+        connection.send(peak_gb() if method == "peak" else getattr(contender, method)(*rest))

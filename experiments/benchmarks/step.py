@@ -59,7 +59,8 @@ def worker(kind: type, *arguments: Any) -> Iterator[Callable[..., Any]]:
 def measure(setup: Setup, presets: list[str], peers: list[str], steps: int) -> dict[str, Any]:
     with contextlib.ExitStack() as stack:
         workers = {preset: stack.enter_context(worker(Ours, setup, preset)) for preset in presets}
-        ours = workers[presets[0]]
+        # It gives PyTorch the paper's pool and tasks, even where it is not itself timed.
+        ours = workers.get("paper") or stack.enter_context(worker(Ours, setup, "paper"))
         for peer in peers:
             arguments = (ours("start"), peer == "careful", setup.dropout)
             workers[peer] = stack.enter_context(worker(Theirs, *arguments))

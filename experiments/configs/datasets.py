@@ -4,10 +4,10 @@ from typing import Any
 
 SETTINGS: dict[str, dict[str, Any]] = {
     "20news": {},
-    "amazon": {},
-    "amazon_16of24": {},
-    "huffpost": {},
-    "reuters": {},
+    "amazon": {"max_length": 64},
+    "amazon_16of24": {"max_length": 64},
+    "huffpost": {"template": "Headline: {text}. Topic is about {mask}."},
+    "reuters": {"max_length": 96},
     "hwu64": {},
     "liu54": {},
 }

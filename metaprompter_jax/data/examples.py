@@ -93,7 +93,7 @@ def is_empty(text: Text) -> bool:
 
 
 def spellings(labels: Iterable[Label]) -> dict[str, list[Label]]:
-    """The ways in which each label is written, the most frequent first."""
+    """The ways in which each label is written, the most frequent first. Takes a Counter too."""
     groups = collections.defaultdict(list)
     for label, _ in collections.Counter(labels).most_common():
         groups[fold(label)].append(label)

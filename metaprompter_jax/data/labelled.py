@@ -1,8 +1,9 @@
 """Reads a user's labelled file."""
 
+import collections
 from collections.abc import Callable, Iterable, Iterator
 
-from metaprompter_jax.data.columns import Columns, fold, known_names
+from metaprompter_jax.data.columns import Columns, Known, fold, known_names
 from metaprompter_jax.data.examples import Examples, as_examples, check_training_text, spellings
 from metaprompter_jax.data.tables import Table, open_table
 from metaprompter_jax.errors import InputError, listed, notify
@@ -23,38 +24,40 @@ def read_examples(
 ) -> tuple[Examples, Columns]:
     """The examples, with labels as strings, and the columns that they came from.
 
-    `choose` may thin the rows as they stream past, so that the file is never held whole.
+    `choose` may thin the rows as they stream past, so that the file is never held whole. It sees
+    one spelling of each label, and the checks and notices cover the rows that it drops.
     """
+    written: collections.Counter[str] = collections.Counter()
+
+    def folded(rows: Iterable[tuple[Text, str]]) -> Iterator[tuple[Text, str]]:
+        for text, label in rows:
+            written[label] += 1
+            yield text, fold(label)
+
     with open_table(path, form, columns, earlier) as table:
         found = table.header.resolve(columns, labelled=True, earlier=earlier)
-        rows = list(choose(_read_rows(table, found, most_rows)))
+        known = known_names(columns, earlier)
+        rows = list(choose(folded(_read_rows(table, found, known, most_rows))))
     if not rows:
         raise InputError(f"{table.source} has a header but no rows.")
-    texts, labels = zip(*rows, strict=True)
-
-    known = known_names(columns, earlier)
-    for name, values in ((found.text[0], texts), (found.label, labels)):
-        if not known.get(fold(name)) and name in values:
-            raise InputError(
-                f"{table.source} seems to have no header: {name!r} in its first row is also a "
-                "value further down. Add a header row, or give --text_column and --label_column."
-            )
-    if errors := sorted(_SPREADSHEET_ERRORS.intersection(labels)):
+    if errors := sorted(_SPREADSHEET_ERRORS.intersection(written)):
         notify(
             f"The labels {listed(errors)} look like a spreadsheet's errors, but count as classes."
         )
-    if earlier is None and 2 < len(labels) == len(set(labels)):
+    if earlier is None and 2 < len(written) == written.total():
         notify(f"Every text has a class of its own. Is {found.label!r} the right label column?")
 
     chosen = {}
-    for key, group in spellings(labels).items():
+    for key, group in spellings(written).items():
         chosen[key] = str(group[0]).strip()
         if len(group) > 1:
             notify(f"The labels {listed(group)} are taken as one class, {chosen[key]!r}.")
-    return as_examples(texts, [chosen[fold(label)] for label in labels]), found
+    return as_examples([text for text, _ in rows], [chosen[key] for _, key in rows]), found
 
 
-def _read_rows(table: Table, found: Columns, most_rows: int | None) -> Iterator[tuple[Text, str]]:
+def _read_rows(
+    table: Table, found: Columns, known: Known, most_rows: int | None
+) -> Iterator[tuple[Text, str]]:
     assert found.label is not None
     header = list(map(fold, table.header.names))
     for count, row in enumerate(table):
@@ -64,6 +67,13 @@ def _read_rows(table: Table, found: Columns, most_rows: int | None) -> Iterator[
         if fold(label) == fold(found.label) and list(map(fold, row[1])) == header:
             notify(f"Skipped {place}, which repeats the header.")
             continue
+        for name, value in ((found.text[0], text), (found.label, label)):
+            if name == value and not known.get(fold(name)):
+                raise InputError(
+                    f"{table.source} seems to have no header: {name!r} in its first row is also a "
+                    "value further down. Add a header row, or give --text_column and "
+                    "--label_column."
+                )
         check_training_text(text, place)
         if not label.strip():
             raise InputError(f"{place} has an empty label.")

@@ -14,7 +14,7 @@ from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.estimators.fitted import Fitted, fit_examples
 from metaprompter_jax.estimators.saving import SavedClassifier, load_classifier, save_classifier
 from metaprompter_jax.features.prompting import fresh_pool
-from metaprompter_jax.methods.choice import suit_labels
+from metaprompter_jax.methods.choice import name_texts, suit_labels
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
 from metaprompter_jax.settings import Episodes, Recipe
 from metaprompter_jax.storage import PathLike
@@ -102,6 +102,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         pool = saved.pool if saved else None
         if pool is None and method == "metaprompter":
             pool = fresh_pool(backbone.encoder, pieces, recipe, seed)
+        if names := name_texts(recipe, examples.classes, self.label_words):
+            examples = Examples([*examples.texts, *names], [*examples.labels, *examples.classes])
         return self._adopt(fit_examples(backbone, recipe, pool, examples, pieces), method, None)
 
     def predict_proba(self, texts: Any) -> Float[np.ndarray, "texts classes"]:

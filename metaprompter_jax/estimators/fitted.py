@@ -20,6 +20,7 @@ from metaprompter_jax.features.prompting import (
     build_prompting,
     frozen_head,
 )
+from metaprompter_jax.features.tasks import tokenize
 from metaprompter_jax.methods.choice import build_verbalizer
 from metaprompter_jax.methods.maml import Labelled, Task, inner_step
 from metaprompter_jax.methods.pool import PromptPool
@@ -29,7 +30,7 @@ from metaprompter_jax.models.ops import tuned_jit
 from metaprompter_jax.progress import bar
 from metaprompter_jax.settings import Caching, Recipe
 from metaprompter_jax.text.labels import LabelPieces
-from metaprompter_jax.text.template import Template, Text
+from metaprompter_jax.text.template import Text
 from metaprompter_jax.text.tokenizer import Tokens, report_cuts
 
 # Features are scored in blocks of one size, so that scoring is compiled once.
@@ -135,8 +136,7 @@ def _adapt(backbone: Backbone, recipe: Recipe, pool: PromptPool, task: Task) -> 
 def _tokenize(
     backbone: Backbone, recipe: Recipe, texts: Sequence[Text], prompted: bool
 ) -> list[Tokens]:
-    template, reserved = Template(recipe.template), recipe.prompt_length if prompted else 0
-    tokens = [backbone.tokenizer.encode(t, template, recipe.max_length, reserved) for t in texts]
+    tokens = [tokenize(backbone.tokenizer, recipe, text, prompted) for text in texts]
     report_cuts(tokens)
     return tokens
 

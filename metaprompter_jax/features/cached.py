@@ -1,5 +1,6 @@
 """Cached prompting: a text runs once, then only its mask and prompt rerun the top layers."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float
 from metaprompter_jax.caches import cache_folder
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.features.disk import DiskStore, Entry
-from metaprompter_jax.features.forward import ACTIVATION_MEMORY, collect, packed_batches
+from metaprompter_jax.features.forward import activation_memory, collect, packed_batches
 from metaprompter_jax.methods.maml import Key
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
 from metaprompter_jax.models.backbone import Backbone
@@ -33,32 +34,39 @@ class CachedBatch(NamedTuple):
     kept: KeptText
 
 
-def cached_features(
-    pool: PromptPool, encoder: Encoder, batch: CachedBatch, key: Key
-) -> Float[Array, "texts hidden"]:
+@dataclasses.dataclass(frozen=True)
+class CachedFeatures:
     """The feature function for MAML. Large batches are recomputed in the backward pass."""
 
-    def encode(text: tuple[CachedBatch, Key]) -> Array:
-        (query, kept), key = text
-        return encoder.resume(kept, instance_prompt(pool, query), key)
+    memory: float = activation_memory(second_order=False)
 
-    count, width, depth = batch.kept.tokens.shape[:3]
-    texts = (batch, None if key is None else jax.random.split(key, count))
-    most = _texts_that_fit(encoder.config, depth, pool.values.shape[1], width)
-    if count <= most:
-        return jax.vmap(encode)(texts)
-    return jax.lax.map(jax.checkpoint(encode), texts, batch_size=-(-most // 3))
+    def __call__(
+        self, pool: PromptPool, encoder: Encoder, batch: CachedBatch, key: Key
+    ) -> Float[Array, "texts hidden"]:
+        def encode(text: tuple[CachedBatch, Key]) -> Array:
+            (query, kept), key = text
+            return encoder.resume(kept, instance_prompt(pool, query), key)
+
+        count, width, depth = batch.kept.tokens.shape[:3]
+        texts = (batch, None if key is None else jax.random.split(key, count))
+        most = _texts_that_fit(self.memory, encoder.config, depth, pool.values.shape[1], width)
+        if count <= most:
+            return jax.vmap(encode)(texts)
+        return jax.lax.map(jax.checkpoint(encode), texts, batch_size=-(-most // 3))
 
 
 class CachedPrompting:
     """The `fast` preset's way from tokens to features."""
 
-    features = staticmethod(cached_features)
+    @staticmethod
+    def feature_function(second_order: bool) -> CachedFeatures:
+        return CachedFeatures(activation_memory(second_order))
 
     def __init__(
         self, backbone: Backbone, recipe: Recipe, caching: Caching, second_order: bool = False
     ) -> None:
         self._encoder, self._recipe = backbone.encoder, recipe
+        self._memory = activation_memory(second_order)
         config = backbone.encoder.config
         self._token_bytes = recipe.depth * 2 * config.hidden * np.float16().nbytes
         self._cache = FeatureCache(
@@ -76,9 +84,8 @@ class CachedPrompting:
         return [self._batch(groups, width) for groups in sides]
 
     def most_texts(self, texts: Sequence[Tokens]) -> int:
-        recipe = self._recipe
-        config = self._encoder.config
-        return _texts_that_fit(config, recipe.depth, recipe.prompt_length, _width(texts))
+        depth, length = self._recipe.depth, self._recipe.prompt_length
+        return _texts_that_fit(self._memory, self._encoder.config, depth, length, _width(texts))
 
     def encode(
         self, pool: PromptPool, texts: Sequence[Tokens]
@@ -109,7 +116,7 @@ def _keep(encoder: Encoder, packed: PackedTexts, depth: int) -> CachedBatch:
 
 @tuned_jit(static_argnums=3)
 def _keep_and_resume(pool: PromptPool, encoder: Encoder, packed: PackedTexts, depth: int) -> Array:
-    return cached_features(pool, encoder, CachedBatch(*encoder.keep(packed, depth)), None)
+    return CachedFeatures()(pool, encoder, CachedBatch(*encoder.keep(packed, depth)), None)
 
 
 def _entries(encoder: Encoder, depth: int, texts: Sequence[Tokens]) -> Iterator[tuple[int, Entry]]:
@@ -126,7 +133,9 @@ def _width(texts: Sequence[Tokens]) -> int:
     return max(32, round_up(longest, 2 if longest <= 128 else 4))
 
 
-def _texts_that_fit(config: EncoderConfig, depth: int, prompt_length: int, width: int) -> int:
+def _texts_that_fit(
+    memory: float, config: EncoderConfig, depth: int, prompt_length: int, width: int
+) -> int:
     """How many texts' activations, with their keys and values, a backward pass can keep."""
     rows = (prompt_length + 1) * (6 * config.hidden + config.intermediate + config.heads * width)
-    return max(1, int(ACTIVATION_MEMORY / (4 * depth * (rows + 4 * width * config.hidden))))
+    return max(1, int(memory / (4 * depth * (rows + 4 * width * config.hidden))))

@@ -13,10 +13,14 @@ from metaprompter_jax.text.tokenizer import Tokens
 
 # Enough rows for a matrix product to run at full speed.
 BATCH_TOKENS = 1024
-# Bytes of activations that one set of texts may keep. A step holds a support and a query set.
-ACTIVATION_MEMORY = 3.5e9
 
 _plain = tuned_jit(Encoder.mask_states)
+
+
+def activation_memory(second_order: bool) -> float:
+    """Bytes that one set of texts may keep for a gradient. A step holds two such sets."""
+    # Differentiating a gradient keeps about three times as much.
+    return 3.5e9 / (3 if second_order else 1)
 
 
 def packed_batches(

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.features.disk import Entry
-from metaprompter_jax.features.forward import ACTIVATION_MEMORY, collect, mask_features
+from metaprompter_jax.features.forward import activation_memory, collect, mask_features
 from metaprompter_jax.methods.maml import Key
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
 from metaprompter_jax.models.backbone import Backbone
@@ -65,7 +65,9 @@ def prompted_features(
 class InputPrompting:
     """The `paper` preset's way from tokens to features."""
 
-    features = staticmethod(prompted_features)
+    @staticmethod
+    def feature_function(second_order: bool) -> Callable[..., Array]:
+        return prompted_features
 
     def __init__(
         self, backbone: Backbone, recipe: Recipe, caching: Caching, second_order: bool = False
@@ -73,8 +75,7 @@ class InputPrompting:
         self._encoder, self._length = backbone.encoder, recipe.prompt_length
         compute = functools.partial(_query_entries, backbone.encoder)
         self._cache = FeatureCache(compute, "q(x)", caching.cache_memory_gb * 1e9)
-        # Differentiating a gradient keeps about three times as much.
-        self._memory = ACTIVATION_MEMORY / (3 if second_order else 1)
+        self._memory = activation_memory(second_order)
 
     def expect(self, texts: Iterable[Tokens]) -> None:
         """q(x) costs too little, beside a step, to be worth computing ahead."""

@@ -50,7 +50,7 @@ def build_prompting(
 
 def build_learner(recipe: Recipe, second_order: bool = False) -> Learner:
     return Learner(
-        features=_KINDS[recipe.preset].features,
+        features=_KINDS[recipe.preset].feature_function(second_order),
         head=frozen_head,
         verbalizer=build_verbalizer(recipe),
         inner_steps=recipe.inner_steps,

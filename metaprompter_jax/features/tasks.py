@@ -1,5 +1,6 @@
 """Turns sampled episodes into the arrays that MAML takes."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,14 +9,20 @@ import numpy as np
 from metaprompter_jax.data.episodes import Episode
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.features.prompting import Prompting
+from metaprompter_jax.methods.choice import name_texts
 from metaprompter_jax.methods.maml import Labelled, Task
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.text.labels import LabelPieces, WordsByLabel, label_pieces
-from metaprompter_jax.text.template import Template
+from metaprompter_jax.text.template import Template, Text
 from metaprompter_jax.text.tokenizer import Tokenizer, Tokens
 
 # Alone, a task has too few new texts to fill the model's batches.
 _LOOK_AHEAD = 100
+
+
+def tokenize(tokenizer: Tokenizer, recipe: Recipe, text: Text, prompted: bool = True) -> Tokens:
+    reserved = recipe.prompt_length if prompted else 0
+    return tokenizer.encode(text, Template(recipe.template), recipe.max_length, reserved)
 
 
 class TaskBuilder:
@@ -31,41 +38,42 @@ class TaskBuilder:
     ) -> None:
         self.label_pieces = label_pieces(tokenizer, examples.classes, label_words)
         self.drawn: dict[int, Tokens] = {}
-        self._tokenizer, self._prompting, self._recipe = tokenizer, prompting, recipe
-        self._template = Template(recipe.template)
-        self._texts = examples.texts
+        self._tokenize = functools.partial(tokenize, tokenizer, recipe)
+        self._names = list(map(self._tokenize, name_texts(recipe, examples.classes, label_words)))
+        self._prompting, self._texts = prompting, examples.texts
 
     def __call__(self, episodes: Sequence[Episode]) -> Task:
         """A meta-batch: every array has a leading axis of tasks."""
-        support, query = self._prompting.batches(
-            [self.tokens(episode.support) for episode in episodes],
-            [self.tokens(episode.query) for episode in episodes],
-        )
+        sides = list(zip(*map(self.sides, episodes), strict=True))
         classes = np.stack([episode.classes for episode in episodes])
+        tasks, ways = classes.shape
 
-        def targets(rows: np.ndarray) -> np.ndarray:
-            ways, each = rows.shape
-            return np.tile(np.eye(ways, dtype=np.float32).repeat(each, 0), (len(episodes), 1, 1))
+        def targets(count: int) -> np.ndarray:
+            return np.tile(np.eye(ways, dtype=np.float32).repeat(count // ways, 0), (tasks, 1, 1))
 
-        return Task(
-            support=Labelled(support, targets(episodes[0].support)),
-            query=Labelled(query, targets(episodes[0].query)),
-            label_pieces=LabelPieces(*(part[classes] for part in self.label_pieces)),
+        support, query = (
+            Labelled(batch, targets(len(side[0])))
+            for batch, side in zip(self._prompting.batches(*sides), sides, strict=True)
         )
+        return Task(support, query, LabelPieces(*(part[classes] for part in self.label_pieces)))
 
     def stream(self, meta_batches: Iterable[Sequence[Episode]]) -> Iterator[Task]:
         """Builds each in turn, with the texts of those that follow cached together."""
         remaining = iter(meta_batches)
         while block := list(itertools.islice(remaining, _LOOK_AHEAD)):
-            rows = (side for tasks in block for e in tasks for side in (e.support, e.query))
-            self._prompting.expect(text for side in rows for text in self.tokens(side))
+            sides = (side for tasks in block for episode in tasks for side in self.sides(episode))
+            self._prompting.expect(itertools.chain.from_iterable(sides))
             yield from map(self, block)
 
-    def tokens(self, rows: np.ndarray) -> list[Tokens]:
-        recipe = self._recipe
+    def sides(self, episode: Episode) -> tuple[list[Tokens], list[Tokens]]:
+        """The support and the queries, each class by class."""
+        support = []
+        for index, rows in zip(episode.classes, episode.support, strict=True):
+            support += self._tokens(rows) + self._names[index : index + 1]
+        return support, self._tokens(episode.query)
+
+    def _tokens(self, rows: np.ndarray) -> list[Tokens]:
         for row in rows.flat:
             if row not in self.drawn:
-                self.drawn[row] = self._tokenizer.encode(
-                    self._texts[row], self._template, recipe.max_length, recipe.prompt_length
-                )
+                self.drawn[row] = self._tokenize(self._texts[row])
         return [self.drawn[row] for row in rows.flat]

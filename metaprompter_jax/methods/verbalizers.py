@@ -136,7 +136,20 @@ class Mixture(Verbalizer):
         )
 
     def for_inner_loop(self) -> "Mixture":
-        return Mixture(self.first.for_inner_loop(), self.second.for_inner_loop(), self.weight)
+        return type(self)(self.first.for_inner_loop(), self.second.for_inner_loop(), self.weight)
+
+
+@dataclasses.dataclass(frozen=True)
+class LogMixture(Mixture):
+    """log P = weight * log first + (1 - weight) * log second.
+
+    It is left unnormalised, so that the loss is the weighted sum of the two losses: neither part
+    can leave an example to the other. A softmax makes it a distribution.
+    """
+
+    def log_probs(self, state: tuple[Any, Any], features: Features) -> LogProbs:
+        first = self.first.log_probs(state[0], features)
+        return self.weight * first + (1 - self.weight) * self.second.log_probs(state[1], features)
 
 
 def _unit(x: Features) -> Features:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from metaprompter_jax.data.columns import Columns
-from metaprompter_jax.data.episodes import thin
+from metaprompter_jax.data.episodes import thin, thinned
 from metaprompter_jax.data.examples import Examples, Label, as_examples
 from metaprompter_jax.data.labelled import read_examples
 from metaprompter_jax.errors import InputError
@@ -28,7 +28,7 @@ class SourceReader:
         return cls(Columns.take(options), FileFormat.take(options))
 
     def __call__(self, source: Source, most: int = 0, seed: int = 0) -> Examples:
-        """Of a file, holds at most `most` texts for each spelling of a label. 0 is no limit."""
+        """Keeps at most `most` texts of each class, and of a file holds no more. 0 is no limit."""
         if isinstance(source, str | os.PathLike):
             choose = functools.partial(thin, most=most, seed=seed)
             return read_examples(source, self.columns, self.form, choose=choose)[0]
@@ -37,7 +37,7 @@ class SourceReader:
         examples = as_examples(*source)
         if not examples.texts:
             raise InputError("The data has no texts.")
-        return examples
+        return thinned(examples, most, seed)
 
 
 def describe(source: Source | None) -> str | None:

@@ -1,7 +1,6 @@
 """Meta-training: the outer loop, with validation and early stopping."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -24,7 +23,7 @@ from metaprompter_jax.methods.choice import suit_labels
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.progress import bar, say
-from metaprompter_jax.settings import Caching, Episodes, Schedule, preset_defaults, refuse_unknown
+from metaprompter_jax.settings import Caching, Schedule, refuse_unknown, take_plan
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import WordsByLabel, check_label_words, report_shared_words
 from metaprompter_jax.text.tokenizer import report_cuts
@@ -61,14 +60,10 @@ def meta_train(
     Give a public `dataset`, or `train` (and, optionally, `valid`) as a file or `(texts, labels)`.
     `settings` are the command's other flags, such as `steps=200` or `inner_steps=3`.
     """
-    episodes, schedule = _take_plan(settings)
+    episodes, schedule = take_plan(settings)
     caching, reader = Caching.take(settings), SourceReader.take(settings)
     most = schedule.class_texts and max(schedule.class_texts, episodes.shots + episodes.queries)
-    read = functools.partial(reader, most=most, seed=episodes.seed)
-    splits = {
-        split: thinned(examples, most, episodes.seed)
-        for split, examples in _splits(dataset, train, valid, raw_dir, read).items()
-    }
+    splits = _splits(dataset, train, valid, raw_dir, reader, most, episodes.seed)
     recipe = resolve_recipe(settings, splits["train"].texts[0], None)
     refuse_unknown(settings)
     check_label_words(label_words, [label for part in splits.values() for label in part.classes])
@@ -84,7 +79,7 @@ def meta_train(
         recipe = suit_model(recipe, backbone)
         prompting = build_prompting(backbone, recipe, caching, schedule.second_order)
         build = {
-            split: TaskBuilder(backbone.tokenizer, prompting, recipe, splits[split], label_words)
+            split: TaskBuilder(backbone.tokenizer, prompting, suited, splits[split], label_words)
             for split in used
         }
         report_shared_words(splits["train"].classes, build["train"].label_pieces)
@@ -151,31 +146,26 @@ def run_loop(
     return TrainingResult(step, best_step, best_accuracy)
 
 
-def _take_plan(settings: dict[str, Any]) -> tuple[Episodes, Schedule]:
-    defaults = preset_defaults(settings)
-    if settings.get("inner_steps") is not None:
-        if settings.get("warm_up"):
-            raise InputError("inner_steps holds for every step, so it cannot go with warm_up.")
-        defaults["warm_up"] = 0.0
-    return Episodes.take(settings, **defaults), Schedule.take(settings, **defaults)
-
-
 def _splits(
     dataset: str | None,
     train: Source | None,
     valid: Source | None,
     raw_dir: PathLike | None,
-    read: Callable[[Source], Examples],
+    read: SourceReader,
+    most: int,
+    seed: int,
 ) -> dict[str, Examples]:
+    """Each split, with at most `most` texts a class."""
     if dataset is not None and train is None and valid is None:
-        return load_dataset(dataset, raw_dir)
+        whole = load_dataset(dataset, raw_dir)
+        return {split: thinned(examples, most, seed) for split, examples in whole.items()}
     if dataset is not None or train is None or raw_dir is not None:
         raise InputError(
             "Give either dataset (with raw_dir, if any) or train (with valid, if any)."
         )
-    splits = {"train": read(train)}
+    splits = {"train": read(train, most, seed)}
     if valid is not None:
-        splits["valid"] = read(valid)
+        splits["valid"] = read(valid, most, seed)
         if shared := [
             label for label in splits["valid"].classes if label in splits["train"].classes
         ]:

@@ -14,6 +14,7 @@ from metaprompter_jax.data.labelled import read_examples
 from metaprompter_jax.data.tables import open_table
 from metaprompter_jax.data.writers import write_table
 from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.training.inputs import SourceReader
 
 TEXTS = ['a, "b"; é', "two\nlines", "c", "d"]
 LABELS = ["NA", "007", "None", "true"]
@@ -215,3 +216,12 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path, name):
     with pytest.raises(KeyboardInterrupt):
         write_table(tmp_path / name, ["text"], rows())
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "old")]
+
+
+def test_a_sample_of_a_file_is_capped_by_class_and_checked_on_every_row(tmp_path):
+    path, reader = tmp_path / "a.csv", SourceReader.take({})
+    path.write_text("text,label\n" + "a,Card\nb,card\nc,card \nd,card\ne,loan\n" * 9)
+    assert sorted(reader(path, most=2).labels) == ["card", "card", "loan", "loan"]
+    path.write_text("cat,question\n" + "dog,order\n" * 99 + "red,question\n")
+    with pytest.raises(InputError, match="seems to have no header"):
+        reader(path, most=1)

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
@@ -56,9 +57,8 @@ def test_fit_and_predict_do_what_meta_test_does(pool_folder, backbone):
     task = TaskBuilder(
         backbone.tokenizer, build_prompting(backbone, saved.recipe), saved.recipe, examples
     )([episode])
-    expected = np.exp(
-        predict_tasks(build_learner(saved.recipe), saved.pool, backbone.encoder, task)
-    )
+    scores = predict_tasks(build_learner(saved.recipe), saved.pool, backbone.encoder, task)
+    expected = softmax(np.asarray(scores), axis=-1)
     texts, labels = np.array(examples.texts), np.array(examples.labels)
     support, query = episode.support.ravel(), episode.query.ravel()
     classifier = FewShotClassifier(pool=pool_folder).fit(texts[support], labels[support])

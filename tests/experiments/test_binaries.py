@@ -49,7 +49,16 @@ def test_table2_records_its_cells_and_resumes(model, tmp_path):
 
 
 def test_every_ablation_is_a_valid_recipe(tmp_path):
-    assert run("ablations", f"--output={tmp_path / 'out.json'}", "--norun").count("not run") == 11
+    assert run("ablations", f"--output={tmp_path / 'out.json'}", "--norun").count("not run") == 12
+
+
+def test_a_classifier_scores_a_task_as_meta_test_does(model, tmp_path):
+    flags = [*raw_flags(tmp_path, model), "--dataset=liu54", "--steps=1", "--tasks=3", "--fits=2"]
+    result = json.loads(run("users_route", *flags, "--copies=2", f"--work_dir={tmp_path / 'work'}"))
+    tested, fitted = (result[way]["task_accuracies"] for way in ("meta_test", "classifier"))
+    # The cache is in half precision, which may turn one of a task's 75 queries.
+    np.testing.assert_allclose(fitted, tested[:2], atol=1.01 / 75)
+    assert len((tmp_path / "work/train.csv").read_text().splitlines()) == 1 + 2 * 18 * 20
 
 
 def test_the_benchmark_times_both_presets(model, tmp_path):
@@ -63,7 +72,7 @@ def test_the_benchmark_times_both_presets(model, tmp_path):
         )
     )
     paper, fast = (result["steps"][preset][0] for preset in ("paper", "fast"))
-    # (6 x 25 + 75) texts, forward and backward, with 9 rows each through one whole layer.
+    # (6 x 30 + 75) texts, forward and backward, with 4 rows each through one whole layer.
     layer = 2 * tiny.HIDDEN * (4 * tiny.HIDDEN + 2 * tiny.INTERMEDIATE)
-    assert round(fast["gflop"] * 1e9) == 225 * 2 * 9 * layer < paper["gflop"] * 1e9
+    assert round(fast["gflop"] * 1e9) == 255 * 2 * 4 * layer < paper["gflop"] * 1e9
     assert str(tmp_path) not in result["command"]

@@ -74,6 +74,14 @@ def test_the_mixture_is_of_probabilities(mix):
     )
 
 
+def test_a_blend_of_logs_is_the_weighted_geometric_mean():
+    expected = probabilities(RepVerb()) ** 0.3 * probabilities(LabelWords()) ** 0.7
+    blend = build_verbalizer(Recipe(mix=0.3, blend="logs"))
+    np.testing.assert_allclose(probabilities(blend), expected, atol=1e-6)
+    expected = probabilities(RepVerb(scale=1)) ** 0.3 * probabilities(LabelWords()) ** 0.7
+    np.testing.assert_allclose(probabilities(blend.for_inner_loop()), expected, atol=1e-6)
+
+
 def test_a_verbalizer_can_be_named_by_its_module():
     recipe = Recipe(verbalizer="metaprompter_jax.methods.verbalizers:LabelWords")
     assert build_verbalizer(recipe) == Mixture(LabelWords(), LabelWords())

@@ -172,7 +172,8 @@ def test_the_cap_on_texts_holds_for_training_but_not_for_testing(small, tmp_path
     data = tiny.write_csv(tmp_path / "a.csv", *tiny.corpus(30))
     output = tmp_path / "pool"
     meta_train(train=data, output=output, steps=40, validate_every=0, class_texts=5, **small)
-    assert len(list((tmp_path / "features").iterdir())) == 5 * len(tiny.TOPICS)
+    # Five texts and the name of each class.
+    assert len(list((tmp_path / "features").iterdir())) == 6 * len(tiny.TOPICS)
     meta_test(pool=output, input=data, tasks=20, **small)
     assert len(list((tmp_path / "features").iterdir())) > 15 * len(tiny.TOPICS)
 
