@@ -17,7 +17,9 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.11",
     packages=find_packages(include=["metaprompter_jax*"]),
-    package_data={"metaprompter_jax": ["py.typed", "demo/*", "data/classes/*.json"]},
+    package_data={
+        "metaprompter_jax": ["py.typed", "demo/*", "features/*.txt", "data/classes/*.json"]
+    },
     install_requires=[line for line in read("requirements.txt").splitlines() if line[0] != "#"],
     extras_require={
         "dev": [

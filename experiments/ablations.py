@@ -5,7 +5,7 @@ python -m experiments.ablations --raw_dir=DATA
 
 from absl import flags
 
-from experiments import runs
+from experiments import binary, runs
 from experiments.configs.datasets import SETTINGS
 
 CHANGES = {
@@ -35,8 +35,8 @@ def main() -> None:
         for change in changes
         if "depth" not in change or runs.PRESET.value == "fast"
     ]
-    runs.print_markdown(["change", f"{DATASET.value}, validation classes", *runs.PROTOCOL], rows)
+    binary.print_markdown(["change", f"{DATASET.value}, validation classes", *runs.PROTOCOL], rows)
 
 
 if __name__ == "__main__":
-    runs.run(main)
+    binary.run(main)

@@ -1,5 +1,7 @@
 """What every result file says about how it was made."""
 
+import importlib.metadata
+import json
 import os
 import platform
 import re
@@ -7,6 +9,7 @@ import resource
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 
 def hardware() -> str:
@@ -26,3 +29,13 @@ def command(module: str) -> str:
     given = shlex.join(sys.argv[1:])
     given = re.sub(r"(--raw_dir|--work_dir|--output)[= ]\S+", r"\1=PATH", given)
     return f"python -m {module} {given}".strip()
+
+
+def report(module: str, packages: list[str], figures: dict[str, Any], output: str | None) -> None:
+    """Prints a benchmark's figures, after how they were made, and writes them to `output`."""
+    versions = {name: importlib.metadata.version(name) for name in packages}
+    origin = {"command": command(module), "hardware": hardware(), "versions": versions}
+    text = json.dumps(origin | figures, indent=2)
+    print(text)
+    if output:
+        Path(output).write_text(text + "\n", encoding="utf-8")

@@ -4,26 +4,21 @@ import dataclasses
 import hashlib
 import json
 import shutil
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from absl import app, flags
+from absl import flags
 
-from experiments import provenance
+from experiments.binary import RAW_DIR, Records
 from experiments.configs.datasets import SETTINGS
 from metaprompter_jax import InputError, meta_test, meta_train
-from metaprompter_jax.caches import cache_folder, enable_compilation_cache
-from metaprompter_jax.cli.main import run_plainly
+from metaprompter_jax.caches import cache_folder
 from metaprompter_jax.data.catalog import find_dataset
 from metaprompter_jax.settings import Recipe, preset_defaults, refuse_unknown, take_plan
-from metaprompter_jax.storage import replacing
 from metaprompter_jax.training.evaluation import half_width
 
-RAW_DIR = flags.DEFINE_string("raw_dir", None, "The datasets' raw files. Default: download them.")
 WORK_DIR = flags.DEFINE_string("work_dir", None, "Where pools are kept. Default: in the cache.")
-OUTPUT = flags.DEFINE_string("output", None, "The JSON file. Default: in experiments/results.")
 MODEL = flags.DEFINE_string("model", None, "The backbone. Default: bert-base-uncased")
 PRESET = flags.DEFINE_enum("preset", "fast", ["fast", "paper"], "The variant of the method.")
 CENTER = flags.DEFINE_enum("center", "support", ["support", "task", "none"], "RepVerb's centre.")
@@ -33,7 +28,6 @@ LABEL_WORDS = flags.DEFINE_enum(
 SEEDS = flags.DEFINE_list("seeds", "0", "Each seed trains a pool and draws its own test tasks.")
 TASKS = flags.DEFINE_integer("tasks", 300, "Test tasks for each seed.", lower_bound=2)
 STEPS = flags.DEFINE_integer("steps", None, "Outer steps. Default: the preset's.")
-RUN = flags.DEFINE_boolean("run", True, "With --norun, only show what is on record.")
 flags.register_validator(
     "seeds", lambda seeds: seeds and all(map(str.isdigit, seeds)), "Give whole numbers."
 )
@@ -43,9 +37,7 @@ class Runs:
     """The cells of one result file. A cell is known by all of its resolved settings."""
 
     def __init__(self, name: str) -> None:
-        self._command = provenance.command(f"experiments.{name}")
-        self._path = Path(OUTPUT.value or Path(__file__).parent / "results" / f"{name}.json")
-        self._records = json.loads(self._path.read_bytes()) if self._path.exists() else []
+        self._records = Records(name, f"experiments.{name}")
 
     def cell(self, dataset: str, shots: int, split: str = "test", **changes: Any) -> str:
         """Accuracy in percent with its 95% interval: over seeds if several, or else over tasks."""
@@ -67,30 +59,23 @@ class Runs:
             "settings": _resolved(dict(given)),
         }
         cell = {**training, "shots": shots, "split": split, "tasks": TASKS.value}
-        for record in self._records:
-            if record["cell"] == cell:
-                return record["task_accuracies"]
-        if not RUN.value:
-            return []
-        shared = {"dataset": dataset, "raw_dir": RAW_DIR.value, "label_words": _words(dataset)}
-        pool = _trained(training, shared | given)
-        result = meta_test(
-            pool=pool, shots=shots, split=split, tasks=TASKS.value, seed=seed, **shared
-        )
-        self._records.append(
-            {
-                "cell": cell,
-                "command": self._command,
-                "hardware": provenance.hardware(),
+
+        def measure() -> dict[str, Any]:
+            words = _words(dataset)
+            shared = {"dataset": dataset, "raw_dir": RAW_DIR.value, "label_words": words}
+            pool = _trained(training, shared | given)
+            result = meta_test(
+                pool=pool, shots=shots, split=split, tasks=TASKS.value, seed=seed, **shared
+            )
+            return {
                 "best_step": result.settings["pool"]["step"],
                 "accuracy": result.accuracy,
                 "tasks_hash": result.tasks_hash,
                 "task_accuracies": [round(score, 5) for score in result.task_accuracies],
             }
-        )
-        with replacing(self._path) as scratch:
-            scratch.write_text("[\n" + ",\n".join(map(json.dumps, self._records)) + "\n]\n")
-        return self._records[-1]["task_accuracies"]
+
+        record = self._records.get(cell, measure)
+        return record["task_accuracies"] if record else []
 
 
 def protocol() -> list[str]:
@@ -99,23 +84,6 @@ def protocol() -> list[str]:
 
 
 PROTOCOL = ["preset", "centre", "label words", "seeds", "tasks a seed"]
-
-
-def print_markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(row)} |")
-
-
-def run(main: Callable[[], None]) -> None:
-    """Runs a binary as the `metaprompter` command is run: with progress and plain messages."""
-
-    def parsed(argv: list[str]) -> int:
-        if len(argv) > 1:
-            raise app.UsageError(f"Unexpected argument {argv[1]!r}.")
-        enable_compilation_cache()
-        return run_plainly(main)
-
-    app.run(parsed)
 
 
 def _resolved(options: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ A pool is meta-trained once, on 5-shot tasks, and tested at each number of shots
 
 from absl import flags
 
-from experiments import runs
+from experiments import binary, runs
 from experiments.configs.datasets import QUOTED, SETTINGS
 
 DATASETS = flags.DEFINE_list(
@@ -32,8 +32,8 @@ def main() -> None:
         for dataset in DATASETS.value
     ]
     ours = [f"{shots}-shot" for shots in SHOTS.value]
-    runs.print_markdown(["dataset", *ours, "paper, 5-shot (quoted)", *runs.PROTOCOL], rows)
+    binary.print_markdown(["dataset", *ours, "paper, 5-shot (quoted)", *runs.PROTOCOL], rows)
 
 
 if __name__ == "__main__":
-    runs.run(main)
+    binary.run(main)

@@ -6,18 +6,28 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from metaprompter_jax.errors import InputError, Notice
     from metaprompter_jax.estimators.few_shot import FewShotClassifier
+    from metaprompter_jax.estimators.word_in_context import WordInContextClassifier
     from metaprompter_jax.progress import show_progress
     from metaprompter_jax.training.testing import meta_test
     from metaprompter_jax.training.train import meta_train
 
 __version__ = "0.1.0"
-__all__ = ["FewShotClassifier", "InputError", "Notice", "meta_test", "meta_train", "show_progress"]
+__all__ = [
+    "FewShotClassifier",
+    "InputError",
+    "Notice",
+    "WordInContextClassifier",
+    "meta_test",
+    "meta_train",
+    "show_progress",
+]
 
 # Loaded on first use, so that `--help` does not wait for JAX.
 _HOMES = {
     "FewShotClassifier": "estimators.few_shot",
     "InputError": "errors",
     "Notice": "errors",
+    "WordInContextClassifier": "estimators.word_in_context",
     "meta_test": "training.testing",
     "meta_train": "training.train",
     "show_progress": "progress",

@@ -22,6 +22,7 @@ from metaprompter_jax.errors import InputError, listed
 
 FORMAT_VERSION = 1
 PathLike = str | os.PathLike[str]
+Arrays = dict[str, np.ndarray]
 
 # What else each kind of save writes before its manifest.
 _COMPANIONS = {"pool": r"metrics\.jsonl", "classifier": r"classifier-model-[0-9a-f]{16}"}
@@ -76,7 +77,7 @@ def save(folder: PathLike, kind: str, fields: Mapping[str, Any], arrays: Mapping
 
 
 @contextlib.contextmanager
-def opened(folder: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], dict[str, np.ndarray]]]:
+def opened(folder: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], Arrays]]:
     """Yields the manifest and arrays. A field that the block finds missing counts as damage."""
     folder = Path(folder)
     manifest = _read_manifest(folder, kind)

@@ -1,5 +1,7 @@
 import functools
+import http.server
 import os
+import threading
 from pathlib import Path
 
 import hypothesis
@@ -77,3 +79,15 @@ def raw_dir():
     if not (folder / "hwu64").is_dir():
         pytest.skip("the public datasets are not here; set METAPROMPTER_RAW_DIR")
     return folder
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """The address of a loopback server for the files in `tmp_path`. The cache is empty."""
+    monkeypatch.setenv("METAPROMPTER_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()

@@ -86,3 +86,44 @@ def write_csv(path, texts, labels, header="text,label"):
     rows = (f"{text},{label}" for text, label in zip(texts, labels, strict=True))
     path.write_text("\n".join([header, *rows]) + "\n", encoding="utf-8")
     return path
+
+
+def word_rows(count=16, seed=0):
+    """Word-in-Context rows. "card" means the same where the words around it share a topic."""
+    rng, rows, labels = np.random.default_rng(seed), [], []
+    for index in range(count):
+        first, other = rng.choice(list(TOPICS), 2, replace=False)
+        topics = (first, other if index % 2 else first)
+        one, two = (" ".join(["card", *rng.choice(TOPICS[t].split(), 6)]) for t in topics)
+        rows.append({"word": "card", "sentence1": one, "sentence2": two})
+        labels.append("different" if index % 2 else "same")
+    return rows, labels
+
+
+def write_similarity_sets(folder):
+    """Made-up WiC, SST-2 and SICK files, laid out and formatted as the real ones."""
+
+    def write(name, lines, end="\n"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes("".join(line + end for line in lines).encode())
+
+    splits = {"train": "train", "dev": "trial", "test": "test_annotated"}
+    for seed, (split, sick) in enumerate(splits.items()):
+        rows, labels = word_rows(64, seed)
+        pairs = [(row["sentence1"], row["sentence2"]) for row in rows]
+        write(
+            f"wic/{split}/{split}.data.txt",
+            (f"card\tN\t2-0\tit 's card , {one[5:]} .\t{two} ." for one, two in pairs),
+        )
+        write(f"wic/{split}/{split}.gold.txt", ("T" if y == "same" else "F" for y in labels))
+        spans = {"start1": 0, "end1": 4, "start2": 0, "end2": 4}
+        write(
+            f"wic/superglue/{split.replace('dev', 'val')}.jsonl",
+            (json.dumps(row | spans | {"label": n % 2 == 0}) for n, row in enumerate(rows)),
+        )
+        texts, _ = corpus(20, ("metal", "fruit"), seed)
+        write(f"sst2/stsa_binary_{split}.txt", (f"{n // 20} {x}" for n, x in enumerate(texts)))
+        names = ["CONTRADICTION", "ENTAILMENT", "NEUTRAL", "NEUTRAL"]
+        lines = (f"{n}\t{one}\t{two}\t3.5\t{names[n % 4]}" for n, (one, two) in enumerate(pairs))
+        write(f"sick/SICK_{sick}.txt", ["pair_ID\tsentence_A\tsentence_B", *lines], "\r\n")
+    return folder

@@ -3,13 +3,10 @@
 import dataclasses
 import statistics
 import time
-from multiprocessing.connection import Connection
-from typing import Any
 
 import jax
 import numpy as np
 
-from experiments.provenance import peak_gb
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.features.prompting import (
@@ -96,11 +93,3 @@ class Theirs:
         self._step.prepare(*task)
         started = time.perf_counter()
         return {"loss": self._step(), "seconds": time.perf_counter() - started}
-
-
-def serve(connection: Connection, kind: type, *arguments: Any) -> None:
-    """Answers (method, arguments) requests until it is sent None."""
-    contender = kind(*arguments)
-    while request := connection.recv():
-        method, *rest = request
-        connection.send(peak_gb() if method == "peak" else getattr(contender, method)(*rest))

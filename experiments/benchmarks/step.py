@@ -6,20 +6,17 @@ python -m experiments.benchmarks.step --dataset=hwu64 --output=step.json
 """
 
 import contextlib
-import importlib.metadata
-import json
-import multiprocessing
 import os
 import statistics
 import sys
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 from absl import app, flags
 
 from experiments import provenance
-from experiments.benchmarks.contenders import Ours, Setup, Theirs, serve
+from experiments.benchmarks.contenders import Ours, Setup, Theirs
+from experiments.benchmarks.workers import worker
 
 DATASET = flags.DEFINE_string("dataset", "hwu64", "Whose training classes give the tasks.")
 RAW_DIR = flags.DEFINE_string("raw_dir", None, "The dataset's raw files. Default: download them.")
@@ -35,25 +32,6 @@ flags.register_validator(
     "presets", lambda own: {"paper", "fast"} >= set(own) > set(), "Unknown preset."
 )
 flags.register_validator("peers", lambda peers: set(peers) <= {"careful", "plain"}, "Unknown peer.")
-
-
-@contextlib.contextmanager
-def worker(kind: type, *arguments: Any) -> Iterator[Callable[..., Any]]:
-    """Yields `ask(method, *arguments)`, which waits for its answer, so only one worker is busy."""
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    process = context.Process(target=serve, args=(theirs, kind, *arguments), daemon=True)
-    process.start()
-    theirs.close()
-
-    def ask(*request: Any) -> Any:
-        ours.send(request)
-        return ours.recv()
-
-    ask("peak")  # Waits until it has loaded.
-    yield ask
-    ours.send(None)
-    process.join()
 
 
 def measure(setup: Setup, presets: list[str], peers: list[str], steps: int) -> dict[str, Any]:
@@ -107,16 +85,7 @@ def main(argv: list[str]) -> None:
     setup = Setup(DATASET.value, RAW_DIR.value, MODEL.value, DROPOUT.value)
     figures = measure(setup, PRESETS.value, PEERS.value, STEPS.value)
     packages = ["jax", "torch"] if PEERS.value else ["jax"]
-    result = {
-        "command": provenance.command("experiments.benchmarks.step"),
-        "hardware": provenance.hardware(),
-        "versions": {name: importlib.metadata.version(name) for name in packages},
-        **figures,
-    }
-    text = json.dumps(result, indent=2)
-    print(text)
-    if OUTPUT.value:
-        Path(OUTPUT.value).write_text(text + "\n", encoding="utf-8")
+    provenance.report("experiments.benchmarks.step", packages, figures, OUTPUT.value)
     if not setup.dropout and (figures["largest_loss_gap"] or 0) > 1e-3:
         sys.exit("The losses differ, so the steps did not do the same work.")
 

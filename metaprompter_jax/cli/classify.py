@@ -35,9 +35,14 @@ def fit_flags(flags: Flags) -> None:
         "train", "A CSV, TSV, JSON, JSON Lines, Parquet or xlsx file.", required=True, exists=True
     )
     flags.add("output", "The folder to save the classifier in.", required=True)
-    flags.add("method", "auto, metaprompter or repverb. Default: auto")
+    flags.add("task", "text, or wic: does a word mean the same in two sentences? Default: text")
+    flags.add("method", "auto, metaprompter, repverb or similarity. Default: auto")
+    flags.add(
+        "similarity",
+        "cosine, pruned_cosine or spearman; for wic, also auto. Default: cosine, and auto for wic",
+    )
     flags.add("pool", "A folder from meta-train. It sets the model and template.", exists=True)
-    flags.add_model()
+    flags.add_model("bert-base-uncased, and roberta-base for wic")
     flags.add("language", "english or multilingual: chooses the default model.")
     flags.add("template", "Has {text}, {mask} and, optionally, {text_pair} and {prompt}.")
     flags.add_label_words()
@@ -47,14 +52,21 @@ def fit_flags(flags: Flags) -> None:
     flags.add_file_format()
 
 
-def fit(train: str, output: str, include_models: bool = False, **options: Any) -> None:
+def fit(
+    train: str, output: str, task: str = "text", include_models: bool = False, **options: Any
+) -> None:
     from metaprompter_jax import storage
 
+    if task not in ("text", "wic"):
+        raise InputError(f"--task must be 'text' or 'wic', not {task!r}.")
     storage.check_target(output, "classifier")
     from metaprompter_jax.estimators.files import fit_file
 
     columns, form = Columns.take(options), FileFormat.take(options)
-    classifier = metaprompter_jax.FewShotClassifier(**options)
+    classifier = _estimator(task)()
+    if unusable := [name for name in options if name not in classifier.get_params()]:
+        raise InputError(f"--task={task} cannot use --{unusable[0]}.")
+    classifier.set_params(**options)
     sizes = fit_file(classifier, train, columns, form)
     classifier.save(output, include_models)
     print_table(["label", "texts"], sizes.items())
@@ -67,6 +79,7 @@ def predict_flags(flags: Flags) -> None:
     flags.add("input", "A table, or one text on each line. Default: standard input.", exists=True)
     flags.add("output", "A csv, tsv, json, jsonl or xlsx file. Default: CSV on standard output.")
     flags.add("min_confidence", "Leave the prediction empty below this probability.", float)
+    flags.add("explain", "For wic: add the similarity, and the word's substitutes.", bool)
     flags.add_file_format(labelled=False)
 
 
@@ -76,6 +89,7 @@ def predict(
     output: str | None = None,
     model: str | None = None,
     min_confidence: float | None = None,
+    explain: bool = False,
     **options: Any,
 ) -> None:
     from metaprompter_jax.data.writers import check_output
@@ -85,9 +99,9 @@ def predict(
         raise InputError("Give --input=FILE, or pipe texts to standard input.")
     from metaprompter_jax.estimators.files import predict_file
 
-    loaded = metaprompter_jax.FewShotClassifier.load(classifier, model)
+    loaded = _load(classifier, model)
     columns, form = Columns.take(options), FileFormat.take(options)
-    predict_file(loaded, input, output, columns, form, min_confidence)
+    predict_file(loaded, input, output, columns, form, min_confidence, explain)
 
 
 def evaluate_flags(flags: Flags) -> None:
@@ -102,13 +116,25 @@ def evaluate(
 ) -> None:
     from metaprompter_jax.estimators.files import evaluate_file
 
-    loaded = metaprompter_jax.FewShotClassifier.load(classifier, model)
+    loaded = _load(classifier, model)
     report = evaluate_file(loaded, input, Columns.take(options), FileFormat.take(options))
     if json:
         print_json(report)
         return
     print("Accuracy {accuracy:.2%}, macro-F1 {macro_f1:.3f}, on {texts} texts".format(**report))
     print_table(list(report["classes"][0]), (list(row.values()) for row in report["classes"]))
+
+
+def _estimator(task: str) -> Any:
+    if task == "wic":
+        return metaprompter_jax.WordInContextClassifier
+    return metaprompter_jax.FewShotClassifier
+
+
+def _load(folder: str, model: str | None) -> Any:
+    from metaprompter_jax.estimators.saving import saved_task
+
+    return _estimator(saved_task(folder)).load(folder, model)
 
 
 def _classifier_flags(flags: Flags) -> None:

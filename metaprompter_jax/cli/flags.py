@@ -66,8 +66,8 @@ class Flags:
             self.add("label_column", "The column of labels.")
         self.add_settings(FileFormat)
 
-    def add_model(self) -> None:
-        self.add("model", "A Hugging Face name or a folder. Default: bert-base-uncased")
+    def add_model(self, default: str = "bert-base-uncased") -> None:
+        self.add("model", f"A Hugging Face name or a folder. Default: {default}")
 
     def add_label_words(self) -> None:
         self.add("label_words", "A JSON file, or JSON, that maps labels to lists of words.")

@@ -1,28 +1,32 @@
 """TFDS builders for the public datasets. They need no TensorFlow."""
 
-from collections.abc import Iterator
+import abc
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow_datasets as tfds
 
 from metaprompter_jax.caches import cache_folder
 from metaprompter_jax.data.catalog import DATASETS, find_dataset
 from metaprompter_jax.data.datasets import load_dataset
-from metaprompter_jax.data.examples import Examples
+from metaprompter_jax.data.similarity_sets import (
+    SICK_LABELS,
+    SST_LABELS,
+    WIC_LABELS,
+    Split,
+    load_sick,
+    load_sst2,
+    load_wic,
+)
 from metaprompter_jax.storage import PathLike
+from metaprompter_jax.text.template import halves
 
 
-class FewShotText(tfds.core.GeneratorBasedBuilder):
-    """One config for each dataset. The splits hold different classes, not different rows of one.
-
-    Build it with `config="hwu64"`, then call `download_and_prepare()` and `as_data_source()`.
-    """
+class _Builder(tfds.core.GeneratorBasedBuilder):
+    """Build one with its `config`, then call `download_and_prepare()` and `as_data_source()`."""
 
     VERSION = tfds.core.Version("1.0.0")
-    BUILDER_CONFIGS = [  # noqa: RUF012
-        tfds.core.BuilderConfig(name=dataset.name, description=dataset.credit)
-        for dataset in DATASETS.values()
-    ]
 
     def __init__(self, *, raw_dir: PathLike | None = None, **options: Any) -> None:
         self._raw_dir = raw_dir
@@ -30,24 +34,87 @@ class FewShotText(tfds.core.GeneratorBasedBuilder):
         options["data_dir"] = options.get("data_dir") or cache_folder("tfds")
         super().__init__(**options)
 
-    def _info(self) -> tfds.core.DatasetInfo:
-        splits = find_dataset(self.builder_config.name).splits()
-        names = sorted(name for classes in splits.values() for name in classes)
+    @abc.abstractmethod
+    def _splits(self) -> dict[str, Split]: ...
+
+    def _described(self, labels: Sequence[str], **inputs: Any) -> tfds.core.DatasetInfo:
+        label = tfds.features.ClassLabel(names=labels)
         return tfds.core.DatasetInfo(
             builder=self,
-            description="Text classification with separate classes to train, validate and test on.",
-            features=tfds.features.FeaturesDict(
-                {"text": tfds.features.Text(), "label": tfds.features.ClassLabel(names=names)}
-            ),
-            supervised_keys=("text", "label"),
-            # File order is kept, so that a seed gives the same tasks here as with `load_dataset`.
+            description=type(self).__doc__,
+            features=tfds.features.FeaturesDict({**inputs, "label": label}),
+            supervised_keys=("text", "label") if list(inputs) == ["text"] else None,
+            # File order is kept, so that a seed draws the same rows here as from the parsers.
             disable_shuffling=True,
         )
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
-        splits = load_dataset(self.builder_config.name, self._raw_dir)
-        return {split: self._generate_examples(examples) for split, examples in splits.items()}
+        return {name: self._generate_examples(split) for name, split in self._splits().items()}
 
-    def _generate_examples(self, examples: Examples) -> Iterator[tuple[int, dict[str, Any]]]:
-        for row, (text, label) in enumerate(zip(examples.texts, examples.labels, strict=True)):
-            yield row, {"text": text, "label": label}
+    def _generate_examples(self, split: Split) -> Iterator[tuple[int, dict[str, Any]]]:
+        for row, (given, label) in enumerate(zip(*split, strict=True)):
+            if not isinstance(given, dict):
+                given = dict(zip(("text", "text_pair"), halves(given), strict=False))
+            yield row, {**given, "label": label}
+
+
+def _configs(**descriptions: str) -> list[tfds.core.BuilderConfig]:
+    return [tfds.core.BuilderConfig(name=k, description=v) for k, v in descriptions.items()]
+
+
+class FewShotText(_Builder):
+    """Text classification with separate classes to train, validate and test on."""
+
+    BUILDER_CONFIGS = _configs(**{name: dataset.credit for name, dataset in DATASETS.items()})
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        splits = find_dataset(self.builder_config.name).splits()
+        names = sorted(name for classes in splits.values() for name in classes)
+        return self._described(names, text=tfds.features.Text())
+
+    def _splits(self) -> dict[str, Split]:
+        splits = load_dataset(self.builder_config.name, self._raw_dir)
+        return {name: Split(own.texts, list(map(str, own.labels))) for name, own in splits.items()}
+
+
+class Wic(_Builder):
+    """Word-in-Context, by Pilehvar and Camacho-Collados (2019). CC BY-NC 4.0."""
+
+    BUILDER_CONFIGS = _configs(
+        **{"v1.0": "The authors' package, with test labels. Its tokens are rejoined."},
+        superglue="The form in SuperGLUE (Wang et al., 2019), which has no test labels.",
+    )
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        texts = {name: tfds.features.Text() for name in ("word", "sentence1", "sentence2")}
+        spans = dict.fromkeys(("start1", "end1", "start2", "end2"), np.int32)
+        return self._described(WIC_LABELS, **texts, **spans)
+
+    def _splits(self) -> dict[str, Split]:
+        return load_wic(self.builder_config.name, self._raw_dir)
+
+
+class Sst2(_Builder):
+    """The Stanford Sentiment Treebank's whole sentences, by Socher et al. (2013)."""
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        return self._described(SST_LABELS, text=tfds.features.Text())
+
+    def _splits(self) -> dict[str, Split]:
+        return load_sst2(self._raw_dir)
+
+
+class Sick(_Builder):
+    """SICK's entailment labels, by Marelli et al. (2014). CC BY-NC-SA 3.0."""
+
+    BUILDER_CONFIGS = _configs(
+        standard="The SemEval-2014 release.",
+        balanced="Each class's first test rows, as many as the smallest class has.",
+    )
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        texts = {name: tfds.features.Text() for name in ("text", "text_pair")}
+        return self._described(SICK_LABELS, **texts)
+
+    def _splits(self) -> dict[str, Split]:
+        return load_sick(self.builder_config.name == "balanced", self._raw_dir)

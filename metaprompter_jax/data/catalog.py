@@ -8,9 +8,9 @@ from metaprompter_jax.errors import InputError, listed
 
 SPLITS = ("train", "valid", "test")
 
-_GITHUB = "https://raw.githubusercontent.com"
-_AUTHORS = f"{_GITHUB}/ws-jiang/MetaPrompter_public/dea17d573a5eb4f31b3366ba1fe88b1beb865c50/data"
-_LAQDA = f"{_GITHUB}/YvoGao/LAQDA/469306d8f74f3fdf4af933318742adaf5ac9b746/data/Amazon/few_shot"
+GITHUB = "https://raw.githubusercontent.com"
+_AUTHORS = f"{GITHUB}/ws-jiang/MetaPrompter_public/dea17d573a5eb4f31b3366ba1fe88b1beb865c50/data"
+_LAQDA = f"{GITHUB}/YvoGao/LAQDA/469306d8f74f3fdf4af933318742adaf5ac9b746/data/Amazon/few_shot"
 _BAO = "subset by Bao, Wu, Chang and Barzilay (2020)"
 _LIU = "Liu, Eshghi, Swietojanski and Rieser (2019). CC BY 4.0."
 

@@ -83,6 +83,13 @@ class Header:
         )
         return found
 
+    def optional(self, name: str) -> str | None:
+        """The table's own spelling of a column that no flag chooses, if it has it."""
+        matches = self._matches(name)
+        if len(matches) > 1:
+            raise InputError(f"{self.source} has {len(matches)} columns named {name!r}.")
+        return matches[0] if matches else None
+
     def _report_guesses(self, found: Columns, known: Known, earlier: Columns | None) -> None:
         """Says which column was taken wherever another could have been meant."""
         others = any(name.strip() and name not in found.names for name in self.names)

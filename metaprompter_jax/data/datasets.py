@@ -4,15 +4,14 @@ import hashlib
 import io
 import json
 import tarfile
-import urllib.request
 from pathlib import Path, PurePosixPath
 
 from metaprompter_jax.caches import cache_folder
 from metaprompter_jax.data.catalog import Dataset, find_dataset
+from metaprompter_jax.data.downloads import cannot_download, fetch, keep
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.progress import say
-from metaprompter_jax.storage import PathLike, replacing
+from metaprompter_jax.storage import PathLike
 
 Rows = list[tuple[int, str]]
 """(class id, text)."""
@@ -80,10 +79,8 @@ def _parse_newsgroups(data: bytes, class_ids: dict[str, int]) -> Rows:
 def _download(dataset: Dataset, path: Path) -> Rows:
     rows: Rows = []
     for url in dataset.urls:
-        say(f"Downloading {url}")
+        data = fetch(url, dataset.file)
         try:
-            with urllib.request.urlopen(url, timeout=60) as response:
-                data = response.read()
             is_archive = url.endswith(".tar.gz")
             part = (
                 _parse_newsgroups(data, _class_ids(dataset))
@@ -91,9 +88,7 @@ def _download(dataset: Dataset, path: Path) -> Rows:
                 else _parse_lines(data, url)
             )
         except (OSError, EOFError, tarfile.TarError) as error:
-            raise InputError(
-                f"Cannot download {url} ({error}). Point raw_dir at a folder with {dataset.file}."
-            ) from error
+            raise cannot_download(url, dataset.file, error) from error
         # Where a dataset comes as folds, a class is repeated whole in each fold that has it.
         seen = {label for label, _ in rows}
         rows += [row for row in part if row[0] not in seen]
@@ -105,10 +100,5 @@ def _download(dataset: Dataset, path: Path) -> Rows:
     elif rows_sha256(rows) != dataset.rows_sha256:
         raise InputError(f"The download from {dataset.urls[0]} fails its SHA-256 check.")
     lines = "".join(json.dumps({"raw": text, "label": label}) + "\n" for label, text in rows)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as scratch:
-            scratch.write_text(lines, encoding="utf-8")
-    except OSError as error:
-        notify(f"The download is not kept: cannot write to {path} ({error.strerror}).")
+    keep(path, lines.encode())
     return rows

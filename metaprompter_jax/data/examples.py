@@ -44,15 +44,14 @@ class Examples:
 def as_texts(texts: Any) -> list[Text]:
     """A list of texts or of pairs, from a list, a NumPy array or a pandas column."""
     checked: list[Text] = []
-    for row, text in enumerate(_as_list(texts, "texts")):
+    for row, text in enumerate(as_list(texts, "texts")):
         if isinstance(text, list | tuple | np.ndarray) and len(text) in (1, 2):
             parts = tuple(text)
         else:
             parts = (text,)
         if not all(isinstance(half, str) for half in parts):
             raise InputError(f"texts[{row}] is {text!r:.60}, not a string or a pair of strings.")
-        # Half a surrogate pair, as a cut emoji leaves behind, would crash the tokenizer.
-        clean = [half.encode(errors="replace").decode() for half in parts]
+        clean = [well_formed(half) for half in parts]
         checked.append(clean[0] if len(clean) == 1 else (clean[0], clean[1]))
         if type(checked[-1]) is not type(checked[0]):
             raise InputError(f"texts[{row}] and texts[0] differ: give single texts or pairs.")
@@ -62,23 +61,33 @@ def as_texts(texts: Any) -> list[Text]:
 def as_examples(texts: Any, labels: Any) -> Examples:
     """Checks training data. Labels stay as given."""
     texts = as_texts(texts)
-    labels = [x.item() if isinstance(x, np.generic) else x for x in _as_list(labels, "labels")]
-    if len(texts) != len(labels):
-        raise InputError(f"There are {len(texts)} texts but {len(labels)} labels.")
-    for row, (text, label) in enumerate(zip(texts, labels, strict=True)):
+    for row, text in enumerate(texts):
         check_training_text(text, f"texts[{row}]")
+    return Examples(texts, as_labels(labels, len(texts)))
+
+
+def as_labels(labels: Any, count: int) -> list[Label]:
+    labels = [x.item() if isinstance(x, np.generic) else x for x in as_list(labels, "labels")]
+    if len(labels) != count:
+        raise InputError(f"There are {count} texts but {len(labels)} labels.")
+    for row, label in enumerate(labels):
         if not _is_label(label):
             raise InputError(f"labels[{row}] is {label!r}, not a name or a number.")
         if isinstance(label, str) != isinstance(labels[0], str):
             raise InputError(f"labels[{row}] is {label!r} and labels[0] is {labels[0]!r}: "
                              "use only strings or only numbers.")  # fmt: skip
-    examples = Examples(texts, labels)
-    if len(examples.classes) > MAX_CLASSES:
-        raise InputError(f"{len(examples.classes):,} classes pass the limit of {MAX_CLASSES:,}.")
-    for group in spellings(examples.classes).values():
+    classes = sorted(set(labels))
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"{len(classes):,} classes pass the limit of {MAX_CLASSES:,}.")
+    for group in spellings(classes).values():
         if len(group) > 1:
             notify(f"The labels {listed(group)} differ only in case or spaces, and stay apart.")
-    return examples
+    return labels
+
+
+def well_formed(text: str) -> str:
+    """Half a surrogate pair, as a cut emoji leaves behind, would crash the tokenizer."""
+    return text.encode(errors="replace").decode()
 
 
 def check_training_text(text: Text, place: str) -> None:
@@ -106,7 +115,7 @@ def _is_label(label: Any) -> bool:
     return isinstance(label, int | float) and math.isfinite(label)
 
 
-def _as_list(values: Any, name: str) -> list[Any]:
+def as_list(values: Any, name: str) -> list[Any]:
     if isinstance(values, str | bytes):
         raise InputError(f"{name} must be a list, not one string: write [{values!r:.40}].")
     if isinstance(values, Mapping | Set) or not isinstance(values, Iterable):

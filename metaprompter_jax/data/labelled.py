@@ -2,9 +2,11 @@
 
 import collections
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from metaprompter_jax.data.columns import Columns, Known, fold, known_names
 from metaprompter_jax.data.examples import Examples, as_examples, check_training_text, spellings
+from metaprompter_jax.data.formats import Row
 from metaprompter_jax.data.tables import Table, open_table
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.settings import FileFormat
@@ -13,16 +15,32 @@ from metaprompter_jax.text.template import Text
 
 _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}
 
+Read = Callable[[Table, Row, Columns], Any]
+"""Makes a classifier's input from a row."""
+Choose = Callable[[Iterable[tuple[Text, str]]], Iterable[tuple[Text, str]]]
+
 
 def read_examples(
     path: PathLike,
     columns: Columns = Columns(),
     form: FileFormat = FileFormat(),
+    **options: Any,
+) -> tuple[Examples, Columns]:
+    """`read_labelled` for texts."""
+    texts, labels, found = read_labelled(path, columns, form, **options)
+    return as_examples(texts, labels), found
+
+
+def read_labelled(
+    path: PathLike,
+    columns: Columns,
+    form: FileFormat,
     earlier: Columns | None = None,
     most_rows: int | None = None,
-    choose: Callable[[Iterable[tuple[Text, str]]], Iterable[tuple[Text, str]]] = iter,
-) -> tuple[Examples, Columns]:
-    """The examples, with labels as strings, and the columns that they came from.
+    choose: Choose = iter,
+    read: Read = Table.text,
+) -> tuple[list[Any], list[str], Columns]:
+    """The inputs, their labels as strings, and the columns that they came from.
 
     `choose` may thin the rows as they stream past, so that the file is never held whole. It sees
     one spelling of each label, and the checks and notices cover the rows that it drops.
@@ -37,7 +55,7 @@ def read_examples(
     with open_table(path, form, columns, earlier) as table:
         found = table.header.resolve(columns, labelled=True, earlier=earlier)
         known = known_names(columns, earlier)
-        rows = list(choose(folded(_read_rows(table, found, known, most_rows))))
+        rows = list(choose(folded(_read_rows(table, found, known, most_rows, read))))
     if not rows:
         raise InputError(f"{table.source} has a header but no rows.")
     if errors := sorted(_SPREADSHEET_ERRORS.intersection(written)):
@@ -52,12 +70,12 @@ def read_examples(
         chosen[key] = str(group[0]).strip()
         if len(group) > 1:
             notify(f"The labels {listed(group)} are taken as one class, {chosen[key]!r}.")
-    return as_examples([text for text, _ in rows], [chosen[key] for _, key in rows]), found
+    return [text for text, _ in rows], [chosen[key] for _, key in rows], found
 
 
 def _read_rows(
-    table: Table, found: Columns, known: Known, most_rows: int | None
-) -> Iterator[tuple[Text, str]]:
+    table: Table, found: Columns, known: Known, most_rows: int | None, read: Read
+) -> Iterator[tuple[Any, str]]:
     assert found.label is not None
     header = list(map(fold, table.header.names))
     for count, row in enumerate(table):
@@ -79,4 +97,4 @@ def _read_rows(
             raise InputError(f"{place} has an empty label.")
         if count == most_rows:
             raise InputError(f"{table.source} passes the limit of {most_rows:,} rows.")
-        yield text, label
+        yield read(table, row, found), label

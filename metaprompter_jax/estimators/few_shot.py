@@ -5,16 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from metaprompter_jax.data.columns import Columns
-from metaprompter_jax.data.examples import MAX_FIT_ROWS, Examples, as_examples, as_texts
-from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.estimators.fitted import Fitted, fit_examples
-from metaprompter_jax.estimators.saving import SavedClassifier, load_classifier, save_classifier
+from metaprompter_jax.data.examples import Examples, as_examples, as_texts
+from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.estimators.base import Classifier, check_trainable
+from metaprompter_jax.estimators.fitted import fit_examples
+from metaprompter_jax.estimators.fitted_similarity import FittedSimilarity
 from metaprompter_jax.features.prompting import fresh_pool
 from metaprompter_jax.methods.choice import name_texts, suit_labels
+from metaprompter_jax.methods.similarity import MEASURES
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
 from metaprompter_jax.settings import Episodes, Recipe
 from metaprompter_jax.storage import PathLike
@@ -24,27 +24,27 @@ from metaprompter_jax.text.labels import (
     label_pieces,
     report_shared_words,
 )
-from metaprompter_jax.text.template import Template
 from metaprompter_jax.training.pools import SavedPool, load_pool, resolve_recipe
 
-METHODS = ("auto", "metaprompter", "repverb")
+METHODS = ("auto", "metaprompter", "repverb", "similarity")
 _MODELS = {"english": None, "multilingual": "FacebookAI/xlm-roberta-base"}
 
 
-class FewShotClassifier(ClassifierMixin, BaseEstimator):
+class FewShotClassifier(Classifier):
     """Classifies texts, or pairs of texts, on a frozen masked language model.
 
     Args:
         method: `repverb` compares a text's feature at the mask with each class's mean.
             `metaprompter` also adapts a prompt pool to the examples, and mixes in label words.
-            `auto` is `metaprompter` if `pool` or `label_words` is given, and otherwise `repverb`.
+            `similarity` fits a logistic regression to a text's similarities to those means.
+            `auto` is `repverb`, unless an argument is given that only another method uses.
         model: A Hugging Face name or a local folder. By default, the pool's or the language's.
         sentence_model: Refused: no method uses a sentence encoder.
         language: `english` or `multilingual`. Chooses the default model.
         pool: A folder written by `meta_train`. Without one, `metaprompter` starts a fresh pool.
         template: Has `{text}`, `{mask}` and, optionally, `{text_pair}` and `{prompt}`.
         label_words: Maps a label to a list of words. The default is the words of its name.
-        similarity: Only `cosine`.
+        similarity: `cosine`, `pruned_cosine` or `spearman`, for the method of that name.
         max_length: Tokens kept of each text.
         seed: Fixes a fresh pool's starting values.
 
@@ -54,6 +54,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         takes_pairs_: Whether it was fitted on pairs of texts.
         columns_: The file's columns, if the command line fitted it, and otherwise None.
     """
+
+    task = "text"
 
     def __init__(
         self,
@@ -84,17 +86,14 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """A text is a string or a pair of strings. Classes may have any sizes."""
         method, seed = self._checked_method(), Episodes(seed=self.seed).seed
         examples = as_examples(texts, labels)
-        if len(examples.classes) < 2:
-            raise InputError(
-                f"fit needs two classes or more, but got [{listed(examples.classes)}]."
-            )
-        if len(examples.texts) > MAX_FIT_ROWS:
-            raise InputError(f"{len(examples.texts):,} texts pass the limit of {MAX_FIT_ROWS:,}.")
+        check_trainable(examples.labels)
+        if method == "similarity":
+            return self._adopt(self._fit_similarity(examples), method, None)
         check_label_words(self.label_words, examples.classes)
         saved = None if self.pool is None else load_pool(self.pool)
         recipe = self._recipe(method, saved, examples)
 
-        model = _MODELS[self.language] if self.model is None else self.model
+        model = self._model
         backbone = reload_backbone(saved.model, model) if saved else load_backbone(model)
         pieces = label_pieces(backbone.tokenizer, examples.classes, self.label_words)
         if recipe.mix < 1:
@@ -115,19 +114,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self, texts: Any, min_confidence: float | None = None, unknown: Any = None
     ) -> np.ndarray:
         """Labels as given, or `unknown` where the top probability is below the minimum."""
-        check_confidence(min_confidence)
-        probabilities = self.predict_proba(texts)
-        labels = self.classes_[probabilities.argmax(axis=1)]
-        if min_confidence is not None:
-            labels = labels.astype(object)
-            labels[probabilities.max(axis=1) < min_confidence] = unknown
-        return labels
-
-    def save(self, folder: PathLike, include_models: bool = False) -> None:
-        """With `include_models` the folder holds the model too, and works offline anywhere."""
-        check_is_fitted(self)
-        saved = SavedClassifier(self._fitted, self.method_, self.columns_, self.get_params())
-        save_classifier(folder, saved, include_models)
+        return self._predict(texts, min_confidence, unknown)
 
     @classmethod
     def load(
@@ -136,36 +123,34 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """`model` says where the same weights are now, if they have moved."""
         if sentence_model is not None:
             raise InputError("This classifier has no sentence_model to relocate.")
-        saved = load_classifier(folder, model)
-        return cls(**saved.parameters)._adopt(saved.fitted, saved.method, saved.columns)
+        return cls._load(folder, model)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.string, tags.input_tags.two_d_array = True, False
-        return tags
+    @property
+    def _model(self) -> PathLike | None:
+        return _MODELS[self.language] if self.model is None else self.model
 
-    def _adopt(self, fitted: Fitted, method: str, columns: Columns | None) -> Self:
-        self._fitted = fitted
-        # Objects, so that predictions are the very strings that were given.
-        named = isinstance(fitted.classes[0], str)
-        self.classes_ = np.array(fitted.classes, dtype=object if named else None)
-        self.method_ = method
-        self.takes_pairs_ = Template(fitted.recipe.template).takes_pairs
-        self.columns_ = columns
-        return self
+    def _fit_similarity(self, examples: Examples) -> FittedSimilarity:
+        recipe = self._recipe("repverb", None, examples)
+        return FittedSimilarity.fit(
+            load_backbone(self._model),
+            recipe.template,
+            recipe.max_length,
+            self.similarity,
+            examples,
+        )
 
     def _checked_method(self) -> str:
-        for name, choices in (("method", METHODS), ("language", tuple(_MODELS))):
-            if (value := getattr(self, name)) not in choices:
-                raise InputError(f"{name} must be one of {listed(choices)}, not {value!r}.")
+        self._check_choices(method=METHODS, language=tuple(_MODELS), similarity=MEASURES)
         method = self.method
-        if method == "auto":
-            method = "repverb" if self.pool is None and self.label_words is None else "metaprompter"
+        if method == "auto" and (self.pool is not None or self.label_words is not None):
+            method = "metaprompter"
+        elif method == "auto":
+            method = "repverb" if self.similarity == "cosine" else "similarity"
         unusable = {
             "sentence_model": self.sentence_model is not None,
-            "similarity": self.similarity != "cosine",
-            "pool": method == "repverb" and self.pool is not None,
-            "label_words": method == "repverb" and self.label_words is not None,
+            "similarity": method != "similarity" and self.similarity != "cosine",
+            "pool": method != "metaprompter" and self.pool is not None,
+            "label_words": method != "metaprompter" and self.label_words is not None,
         }
         for name, given in unusable.items():
             if given:
@@ -185,8 +170,3 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             notify("Centring on the examples alone, so that no prediction depends on other texts.")
             recipe = dataclasses.replace(recipe, center="support")
         return suit_labels(recipe, examples.classes, self.label_words)
-
-
-def check_confidence(min_confidence: float | None) -> None:
-    if min_confidence is not None and not 0 <= min_confidence <= 1:
-        raise InputError(f"min_confidence must be from 0 to 1, not {min_confidence}.")

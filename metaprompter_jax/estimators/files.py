@@ -10,58 +10,82 @@ from sklearn import metrics
 
 from metaprompter_jax.data.columns import Columns, fold
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, Label, is_empty
-from metaprompter_jax.data.labelled import read_examples
+from metaprompter_jax.data.formats import Row
+from metaprompter_jax.data.labelled import Read, read_labelled
 from metaprompter_jax.data.tables import Table, as_string, open_table
+from metaprompter_jax.data.word_pairs import SENTENCE_COLUMNS, read_word_pair
 from metaprompter_jax.data.writers import write_table
 from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.estimators.few_shot import FewShotClassifier, check_confidence
+from metaprompter_jax.estimators.base import Classifier, check_confidence
 from metaprompter_jax.progress import bar
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.storage import PathLike
+from metaprompter_jax.text.template import Text
 
 _ROWS_AT_ONCE = 1024
 _ADDED = ("prediction", "confidence")
+_EXPLAINED = (*_ADDED, "similarity", "substitutes1", "substitutes2")
+
+
+def _read_text(table: Table, row: Row, columns: Columns) -> Text | None:
+    return None if is_empty(text := table.text(row, columns)) else text
+
+
+# For each task: what makes an input of a row, or None of an empty one, and the columns to expect.
+_READERS: dict[str, Read] = {"text": _read_text, "wic": read_word_pair}
+_USUAL_COLUMNS = {"text": None, "wic": SENTENCE_COLUMNS}
 
 
 def fit_file(
-    classifier: FewShotClassifier, path: PathLike, columns: Columns, form: FileFormat
+    classifier: Classifier, path: PathLike, columns: Columns, form: FileFormat
 ) -> dict[Label, int]:
     """Fits in place, remembering the columns. Returns each class's size."""
-    examples, found = read_examples(path, columns, form, most_rows=MAX_FIT_ROWS)
-    classifier.fit(examples.texts, examples.labels).columns_ = found
-    return dict(sorted(collections.Counter(examples.labels).items()))
+    usual, read = _USUAL_COLUMNS[classifier.task], _READERS[classifier.task]
+    inputs, labels, found = read_labelled(path, columns, form, usual, MAX_FIT_ROWS, read=read)
+    classifier.fit(inputs, labels).columns_ = found
+    return dict(sorted(collections.Counter(labels).items()))
 
 
 def predict_file(
-    classifier: FewShotClassifier,
+    classifier: Classifier,
     path: PathLike,
     output: PathLike | None,
     columns: Columns,
     form: FileFormat,
     min_confidence: float | None = None,
+    explain: bool = False,
 ) -> None:
     """Streams the file's rows to `output`, each with a prediction and its confidence."""
     check_confidence(min_confidence)
-    with open_table(path, form, columns, classifier.columns_, lines_allowed=True) as table:
-        found = table.header.resolve(columns, labelled=False, earlier=classifier.columns_)
+    if explain and classifier.task != "wic":
+        raise InputError("--explain is for classifiers that were fitted with --task=wic.")
+    earlier, read = _expected(classifier), _READERS[classifier.task]
+    added = _EXPLAINED if explain else _ADDED
+    with open_table(path, form, columns, earlier, lines_allowed=True) as table:
+        found = table.header.resolve(columns, labelled=False, earlier=earlier)
         _check_pairs(classifier, found)
+
+        def inputs() -> Iterator[tuple[Sequence[Any], Any]]:
+            return ((row[1], read(table, row, found)) for row in table)
+
         # Counting also finds a broken row before any work is done.
-        total = sum(table.text(row, found) is not None for row in table)
-        rows = _predicted(classifier, table, found, total, min_confidence or 0)
-        write_table(output, _output_names(table.header.names), rows)
+        total = sum(1 for _ in inputs())
+        rows = _predicted(classifier, inputs(), total, min_confidence or 0, added)
+        write_table(output, _output_names(table.header.names, added), rows)
 
 
 def evaluate_file(
-    classifier: FewShotClassifier, path: PathLike, columns: Columns, form: FileFormat
+    classifier: Classifier, path: PathLike, columns: Columns, form: FileFormat
 ) -> dict[str, Any]:
     """Accuracy, macro-F1 and a row for each class that is in the file or is predicted."""
-    examples, found = read_examples(path, columns, form, earlier=classifier.columns_)
+    earlier, read = _expected(classifier), _READERS[classifier.task]
+    inputs, written, found = read_labelled(path, columns, form, earlier, read=read)
     _check_pairs(classifier, found)
     names = [as_string(label) for label in classifier.classes_.tolist()]
-    truth = _respelled([str(label) for label in examples.labels], names)
+    truth = _respelled(written, names)
     if unseen := sorted(set(truth) - set(names)):
         notify(f"Training never saw the labels {listed(unseen)}. Their rows count as wrong.")
-    predicted = [names[i] for i in classifier.predict_proba(examples.texts).argmax(axis=1)]
+    predicted = [names[i] for i in classifier.predict_proba(inputs).argmax(axis=1)]
     present = {*truth, *predicted}
     labels = [name for name in names if name in present] + unseen
     scores = metrics.precision_recall_fscore_support(
@@ -94,7 +118,11 @@ def _respelled(labels: Sequence[str], names: Sequence[str]) -> list[str]:
     ]
 
 
-def _check_pairs(classifier: FewShotClassifier, found: Columns) -> None:
+def _expected(classifier: Classifier) -> Columns | None:
+    return classifier.columns_ or _USUAL_COLUMNS[classifier.task]
+
+
+def _check_pairs(classifier: Classifier, found: Columns) -> None:
     if classifier.takes_pairs_ and found.text_pair is None:
         raise InputError("The classifier takes pairs of texts. Give --text_pair_column.")
     if not classifier.takes_pairs_ and found.text_pair is not None:
@@ -104,33 +132,49 @@ def _check_pairs(classifier: FewShotClassifier, found: Columns) -> None:
 
 
 def _predicted(
-    classifier: FewShotClassifier, table: Table, columns: Columns, total: int, minimum: float
+    classifier: Classifier,
+    rows: Iterator[tuple[Sequence[Any], Any]],
+    total: int,
+    minimum: float,
+    added: Sequence[str],
 ) -> Iterator[list[Any]]:
-    rows, labels, empty = iter(table), classifier.classes_.tolist(), 0
+    """Takes each row's cells and input. Yields the cells, and then those named in `added`."""
+    empty = 0
     with bar("Predicting", total) as advance:
         while block := list(itertools.islice(rows, _ROWS_AT_ONCE)):
-            texts = [table.text(row, columns) for row in block]
-            scored = iter(classifier.predict_proba([t for t in texts if not is_empty(t)]))
-            for (_, cells), text in zip(block, texts, strict=True):
-                if is_empty(text):
+            inputs = [given for _, given in block if given is not None]
+            results = iter(
+                classifier.explain(inputs) if added == _EXPLAINED else _results(classifier, inputs)
+            )
+            for cells, given in block:
+                if given is None:
                     empty += 1
-                    yield [*cells, None, None]
+                    yield [*cells, *[None] * len(added)]
                     continue
-                probabilities = next(scored)
-                confidence = float(probabilities.max())
-                label = labels[probabilities.argmax()] if confidence >= minimum else None
-                yield [*cells, label, round(confidence, 6)]
+                result = next(results)
+                label = result["prediction"] if result["confidence"] >= minimum else None
+                yield [*cells, label, *(_cell(result[name]) for name in added[1:])]
             advance(len(block))
     if empty:
         notify(f"Rows with an empty text, which get no prediction: {empty:,}.")
 
 
-def _output_names(names: Sequence[str]) -> list[str]:
+def _results(classifier: Classifier, inputs: list[Any]) -> Iterator[dict[str, Any]]:
+    labels = classifier.classes_.tolist()
+    for probabilities in classifier.predict_proba(inputs):
+        yield {"prediction": labels[probabilities.argmax()], "confidence": probabilities.max()}
+
+
+def _cell(value: float | list[str]) -> float | str:
+    return ", ".join(value) if isinstance(value, list) else round(float(value), 6)
+
+
+def _output_names(names: Sequence[str], added: Sequence[str]) -> list[str]:
     """An input column that has one of our names is kept, with `input_` before it."""
     kept = []
     for name in names:
-        if name in _ADDED:
-            while name in (*_ADDED, *names):
+        if name in added:
+            while name in (*added, *names):
                 name = f"input_{name}"
         kept.append(name)
-    return [*kept, *_ADDED]
+    return [*kept, *added]

@@ -1,11 +1,11 @@
-"""What a fit leaves behind, and how it scores new texts."""
+"""What a fit with a verbalizer leaves behind, and how it scores new texts."""
 
 import collections
 import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -21,6 +21,7 @@ from metaprompter_jax.features.prompting import (
     frozen_head,
 )
 from metaprompter_jax.features.tasks import tokenize
+from metaprompter_jax.methods.blocks import in_blocks
 from metaprompter_jax.methods.choice import build_verbalizer
 from metaprompter_jax.methods.maml import Labelled, Task, inner_step
 from metaprompter_jax.methods.pool import PromptPool
@@ -29,12 +30,12 @@ from metaprompter_jax.models.backbone import Backbone, check_not_forked
 from metaprompter_jax.models.ops import tuned_jit
 from metaprompter_jax.progress import bar
 from metaprompter_jax.settings import Caching, Recipe
+from metaprompter_jax.storage import Arrays
 from metaprompter_jax.text.labels import LabelPieces
-from metaprompter_jax.text.template import Text
+from metaprompter_jax.text.template import Template, Text
 from metaprompter_jax.text.tokenizer import Tokens, report_cuts
+from metaprompter_jax.training.pools import pool_from
 
-# Features are scored in blocks of one size, so that scoring is compiled once.
-_BLOCK = 32
 # A classifier sees each text once, and leaves no trace of it on disk.
 _NO_DISK = Caching(cache_disk_gb=0)
 
@@ -63,13 +64,36 @@ class Fitted:
                 self.pool, tokens
             )
         verbalizer, state = self._scorer
-        result = np.empty((len(texts), len(self.classes)))
-        for start in range(0, len(texts), _BLOCK):
-            block = features[start : start + _BLOCK]
-            padded = np.resize(block, (_BLOCK, block.shape[1]))
-            scores = np.asarray(_probabilities(verbalizer, state, padded))
-            result[start : start + _BLOCK] = scores[: len(block)]
+        scores = in_blocks(lambda block: _probabilities(verbalizer, state, block), features)
+        result = scores.astype(np.float64)
         return result / result.sum(axis=1, keepdims=True)
+
+    @property
+    def takes_pairs(self) -> bool:
+        return Template(self.recipe.template).takes_pairs
+
+    def stored(self) -> tuple[dict[str, Any], Arrays]:
+        return dataclasses.asdict(self.recipe), {
+            "features": self.features,
+            "class_ids": self.class_ids,
+            "piece_ids": self.label_pieces.ids,
+            "piece_weights": self.label_pieces.weights,
+            **(self.pool._asdict() if self.pool else {}),
+        }
+
+    @classmethod
+    def restore(
+        cls, backbone: Backbone, classes: list[Label], recipe: dict[str, Any], arrays: Arrays
+    ) -> Self:
+        return cls(
+            backbone=backbone,
+            recipe=Recipe(**recipe),
+            pool=pool_from(arrays) if "keys" in arrays else None,
+            classes=classes,
+            label_pieces=LabelPieces(arrays["piece_ids"], arrays["piece_weights"]),
+            features=arrays["features"],
+            class_ids=arrays["class_ids"],
+        )
 
     @functools.cached_property
     def _scorer(self) -> tuple[Verbalizer, Any]:

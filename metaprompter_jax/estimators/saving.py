@@ -11,17 +11,25 @@ import numpy as np
 
 from metaprompter_jax import storage
 from metaprompter_jax.data.columns import Columns
+from metaprompter_jax.errors import InputError
 from metaprompter_jax.estimators.fitted import Fitted
+from metaprompter_jax.estimators.fitted_similarity import FittedSimilarity
+from metaprompter_jax.estimators.fitted_word_pairs import FittedWordPairs
 from metaprompter_jax.models.backbone import Backbone, ModelId, reload_backbone
 from metaprompter_jax.models.hub import MODEL_FILES
-from metaprompter_jax.settings import Recipe
 from metaprompter_jax.storage import PathLike
-from metaprompter_jax.text.labels import LabelPieces
-from metaprompter_jax.training.pools import pool_from
+
+_FITTED: dict[str, Any] = {
+    "metaprompter": Fitted,
+    "repverb": Fitted,
+    "similarity": FittedSimilarity,
+    "word_in_context": FittedWordPairs,
+}
+_ESTIMATORS = {"text": "FewShotClassifier", "wic": "WordInContextClassifier"}
 
 
 class SavedClassifier(NamedTuple):
-    fitted: Fitted
+    fitted: Fitted | FittedSimilarity | FittedWordPairs
     method: str
     columns: Columns | None
     parameters: dict[str, Any]
@@ -31,47 +39,43 @@ class SavedClassifier(NamedTuple):
 def save_classifier(folder: PathLike, saved: SavedClassifier, include_models: bool) -> None:
     storage.check_target(folder, "classifier")
     fitted = saved.fitted
+    recipe, arrays = fitted.stored()
     parameters = {name: _plain(value) for name, value in saved.parameters.items()}
-    if words := parameters["label_words"]:
+    if words := parameters.get("label_words"):
         # As pairs, because JSON would turn a numeric label into a string if it were a key.
         parameters["label_words"] = [[_plain(label), list(words[label])] for label in words]
     fields = {
         "method": saved.method,
         "model": dataclasses.asdict(fitted.backbone.id),
         "model_folder": _copy_model(fitted.backbone, Path(folder)) if include_models else None,
-        "recipe": dataclasses.asdict(fitted.recipe),
+        "recipe": recipe,
         "classes": fitted.classes,
         "columns": saved.columns and dataclasses.asdict(saved.columns),
         "parameters": parameters,
     }
-    arrays = {
-        "features": fitted.features,
-        "class_ids": fitted.class_ids,
-        "piece_ids": fitted.label_pieces.ids,
-        "piece_weights": fitted.label_pieces.weights,
-        **(fitted.pool._asdict() if fitted.pool else {}),
-    }
     storage.save(folder, "classifier", fields, arrays)
 
 
-def load_classifier(folder: PathLike, model: PathLike | None) -> SavedClassifier:
+def saved_task(folder: PathLike) -> str:
+    """`text` or `wic`."""
+    with storage.opened(folder, "classifier") as (fields, _):
+        return "wic" if fields["method"] == "word_in_context" else "text"
+
+
+def load_classifier(folder: PathLike, model: PathLike | None, task: str) -> SavedClassifier:
+    if (own := saved_task(folder)) != task:
+        raise InputError(f"{folder} holds a {_ESTIMATORS[own]}, not a {_ESTIMATORS[task]}.")
     with storage.opened(folder, "classifier") as (fields, arrays):
         columns, parameters = fields["columns"], fields["parameters"]
-        if parameters["label_words"]:
+        if parameters.get("label_words"):
             parameters["label_words"] = dict(parameters["label_words"])
         if model is None and fields["model_folder"]:
             model = Path(folder, fields["model_folder"])
         if model is not None:
             parameters["model"] = model
-        fitted = Fitted(
-            backbone=reload_backbone(ModelId(**fields["model"]), model),
-            recipe=Recipe(**fields["recipe"]),
-            pool=pool_from(arrays) if "keys" in arrays else None,
-            classes=fields["classes"],
-            label_pieces=LabelPieces(arrays["piece_ids"], arrays["piece_weights"]),
-            features=arrays["features"],
-            class_ids=arrays["class_ids"],
-        )
+        backbone = reload_backbone(ModelId(**fields["model"]), model)
+        kind = _FITTED[fields["method"]]
+        fitted = kind.restore(backbone, fields["classes"], fields["recipe"], arrays)
         columns = columns and Columns(**columns | {"text": tuple(columns["text"])})
         return SavedClassifier(fitted, fields["method"], columns, parameters)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from metaprompter_jax.models.backbone import Network
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import tuned_jit
 from metaprompter_jax.progress import bar
@@ -15,6 +16,10 @@ from metaprompter_jax.text.tokenizer import Tokens
 BATCH_TOKENS = 1024
 
 _plain = tuned_jit(Encoder.mask_states)
+_top_layers = tuned_jit(
+    lambda network, packed, depth: network.mask_layers(packed, depth).reshape(len(packed.grid), -1),
+    static_argnums=2,
+)
 
 
 def activation_memory(second_order: bool) -> float:
@@ -50,3 +55,12 @@ def collect(
 def mask_features(encoder: Encoder, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts hidden"]:
     """h with no prompt, which is also q(x)."""
     return collect(lambda _, packed: _plain(encoder, packed), texts, encoder.config.hidden)
+
+
+def layer_features(
+    network: Network, texts: Sequence[Tokens], depth: int = 1
+) -> Float[np.ndarray, "texts depth hidden"]:
+    """The top `depth` layers at each text's mask. The last is h."""
+    hidden = network.config.hidden
+    flat = collect(lambda _, packed: _top_layers(network, packed, depth), texts, depth * hidden)
+    return flat.reshape(len(texts), depth, hidden)

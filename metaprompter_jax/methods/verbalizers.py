@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.text.labels import LabelPieces
 
 Features = Float[Array, "texts hidden"]
@@ -71,7 +72,7 @@ class RepVerb(Verbalizer):
             mu = total / (state.examples + len(features))
         elif self.center == "none":
             mu = jnp.zeros_like(mu)
-        return jax.nn.log_softmax(self.scale * _unit(features - mu) @ _unit(state.means - mu).T)
+        return jax.nn.log_softmax(self.scale * unit(features - mu) @ unit(state.means - mu).T)
 
     def for_inner_loop(self) -> "RepVerb":
         return dataclasses.replace(self, scale=self.inner_scale)
@@ -150,8 +151,3 @@ class LogMixture(Mixture):
     def log_probs(self, state: tuple[Any, Any], features: Features) -> LogProbs:
         first = self.first.log_probs(state[0], features)
         return self.weight * first + (1 - self.weight) * self.second.log_probs(state[1], features)
-
-
-def _unit(x: Features) -> Features:
-    # The floor keeps the value and its gradient finite for a zero vector.
-    return x * jax.lax.rsqrt(jnp.maximum(jnp.sum(x * x, axis=-1, keepdims=True), 1e-12))

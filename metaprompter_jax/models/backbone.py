@@ -1,4 +1,4 @@
-"""A frozen encoder with its tokenizer and its identity."""
+"""A frozen model with its tokenizer and its identity."""
 
 import dataclasses
 import functools
@@ -10,12 +10,15 @@ from typing import Any
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.models.gpt2 import Gpt2
 from metaprompter_jax.models.hub import locate
-from metaprompter_jax.models.weights import load_encoder
+from metaprompter_jax.models.weights import load_encoder, load_gpt2
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.tokenizer import Tokenizer
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
+
+Network = Encoder | Gpt2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +37,18 @@ class ModelId:
 class Backbone:
     id: ModelId
     folder: Path
-    encoder: Encoder
+    network: Network
     tokenizer: Tokenizer
+
+    @property
+    def encoder(self) -> Encoder:
+        """The network, for methods that need a masked language model."""
+        if not isinstance(self.network, Encoder):
+            raise InputError(
+                f"{self.id.name} is GPT-2, which serves only method='similarity' and "
+                "Word-in-Context. Other methods need a BERT, RoBERTa or XLM-RoBERTa."
+            )
+        return self.network
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickled classifier, like a saved one, names its model instead of holding it.
@@ -48,9 +61,9 @@ def load_backbone(model: PathLike | None = None, revision: str | None = None) ->
     name = DEFAULT_MODEL if model is None else os.fspath(model)
     folder, commit = locate(name, revision)
     stamps = tuple(sorted((f.name, f.stat().st_mtime_ns) for f in folder.iterdir() if f.is_file()))
-    encoder, tokenizer, digest = _load(folder, stamps)
+    network, tokenizer, digest = _load(folder, stamps)
     model_id = ModelId(name if commit else str(folder), commit, digest)
-    return Backbone(model_id, folder, encoder, tokenizer)
+    return Backbone(model_id, folder, network, tokenizer)
 
 
 def reload_backbone(recorded: ModelId, model: PathLike | None = None) -> Backbone:
@@ -79,7 +92,7 @@ def _first_process() -> int:
 
 
 @functools.lru_cache(maxsize=2)
-def _load(folder: Path, stamps: tuple) -> tuple[Encoder, Tokenizer, str]:
+def _load(folder: Path, stamps: tuple) -> tuple[Network, Tokenizer, str]:
     """`stamps` only keys the cache, so that a folder that has changed is read again."""
     transformers = _import_transformers()
     try:
@@ -88,8 +101,9 @@ def _load(folder: Path, stamps: tuple) -> tuple[Encoder, Tokenizer, str]:
     except Exception as error:  # The tokenizers library raises bare Exceptions.
         raise InputError(f"The tokenizer or config.json in {folder} is damaged: {error}") from error
     shape = EncoderConfig.from_hub(config.to_dict(), str(folder))
-    encoder, digest = load_encoder(folder / "model.safetensors", shape)
-    return encoder, Tokenizer(tokenizer, shape.max_tokens), digest
+    load = load_gpt2 if config.model_type == "gpt2" else load_encoder
+    network, digest = load(folder / "model.safetensors", shape)
+    return network, Tokenizer(tokenizer, shape.max_tokens), digest
 
 
 def _import_transformers() -> Any:

@@ -1,4 +1,4 @@
-"""The shape of an encoder, read from a Hugging Face configuration."""
+"""The shape of a model, read from a Hugging Face configuration."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from metaprompter_jax.errors import InputError
 
-FAMILIES = ("bert", "roberta", "xlm-roberta")
-SUPPORTED = "BERT, RoBERTa and XLM-RoBERTa checkpoints with a masked-word head"
+FAMILIES = ("bert", "roberta", "xlm-roberta", "gpt2")
+SUPPORTED = "BERT, RoBERTa and XLM-RoBERTa checkpoints with a masked-word head, and GPT-2"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,10 +37,23 @@ class EncoderConfig:
             "position_embedding_type": "absolute",
             "is_decoder": False,
             "tie_word_embeddings": True,
+            "activation_function": "gelu_new",
+            "scale_attn_weights": True,
+            "scale_attn_by_inverse_layer_idx": False,
         }
         for key, value in required.items():
             if config.get(key, value) != value:
                 raise InputError(f"{name} has {key}={config[key]!r}; only {value!r} is supported.")
+        if config["model_type"] == "gpt2":
+            return cls(
+                vocabulary=config["vocab_size"],
+                hidden=config["n_embd"],
+                layers=config["n_layer"],
+                heads=config["n_head"],
+                intermediate=config["n_inner"] or 4 * config["n_embd"],
+                positions=config["n_positions"],
+                epsilon=config["layer_norm_epsilon"],
+            )
         return cls(
             vocabulary=config["vocab_size"],
             hidden=config["hidden_size"],

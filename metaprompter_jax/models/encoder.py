@@ -71,16 +71,21 @@ class Encoder(nnx.Module):
         inputs, seeds = self._inputs(packed, prompts, key, bias)
         return self.layers[-1].at_mask(inputs[-1], packed, seeds, bias)
 
+    def mask_layers(self, packed: PackedTexts, depth: int) -> Float[Array, "texts depth hidden"]:
+        """The top `depth` layers at each text's mask. The last is h."""
+        inputs, seeds = self._inputs(packed, None, None, None)
+        below = [x[packed.mask_rows] for x in inputs[len(inputs) + 1 - depth :]]
+        return jnp.stack([*below, self.layers[-1].at_mask(inputs[-1], packed, seeds)], axis=1)
+
     def keep(
         self, packed: PackedTexts, depth: int
     ) -> tuple[Float[Array, "texts hidden"], KeptText]:
         """h with no prompt, and each text as `resume` takes it for the top `depth` layers."""
         inputs, seeds = self._inputs(packed, None, None, None)
         tokens = jnp.stack([self.layers[i].keys_and_values(inputs[i]) for i in range(-depth, 0)], 1)
-        texts, width = packed.grid.shape
-        mask_rows = packed.grid[jnp.arange(texts), packed.mask_columns]
+        width = packed.grid.shape[1]
         return self.layers[-1].at_mask(inputs[-1], packed, seeds), KeptText(
-            mask=inputs[-depth][mask_rows],
+            mask=inputs[-depth][packed.mask_rows],
             tokens=jnp.take(tokens, packed.grid, axis=0, mode="clip"),
             visible=packed.filled & (jnp.arange(width)[None] != packed.mask_columns[:, None]),
         )

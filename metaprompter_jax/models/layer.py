@@ -12,7 +12,7 @@ from metaprompter_jax.models.dropout import LayerSeeds, Seed, dropout
 from metaprompter_jax.models.ops import gelu, move_rows, recomputed
 from metaprompter_jax.text.packing import PackedTexts
 
-Bias = Float[Array, "#texts heads width width"]
+Bias = Float[Array, "#texts #heads width width"]
 
 
 def layer_norm(config: EncoderConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
@@ -41,6 +41,16 @@ class Layer(nnx.Module):
         seeds: LayerSeeds,
         bias: Bias | None = None,
     ) -> Float[Array, "tokens hidden"]:
+        return self._finish(x, self.attend(x, packed, seeds, bias), seeds)
+
+    def attend(
+        self,
+        x: Float[Array, "tokens hidden"],
+        packed: PackedTexts,
+        seeds: LayerSeeds,
+        bias: Bias | None,
+    ) -> Float[Array, "tokens hidden"]:
+        """Self-attention within each text, before the output projection."""
         q, k, v = (
             self._heads(_to_grid(project(x), packed)).swapaxes(1, 2)
             for project in (self.query, self.key, self.value)
@@ -50,7 +60,7 @@ class Layer(nnx.Module):
             scores += bias
         weights = self._weights(scores, packed.filled[:, None, None, :], seeds.weights)
         mixed = (weights @ v).swapaxes(1, 2).reshape(-1, self.config.hidden)
-        return self._finish(x, move_rows(mixed, packed.cells, packed.grid.ravel()), seeds)
+        return move_rows(mixed, packed.cells, packed.grid.ravel())
 
     def at_mask(
         self,

@@ -1,8 +1,10 @@
-"""Reads a Hugging Face `model.safetensors` into an `Encoder`. No weight is skipped in silence."""
+"""Reads a Hugging Face `model.safetensors` into a model. No weight is skipped in silence."""
 
 import hashlib
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,93 +15,67 @@ from flax import nnx
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.models.config import SUPPORTED, EncoderConfig
 from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.models.gpt2 import Gpt2
+from metaprompter_jax.models.weight_names import BERT, GPT2, WeightNames
 
-# Every checkpoint's names are first brought to modern BERT's, without the model's prefix.
-_RENAMED = {
-    r"^(bert|roberta)\.": "",
-    r"\.gamma$": ".weight",
-    r"\.beta$": ".bias",
-    r"^lm_head\.dense\.": "cls.predictions.transform.dense.",
-    r"^lm_head\.layer_norm\.": "cls.predictions.transform.LayerNorm.",
-    r"^lm_head\.": "cls.predictions.",
-}
-_TIED = {
-    "cls.predictions.decoder.weight": "embeddings.word_embeddings.weight",
-    "cls.predictions.decoder.bias": "cls.predictions.bias",
-}
-_IGNORED = re.compile(
-    r"(pooler\.dense|cls\.seq_relationship)\.(weight|bias)|embeddings\.(position|token_type)_ids"
-)
-_MODULES = {
-    "words": "embeddings.word_embeddings",
-    "positions": "embeddings.position_embeddings",
-    "token_types": "embeddings.token_type_embeddings",
-    "embedding_norm": "embeddings.LayerNorm",
-    "head_dense": "cls.predictions.transform.dense",
-    "head_norm": "cls.predictions.transform.LayerNorm",
-    "head_bias": "cls.predictions",
-}
-_LAYER_MODULES = {
-    "query": "attention.self.query",
-    "key": "attention.self.key",
-    "value": "attention.self.value",
-    "output": "attention.output.dense",
-    "attention_norm": "attention.output.LayerNorm",
-    "up": "intermediate.dense",
-    "down": "output.dense",
-    "output_norm": "output.LayerNorm",
-}
+Model = TypeVar("Model", Encoder, Gpt2)
+Tensors = dict[str, np.ndarray]
 
 
 def load_encoder(path: Path, config: EncoderConfig) -> tuple[Encoder, str]:
     """The encoder, and a SHA-256 of its weights that does not depend on how the file names them."""
-    tensors = _read(path)
-    graph, state = nnx.split(nnx.eval_shape(lambda: Encoder(config, nnx.Rngs(0))))
-    variables = {_source(place): (place, value) for place, value in nnx.to_flat_state(state)}
-    _check_names(path, set(tensors), set(variables))
+    tensors = _read(path, BERT)
+    if not any(name.startswith("cls.predictions") for name in tensors):
+        raise InputError(f"{path} has no masked-word head. Supported: {SUPPORTED}.")
+    return _fill(lambda: Encoder(config, nnx.Rngs(0)), tensors, BERT, path)
+
+
+def load_gpt2(path: Path, config: EncoderConfig) -> tuple[Gpt2, str]:
+    """As `load_encoder`. The checkpoint has the query, key and value side by side in one tensor."""
+    tensors = _read(path, GPT2)
+    for name in [name for name in tensors if ".c_attn." in name]:
+        parts = np.array_split(tensors.pop(name), 3, axis=-1)
+        for role, part in zip(("query", "key", "value"), parts, strict=True):
+            tensors[name.replace("c_attn", role)] = np.ascontiguousarray(part)
+    return _fill(lambda: Gpt2(config, nnx.Rngs(0)), tensors, GPT2, path)
+
+
+def _fill(
+    build: Callable[[], Model], tensors: Tensors, names: WeightNames, path: Path
+) -> tuple[Model, str]:
+    graph, state = nnx.split(nnx.eval_shape(build))
+    variables = {names.source(place): (place, value) for place, value in nnx.to_flat_state(state)}
+    if missing := sorted(set(variables) - set(tensors)):
+        raise InputError(f"{path} lacks the weights {listed(missing, 5)}.")
+    if unexpected := sorted(set(tensors) - set(variables)):
+        raise InputError(f"{path} has the unexpected weights {listed(unexpected, 5)}.")
     digest = hashlib.sha256()
     for name, (place, variable) in sorted(variables.items()):
         tensor = tensors.pop(name)
         digest.update(tensor.data)
-        # PyTorch keeps a dense layer's weight as [out, in].
-        value = jnp.asarray(tensor).T if place[-1] == "kernel" else jnp.asarray(tensor)
+        value = jnp.asarray(tensor)
+        if place[-1] == "kernel" and names.transposed:
+            value = value.T
         if value.shape != variable.shape:
             raise InputError(f"{path}: {name} has shape {tensor.shape}, unlike config.json.")
         variable.set_value(value)
     return nnx.merge(graph, state), digest.hexdigest()
 
 
-def _read(path: Path) -> dict[str, np.ndarray]:
+def _read(path: Path, names: WeightNames) -> Tensors:
     try:
         stored = safetensors.numpy.load_file(path)
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged or cut short: {error}") from error
     tensors = {}
     for name, tensor in stored.items():
-        for pattern, replacement in _RENAMED.items():
+        for pattern, replacement in names.renamed.items():
             name = re.sub(pattern, replacement, name)
-        if not _IGNORED.fullmatch(name):
+        if not re.fullmatch(names.ignored, name):
             tensors[name] = tensor.astype(np.float32, copy=False)
-    for alias, name in _TIED.items():
+    for alias, name in names.tied.items():
         if alias in tensors:
             copy = tensors.pop(alias)
             if not np.array_equal(copy, tensors.setdefault(name, copy)):
                 raise InputError(f"{path}: {alias} should equal {name}, but differs.")
     return tensors
-
-
-def _source(place: tuple) -> str:
-    """The checkpoint's name for one of our parameters."""
-    leaf = "bias" if place[-1] in ("bias", "head_bias") else "weight"
-    if place[0] == "layers":
-        return f"encoder.layer.{place[1]}.{_LAYER_MODULES[place[2]]}.{leaf}"
-    return f"{_MODULES[place[0]]}.{leaf}"
-
-
-def _check_names(path: Path, found: set[str], wanted: set[str]) -> None:
-    if not any(name.startswith("cls.predictions") for name in found):
-        raise InputError(f"{path} has no masked-word head. Supported: {SUPPORTED}.")
-    if missing := sorted(wanted - found):
-        raise InputError(f"{path} lacks the weights {listed(missing, 5)}.")
-    if unexpected := sorted(found - wanted):
-        raise InputError(f"{path} has the unexpected weights {listed(unexpected, 5)}.")

@@ -34,6 +34,10 @@ class PackedTexts(NamedTuple):
     def filled(self) -> Bool[Any, "texts width"]:
         return self.grid < self.ids.shape[-1]
 
+    @property
+    def mask_rows(self) -> Int[Any, " texts"]:
+        return self.grid[np.arange(len(self.grid)), self.mask_columns]
+
 
 def round_up(size: int, steps: int) -> int:
     """The next size on a ladder with `steps` rungs between one power of two and the next."""

@@ -50,6 +50,12 @@ class Template:
     def takes_pairs(self) -> bool:
         return any(field == "text_pair" for _, field in self.parts)
 
+    @property
+    def asks_last(self) -> bool:
+        """Whether the mask follows all of the user's text, with some of the template in between."""
+        literal, field = [part for part in self.parts if part[1] not in (None, "prompt")][-1]
+        return field == "mask" and bool(literal.strip())
+
     def render(self, text: Text) -> tuple[str, dict[str, tuple[int, int]]]:
         """The filled template and each field's span in it. The mask and prompt have no width."""
         if isinstance(text, str) == self.takes_pairs:

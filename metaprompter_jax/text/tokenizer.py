@@ -34,24 +34,36 @@ class Tokenizer:
         self.end_id: int = pretrained.sep_token_id
         self.mask_id: int = pretrained.mask_token_id
         self.unknown_id: int = pretrained.unk_token_id
+        self.causal = pretrained.cls_token_id is None
+        """GPT-2 has none of those tokens. Its last token takes the mask's part."""
         self._special = set(pretrained.all_special_ids) - {self.unknown_id}
 
     def word_pieces(self, words: str) -> list[int]:
         """The ids of words as they appear in the middle of a sentence."""
         return [token for token, _ in self._split(" " + words.strip())]
 
+    def whole_word(self, token: int) -> str | None:
+        """The word that a token spells, unless it is a part of a word, a mark or special."""
+        word = self._backend.decode([token]).strip()
+        return word if word.isalpha() and self.word_pieces(word) == [token] else None
+
+    def cloze(self, left: str, right: str) -> Tokens:
+        """The mask between two texts, uncut."""
+        ids, _, mask_at = self._around_mask(left, right)
+        return Tokens(ids, mask_at, prompt_at=0)
+
     def encode(
         self, text: Text, template: Template, max_length: int, prompt_length: int = 0
     ) -> Tokens:
         """Cuts the user's text, never the template, to `max_length` tokens or to what fits."""
         rendered, spans = template.render(text)
-        # Like the reference tokenizers, split at the mask, which swallows the space before it.
+        if self.causal and not template.asks_last:
+            raise InputError(
+                f"GPT-2 reads from left to right, so a template must end in words of its own and "
+                f"then {{mask}}, unlike {template.source!r}. Try '{{text}} It was {{mask}}'."
+            )
         mask_start = spans["mask"][0]
-        left = self._split(rendered[:mask_start].rstrip())
-        right = [(token, mask_start + end) for token, end in self._split(rendered[mask_start:])]
-        pieces = [(self.start_id, -1), *left, (self.mask_id, mask_start), *right]
-        ids, ends = np.array([*pieces, (self.end_id, len(rendered) + 1)], np.int32).T
-        mask_at = len(left) + 1
+        ids, ends, mask_at = self._around_mask(rendered[:mask_start], rendered[mask_start:])
         is_mask = np.arange(len(ids)) == mask_at
 
         owned = [
@@ -79,6 +91,21 @@ class Tokenizer:
             prompt_at=int((keep & before_prompt).sum()),
             cut_to=None if keep.all() else limit,
         )
+
+    def _around_mask(
+        self, left: str, right: str
+    ) -> tuple[Int[np.ndarray, " tokens"], Int[np.ndarray, " tokens"], int]:
+        """The ids, where each one ends in `left + right`, and the mask's index."""
+        # Like the reference tokenizers, split at the mask, which swallows the space before it.
+        pieces = self._split(left.rstrip())
+        mask_at = len(pieces) - 1
+        if not self.causal:
+            after = [(token, len(left) + end) for token, end in self._split(right)]
+            last = (self.end_id, len(left + right) + 1)
+            pieces = [(self.start_id, -1), *pieces, (self.mask_id, len(left)), *after, last]
+            mask_at += 2
+        ids, ends = np.array(pieces, np.int32).T.copy()
+        return ids, ends, mask_at
 
     def _split(self, text: str) -> list[tuple[int, int]]:
         """(id, end offset) for each token."""

@@ -16,16 +16,6 @@ TOPICS = ("sport", "animal", "fruit")
 TEXTS, LABELS = tiny.corpus(4, TOPICS)
 
 
-@pytest.fixture
-def run(capsys):
-    def run(*arguments, code=0):
-        capsys.readouterr()
-        assert main([str(argument) for argument in arguments]) == code
-        return capsys.readouterr()
-
-    return run
-
-
 @pytest.fixture(scope="module")
 def classifier(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cli")

@@ -1,11 +1,8 @@
 import dataclasses
-import functools
-import http.server
 import io
 import json
 import sys
 import tarfile
-import threading
 
 import pytest
 
@@ -43,21 +40,15 @@ def rows_of(splits, name):
 
 
 @pytest.fixture
-def publish(tmp_path, monkeypatch):
-    """Points a dataset at files that a loopback server takes from `tmp_path`."""
-    monkeypatch.setenv("METAPROMPTER_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+def publish(served, monkeypatch):
+    """Points a dataset at files that are served from `tmp_path`."""
 
-        def point(name, *files):
-            urls = tuple(f"http://127.0.0.1:{server.server_port}/{file}" for file in files)
-            changes = {"urls": urls, "rows_sha256": rows_sha256(made_up(name))}
-            monkeypatch.setitem(DATASETS, name, dataclasses.replace(DATASETS[name], **changes))
+    def point(name, *files):
+        urls = tuple(f"{served}/{file}" for file in files)
+        changes = {"urls": urls, "rows_sha256": rows_sha256(made_up(name))}
+        monkeypatch.setitem(DATASETS, name, dataclasses.replace(DATASETS[name], **changes))
 
-        yield point
-        server.shutdown()
+    return point
 
 
 @pytest.mark.parametrize("name", SIZES)

@@ -76,3 +76,26 @@ def test_the_benchmark_times_both_presets(model, tmp_path):
     layer = 2 * tiny.HIDDEN * (4 * tiny.HIDDEN + 2 * tiny.INTERMEDIATE)
     assert round(fast["gflop"] * 1e9) == 255 * 2 * 4 * layer < paper["gflop"] * 1e9
     assert str(tmp_path) not in result["command"]
+
+
+def test_the_similarity_binaries(model, tmp_path):
+    raw = tiny.write_similarity_sets(tmp_path / "raw")
+    flags = [f"--raw_dir={raw}", "--draws=2", f"--output={tmp_path / 'out.json'}"]
+    table = run("similarity.table3", *flags, f"--models={model},{tmp_path / 'absent'}")
+    cosine, spearman, _ = json.loads((tmp_path / "out.json").read_text())
+    assert cosine["rows"] == 64 and min(spearman["right"]) > 40
+    assert f"| {model.name} | {100 * np.mean(cosine['right']) / 64:.1f} ± " in table
+    assert table.splitlines()[-1].count("not run") == 4
+
+    flags.append(f"--models={model}")
+    assert "| Ours, manual template, `cosine` | 100.0 ± 0.0 |" in run("similarity.table2", *flags)
+    assert "WiC / SICK" in run("similarity.figure2", *flags)
+    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+    for binary, missing in (("table1", 3), ("pruned", 6), ("table4", 18), ("notebook", 2)):
+        assert run(f"similarity.{binary}", *flags, "--norun").count("not run") == missing
+
+
+def test_the_similarity_benchmark_agrees_with_scipy(model, tmp_path):
+    flags = [f"--raw_dir={tiny.write_similarity_sets(tmp_path)}", f"--model={model}"]
+    result = json.loads(run("benchmarks.similarity", *flags, "--batches=", "--rounds=1"))
+    assert result["pairs"] == 64 and result["spearman"]["largest_gap"] < 1e-5

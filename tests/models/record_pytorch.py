@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 MODELS = ["google-bert/bert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
+GPT2 = "openai-community/gpt2"
 TEMPLATE = "{text} It is {mask}."
 TEXTS = [
     "Hi!",
@@ -42,6 +43,26 @@ def record(name):
     )
 
 
+def record_gpt2():
+    """Each text on its own, up to the mask: the top three layers at its last token."""
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(GPT2)
+    model = transformers.AutoModelForCausalLM.from_pretrained(GPT2).eval()
+    ids, layers, logits = [], [], []
+    for text in TEXTS:
+        batch = tokenizer(TEMPLATE.split(" {mask}")[0].format(text=text), return_tensors="pt")
+        with torch.no_grad():
+            output = model(**batch, output_hidden_states=True)
+            *below, last = (states[0, -1] for states in output.hidden_states[-3:])
+            layers.append(torch.stack([*map(model.transformer.ln_f, below), last]).numpy())
+        ids += batch.input_ids[0].tolist()
+        logits.append(output.logits[0, -1, WORDS].numpy())
+    np.savez_compressed(path_for(GPT2), ids=ids, layers=layers, logits=logits)
+
+
 if __name__ == "__main__":
     for model_name in MODELS:
         record(model_name)
+    record_gpt2()

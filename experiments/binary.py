@@ -1,0 +1,59 @@
+"""What the binaries share: their common flags, their result files and their output."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import app, flags, logging
+
+from experiments import provenance
+from metaprompter_jax.caches import enable_compilation_cache
+from metaprompter_jax.cli.main import run_plainly
+from metaprompter_jax.storage import replacing
+
+RAW_DIR = flags.DEFINE_string("raw_dir", None, "The datasets' raw files. Default: download them.")
+OUTPUT = flags.DEFINE_string("output", None, "The JSON file. Default: in experiments/results.")
+RUN = flags.DEFINE_boolean("run", True, "With --norun, only show what is on record.")
+
+
+class Records:
+    """A result file, which lets a binary resume. A cell is known by all of its settings."""
+
+    def __init__(self, name: str, module: str) -> None:
+        self.path = Path(OUTPUT.value or Path(__file__).parent / "results" / f"{name}.json")
+        self._command = provenance.command(module)
+        self._records = json.loads(self.path.read_bytes()) if self.path.exists() else []
+
+    def get(
+        self, cell: dict[str, Any], measure: Callable[[], dict[str, Any] | None]
+    ) -> dict[str, Any] | None:
+        """The cell's figures: those on record, or else those from `measure`, if it gives any."""
+        for record in self._records:
+            if record["cell"] == cell:
+                return record
+        if not (RUN.value and (figures := measure())):
+            return None
+        origin = {"command": self._command, "hardware": provenance.hardware()}
+        self._records.append({"cell": cell, **origin, **figures})
+        with replacing(self.path) as scratch:
+            scratch.write_text("[\n" + ",\n".join(map(json.dumps, self._records)) + "\n]\n")
+        return self._records[-1]
+
+
+def print_markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(row)} |")
+
+
+def run(main: Callable[[], None]) -> None:
+    """Runs a binary as the `metaprompter` command is run: with progress and plain messages."""
+
+    def parsed(argv: list[str]) -> int:
+        if len(argv) > 1:
+            raise app.UsageError(f"Unexpected argument {argv[1]!r}.")
+        enable_compilation_cache()
+        return run_plainly(main)
+
+    flags.FLAGS.set_default("verbosity", logging.WARNING)
+    app.run(parsed)

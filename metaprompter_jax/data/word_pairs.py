@@ -1,0 +1,100 @@
+"""Word-in-Context rows: two sentences, and where the word is in each."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import regex
+
+from metaprompter_jax.data.columns import Columns
+from metaprompter_jax.data.examples import as_list, is_empty, well_formed
+from metaprompter_jax.data.formats import Row
+from metaprompter_jax.data.tables import Table, as_string
+from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.text.usages import Usage, WordPair
+
+SENTENCE_COLUMNS = Columns(("sentence1",), "sentence2")
+_PLACE_KEYS = ("word", "start1", "end1", "start2", "end2")
+_ADVICE = "start1, end1, start2 and end2, counted in characters from 0 with the end left out"
+
+
+def as_word_pairs(rows: Any) -> list[WordPair]:
+    """From a list of mappings, or from a data frame."""
+    rows = rows.to_dict("records") if hasattr(rows, "columns") else as_list(rows, "rows")
+    pairs = [word_pair(row, f"rows[{index}]") for index, row in enumerate(rows)]
+    if split := [usage for pair in pairs for usage in pair if _splits_a_word(usage)]:
+        before, target, after = split[0]
+        shown = f"{before[-15:]}[{target}]{after[:15]}"
+        notify(f"Some spans end inside a word, as in {shown!r}. Spans are {_ADVICE}.")
+    return pairs
+
+
+def word_pair(row: Any, place: str) -> WordPair:
+    if isinstance(row, WordPair):
+        return row
+    if not isinstance(row, Mapping):
+        raise InputError(f"{place} is {row!r:.60}, not a mapping with sentence1 and sentence2.")
+    return WordPair(_usage(row, "1", place), _usage(row, "2", place))
+
+
+def read_word_pair(table: Table, row: Row, columns: Columns) -> WordPair | None:
+    """A file's row, or None if a sentence is empty."""
+    if is_empty(table.text(row, columns)):
+        return None
+    if len(columns.text) != 1 or columns.text_pair is None:
+        raise InputError(
+            f"{table.source} needs the columns sentence1 and sentence2. If they have other names, "
+            "give one --text_column and --text_pair_column."
+        )
+    names = {key: name for key in _PLACE_KEYS if (name := table.header.optional(key))}
+    names |= {"sentence1": columns.text[0], "sentence2": columns.text_pair}
+    cells = {key: table.value(row, name) for key, name in names.items()}
+    return word_pair(cells, f"{table.source}, {row[0]}")
+
+
+def _usage(row: Mapping[str, Any], side: str, place: str) -> Usage:
+    name = f"sentence{side}"
+    sentence = row.get(name)
+    if not isinstance(sentence, str) or not sentence.strip():
+        raise InputError(f"{place} has no text under {name!r}.")
+    sentence = well_formed(sentence)
+    span = [_given(row, f"{edge}{side}") for edge in ("start", "end")]
+    if any(span):
+        # pandas turns a column of whole numbers into floats if one is missing.
+        numbers = [regex.fullmatch(r"([0-9]{1,12})(\.0*)?", edge) for edge in span]
+        start, end = (int(number[1]) if number else -1 for number in numbers)
+        if not (0 <= start < end <= len(sentence) and sentence[start:end].strip()):
+            raise InputError(
+                f"{place}: start{side}={span[0]!r:.20} and end{side}={span[1]!r:.20} mark no word "
+                f"in the {len(sentence)} characters of {name}. Give {_ADVICE}."
+            )
+    else:
+        start, end = _find(_given(row, "word"), sentence, name, place)
+    # A space inside the span would become a token of its own.
+    start += len(sentence[start:end]) - len(sentence[start:end].lstrip())
+    end = start + len(sentence[start:end].rstrip())
+    return Usage(sentence[:start], sentence[start:end], sentence[end:])
+
+
+def _given(row: Mapping[str, Any], key: str) -> str:
+    """The value as text, or nothing for a missing one, such as NaN or pandas' NA."""
+    value = row.get(key)
+    return "" if repr(value) == "<NA>" else as_string(value).strip()
+
+
+def _find(word: str, sentence: str, name: str, place: str) -> tuple[int, int]:
+    if not word:
+        raise InputError(f"{place} does not say which word is meant. Give word, or {_ADVICE}.")
+    found = list(regex.finditer(rf"(?<!\w){regex.escape(word)}(?!\w)", sentence, regex.IGNORECASE))
+    if len(found) != 1:
+        raise InputError(
+            f"{place}: {word!r:.40} occurs {len(found)} times in {name} as a whole word. "
+            f"Give its spans: {_ADVICE}."
+        )
+    return found[0].span()
+
+
+def _splits_a_word(usage: Usage) -> bool:
+    """Only letters with case count, since scripts without it often have no spaces either."""
+    after = "" if usage.after.startswith("n't") else usage.after[:1]
+    edges = (usage.before[-1:] + usage.target[0], usage.target[-1] + after)
+    return any(regex.fullmatch(r"\p{Cased_Letter}{2}", edge) for edge in edges)

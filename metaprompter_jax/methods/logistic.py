@@ -1,0 +1,46 @@
+"""The small linear classifier that turns similarities into class probabilities."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+from jaxtyping import Float, Int
+from sklearn.linear_model import LogisticRegression
+
+Scores = Float[np.ndarray, "rows scores"]
+
+
+class Logistic(NamedTuple):
+    weights: Float[np.ndarray, "classes scores"]
+    bias: Float[np.ndarray, " classes"]
+
+    def probabilities(self, scores: Scores) -> Float[np.ndarray, "rows classes"]:
+        return scipy.special.softmax(scores @ self.weights.T + self.bias, axis=1)
+
+
+def fit_logistic(
+    scores: Scores,
+    class_ids: Int[np.ndarray, " rows"],
+    shares: Float[np.ndarray, " rows"] | None = None,
+) -> Logistic:
+    """The paper's: with an intercept, no penalty and no scaling."""
+    model = LogisticRegression(C=np.inf, solver="newton-cg")
+    with warnings.catch_warnings():
+        # A few examples are often separable. There is no optimum then, and the solver says so.
+        warnings.simplefilter("ignore")
+        model.fit(scores.astype(np.float64), class_ids, shares)
+    weights, bias = model.coef_, model.intercept_
+    if len(model.classes_) == 2:
+        weights, bias = np.concatenate([0 * weights, weights]), np.append(0.0, bias)
+    return Logistic(weights, bias)
+
+
+def fit_platt(scores: Scores, class_ids: Int[np.ndarray, " rows"]) -> Logistic:
+    """For two classes. Each of a class's n labels is trusted only to (n + 1) / (n + 2).
+
+    A few separable examples then give modest confidence, where `fit_logistic` gives 0 or 1.
+    """
+    doubt = 1 / (np.bincount(class_ids)[class_ids] + 2)
+    both = np.concatenate([class_ids, 1 - class_ids])
+    return fit_logistic(np.tile(scores, (2, 1)), both, np.concatenate([1 - doubt, doubt]))

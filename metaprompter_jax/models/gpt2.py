@@ -1,0 +1,50 @@
+"""GPT-2, over the same packed tokens and attention as the encoder. It is never trained."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from metaprompter_jax.models.config import EncoderConfig
+from metaprompter_jax.models.dropout import LayerSeeds
+from metaprompter_jax.models.layer import Layer, layer_norm
+from metaprompter_jax.text.packing import PackedTexts
+
+
+class Block(Layer):
+    """The encoder layer's weights, but each norm comes before its part, and attention is causal."""
+
+    def causal(
+        self, x: Float[Array, "tokens hidden"], packed: PackedTexts
+    ) -> Float[Array, "tokens hidden"]:
+        width = packed.grid.shape[1]
+        bias = jnp.where(jnp.tri(width, dtype=bool), 0.0, -jnp.inf)[None, None]
+        x += self.output(self.attend(self.attention_norm(x), packed, LayerSeeds(), bias))
+        return x + self.down(jax.nn.gelu(self.up(self.output_norm(x)), approximate=True))
+
+
+# Jitted so that one trace serves every layer.
+_apply = jax.jit(Block.causal)
+
+
+class Gpt2(nnx.Module):
+    """It has no mask token. A text's last token, which predicts the next word, stands in for it."""
+
+    def __init__(self, config: EncoderConfig, rngs: nnx.Rngs) -> None:
+        self.config = config
+        self.words = nnx.Embed(config.vocabulary, config.hidden, rngs=rngs)
+        self.positions = nnx.Embed(config.positions, config.hidden, rngs=rngs)
+        self.layers = nnx.List([Block(config, rngs) for _ in range(config.layers)])
+        self.final_norm = layer_norm(config, rngs)
+
+    def mask_layers(self, packed: PackedTexts, depth: int) -> Float[Array, "texts depth hidden"]:
+        """The top `depth` layers at each text's last token, each through the final norm."""
+        x = self.words(packed.ids) + self.positions(packed.positions)
+        states = []
+        for layer in self.layers:
+            x = _apply(layer, x, packed)
+            states.append(x[packed.mask_rows])
+        return self.final_norm(jnp.stack(states[-depth:], axis=1))
+
+    def word_logits(self, states: Float[Array, "texts hidden"]) -> Float[Array, "texts words"]:
+        return self.words.attend(states)
