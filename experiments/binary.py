@@ -52,8 +52,8 @@ def run(main: Callable[[], None]) -> None:
     def parsed(argv: list[str]) -> int:
         if len(argv) > 1:
             raise app.UsageError(f"Unexpected argument {argv[1]!r}.")
+        logging.set_verbosity(logging.WARNING)
         enable_compilation_cache()
         return run_plainly(main)
 
-    flags.FLAGS.set_default("verbosity", logging.WARNING)
     app.run(parsed)
