@@ -5,7 +5,7 @@ python -m experiments.ablations --raw_dir=DATA
 
 from absl import flags
 
-from experiments import binary, runs
+from experiments import binary, runs, tasks
 from experiments.configs.datasets import SETTINGS
 
 CHANGES = {
@@ -17,25 +17,21 @@ CHANGES = {
 }
 
 DATASET = flags.DEFINE_enum("dataset", "liu54", list(SETTINGS), "The dataset.")
-VARY = flags.DEFINE_list("vary", ",".join(CHANGES), "The settings to change.")
-flags.register_validator(
-    "vary", lambda names: set(names) <= set(CHANGES), f"Choose from {', '.join(CHANGES)}."
-)
+VARY = binary.choices("vary", list(CHANGES), "The settings to change.")
 
 
 def main() -> None:
     results = runs.Runs("ablations")
-    changes = [{}, *({name: value} for name in VARY.value for value in CHANGES[name])]
-    rows = [
-        [
-            "".join(f"{name}={value}" for name, value in change.items()) or "none",
-            results.cell(DATASET.value, 5, "valid", **change),
-            *runs.protocol(),
-        ]
-        for change in changes
-        if "depth" not in change or runs.PRESET.value == "fast"
-    ]
-    binary.print_markdown(["change", f"{DATASET.value}, validation classes", *runs.PROTOCOL], rows)
+    changes: list[runs.Changes] = [{name: value} for name in VARY.value for value in CHANGES[name]]
+    base = results.scores(DATASET.value, 5, "valid", True, {})
+    rows = [["none", tasks.shown(base), "", *runs.protocol({})]]
+    for change in changes:
+        if "depth" not in change or runs.PRESET.value == "fast":
+            own = results.scores(DATASET.value, 5, "valid", True, change)
+            title = "".join(f"{name}={value}" for name, value in change.items())
+            rows.append([title, tasks.shown(own), tasks.lead(own, base), *runs.protocol(change)])
+    header = ["change", f"{DATASET.value}, validation classes", "paired gain", *runs.PROTOCOL]
+    binary.print_markdown(header, rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What the binaries share: their common flags, their result files and their output."""
 
 import json
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from metaprompter_jax.caches import enable_compilation_cache
 from metaprompter_jax.cli.main import run_plainly
 from metaprompter_jax.storage import replacing
 
+RESULTS = Path(__file__).parent / "results"
+
 RAW_DIR = flags.DEFINE_string("raw_dir", None, "The datasets' raw files. Default: download them.")
 OUTPUT = flags.DEFINE_string("output", None, "The JSON file. Default: in experiments/results.")
 RUN = flags.DEFINE_boolean("run", True, "With --norun, only show what is on record.")
@@ -20,8 +23,12 @@ RUN = flags.DEFINE_boolean("run", True, "With --norun, only show what is on reco
 class Records:
     """A result file, which lets a binary resume. A cell is known by all of its settings."""
 
-    def __init__(self, name: str, module: str) -> None:
-        self.path = Path(OUTPUT.value or Path(__file__).parent / "results" / f"{name}.json")
+    def __init__(
+        self, name: str, module: str, complete: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    ) -> None:
+        """`complete` fills in what a cell leaves unsaid, before two are compared."""
+        self.path = Path(OUTPUT.value or RESULTS / f"{name}.json")
+        self._complete = complete
         self._command = provenance.command(module)
         self._records = json.loads(self.path.read_bytes()) if self.path.exists() else []
 
@@ -30,7 +37,7 @@ class Records:
     ) -> dict[str, Any] | None:
         """The cell's figures: those on record, or else those from `measure`, if it gives any."""
         for record in self._records:
-            if record["cell"] == cell:
+            if self._complete(record["cell"]) == self._complete(cell):
                 return record
         if not (RUN.value and (figures := measure())):
             return None
@@ -39,6 +46,18 @@ class Records:
         with replacing(self.path) as scratch:
             scratch.write_text("[\n" + ",\n".join(map(json.dumps, self._records)) + "\n]\n")
         return self._records[-1]
+
+
+def choices(
+    name: str, allowed: list[str], meaning: str, default: list[str] | None = None
+) -> flags.FlagHolder:
+    """Defines a flag that lists some of `allowed`: by default, all."""
+    options = f"Choose from: {', '.join(allowed)}."
+    flag = flags.DEFINE_list(
+        name, default or allowed, f"{meaning} {options}", module_name=sys.argv[0]
+    )
+    flags.register_validator(name, lambda names: names and set(names) <= set(allowed), options)
+    return flag
 
 
 def print_markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

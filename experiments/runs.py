@@ -10,83 +10,76 @@ from typing import Any
 import numpy as np
 from absl import flags
 
+from experiments import tasks
 from experiments.binary import RAW_DIR, Records
 from experiments.configs.datasets import SETTINGS
 from metaprompter_jax import InputError, meta_test, meta_train
 from metaprompter_jax.caches import cache_folder
 from metaprompter_jax.data.catalog import find_dataset
 from metaprompter_jax.settings import Recipe, preset_defaults, refuse_unknown, take_plan
-from metaprompter_jax.training.evaluation import half_width
 
 WORK_DIR = flags.DEFINE_string("work_dir", None, "Where pools are kept. Default: in the cache.")
-MODEL = flags.DEFINE_string("model", None, "The backbone. Default: bert-base-uncased")
-PRESET = flags.DEFINE_enum("preset", "fast", ["fast", "paper"], "The variant of the method.")
+PRESET = flags.DEFINE_enum("preset", "fast", ["fast", "paper"], "MetaPrompter's variant.")
 CENTER = flags.DEFINE_enum("center", "support", ["support", "task", "none"], "RepVerb's centre.")
 LABEL_WORDS = flags.DEFINE_enum(
     "label_words", "names", ["names", "authors"], "authors reads raw_dir/NAME/label_words.json."
 )
 SEEDS = flags.DEFINE_list("seeds", "0", "Each seed trains a pool and draws its own test tasks.")
-TASKS = flags.DEFINE_integer("tasks", 300, "Test tasks for each seed.", lower_bound=2)
 STEPS = flags.DEFINE_integer("steps", None, "Outer steps. Default: the preset's.")
+CHANGE = flags.DEFINE_string("change", "{}", "Other settings of meta-train, as a JSON object.")
 flags.register_validator(
     "seeds", lambda seeds: seeds and all(map(str.isdigit, seeds)), "Give whole numbers."
 )
+
+PROTOCOL = ["preset", "centre", "label words", "seeds", "tasks a seed"]
+Changes = dict[str, Any]
 
 
 class Runs:
     """The cells of one result file. A cell is known by all of its resolved settings."""
 
     def __init__(self, name: str) -> None:
-        self._records = Records(name, f"experiments.{name}")
+        self._records = Records(name, f"experiments.{name}", tasks.brought_up_to_date)
 
-    def cell(self, dataset: str, shots: int, split: str = "test", **changes: Any) -> str:
-        """Accuracy in percent with its 95% interval: over seeds if several, or else over tasks."""
-        scores = [self._scores(dataset, shots, split, int(seed), changes) for seed in SEEDS.value]
-        if not all(scores):
-            return "not run"
-        values = scores[0] if len(scores) == 1 else [float(np.mean(seed)) for seed in scores]
-        return f"{100 * np.mean(values):.2f} ± {100 * half_width(values):.2f}"
+    def cell(self, dataset: str, shots: int, split: str, run: bool, changes: Changes) -> str:
+        return tasks.shown(self.scores(dataset, shots, split, run, changes))
 
-    def _scores(
-        self, dataset: str, shots: int, split: str, seed: int, changes: dict[str, Any]
+    def scores(
+        self, dataset: str, shots: int, split: str, run: bool, changes: Changes
     ) -> list[float]:
-        given = {"preset": PRESET.value, "center": CENTER.value, "steps": STEPS.value}
-        given |= SETTINGS[dataset] | changes | {"seed": seed}
-        training = {
-            "dataset": dataset,
-            "model": MODEL.value,
-            "label_words": LABEL_WORDS.value,
-            "settings": _resolved(dict(given)),
-        }
-        cell = {**training, "shots": shots, "split": split, "tasks": TASKS.value}
+        """Each seed's accuracy if there are several, or else each task's. Empty if not run."""
 
-        def measure() -> dict[str, Any]:
-            words = _words(dataset)
-            shared = {"dataset": dataset, "raw_dir": RAW_DIR.value, "label_words": words}
-            pool = _trained(training, shared | given)
-            result = meta_test(
-                pool=pool, shots=shots, split=split, tasks=TASKS.value, seed=seed, **shared
-            )
-            return {
-                "best_step": result.settings["pool"]["step"],
-                "accuracy": result.accuracy,
-                "tasks_hash": result.tasks_hash,
-                "task_accuracies": [round(score, 5) for score in result.task_accuracies],
-            }
+        def seed_scores(seed: int) -> list[float]:
+            def measure() -> dict[str, Any] | None:
+                return _test(dataset, shots, split, seed, changes) if run else None
 
-        record = self._records.get(cell, measure)
-        return record["task_accuracies"] if record else []
+            cell = _training(dataset, seed, changes)
+            cell |= {"shots": shots, "split": split, "tasks": tasks.TASKS.value}
+            return tasks.scores(self._records.get(cell, measure))
+
+        each = [seed_scores(int(seed)) for seed in SEEDS.value]
+        if not all(each):
+            return []
+        return each[0] if len(each) == 1 else [float(np.mean(seed)) for seed in each]
 
 
-def protocol() -> list[str]:
+def protocol(changes: Changes) -> list[str]:
     """The flags that each row of a table repeats, in the order of `PROTOCOL`."""
-    return [PRESET.value, CENTER.value, LABEL_WORDS.value, " ".join(SEEDS.value), str(TASKS.value)]
+    chosen = {"preset": PRESET.value, "center": CENTER.value} | changes
+    seeds = " ".join(SEEDS.value)
+    return [chosen["preset"], chosen["center"], LABEL_WORDS.value, seeds, str(tasks.TASKS.value)]
 
 
-PROTOCOL = ["preset", "centre", "label words", "seeds", "tasks a seed"]
+def settings(dataset: str, seed: int, changes: Changes) -> dict[str, Any]:
+    try:
+        more = {**json.loads(CHANGE.value)}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"--change must be a JSON object: {error}") from error
+    given = {"preset": PRESET.value, "center": CENTER.value, "steps": STEPS.value}
+    return given | SETTINGS[dataset] | more | changes | {"seed": seed}
 
 
-def _resolved(options: dict[str, Any]) -> dict[str, Any]:
+def resolved(options: dict[str, Any]) -> dict[str, Any]:
     """Every setting, so that a result is never taken for one of a recipe that has since changed."""
     plan = take_plan(options)
     groups = [Recipe.take(options, **preset_defaults(options)), *plan]
@@ -94,18 +87,21 @@ def _resolved(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for group in groups for name, value in dataclasses.asdict(group).items()}
 
 
-def _trained(training: dict[str, Any], arguments: dict[str, Any]) -> Path:
-    digest = hashlib.sha256(json.dumps(training, sort_keys=True).encode()).hexdigest()[:16]
-    folder = Path(WORK_DIR.value or cache_folder("experiments")) / f"{training['dataset']}-{digest}"
+def trained(dataset: str, seed: int, changes: Changes) -> Path:
+    """The pool's folder. It is meta-trained now, unless it has been."""
+    described = json.dumps(_training(dataset, seed, changes), sort_keys=True)
+    digest = hashlib.sha256(described.encode()).hexdigest()[:16]
+    folder = Path(WORK_DIR.value or cache_folder("experiments")) / f"{dataset}-{digest}"
     if not folder.exists():
         unfinished = folder.with_suffix(".partial")
         shutil.rmtree(unfinished, ignore_errors=True)
-        meta_train(output=unfinished, model=training["model"], **arguments)
+        options = _data(dataset) | settings(dataset, seed, changes)
+        meta_train(output=unfinished, model=tasks.MODEL.value, **options)
         unfinished.rename(folder)
     return folder
 
 
-def _words(dataset: str) -> dict[str, list[str]] | None:
+def label_words(dataset: str) -> dict[Any, list[str]] | None:
     if LABEL_WORDS.value == "names":
         return None
     if RAW_DIR.value is None:
@@ -114,3 +110,25 @@ def _words(dataset: str) -> dict[str, list[str]] | None:
     words = json.loads(Path(RAW_DIR.value, entry.file).with_name("label_words.json").read_bytes())
     classes = {name for split in entry.splits().values() for name in split}
     return {name: own for name, own in words.items() if name in classes}
+
+
+def _training(dataset: str, seed: int, changes: Changes) -> dict[str, Any]:
+    return {
+        "dataset": dataset,
+        "model": tasks.MODEL.value,
+        "label_words": LABEL_WORDS.value,
+        "settings": resolved(settings(dataset, seed, changes)),
+    }
+
+
+def _data(dataset: str) -> dict[str, Any]:
+    return {"dataset": dataset, "raw_dir": RAW_DIR.value, "label_words": label_words(dataset)}
+
+
+def _test(dataset: str, shots: int, split: str, seed: int, changes: Changes) -> dict[str, Any]:
+    pool, count = trained(dataset, seed, changes), tasks.TASKS.value
+    result = meta_test(
+        pool=pool, shots=shots, split=split, tasks=count, seed=seed, **_data(dataset)
+    )
+    best_step = result.settings["pool"]["step"]
+    return {"best_step": best_step, **tasks.figures(result.task_accuracies, result.tasks_hash)}

@@ -29,6 +29,22 @@ PRESETS: dict[str, dict[str, Any]] = {
         "valid_tasks": 20,
     },
     "paper": {},
+    "frozen": {"max_length": 128, "prompt_length": 0, "mix": 1.0, "inner_steps": 0},
+    "finetune": {"prompts": 1, "prompt_length": 0, "mix": 1.0, "inner_rate": 1e-3},
+    "metaprompting": {
+        "prompts": 1,
+        "verbalizer": "label_words",
+        "inner_steps": 3,
+        "inner_rate": 5e-5,
+        "outer_rate": 5e-5,
+        "second_order": True,
+    },
+}
+# What a preset cannot do without.
+_STRUCTURAL = {
+    "frozen": ("prompt_length", "inner_steps"),
+    "finetune": ("prompts", "prompt_length"),
+    "metaprompting": ("prompts",),
 }
 DEFAULT_PRESET = "fast"
 DEFAULT_TEMPLATE = "{text}. Topic is about {mask}."
@@ -64,8 +80,11 @@ class Recipe(Settings):
     template: str = setting(DEFAULT_TEMPLATE, "Has {text}, {mask} and, optionally, {prompt}.")
     max_length: int = setting(220, "Tokens kept of each text.", least=1)
     prompts: int = setting(8, "Prompts in the pool.", least=1)
-    prompt_length: int = setting(8, "Vectors in each prompt.", least=1)
-    verbalizer: str = setting("repverb", "repverb, label_words, or module:Name of your own.")
+    prompt_length: int = setting(8, "Vectors in each prompt.", least=0)
+    verbalizer: str = setting(
+        "repverb", "repverb, warp, protoverb, label_words, or module:Name of your own."
+    )
+    verbalizer_settings: str = setting("", "That verbalizer's arguments, as a JSON object.")
     mix: float = setting(0.5, "The verbalizer's weight against label words.", least=0, most=1)
     blend: str = setting(
         "probabilities",
@@ -89,6 +108,17 @@ class Recipe(Settings):
         super().__post_init__()
         if (self.depth > 0) != (self.preset == "fast"):
             raise InputError("depth must be at least 1 with preset='fast', and is for no other.")
+        for name in _STRUCTURAL.get(self.preset, ()):
+            if getattr(self, name) != (fixed := PRESETS[self.preset][name]):
+                raise InputError(f"{name} must be {fixed} with preset={self.preset!r}.")
+        if self.prompt_length == 0 and self.preset not in ("frozen", "finetune"):
+            raise InputError(f"prompt_length must be at least 1 with preset={self.preset!r}.")
+        if self.verbalizer_settings and self.verbalizer == "label_words":
+            raise InputError("verbalizer='label_words' has no verbalizer_settings.")
+
+    @property
+    def tunes_model(self) -> bool:
+        return self.preset in ("finetune", "metaprompting")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -108,6 +138,7 @@ class Schedule(Settings):
     steps: int = setting(4000, "The most outer steps.", least=1)
     tasks_per_step: int = setting(1, "Tasks in a meta-batch.", least=1)
     outer_rate: float = setting(1e-3, "AdamW's rate.", least=0)
+    model_rate: float = setting(1e-5, "Its rate for the backbone, where that is tuned.", least=0)
     decay: bool = setting(False, "Lower that rate to zero along a cosine.")
     weight_decay: float = setting(0.01, "AdamW's weight decay.", least=0)
     warm_up: float = setting(

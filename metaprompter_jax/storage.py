@@ -25,7 +25,10 @@ PathLike = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
 
 # What else each kind of save writes before its manifest.
-_COMPANIONS = {"pool": r"metrics\.jsonl", "classifier": r"classifier-model-[0-9a-f]{16}"}
+_COMPANIONS = {
+    "pool": r"metrics\.jsonl|learning_curve\.png",
+    "classifier": r"classifier-model-[0-9a-f]{16}",
+}
 
 
 @contextlib.contextmanager

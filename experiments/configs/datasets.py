@@ -11,13 +11,3 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "hwu64": {},
     "liu54": {},
 }
-
-# MetaPrompter's row in Table 2 of the poster: 5-way 5-shot accuracy, in percent.
-QUOTED = {
-    "20news": 88.57,
-    "amazon": 86.36,
-    "huffpost": 74.89,
-    "reuters": 97.63,
-    "hwu64": 95.30,
-    "liu54": 95.47,
-}

@@ -36,7 +36,10 @@ def fit_flags(flags: Flags) -> None:
     )
     flags.add("output", "The folder to save the classifier in.", required=True)
     flags.add("task", "text, or wic: does a word mean the same in two sentences? Default: text")
-    flags.add("method", "auto, metaprompter, repverb or similarity. Default: auto")
+    flags.add(
+        "method",
+        "auto, metaprompter, repverb, similarity, warp, protoverb or module:Name. Default: auto",
+    )
     flags.add(
         "similarity",
         "cosine, pruned_cosine or spearman; for wic, also auto. Default: cosine, and auto for wic",

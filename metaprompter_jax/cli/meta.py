@@ -11,7 +11,7 @@ from metaprompter_jax.settings import Caching, Episodes, Recipe, Schedule, Trial
 
 
 def train_flags(flags: Flags) -> None:
-    flags.add("output", "A new folder for the pool and metrics.jsonl.", required=True)
+    flags.add("output", "A new folder for the pool and its learning curve.", required=True)
     flags.add("train", "Your labelled file, in place of --dataset.", exists=True)
     flags.add("valid", "A file of other classes. Default: some of --train's.", exists=True)
     _shared_flags(flags)

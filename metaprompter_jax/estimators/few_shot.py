@@ -14,7 +14,9 @@ from metaprompter_jax.estimators.fitted import fit_examples
 from metaprompter_jax.estimators.fitted_similarity import FittedSimilarity
 from metaprompter_jax.features.prompting import fresh_pool
 from metaprompter_jax.methods.choice import name_texts, suit_labels
+from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.methods.similarity import MEASURES
+from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
 from metaprompter_jax.settings import Episodes, Recipe
 from metaprompter_jax.storage import PathLike
@@ -26,7 +28,8 @@ from metaprompter_jax.text.labels import (
 )
 from metaprompter_jax.training.pools import SavedPool, load_pool, resolve_recipe
 
-METHODS = ("auto", "metaprompter", "repverb", "similarity")
+METHODS = ("auto", "metaprompter", "repverb", "similarity", "warp", "protoverb")
+_USE_WORDS = ("metaprompter", "warp", "verbalizer")
 _MODELS = {"english": None, "multilingual": "FacebookAI/xlm-roberta-base"}
 
 
@@ -37,6 +40,8 @@ class FewShotClassifier(Classifier):
         method: `repverb` compares a text's feature at the mask with each class's mean.
             `metaprompter` also adapts a prompt pool to the examples, and mixes in label words.
             `similarity` fits a logistic regression to a text's similarities to those means.
+            `warp` and `protoverb` learn each class's vector. A `Verbalizer`, or its
+            `module:Name`, takes their place.
             `auto` is `repverb`, unless an argument is given that only another method uses.
         model: A Hugging Face name or a local folder. By default, the pool's or the language's.
         sentence_model: Refused: no method uses a sentence encoder.
@@ -60,7 +65,7 @@ class FewShotClassifier(Classifier):
     def __init__(
         self,
         *,
-        method: str = "auto",
+        method: str | Verbalizer = "auto",
         model: PathLike | None = None,
         sentence_model: PathLike | None = None,
         language: str = "english",
@@ -91,19 +96,23 @@ class FewShotClassifier(Classifier):
             return self._adopt(self._fit_similarity(examples), method, None)
         check_label_words(self.label_words, examples.classes)
         saved = None if self.pool is None else load_pool(self.pool)
+        if saved and saved.recipe.tunes_model:
+            raise InputError(f"{self.pool} holds a whole tuned model, which only meta-test takes.")
         recipe = self._recipe(method, saved, examples)
+        verbalizer = self.method if isinstance(self.method, Verbalizer) else None
 
         model = self._model
         backbone = reload_backbone(saved.model, model) if saved else load_backbone(model)
         pieces = label_pieces(backbone.tokenizer, examples.classes, self.label_words)
         if recipe.mix < 1:
             report_shared_words(examples.classes, pieces)
-        pool = saved.pool if saved else None
+        pool = saved.pool if saved and isinstance(saved.pool, PromptPool) else None
         if pool is None and method == "metaprompter":
             pool = fresh_pool(backbone.encoder, pieces, recipe, seed)
         if names := name_texts(recipe, examples.classes, self.label_words):
             examples = Examples([*examples.texts, *names], [*examples.labels, *examples.classes])
-        return self._adopt(fit_examples(backbone, recipe, pool, examples, pieces), method, None)
+        fitted = fit_examples(backbone, recipe, pool, examples, pieces)
+        return self._adopt(dataclasses.replace(fitted, verbalizer=verbalizer), method, None)
 
     def predict_proba(self, texts: Any) -> Float[np.ndarray, "texts classes"]:
         """Columns are in the order of `classes_`. A row does not depend on the other texts."""
@@ -140,8 +149,12 @@ class FewShotClassifier(Classifier):
         )
 
     def _checked_method(self) -> str:
-        self._check_choices(method=METHODS, language=tuple(_MODELS), similarity=MEASURES)
-        method = self.method
+        self._check_choices(language=tuple(_MODELS), similarity=MEASURES)
+        if isinstance(self.method, Verbalizer) or ":" in str(self.method):
+            method = "verbalizer"
+        else:
+            self._check_choices(method=METHODS)
+            method = self.method
         if method == "auto" and (self.pool is not None or self.label_words is not None):
             method = "metaprompter"
         elif method == "auto":
@@ -150,7 +163,7 @@ class FewShotClassifier(Classifier):
             "sentence_model": self.sentence_model is not None,
             "similarity": method != "similarity" and self.similarity != "cosine",
             "pool": method != "metaprompter" and self.pool is not None,
-            "label_words": method != "metaprompter" and self.label_words is not None,
+            "label_words": method not in _USE_WORDS and self.label_words is not None,
         }
         for name, given in unusable.items():
             if given:
@@ -164,8 +177,13 @@ class FewShotClassifier(Classifier):
         if saved is None:
             options["preset"] = "paper"
         recipe = resolve_recipe(options, examples.texts[0], saved)
-        if method == "repverb":
-            return dataclasses.replace(recipe, mix=1.0, inner_steps=0)
+        if method != "metaprompter":
+            name = (
+                self.method if method == "verbalizer" and isinstance(self.method, str) else method
+            )
+            recipe = dataclasses.replace(recipe, verbalizer=name, mix=1.0, inner_steps=0)
+            if isinstance(self.method, Verbalizer):
+                return recipe
         if recipe.center == "task":
             notify("Centring on the examples alone, so that no prediction depends on other texts.")
             recipe = dataclasses.replace(recipe, center="support")

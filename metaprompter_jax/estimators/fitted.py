@@ -18,12 +18,11 @@ from metaprompter_jax.features.prompting import (
     Prompting,
     build_learner,
     build_prompting,
-    frozen_head,
 )
 from metaprompter_jax.features.tasks import tokenize
 from metaprompter_jax.methods.blocks import in_blocks
-from metaprompter_jax.methods.choice import build_verbalizer
-from metaprompter_jax.methods.maml import Labelled, Task, inner_step
+from metaprompter_jax.methods.choice import build_verbalizer, with_verbalizer
+from metaprompter_jax.methods.maml import Labelled, Task, inner_step, is_finite
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.methods.verbalizers import Features, Support, Verbalizer
 from metaprompter_jax.models.backbone import Backbone, check_not_forked
@@ -53,6 +52,8 @@ class Fitted:
     label_pieces: LabelPieces
     features: Float[np.ndarray, "examples hidden"]
     class_ids: Int[np.ndarray, " examples"]
+    verbalizer: Verbalizer | None = None
+    """Takes the place of the recipe's. It need be nameable only if it is saved."""
 
     def probabilities(self, texts: Sequence[Text]) -> Float[np.ndarray, "texts classes"]:
         check_not_forked()
@@ -73,7 +74,8 @@ class Fitted:
         return Template(self.recipe.template).takes_pairs
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
-        return dataclasses.asdict(self.recipe), {
+        recipe = with_verbalizer(self.recipe, self.verbalizer) if self.verbalizer else self.recipe
+        return dataclasses.asdict(recipe), {
             "features": self.features,
             "class_ids": self.class_ids,
             "piece_ids": self.label_pieces.ids,
@@ -97,8 +99,7 @@ class Fitted:
 
     @functools.cached_property
     def _scorer(self) -> tuple[Verbalizer, Any]:
-        verbalizer = build_verbalizer(self.recipe)
-        head = frozen_head(self.pool, self.backbone.encoder)
+        verbalizer, head = self.verbalizer or build_verbalizer(self.recipe), self.backbone.encoder
         targets = jax.nn.one_hot(self.class_ids, len(self.classes))
         support = Support(jax.numpy.asarray(self.features), targets, self.label_pieces, head)
         return verbalizer, verbalizer.fit(support)
@@ -151,7 +152,7 @@ def _adapt(backbone: Backbone, recipe: Recipe, pool: PromptPool, task: Task) -> 
     with bar("Adapting the pool", recipe.inner_steps) as advance:
         for step in range(1, recipe.inner_steps + 1):
             pool = _inner_step(learner, pool, backbone.encoder, task, None)
-            if not pool.is_finite():
+            if not is_finite(pool):
                 raise InputError(f"The pool became NaN or infinite at inner step {step}.")
             advance(1)
     return pool

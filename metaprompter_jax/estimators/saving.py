@@ -15,6 +15,7 @@ from metaprompter_jax.errors import InputError
 from metaprompter_jax.estimators.fitted import Fitted
 from metaprompter_jax.estimators.fitted_similarity import FittedSimilarity
 from metaprompter_jax.estimators.fitted_word_pairs import FittedWordPairs
+from metaprompter_jax.methods.choice import build_verbalizer
 from metaprompter_jax.models.backbone import Backbone, ModelId, reload_backbone
 from metaprompter_jax.models.hub import MODEL_FILES
 from metaprompter_jax.storage import PathLike
@@ -22,6 +23,9 @@ from metaprompter_jax.storage import PathLike
 _FITTED: dict[str, Any] = {
     "metaprompter": Fitted,
     "repverb": Fitted,
+    "warp": Fitted,
+    "protoverb": Fitted,
+    "verbalizer": Fitted,
     "similarity": FittedSimilarity,
     "word_in_context": FittedWordPairs,
 }
@@ -44,6 +48,8 @@ def save_classifier(folder: PathLike, saved: SavedClassifier, include_models: bo
     if words := parameters.get("label_words"):
         # As pairs, because JSON would turn a numeric label into a string if it were a key.
         parameters["label_words"] = [[_plain(label), list(words[label])] for label in words]
+    if saved.method == "verbalizer":
+        parameters["method"] = recipe["verbalizer"]
     fields = {
         "method": saved.method,
         "model": dataclasses.asdict(fitted.backbone.id),
@@ -76,6 +82,8 @@ def load_classifier(folder: PathLike, model: PathLike | None, task: str) -> Save
         backbone = reload_backbone(ModelId(**fields["model"]), model)
         kind = _FITTED[fields["method"]]
         fitted = kind.restore(backbone, fields["classes"], fields["recipe"], arrays)
+        if fields["method"] == "verbalizer":
+            parameters["method"] = build_verbalizer(fitted.recipe)
         columns = columns and Columns(**columns | {"text": tuple(columns["text"])})
         return SavedClassifier(fitted, fields["method"], columns, parameters)
 

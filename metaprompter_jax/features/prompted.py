@@ -73,7 +73,7 @@ class InputPrompting:
         self, backbone: Backbone, recipe: Recipe, caching: Caching, second_order: bool = False
     ) -> None:
         self._encoder, self._length = backbone.encoder, recipe.prompt_length
-        compute = functools.partial(_query_entries, backbone.encoder)
+        compute = functools.partial(query_entries, backbone.encoder)
         self._cache = FeatureCache(compute, "q(x)", caching.cache_memory_gb * 1e9)
         self._memory = activation_memory(second_order)
 
@@ -109,7 +109,7 @@ class InputPrompting:
         return np.array([entry["query"] for entry in self._cache(texts)])
 
 
-def _query_entries(encoder: Encoder, texts: Sequence[Tokens]) -> Iterable[tuple[int, Entry]]:
+def query_entries(encoder: Encoder, texts: Sequence[Tokens]) -> Iterable[tuple[int, Entry]]:
     return enumerate({"query": query} for query in mask_features(encoder, texts))
 
 

@@ -1,16 +1,18 @@
 """Joins a preset's way of prompting to the one pool, verbalizer and MAML."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Float, PyTree
 
 from metaprompter_jax.errors import notify
 from metaprompter_jax.features.cached import CachedPrompting
+from metaprompter_jax.features.frozen import NoPrompting
 from metaprompter_jax.features.prompted import InputPrompting
+from metaprompter_jax.features.whole_model import WholeModel, WholeModelPrompting
 from metaprompter_jax.methods.choice import build_verbalizer
 from metaprompter_jax.methods.maml import Learner
 from metaprompter_jax.methods.pool import PromptPool, init_pool
@@ -22,7 +24,7 @@ from metaprompter_jax.text.tokenizer import Tokens
 
 
 class Prompting(Protocol):
-    """Valid only while the backbone is frozen, since it caches the backbone's outputs."""
+    """Turns tokens into the batches that its feature function takes."""
 
     def expect(self, texts: Iterable[Tokens]) -> None:
         """A hint that these texts will soon be asked for, in this order."""
@@ -39,7 +41,13 @@ class Prompting(Protocol):
         """Features for any number of texts, with no gradient."""
 
 
-_KINDS: dict[str, Any] = {"fast": CachedPrompting, "paper": InputPrompting}
+_KINDS: dict[str, Any] = {
+    "fast": CachedPrompting,
+    "paper": InputPrompting,
+    "frozen": NoPrompting,
+    "finetune": WholeModelPrompting,
+    "metaprompting": WholeModelPrompting,
+}
 
 
 def build_prompting(
@@ -51,7 +59,7 @@ def build_prompting(
 def build_learner(recipe: Recipe, second_order: bool = False) -> Learner:
     return Learner(
         features=_KINDS[recipe.preset].feature_function(second_order),
-        head=frozen_head,
+        head=WholeModel.encoder if recipe.tunes_model else frozen_head,
         verbalizer=build_verbalizer(recipe),
         inner_steps=recipe.inner_steps,
         inner_rate=recipe.inner_rate,
@@ -67,11 +75,21 @@ def suit_model(recipe: Recipe, backbone: Backbone) -> Recipe:
     return dataclasses.replace(recipe, depth=layers)
 
 
-def frozen_head(trainable: Any, encoder: Encoder) -> Callable[..., Array]:
-    return jax.tree_util.Partial(Encoder.word_logits, encoder)
+def frozen_head(trainable: Any, encoder: Encoder) -> Encoder:
+    return encoder
+
+
+def fresh_trainable(
+    encoder: Encoder, pieces: LabelPieces, recipe: Recipe, seed: int
+) -> PromptPool | WholeModel | None:
+    """What the preset's inner and outer loops change, before they have."""
+    if recipe.preset == "frozen":
+        return None
+    pool = fresh_pool(encoder, pieces, recipe, seed)
+    return WholeModel.of(encoder, pool.values[0]) if recipe.tunes_model else pool
 
 
 def fresh_pool(encoder: Encoder, pieces: LabelPieces, recipe: Recipe, seed: int) -> PromptPool:
     """An untrained pool whose values are word embeddings of the label pieces."""
-    vectors = encoder.words.embedding[np.unique(pieces.ids[pieces.weights > 0])]
+    vectors = encoder.word_vectors(jax.numpy.asarray(np.unique(pieces.ids[pieces.weights > 0])))
     return init_pool(jax.random.key(seed), vectors, recipe.prompts, recipe.prompt_length)

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from metaprompter_jax.methods.verbalizers import Features, LogProbs, Support, Verbalizer
+from metaprompter_jax.methods.verbalizers import Features, Head, LogProbs, Support, Verbalizer
 from metaprompter_jax.models.ops import tuned_jit
 from metaprompter_jax.text.labels import LabelPieces
 
@@ -36,12 +37,16 @@ class Learner:
 
     features: Callable[[PyTree, PyTree, PyTree, Key], Features]
     """`features(trainable, frozen, batch, key)`."""
-    head: Callable[[PyTree, PyTree], Callable[..., Array]]
-    """`head(trainable, frozen)` gives a verbalizer its `word_logits`."""
+    head: Callable[[PyTree, PyTree], Head]
+    """`head(trainable, frozen)`."""
     verbalizer: Verbalizer
     inner_steps: int = 5
     inner_rate: float = 0.1
     second_order: bool = False
+
+
+def is_finite(trainable: PyTree) -> bool:
+    return all(np.isfinite(part).all() for part in jax.tree.leaves(trainable))
 
 
 def cross_entropy(log_probs: LogProbs, targets: Targets) -> Float[Array, ""]:

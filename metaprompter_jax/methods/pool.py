@@ -5,16 +5,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 
 class PromptPool(NamedTuple):
     keys: Float[Array, "prompts hidden"]
     values: Float[Array, "prompts length hidden"]
-
-    def is_finite(self) -> bool:
-        return all(np.isfinite(part).all() for part in self)
 
 
 def init_pool(

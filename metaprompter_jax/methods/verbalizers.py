@@ -3,12 +3,11 @@
 import abc
 import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.text.labels import LabelPieces
@@ -17,14 +16,30 @@ Features = Float[Array, "texts hidden"]
 LogProbs = Float[Array, "texts classes"]
 
 
+class Head(Protocol):
+    """The model's masked-word head. It is a pytree, so a verbalizer's state may hold it."""
+
+    def word_logits(
+        self, states: Features, ids: Int[Array, " *words"] | None = None
+    ) -> Float[Array, "texts *words"]: ...
+
+    def head_states(self, states: Features) -> Features: ...
+
+    def word_vectors(self, ids: Int[Array, " *words"]) -> Float[Array, "*words hidden"]: ...
+
+
 class Support(NamedTuple):
     """All that a verbalizer may learn from. A row of zeros in `targets` is padding."""
 
     features: Features
     targets: Float[Array, "texts classes"]
     label_pieces: LabelPieces
-    word_logits: Callable[..., Array]
-    """The masked-word head, as `word_logits(features, ids=None)`."""
+    head: Head
+
+    @property
+    def shares(self) -> Float[Array, " texts"]:
+        """Each text's weight in a mean where the classes count equally."""
+        return (self.targets / self.targets.sum(axis=0, keepdims=True)).mean(axis=1)
 
 
 class Verbalizer(abc.ABC):
@@ -40,6 +55,12 @@ class Verbalizer(abc.ABC):
     def for_inner_loop(self) -> "Verbalizer":
         """The variant that scores the support set during adaptation."""
         return self
+
+    def embed(
+        self, state: Any, features: Features
+    ) -> tuple[Float[Array, "texts size"], Float[Array, "classes size"]]:
+        """Texts and labels in the space where they are compared. Only figures need it."""
+        raise NotImplementedError(f"{type(self).__name__} has no label embeddings.")
 
 
 class ClassMeans(NamedTuple):
@@ -64,6 +85,10 @@ class RepVerb(Verbalizer):
         return ClassMeans(support.targets.T @ support.features / sizes[:, None], sizes.sum())
 
     def log_probs(self, state: ClassMeans, features: Features) -> LogProbs:
+        points, means = self.embed(state, features)
+        return jax.nn.log_softmax(self.scale * points @ means.T)
+
+    def embed(self, state: ClassMeans, features: Features) -> tuple[Array, Array]:
         # The mean of class means is the support mean when classes are even. When they are not,
         # the plain mean would sit inside the largest class and leave it no direction.
         mu = state.means.mean(axis=0, keepdims=True)
@@ -72,7 +97,7 @@ class RepVerb(Verbalizer):
             mu = total / (state.examples + len(features))
         elif self.center == "none":
             mu = jnp.zeros_like(mu)
-        return jax.nn.log_softmax(self.scale * unit(features - mu) @ unit(state.means - mu).T)
+        return unit(features - mu), unit(state.means - mu)
 
     def for_inner_loop(self) -> "RepVerb":
         return dataclasses.replace(self, scale=self.inner_scale)
@@ -80,7 +105,7 @@ class RepVerb(Verbalizer):
 
 class WordScorer(NamedTuple):
     pieces: LabelPieces
-    word_logits: Callable[..., Array]
+    head: Head
     offsets: Float[Array, "1 classes"]
 
 
@@ -100,11 +125,10 @@ class LabelWords(Verbalizer):
 
     def fit(self, support: Support) -> WordScorer:
         pieces = support.label_pieces
-        state = WordScorer(pieces, support.word_logits, jnp.zeros((1, len(pieces.ids))))
+        state = WordScorer(pieces, support.head, jnp.zeros((1, len(pieces.ids))))
         if not self.calibrate:
             return state
-        shares = (support.targets / support.targets.sum(axis=0, keepdims=True)).mean(axis=1)
-        return state._replace(offsets=shares[None] @ self._scores(state, support.features))
+        return state._replace(offsets=support.shares[None] @ self._scores(state, support.features))
 
     def log_probs(self, state: WordScorer, features: Features) -> LogProbs:
         scores = self._scores(state, features) - state.offsets
@@ -112,11 +136,11 @@ class LabelWords(Verbalizer):
         return scores if is_posters else jax.nn.log_softmax(scores)
 
     def _scores(self, state: WordScorer, features: Features) -> Float[Array, "texts classes"]:
-        pieces, word_logits, _ = state
+        pieces, head, _ = state
         if self.score == "probabilities":
-            vocabulary = jax.nn.log_softmax(word_logits(features))
+            vocabulary = jax.nn.log_softmax(head.word_logits(features))
             return jax.nn.logsumexp(vocabulary[:, pieces.ids], axis=-1, b=pieces.weights[None])
-        return jnp.einsum("tcp,cp->tc", word_logits(features, pieces.ids), pieces.weights)
+        return jnp.einsum("tcp,cp->tc", head.word_logits(features, pieces.ids), pieces.weights)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -96,14 +96,28 @@ class Encoder(nnx.Module):
         """h for one text, from only its mask and a prompt running through the top layers."""
         depth = text.tokens.shape[1]
         first = self.config.layers - depth
-        # The norm that any other input of these layers has been through.
-        norm = self.layers[first - 1].output_norm if first else self.embedding_norm
-        x = jnp.concatenate([text.mask[None], norm(prompt)])
+        x = jnp.concatenate([text.mask[None], self.norm_below(depth)(prompt)])
         for index, seeds in enumerate(draw_seeds(key, depth)[1]):
             outputs = 1 if index == depth - 1 else len(x)
             layer, kept = self.layers[first + index], text.tokens[:, index]
             x = _apply_beside(layer, x, kept, text.visible, seeds, outputs=outputs)
         return x[0]
+
+    def norm_below(self, depth: int) -> nnx.LayerNorm:
+        """The norm that every input of the top `depth` layers has been through."""
+        first = self.config.layers - depth
+        return self.layers[first - 1].output_norm if first else self.embedding_norm
+
+    def states_below(self, packed: PackedTexts, depth: int) -> Float[Array, "tokens hidden"]:
+        """Every token's state on entering the top `depth` layers."""
+        return self._inputs(packed, None, None, None)[0][-depth]
+
+    def word_vectors(self, ids: Int[Array, " *words"]) -> Float[Array, "*words hidden"]:
+        return self.words.embedding[...][ids]
+
+    def head_states(self, states: Float[Array, "texts hidden"]) -> Float[Array, "texts hidden"]:
+        """The head's transform, whose result it compares with the word vectors."""
+        return self.head_norm(gelu(self.head_dense(states)))
 
     def word_logits(
         self, states: Float[Array, "texts hidden"], ids: Int[Array, " *words"] | None = None
@@ -112,8 +126,7 @@ class Encoder(nnx.Module):
         vectors, bias = self.words.embedding[...], self.head_bias[...]
         if ids is not None:
             vectors, bias = vectors[ids], bias[ids]
-        transformed = self.head_norm(gelu(self.head_dense(states)))
-        return jnp.tensordot(transformed, vectors, axes=(-1, -1)) + bias[None]
+        return jnp.tensordot(self.head_states(states), vectors, axes=(-1, -1)) + bias[None]
 
     def _inputs(
         self,

@@ -5,18 +5,19 @@ from collections.abc import Sequence
 
 import numpy as np
 import scipy.stats
+from jaxtyping import PyTree
 
 from metaprompter_jax.data.episodes import Episode
+from metaprompter_jax.errors import InputError
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.maml import Learner, predict_tasks
-from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.progress import bar
 
 
 def task_accuracies(
     learner: Learner,
-    pool: PromptPool,
+    pool: PyTree,
     encoder: Encoder,
     build: TaskBuilder,
     episodes: Sequence[Episode],
@@ -26,6 +27,8 @@ def task_accuracies(
     with bar("Evaluating", len(episodes)) as advance:
         for task in build.stream([episode] for episode in episodes):
             log_probs = np.asarray(predict_tasks(learner, pool, encoder, task))
+            if np.isnan(log_probs).any():
+                raise InputError("A task's predictions became NaN. Try a lower inner_rate.")
             accuracies.append(float(np.mean(log_probs.argmax(-1) == task.query.targets.argmax(-1))))
             advance(1)
     return accuracies

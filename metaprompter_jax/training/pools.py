@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from metaprompter_jax import storage
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.features.whole_model import WholeModel
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.backbone import ModelId
 from metaprompter_jax.settings import Recipe, preset_defaults
@@ -19,7 +20,7 @@ _FIXED = ("preset", "depth", "template", "prompts", "prompt_length")
 
 
 class SavedPool(NamedTuple):
-    pool: PromptPool
+    pool: PromptPool | WholeModel
     model: ModelId
     recipe: Recipe
     training: dict[str, Any]
@@ -34,6 +35,8 @@ def resolve_recipe(options: dict[str, Any], example: Text, saved: SavedPool | No
             own, asked = defaults[name], options.get(name)
             if asked not in (None, own):
                 raise InputError(f"The pool was trained with {name}={own!r}, not {asked!r}.")
+        if options.get("verbalizer") not in (None, saved.recipe.verbalizer):
+            del defaults["verbalizer_settings"]
     else:
         defaults = preset_defaults(options) | {"template": default_template(example)}
     recipe = Recipe.take(options, **defaults)
@@ -47,12 +50,17 @@ def save_pool(folder: PathLike, saved: SavedPool) -> None:
         "recipe": dataclasses.asdict(saved.recipe),
         "training": saved.training,
     }
-    storage.save(folder, "pool", fields, saved.pool._asdict())
+    arrays = saved.pool._asdict()
+    storage.save(folder, "pool", fields, arrays.pop("weights", {}) | arrays)
 
 
 def load_pool(folder: PathLike) -> SavedPool:
     with storage.opened(folder, "pool") as (fields, arrays):
         model, recipe = ModelId(**fields["model"]), Recipe(**fields["recipe"])
+        if recipe.tunes_model:
+            weights = {name: jnp.asarray(array) for name, array in arrays.items()}
+            tuned = WholeModel(weights.pop("prompt"), weights)
+            return SavedPool(tuned, model, recipe, fields["training"])
         return SavedPool(pool_from(arrays), model, recipe, fields["training"])
 
 

@@ -9,6 +9,7 @@ import jax
 import optax
 from jaxtyping import PyTree
 
+from metaprompter_jax.features.whole_model import WholeModel
 from metaprompter_jax.methods.maml import Key, Learner, Task, outer_step
 from metaprompter_jax.settings import Schedule
 
@@ -28,10 +29,11 @@ class Stepper:
         self.trainable = trainable
         self._learner, self._frozen = learner, frozen
         self._warm_up_steps = math.floor(schedule.warm_up * schedule.steps)
-        rate: optax.ScalarOrSchedule = schedule.outer_rate
-        if schedule.decay:
-            rate = optax.cosine_decay_schedule(schedule.outer_rate, schedule.steps)
-        self._optimizer = optax.adamw(rate, weight_decay=schedule.weight_decay)
+        self._optimizer = _adamw(schedule, schedule.outer_rate)
+        if isinstance(trainable, WholeModel):
+            parts = {"prompt": self._optimizer, "weights": _adamw(schedule, schedule.model_rate)}
+            labels: Any = WholeModel._make(WholeModel._fields)
+            self._optimizer = optax.partition(parts, labels)
         self._state = self._optimizer.init(trainable)
         self._key = jax.random.key(seed) if schedule.dropout else None
         self._compiled: dict[tuple, Any] = {}
@@ -57,3 +59,8 @@ class Stepper:
         if self._key is None:
             return None
         return jax.random.split(jax.random.fold_in(self._key, step), count)
+
+
+def _adamw(schedule: Schedule, rate: float) -> optax.GradientTransformation:
+    rates = optax.cosine_decay_schedule(rate, schedule.steps) if schedule.decay else rate
+    return optax.adamw(rates, weight_decay=schedule.weight_decay)

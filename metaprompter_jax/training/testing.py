@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import numpy as np
+from jaxtyping import PyTree
 
 from metaprompter_jax.data.catalog import SPLITS
 from metaprompter_jax.data.datasets import load_dataset
@@ -12,7 +13,7 @@ from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.features.prompting import (
     build_learner,
     build_prompting,
-    fresh_pool,
+    fresh_trainable,
     suit_model,
 )
 from metaprompter_jax.features.tasks import TaskBuilder
@@ -84,13 +85,14 @@ def meta_test(
     prompting = build_prompting(backbone, recipe, caching)
     build = TaskBuilder(backbone.tokenizer, prompting, recipe, examples, label_words)
     report_shared_words(examples.classes, build.label_pieces)
+    prompts: PyTree
     if saved:
         prompts = saved.pool
     else:
         pieces = label_pieces(
             backbone.tokenizer, splits.get("train", examples).classes, label_words
         )
-        prompts = fresh_pool(backbone.encoder, pieces, recipe, episodes.seed)
+        prompts = fresh_trainable(backbone.encoder, pieces, recipe, episodes.seed)
     tasks = [sampler[i] for i in range(trial.tasks)]
     scores = task_accuracies(learner, prompts, backbone.encoder, build, tasks)
     report_cuts(build.drawn.values())

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import PyTree
 
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler, hold_out, thinned
@@ -15,12 +16,12 @@ from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.features.prompting import (
     build_learner,
     build_prompting,
-    fresh_pool,
+    fresh_trainable,
     suit_model,
 )
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.choice import suit_labels
-from metaprompter_jax.methods.pool import PromptPool
+from metaprompter_jax.methods.maml import is_finite
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.progress import bar, say
 from metaprompter_jax.settings import Caching, Schedule, refuse_unknown, take_plan
@@ -55,7 +56,7 @@ def meta_train(
     label_words: WordsByLabel | None = None,
     **settings: Any,
 ) -> TrainingResult:
-    """Meta-learns a prompt pool, and writes it and `metrics.jsonl` to the folder `output`.
+    """Meta-learns a prompt pool, and writes it, with its learning curve, to the folder `output`.
 
     Give a public `dataset`, or `train` (and, optionally, `valid`) as a file or `(texts, labels)`.
     `settings` are the command's other flags, such as `steps=200` or `inner_steps=3`.
@@ -66,6 +67,8 @@ def meta_train(
     splits = _splits(dataset, train, valid, raw_dir, reader, most, episodes.seed)
     recipe = resolve_recipe(settings, splits["train"].texts[0], None)
     refuse_unknown(settings)
+    if recipe.preset == "frozen":
+        raise InputError("preset='frozen' has nothing to train. It is for meta-test.")
     check_label_words(label_words, [label for part in splits.values() for label in part.classes])
     if schedule.validate_every and "valid" not in splits:
         splits["train"], splits["valid"] = hold_out(splits["train"], episodes)
@@ -83,46 +86,51 @@ def meta_train(
             for split in used
         }
         report_shared_words(splits["train"].classes, build["train"].label_pieces)
-        pool = fresh_pool(backbone.encoder, build["train"].label_pieces, recipe, episodes.seed)
-        stepper = Stepper(learner, schedule, pool, backbone.encoder, episodes.seed)
+        pieces = build["train"].label_pieces
+        start = fresh_trainable(backbone.encoder, pieces, recipe, episodes.seed)
+        stepper = Stepper(learner, schedule, start, backbone.encoder, episodes.seed)
         size = schedule.tasks_per_step
         meta_batches = build["train"].stream(
             [samplers["train"][first + i] for i in range(size)]
             for first in range(0, schedule.steps * size, size)
         )
 
-        def take_step(step: int) -> tuple[PromptPool, dict[str, float]]:
+        def take_step(step: int) -> tuple[PyTree, dict[str, float]]:
             report = stepper(step, next(meta_batches))
             return stepper.trainable, {"loss": report.loss, "seconds": report.seconds}
 
-        def validate(pool: PromptPool) -> float:
+        def validate(pool: PyTree) -> float:
             tasks = [samplers["valid"][i] for i in range(schedule.valid_tasks)]
             scores = task_accuracies(learner, pool, backbone.encoder, build["valid"], tasks)
             return float(np.mean(scores))
 
-        def keep(pool: PromptPool, step: int, accuracy: float | None) -> None:
+        def keep(pool: PyTree, step: int, accuracy: float | None) -> None:
             record = {"data": dataset or describe(train), "step": step, "valid_accuracy": accuracy}
             record |= dataclasses.asdict(episodes) | dataclasses.asdict(schedule)
             save_pool(output, SavedPool(pool, backbone.id, recipe, record))
 
-        result = run_loop(schedule, take_step, validate, keep, log)
+        result = run_loop(schedule, take_step, validate, keep, log, 50 if recipe.tunes_model else 1)
     report_cuts(text for builder in build.values() for text in builder.drawn.values())
     return result
 
 
 def run_loop(
     schedule: Schedule,
-    take_step: Callable[[int], tuple[PromptPool, dict[str, float]]],
-    validate: Callable[[PromptPool], float],
-    keep: Callable[[PromptPool, int, float | None], None],
+    take_step: Callable[[int], tuple[PyTree, dict[str, float]]],
+    validate: Callable[[PyTree], float],
+    keep: Callable[[PyTree, int, float | None], None],
     log: Callable[[dict[str, Any]], None],
+    keep_every: int = 1,
 ) -> TrainingResult:
-    """Keeps the best validated pool. Until there is one, keeps the latest, in case of a kill."""
+    """Keeps the best validated pool. Until there is one, keeps a recent one, in case of a kill.
+
+    A whole model takes too long to write after every step, hence `keep_every`.
+    """
     best_step, best_accuracy, checks_without_gain = 0, None, 0
     with bar("Meta-training", schedule.steps) as advance:
         for step in range(1, schedule.steps + 1):
             pool, metrics = take_step(step)
-            if not (math.isfinite(metrics["loss"]) and pool.is_finite()):
+            if not (math.isfinite(metrics["loss"]) and is_finite(pool)):
                 kept = f"The pool of step {best_step} is kept." if best_step else "Nothing is kept."
                 raise InputError(
                     f"The loss or the pool became NaN or infinite at step {step}. {kept} "
@@ -135,7 +143,7 @@ def run_loop(
                 checks_without_gain += 1
                 if best_accuracy is None or accuracy > best_accuracy:
                     best_step, best_accuracy, checks_without_gain = step, accuracy, 0
-            elif best_accuracy is None:
+            elif best_accuracy is None and (step % keep_every == 0 or step == schedule.steps):
                 best_step = step
             if best_step == step:
                 keep(pool, step, best_accuracy)

@@ -40,16 +40,36 @@ def test_table2_records_its_cells_and_resumes(model, tmp_path):
     first = run("table2", *flags, "--datasets=liu54", "--shots=5")
     [record] = json.loads(output.read_text())
     cell = f"{100 * np.mean(record['task_accuracies']):.2f} ± "
-    assert f"| liu54 | {cell}" in first and "| 95.47 | fast | support | names | 0 | 3 |" in first
+    # 8 keys and 8 values of 3 vectors; and every weight, with a prompt of 8 vectors.
+    whole = sum(weight.size for weight in tiny.weights().values()) + 8 * tiny.HIDDEN
+    assert f"| MetaPrompter | 5 | {8 * 4 * tiny.HIDDEN / 1e6:.3f} | {cell}" in first
+    assert f"| MetaPrompting+WARP | 5 | {whole / 1e6:.3f} | not run | metaprompting |" in first
+    assert "| MetaPrompter (quoted) | 5 | 0.06 | 95.47 |" in first
+    assert "| fast | support | names | 0 | 3 |" in first
+
+    pictures = [*flags, "--dataset=liu54", f"--output={tmp_path / 'pictures'}"]
+    run("figures", *pictures)
+    assert len(list(tmp_path.glob("pictures/liu54_*.png"))) == 3
 
     (tmp_path / "liu54/liu54.json").unlink()  # So that any further work would fail.
     assert run("table2", *flags, "--datasets=liu54", "--shots=5") == first
     other = run("table2", *flags, "--datasets=liu54,amazon_16of24", "--center=none", "--norun")
-    assert other.count("not run") == 4 and "not comparable" in other
+    assert other.count("not run") == 20 and "not comparable" in other
+
+
+def test_table1_scores_every_system_on_the_same_tasks(model, tmp_path):
+    output = tmp_path / "out.json"
+    flags = [*raw_flags(tmp_path, model), "--datasets=liu54", "--shots=1", "--tasks=3"]
+    table = run("table1", *flags, f"--output={output}")
+    records = {record["cell"]["system"]: record for record in json.loads(output.read_text())}
+    assert len(records) == 5 and len({record["tasks_hash"] for record in records.values()}) == 1
+    lead = 100 * (records["RepVerb"]["accuracy"] - records["TF-IDF"]["accuracy"])
+    assert f"| 1 | TF-IDF | {lead:+.2f} ± " in table and "| 1 | WARP (quoted) | 58.68 |" in table
+    assert "RepVerb(" in run("tune_verbalizers", *flags, f"--output={tmp_path / 'x'}", "--norun")
 
 
 def test_every_ablation_is_a_valid_recipe(tmp_path):
-    assert run("ablations", f"--output={tmp_path / 'out.json'}", "--norun").count("not run") == 12
+    assert run("ablations", f"--output={tmp_path / 'out.json'}", "--norun").count("not run") == 23
 
 
 def test_a_classifier_scores_a_task_as_meta_test_does(model, tmp_path):

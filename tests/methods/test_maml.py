@@ -101,7 +101,7 @@ def test_the_backbone_can_be_moved_into_trainable(problem):
     learner = dataclasses.replace(
         FIRST,
         features=lambda both, _, batch, key: prompted_features(*both, batch, key),
-        head=lambda both, _: both[1].word_logits,
+        head=lambda both, _: both[1],
         inner_steps=0,
     )
     _, (_, grads) = loss_and_grad(learner, (pool, encoder), None, one(tasks, 0), None)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,9 +20,7 @@ PIECES = LabelPieces(np.array([[1, 2], [3, 0], [4, 5]]), np.array([[0.5, 0.5], [
 
 
 def probabilities(verbalizer, features=FEATURES, labels=LABELS, queries=QUERIES):
-    def head(states, ids=slice(None)):
-        return (states @ HEAD)[:, ids]
-
+    head = SimpleNamespace(word_logits=lambda states, ids=slice(None): (states @ HEAD)[:, ids])
     support = Support(jnp.asarray(features), jax.nn.one_hot(labels, max(labels) + 1), PIECES, head)
     return np.exp(verbalizer.log_probs(verbalizer.fit(support), jnp.asarray(queries)))
 
@@ -85,7 +85,7 @@ def test_a_blend_of_logs_is_the_weighted_geometric_mean():
 def test_a_verbalizer_can_be_named_by_its_module():
     recipe = Recipe(verbalizer="metaprompter_jax.methods.verbalizers:LabelWords")
     assert build_verbalizer(recipe) == Mixture(LabelWords(), LabelWords())
-    for name in ("warp", "absent_module:Name", "os:getcwd"):
+    for name in ("wrap", "absent_module:Name", "os:getcwd"):
         with pytest.raises(InputError, match=name):
             build_verbalizer(Recipe(verbalizer=name))
 

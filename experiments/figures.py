@@ -1,0 +1,69 @@
+"""The poster's three figures.
+
+    python -m experiments.figures --raw_dir=DATA
+
+t-SNE shows the first 5-shot test task on the frozen model. The other two show the pool that Table 2
+trains, on its training classes.
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from experiments import binary, runs, tasks
+from experiments.configs.baselines import VERBALIZERS
+from experiments.configs.datasets import SETTINGS
+from metaprompter_jax.data.datasets import load_dataset
+from metaprompter_jax.data.episodes import Sampler, thinned
+from metaprompter_jax.data.examples import Examples
+from metaprompter_jax.features.prompting import build_prompting
+from metaprompter_jax.features.tasks import TaskBuilder
+from metaprompter_jax.methods.choice import build_verbalizer
+from metaprompter_jax.methods.verbalizers import Support
+from metaprompter_jax.models.backbone import load_backbone
+from metaprompter_jax.plots.embeddings import plot_embeddings
+from metaprompter_jax.plots.pool import plot_attention, plot_cosines
+from metaprompter_jax.settings import Episodes, Recipe, preset_defaults
+from metaprompter_jax.text.labels import LabelPieces
+from metaprompter_jax.training.inspection import inspect_pool
+
+DATASET = flags.DEFINE_enum("dataset", "reuters", list(SETTINGS), "The dataset.")
+
+
+def draw_embeddings(examples: Examples, path: Path) -> None:
+    def recipe(**changes: str) -> Recipe:
+        return Recipe.take(
+            SETTINGS[DATASET.value] | changes, **preset_defaults({"preset": "frozen"})
+        )
+
+    backbone, episode = load_backbone(tasks.MODEL.value), Sampler(examples, Episodes(), "test")[0]
+    build = TaskBuilder(backbone.tokenizer, build_prompting(backbone, recipe()), recipe(), examples)
+    known, query, pieces = build([episode])
+    only = LabelPieces(*(part[0] for part in pieces))
+    support = Support(known.batch[0], known.targets[0], only, backbone.encoder)
+    spaces = {}
+    for name in ("WARP", "ProtoVerb", "RepVerb"):
+        verbalizer = build_verbalizer(recipe(**VERBALIZERS[name]))
+        spaces[name] = verbalizer.embed(verbalizer.fit(support), query.batch[0])
+    classes = [examples.classes[index] for index in episode.classes]
+    plot_embeddings(spaces, query.targets[0].argmax(-1), classes).savefig(path)
+
+
+def main() -> None:
+    name = DATASET.value
+    folder = Path(binary.OUTPUT.value or binary.RESULTS)
+    folder.mkdir(parents=True, exist_ok=True)
+    splits = load_dataset(name, binary.RAW_DIR.value)
+    draw_embeddings(splits["test"], folder / f"{name}_tsne.png")
+    examples = thinned(splits["train"], 20, seed=0)
+    words = runs.label_words(name) or {}
+    own = {label: words[label] for label in examples.classes if label in words}
+    pool = runs.trained(name, int(runs.SEEDS.value[0]), {})
+    found = inspect_pool(pool, (examples.texts, examples.labels), own)
+    plot_attention(found.attention, found.topics).savefig(folder / f"{name}_attention.png")
+    plot_cosines(found.cosines, found.topics).savefig(folder / f"{name}_cosines.png")
+    print(f"Wrote three pictures to {folder}")
+
+
+if __name__ == "__main__":
+    binary.run(main)

@@ -1,0 +1,144 @@
+"""WARP and ProtoVerb, which learn their label embeddings by gradient descent on the support set.
+
+To MAML, what they learn is a constant: gradients reach a prompt through the scored features alone.
+Saved folders rely on the defaults here, so those must not change.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PyTree
+
+from metaprompter_jax.methods.maml import Targets, cross_entropy
+from metaprompter_jax.methods.similarity import unit
+from metaprompter_jax.methods.verbalizers import Features, Head, LogProbs, Support, Verbalizer
+from metaprompter_jax.settings import Settings, setting
+
+# The loss between instances is quadratic in their number, so it sees an even sample.
+_MOST_INSTANCES = 1024
+
+
+class WarpState(NamedTuple):
+    vectors: Float[Array, "classes hidden"]
+    mu: Float[Array, "1 hidden"]
+    head: Head
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Warp(Settings, Verbalizer):
+    """P(y) = softmax(w_y · (t(h) - mu)), with each w_y fitted by cross-entropy.
+
+    After Hambardzumyan, Khachatrian and May (2021). t is the masked-word head's transform.
+    """
+
+    start: str = setting("words", "Where the vectors start.", choices=("words", "zero"))
+    transform: bool = setting(True, "Score t(h), rather than h.")
+    center: bool = setting(True, "Subtract the support's mean.")
+    steps: int = setting(30, "Adam's steps.", least=0)
+    rate: float = setting(1e-3, "Adam's rate.", least=0)
+
+    def fit(self, support: Support) -> WarpState:
+        head, (ids, weights) = support.head, support.label_pieces
+        inputs = jax.lax.stop_gradient(self._inputs(head, support.features))
+        mu = self.center * support.shares[None] @ inputs
+        start = jnp.einsum("cph,cp->ch", head.word_vectors(ids), weights) * (self.start == "words")
+
+        def loss(vectors: Array) -> Array:
+            return cross_entropy(jax.nn.log_softmax((inputs - mu) @ vectors.T), support.targets)
+
+        return WarpState(_minimise(loss, start, self.steps, self.rate), mu, head)
+
+    def log_probs(self, state: WarpState, features: Features) -> LogProbs:
+        points, vectors = self.embed(state, features)
+        return jax.nn.log_softmax(points @ vectors.T)
+
+    def embed(self, state: WarpState, features: Features) -> tuple[Array, Array]:
+        return self._inputs(state.head, features) - state.mu, state.vectors
+
+    def _inputs(self, head: Head, features: Features) -> Features:
+        return head.head_states(features) if self.transform else features
+
+
+class Prototypes(NamedTuple):
+    projection: Float[Array, "hidden size"]
+    prototypes: Float[Array, "classes size"]
+    mu: Float[Array, "1 hidden"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ProtoVerb(Settings, Verbalizer):
+    """P(y) = softmax(scale cos(W (h - mu), c_y)), with W and c fitted by `contrastive_loss`.
+
+    After Cui, Hu, Ding, Huang and Liu (2022).
+    """
+
+    size: int = setting(64, "Dimensions of the projection.", least=1)
+    center: bool = setting(True, "Subtract the support's mean.")
+    steps: int = setting(30, "Adam's steps.", least=0)
+    rate: float = setting(1e-2, "Adam's rate.", least=0)
+    inner_scale: float = setting(1.0, "Multiplies cosines in the losses.", least=0)
+    scale: float = setting(10.0, "Multiplies cosines in a prediction.", least=0)
+
+    def fit(self, support: Support) -> Prototypes:
+        features, targets = jax.lax.stop_gradient(support.features), support.targets
+        mu = self.center * support.shares[None] @ features
+        # NumPy promises that this stream never changes, so a saved classifier is fitted alike.
+        rng = np.random.RandomState(0)
+        start = [
+            jnp.asarray(rng.uniform(-1, 1, shape) / math.sqrt(inputs), features.dtype)
+            for shape, inputs in (
+                ((features.shape[1], self.size), features.shape[1]),
+                ((targets.shape[1], self.size), self.size),
+            )
+        ]
+
+        def loss(learned: list[Array]) -> Array:
+            points, prototypes = self.embed(Prototypes(learned[0], learned[1], mu), features)
+            return contrastive_loss(points, prototypes, targets, self.inner_scale)
+
+        projection, prototypes = _minimise(loss, start, self.steps, self.rate)
+        return Prototypes(projection, prototypes, mu)
+
+    def log_probs(self, state: Prototypes, features: Features) -> LogProbs:
+        points, prototypes = self.embed(state, features)
+        return jax.nn.log_softmax(self.scale * points @ prototypes.T)
+
+    def embed(self, state: Prototypes, features: Features) -> tuple[Array, Array]:
+        return unit((features - state.mu) @ state.projection), unit(state.prototypes)
+
+    def for_inner_loop(self) -> "ProtoVerb":
+        return dataclasses.replace(self, scale=self.inner_scale)
+
+
+def contrastive_loss(
+    points: Float[Array, "texts size"],
+    prototypes: Float[Array, "classes size"],
+    targets: Targets,
+    scale: float,
+) -> Float[Array, ""]:
+    """Two InfoNCE losses on unit vectors: to a text's prototype, and to its class's other texts."""
+    to_prototypes = cross_entropy(jax.nn.log_softmax(scale * points @ prototypes.T), targets)
+    stride = math.ceil(len(points) / _MOST_INSTANCES)
+    points, targets = points[::stride], targets[::stride]
+    others = (1 - jnp.eye(len(points))) * targets.sum(axis=1)[None]
+    same = others * (targets @ targets.T)
+    scores = scale * points @ points.T
+    log_probs = scores - jax.nn.logsumexp(scores, axis=1, b=others, keepdims=True)
+    # At one shot no text has a partner, and this term is zero.
+    return to_prototypes - jnp.sum(same * log_probs) / jnp.maximum(same.sum(), 1)
+
+
+def _minimise(loss: Callable[[Any], Array], start: PyTree, steps: int, rate: float) -> PyTree:
+    adam, start = optax.adam(rate), jax.lax.stop_gradient(start)
+
+    def step(_: int, carry: tuple[PyTree, Any]) -> tuple[PyTree, Any]:
+        updates, state = adam.update(jax.grad(loss)(carry[0]), carry[1])
+        return optax.apply_updates(carry[0], updates), state
+
+    return jax.lax.fori_loop(0, steps, step, (start, adam.init(start)))[0]

@@ -1,0 +1,71 @@
+"""Relates a trained pool to topics, for the figures in `plots.pool`."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from metaprompter_jax.data.examples import Label
+from metaprompter_jax.errors import InputError
+from metaprompter_jax.features.forward import mask_features
+from metaprompter_jax.features.tasks import tokenize
+from metaprompter_jax.methods.pool import PromptPool, attention
+from metaprompter_jax.methods.similarity import unit
+from metaprompter_jax.models.backbone import Backbone, reload_backbone
+from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.storage import PathLike
+from metaprompter_jax.text.labels import WordsByLabel, check_label_words, words_for
+from metaprompter_jax.text.packing import Shape, pack
+from metaprompter_jax.text.tokenizer import Tokens
+from metaprompter_jax.training.inputs import Source, SourceReader
+from metaprompter_jax.training.pools import load_pool
+
+_states_below = tuned_jit(Encoder.states_below, static_argnums=2)
+
+
+class PoolByTopic(NamedTuple):
+    topics: list[Label]
+    attention: Float[np.ndarray, "topics prompts"]
+    """The mean over each topic's texts."""
+    cosines: Float[np.ndarray, "topics prompts length"]
+    """Between a topic's words and each prompt token, in the space where the prompt enters."""
+
+
+def inspect_pool(
+    pool: PathLike,
+    input: Source,
+    label_words: WordsByLabel | None = None,
+    model: PathLike | None = None,
+) -> PoolByTopic:
+    """`pool` is a folder from `meta_train`, and `input` a labelled file or `(texts, labels)`."""
+    saved, examples = load_pool(pool), SourceReader.take({})(input)
+    if not isinstance(saved.pool, PromptPool):
+        raise InputError(f"{pool} holds one prompt and a tuned model, not a pool.")
+    check_label_words(label_words, examples.classes)
+    backbone, depth = reload_backbone(saved.model, model), saved.recipe.depth
+    encoder = backbone.encoder
+
+    tokens = [tokenize(backbone.tokenizer, saved.recipe, text) for text in examples.texts]
+    weights = jax.vmap(attention, (None, 0))(saved.pool, mask_features(encoder, tokens))
+    means = [weights[examples.class_ids == i].mean(axis=0) for i in range(len(examples.classes))]
+
+    prompts = encoder.norm_below(depth)(saved.pool.values) if depth else saved.pool.values
+    topics = _topic_vectors(backbone, words_for(examples.classes, label_words), depth)
+    cosines = np.einsum("th,plh->tpl", unit(topics), unit(prompts))
+    return PoolByTopic(examples.classes, np.stack(means), cosines)
+
+
+def _topic_vectors(
+    backbone: Backbone, words: list[list[str]], depth: int
+) -> Float[jax.Array, "topics hidden"]:
+    """The mean of each topic's word embeddings, or of its states below the top `depth` layers."""
+    tokenizer, encoder = backbone.tokenizer, backbone.encoder
+    pieces = [tokenizer.word_pieces(" ".join(own))[: tokenizer.max_tokens - 2] for own in words]
+    texts = [Tokens(np.array([tokenizer.start_id, *ids, tokenizer.end_id]), 0, 0) for ids in pieces]
+    lengths = [len(text.ids) for text in texts]
+    packed = pack(texts, Shape(sum(lengths), len(texts), max(lengths)))
+    states = _states_below(encoder, packed, depth) if depth else encoder.word_vectors(packed.ids)
+    each = np.split(np.asarray(states), np.cumsum(lengths)[:-1])
+    return jax.numpy.stack([own[1:-1].mean(axis=0) for own in each])

@@ -1,0 +1,42 @@
+import re
+from pathlib import Path
+
+import numpy as np
+
+from metaprompter_jax import FewShotClassifier
+from metaprompter_jax.training.pools import load_pool
+from tests import tiny
+
+ROOT = Path(__file__).parents[1]
+
+
+def snippets(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def test_the_page_on_a_new_verbalizer(model, tmp_path, monkeypatch):
+    module, usage = snippets("docs/new-verbalizer.md")
+    (tmp_path / "neighbours.py").write_text(module)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    texts, labels = tiny.corpus()
+    exec(usage, names := {"texts": texts, "labels": labels, "model": model})
+
+    loaded = FewShotClassifier.load("classifier")
+    assert loaded.method == names["Neighbours"](scale=20)
+    np.testing.assert_array_equal(*(c.predict_proba(texts) for c in (loaded, names["classifier"])))
+    assert loaded.score(*tiny.corpus(seed=1)) > 0.8 and names["frozen"].accuracy > 0.8
+    assert load_pool("pool").recipe.verbalizer == "neighbours:Neighbours"
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                slugs = [
+                    re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
+                ]
+                assert anchor in slugs, f"{page.name} links to {path}#{anchor}"
