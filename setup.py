@@ -30,7 +30,7 @@ setup(
             "ruff>=0.17",
             "mypy>=2",
         ],
-        "benchmark": ["torch==2.13.0"],
+        "benchmark": ["torch==2.13.0", "setfit>=1.2"],
     },
     entry_points={"console_scripts": ["metaprompter = metaprompter_jax.cli.main:main"]},
 )

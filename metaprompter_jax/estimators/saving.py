@@ -17,7 +17,7 @@ from metaprompter_jax.estimators.fitted_similarity import FittedSimilarity
 from metaprompter_jax.estimators.fitted_word_pairs import FittedWordPairs
 from metaprompter_jax.methods.choice import build_verbalizer
 from metaprompter_jax.models.backbone import Backbone, ModelId, reload_backbone
-from metaprompter_jax.models.hub import MODEL_FILES
+from metaprompter_jax.models.hub import LANGUAGE
 from metaprompter_jax.storage import PathLike
 
 _FITTED: dict[str, Any] = {
@@ -96,7 +96,7 @@ def _copy_model(backbone: Backbone, folder: Path) -> str:
         with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
             copy = Path(scratch, "model")
             copy.mkdir()
-            for name in MODEL_FILES:
+            for name in LANGUAGE.files:
                 if (backbone.folder / name).is_file():
                     shutil.copyfile(backbone.folder / name, copy / name)
             copy.rename(target)

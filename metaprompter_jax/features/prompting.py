@@ -86,7 +86,9 @@ def fresh_trainable(
     if recipe.preset == "frozen":
         return None
     pool = fresh_pool(encoder, pieces, recipe, seed)
-    return WholeModel.of(encoder, pool.values[0]) if recipe.tunes_model else pool
+    if recipe.tunes_model:
+        return WholeModel.of(encoder, pool.values.reshape(-1, encoder.config.hidden))
+    return pool
 
 
 def fresh_pool(encoder: Encoder, pieces: LabelPieces, recipe: Recipe, seed: int) -> PromptPool:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from metaprompter_jax.errors import InputError
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.gpt2 import Gpt2
-from metaprompter_jax.models.hub import locate
+from metaprompter_jax.models.hub import LANGUAGE, ModelKind, locate
 from metaprompter_jax.models.weights import load_encoder, load_gpt2
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.tokenizer import Tokenizer
@@ -57,24 +58,38 @@ class Backbone:
 
 def load_backbone(model: PathLike | None = None, revision: str | None = None) -> Backbone:
     """Loads a hub name or a local folder. Classifiers on the same model share one copy."""
-    check_not_forked()
-    name = DEFAULT_MODEL if model is None else os.fspath(model)
-    folder, commit = locate(name, revision)
-    stamps = tuple(sorted((f.name, f.stat().st_mtime_ns) for f in folder.iterdir() if f.is_file()))
-    network, tokenizer, digest = _load(folder, stamps)
-    model_id = ModelId(name if commit else str(folder), commit, digest)
-    return Backbone(model_id, folder, network, tokenizer)
+    name = DEFAULT_MODEL if model is None else model
+    return Backbone(*load_model(name, revision, LANGUAGE, _load))
 
 
 def reload_backbone(recorded: ModelId, model: PathLike | None = None) -> Backbone:
+    return reloaded(load_backbone, recorded, model)
+
+
+def load_model(
+    model: PathLike, revision: str | None, kind: ModelKind, read: Callable[[Path, tuple], tuple]
+) -> tuple[Any, ...]:
+    """The model's id and folder, then all that `read` gives after its hash of the weights.
+
+    `read` also gets the files' times, so that it can cache, yet reread a folder that has changed.
+    """
+    check_not_forked()
+    name = os.fspath(model)
+    folder, commit = locate(name, revision, kind)
+    paths = (folder / file for file in kind.files)
+    digest, *parts = read(
+        folder, tuple(path.is_file() and path.stat().st_mtime_ns for path in paths)
+    )
+    return ModelId(name if commit else str(folder), commit, digest), folder, *parts
+
+
+def reloaded(load: Callable[..., Any], recorded: ModelId, model: PathLike | None) -> Any:
     """Loads the recorded model, from `model` if it has moved, and refuses any other weights."""
-    if model is None or os.fspath(model) == recorded.name:
-        backbone = load_backbone(recorded.name, recorded.commit)
-    else:
-        backbone = load_backbone(model)
-    if backbone.id.weights_sha256 != recorded.weights_sha256:
-        raise InputError(f"This was trained on {recorded}, and cannot be used with {backbone.id}.")
-    return backbone
+    is_in_place = model is None or os.fspath(model) == recorded.name
+    found = load(recorded.name, recorded.commit) if is_in_place else load(model)
+    if found.id.weights_sha256 != recorded.weights_sha256:
+        raise InputError(f"This was trained on {recorded}, and cannot be used with {found.id}.")
+    return found
 
 
 def check_not_forked() -> None:
@@ -92,18 +107,22 @@ def _first_process() -> int:
 
 
 @functools.lru_cache(maxsize=2)
-def _load(folder: Path, stamps: tuple) -> tuple[Network, Tokenizer, str]:
-    """`stamps` only keys the cache, so that a folder that has changed is read again."""
+def _load(folder: Path, stamps: tuple) -> tuple[str, Network, Tokenizer]:
+    config, tokenizer = read_settings(folder)
+    shape = EncoderConfig.from_hub(config, str(folder))
+    load = load_gpt2 if config["model_type"] == "gpt2" else load_encoder
+    network, digest = load(folder / "model.safetensors", shape)
+    return digest, network, Tokenizer(tokenizer, shape.max_tokens)
+
+
+def read_settings(folder: Path) -> tuple[dict[str, Any], Any]:
+    """The configuration and the Hugging Face tokenizer."""
     transformers = _import_transformers()
     try:
         config = transformers.AutoConfig.from_pretrained(folder)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        return config.to_dict(), transformers.AutoTokenizer.from_pretrained(folder)
     except Exception as error:  # The tokenizers library raises bare Exceptions.
         raise InputError(f"The tokenizer or config.json in {folder} is damaged: {error}") from error
-    shape = EncoderConfig.from_hub(config.to_dict(), str(folder))
-    load = load_gpt2 if config.model_type == "gpt2" else load_encoder
-    network, digest = load(folder / "model.safetensors", shape)
-    return network, Tokenizer(tokenizer, shape.max_tokens), digest
 
 
 def _import_transformers() -> Any:

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from metaprompter_jax.errors import InputError
 
-FAMILIES = ("bert", "roberta", "xlm-roberta", "gpt2")
 SUPPORTED = "BERT, RoBERTa and XLM-RoBERTa checkpoints with a masked-word head, and GPT-2"
 
 
@@ -61,9 +60,9 @@ class EncoderConfig:
             heads=config["num_attention_heads"],
             intermediate=config["intermediate_size"],
             positions=config["max_position_embeddings"],
-            # RoBERTa numbers its positions from just after the padding id.
+            # RoBERTa and MPNet number their positions from just after the padding id.
             first_position=0 if config["model_type"] == "bert" else config["pad_token_id"] + 1,
-            token_types=config["type_vocab_size"],
+            token_types=0 if config["model_type"] == "mpnet" else config["type_vocab_size"],
             epsilon=config["layer_norm_eps"],
             hidden_dropout=config["hidden_dropout_prob"],
             attention_dropout=config["attention_probs_dropout_prob"],

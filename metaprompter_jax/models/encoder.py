@@ -8,15 +8,13 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.dropout import LayerSeeds, draw_seeds, dropout
+from metaprompter_jax.models.dropout import draw_seeds
 from metaprompter_jax.models.layer import Bias, Layer, layer_norm
 from metaprompter_jax.models.ops import gelu
+from metaprompter_jax.models.transformer import Prompts, Transformer
 from metaprompter_jax.text.packing import PackedTexts
 
-Prompts = Float[Array, "texts length hidden"]
-
 # Jitted so that one trace serves every layer.
-_apply = jax.jit(Layer.__call__)
 _apply_beside = jax.jit(Layer.beside, static_argnames="outputs")
 
 
@@ -31,34 +29,12 @@ class KeptText(NamedTuple):
     """False on padding, and on the mask, whose keys and values change with the prompt."""
 
 
-class Encoder(nnx.Module):
-    """A pytree: pass it to a jitted function as an argument, so its weights are never constants.
-
-    Dropout is on wherever a random key is given.
-    """
-
+class Encoder(Transformer):
     def __init__(self, config: EncoderConfig, rngs: nnx.Rngs) -> None:
-        self.config = config
-        self.words = nnx.Embed(config.vocabulary, config.hidden, rngs=rngs)
-        self.positions = nnx.Embed(config.positions, config.hidden, rngs=rngs)
-        self.token_types = nnx.Embed(config.token_types, config.hidden, rngs=rngs)
-        self.embedding_norm = layer_norm(config, rngs)
-        # Not stacked and scanned: on a CPU, a scan copies every layer's weights and activations.
-        self.layers = nnx.List([Layer(config, rngs) for _ in range(config.layers)])
+        super().__init__(config, rngs)
         self.head_dense = nnx.Linear(config.hidden, config.hidden, rngs=rngs)
         self.head_norm = layer_norm(config, rngs)
         self.head_bias = nnx.Param(jnp.zeros(config.vocabulary))
-
-    def __call__(
-        self,
-        packed: PackedTexts,
-        prompts: Prompts | None = None,
-        key: PRNGKeyArray | None = None,
-        bias: Bias | None = None,
-    ) -> Float[Array, "tokens hidden"]:
-        """The last layer's state for every token."""
-        inputs, seeds = self._inputs(packed, prompts, key, bias)
-        return _apply(self.layers[-1], inputs[-1], packed, seeds, bias)
 
     def mask_states(
         self,
@@ -127,22 +103,3 @@ class Encoder(nnx.Module):
         if ids is not None:
             vectors, bias = vectors[ids], bias[ids]
         return jnp.tensordot(self.head_states(states), vectors, axes=(-1, -1)) + bias[None]
-
-    def _inputs(
-        self,
-        packed: PackedTexts,
-        prompts: Prompts | None,
-        key: PRNGKeyArray | None,
-        bias: Bias | None,
-    ) -> tuple[list[Float[Array, "tokens hidden"]], LayerSeeds]:
-        """Each layer's input, and the last layer's dropout seeds."""
-        embedding_seed, seeds = draw_seeds(key, self.config.layers)
-        x = self.words(packed.ids)
-        if prompts is not None:
-            x = x.at[packed.prompt_rows].set(prompts, mode="drop", unique_indices=True)
-        x += self.positions(packed.positions + self.config.first_position)
-        x += self.token_types.embedding[:1]
-        inputs = [dropout(self.embedding_norm(x), self.config.hidden_dropout, embedding_seed)]
-        for index in range(self.config.layers - 1):
-            inputs.append(_apply(self.layers[index], inputs[-1], packed, seeds[index], bias))
-        return inputs, seeds[-1]

@@ -63,6 +63,22 @@ BERT = WeightNames(
     transposed=True,
 )
 
+# MPNet's names become BERT's.
+SENTENCE = dataclasses.replace(
+    BERT,
+    renamed={
+        **BERT.renamed,
+        r"^mpnet\.": "",
+        r"attn\.q\.": "self.query.",
+        r"attn\.k\.": "self.key.",
+        r"attn\.v\.": "self.value.",
+        r"attn\.o\.": "output.dense.",
+        r"attention\.LayerNorm": "attention.output.LayerNorm",
+    },
+    ignored=rf"{BERT.ignored}|cls\.predictions\..*",
+    modules={**BERT.modules, "distances": "encoder.relative_attention_bias"},
+)
+
 GPT2 = WeightNames(
     renamed={r"^transformer\.": ""},
     tied={"lm_head.weight": "wte.weight"},

@@ -16,9 +16,10 @@ from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.models.config import SUPPORTED, EncoderConfig
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.gpt2 import Gpt2
-from metaprompter_jax.models.weight_names import BERT, GPT2, WeightNames
+from metaprompter_jax.models.sentence_encoder import SentenceEncoder
+from metaprompter_jax.models.weight_names import BERT, GPT2, SENTENCE, WeightNames
 
-Model = TypeVar("Model", Encoder, Gpt2)
+Model = TypeVar("Model", Encoder, Gpt2, SentenceEncoder)
 Tensors = dict[str, np.ndarray]
 
 
@@ -38,6 +39,15 @@ def load_gpt2(path: Path, config: EncoderConfig) -> tuple[Gpt2, str]:
         for role, part in zip(("query", "key", "value"), parts, strict=True):
             tensors[name.replace("c_attn", role)] = np.ascontiguousarray(part)
     return _fill(lambda: Gpt2(config, nnx.Rngs(0)), tensors, GPT2, path)
+
+
+def load_sentence_encoder(
+    path: Path, config: EncoderConfig, pooling: tuple[str, ...], relative: bool
+) -> tuple[SentenceEncoder, str]:
+    def build() -> SentenceEncoder:
+        return SentenceEncoder(config, pooling, relative, nnx.Rngs(0))
+
+    return _fill(build, _read(path, SENTENCE), SENTENCE, path)
 
 
 def _fill(

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Int
 
 from metaprompter_jax.errors import InputError, TextsCut
-from metaprompter_jax.text.template import Template, Text
+from metaprompter_jax.text.template import MAX_CHARACTERS, Template, Text
 
 
 class Tokens(NamedTuple):
@@ -46,6 +46,13 @@ class Tokenizer:
         """The word that a token spells, unless it is a part of a word, a mark or special."""
         word = self._backend.decode([token]).strip()
         return word if word.isalpha() and self.word_pieces(word) == [token] else None
+
+    def plain(self, text: str, max_length: int) -> Tokens:
+        """The text with no template and no mask, cut to `max_length` tokens or to what fits."""
+        limit = min(max_length, self.max_tokens - 2)
+        ids = [token for token, _ in self._split(text.strip()[:MAX_CHARACTERS])]
+        framed = np.array([self.start_id, *ids[:limit], self.end_id], np.int32)
+        return Tokens(framed, mask_at=0, prompt_at=0, cut_to=limit if len(ids) > limit else None)
 
     def cloze(self, left: str, right: str) -> Tokens:
         """The mask between two texts, uncut."""

@@ -9,12 +9,18 @@ import numpy as np
 
 MODELS = ["google-bert/bert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
 GPT2 = "openai-community/gpt2"
+SENTENCE_MODELS = [
+    f"sentence-transformers/{name}"
+    for name in ("all-MiniLM-L6-v2", "all-distilroberta-v1", "all-mpnet-base-v2")
+]
 TEMPLATE = "{text} It is {mask}."
 TEXTS = [
     "Hi!",
     "The naïve ferry captain left Oslo at 6:45, though nobody had checked the weather or the fuel.",
     "wake me up at nine",
 ]
+# The last reaches every bucket of MPNet's distances.
+SENTENCES = [*TEXTS, " ".join(TEXTS[1:] * 4)]
 # Every eighth dimension and every hundredth word keep the files small.
 DIMENSIONS, WORDS = slice(None, None, 8), slice(None, None, 100)
 
@@ -62,7 +68,16 @@ def record_gpt2():
     np.savez_compressed(path_for(GPT2), ids=ids, layers=layers, logits=logits)
 
 
+def record_sentences(name):
+    from sentence_transformers import SentenceTransformer
+
+    embeddings = SentenceTransformer(name).encode(SENTENCES, normalize_embeddings=True)
+    np.savez_compressed(path_for(name), embeddings=embeddings)
+
+
 if __name__ == "__main__":
     for model_name in MODELS:
         record(model_name)
     record_gpt2()
+    for model_name in SENTENCE_MODELS:
+        record_sentences(model_name)

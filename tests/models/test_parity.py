@@ -5,9 +5,20 @@ import pytest
 
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.models.sentence_model import load_sentence_model
 from metaprompter_jax.text.packing import Shape, pack
 from metaprompter_jax.text.template import Template
-from tests.models.record_pytorch import DIMENSIONS, GPT2, MODELS, TEMPLATE, TEXTS, WORDS, path_for
+from tests.models.record_pytorch import (
+    DIMENSIONS,
+    GPT2,
+    MODELS,
+    SENTENCE_MODELS,
+    SENTENCES,
+    TEMPLATE,
+    TEXTS,
+    WORDS,
+    path_for,
+)
 
 # Compiled as users get it, not as conftest.py has the other tests compiled.
 OPTIMISED = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
@@ -37,6 +48,15 @@ def test_a_batch_of_mixed_lengths_matches_pytorch(name):
     assert_close(states[: len(recorded["ids"]), DIMENSIONS], recorded["states"])
     assert_close(at_mask[:3], recorded["mask_states"])
     assert_close(logits[:3, WORDS], recorded["logits"])
+
+
+@pytest.mark.parametrize("name", SENTENCE_MODELS)
+def test_a_sentence_encoder_matches_sentence_transformers(name):
+    model = load_sentence_model(name)
+    packed = pack([model.tokenizer.plain(text, 200) for text in SENTENCES], Shape(192, 5, 128))
+    ours = optimised(type(model.network).embed)(model.network, packed)[:4]
+    ours /= np.linalg.norm(ours, axis=1, keepdims=True)
+    assert_close(ours, np.load(path_for(name))["embeddings"])
 
 
 def test_gpt2_matches_pytorch():
