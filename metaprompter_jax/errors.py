@@ -1,7 +1,7 @@
 """What the library raises and warns with when its input needs attention."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class InputError(ValueError):
@@ -26,6 +26,11 @@ class TextsCut(Notice):
 
 def notify(message: str) -> None:
     warnings.warn(Notice(message), stacklevel=3)
+
+
+def check_choice(name: str, value: object, allowed: Collection[str]) -> None:
+    if value not in tuple(allowed):
+        raise InputError(f"{name} must be one of {listed(allowed)}, not {value!r}.")
 
 
 def listed(items: Iterable[object], most: int = 10) -> str:

@@ -5,7 +5,7 @@ import math
 import numbers
 from typing import Any, Self
 
-from metaprompter_jax.errors import InputError, listed
+from metaprompter_jax.errors import InputError, check_choice, listed
 
 # Where a preset departs from the fields' own defaults. Those are the paper's, and must stay so:
 # they stand in for settings that an older saved folder lacks.
@@ -178,8 +178,7 @@ class FileFormat(Settings):
 def preset_defaults(options: dict[str, Any]) -> dict[str, Any]:
     """The defaults, for every class's `take`, of the preset that `options` names."""
     name = options.get("preset") or DEFAULT_PRESET
-    if name not in tuple(PRESETS):
-        raise InputError(f"preset must be one of {listed(PRESETS)}, not {name!r}.")
+    check_choice("preset", name, PRESETS)
     return {"preset": name, **PRESETS[name]}
 
 

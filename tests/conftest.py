@@ -39,6 +39,13 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def models(model, tmp_path_factory):
+    """The arguments that keep `auto` on tiny models."""
+    sentences = tiny.write_sentence_model(tmp_path_factory.mktemp("sentences"))
+    return {"model": str(model), "sentence_model": str(sentences)}
+
+
+@pytest.fixture(scope="session")
 def backbone(model):
     return load_backbone(model)
 

@@ -75,6 +75,19 @@ def write_model(folder, tensors=None, **changes):
     return folder
 
 
+def write_sentence_model(folder, pooling="mean", modules=("Transformer", "Pooling"), **declared):
+    tensors = {name: tensor for name, tensor in weights(2).items() if name.startswith("bert.")}
+    (write_model(folder, tensors) / "1_Pooling").mkdir(exist_ok=True)
+    files = {
+        "modules.json": [{"type": f"sentence_transformers.models.{name}"} for name in modules],
+        "1_Pooling/config.json": {"pooling_mode": pooling},
+        "sentence_bert_config.json": declared,
+    }
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    return folder
+
+
 def corpus(per_class=6, topics=tuple(TOPICS), seed=0):
     """Texts of one length, so that tests share their compiled shapes."""
     rng = np.random.default_rng(seed)

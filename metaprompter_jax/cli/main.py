@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from metaprompter_jax import __version__
 from metaprompter_jax.caches import enable_compilation_cache
-from metaprompter_jax.cli import classify, meta
+from metaprompter_jax.cli import classify, fit, meta
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, Notice, TextsCut
 from metaprompter_jax.progress import show_progress
@@ -23,8 +23,8 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "demo": Command("Fit and predict on a small example.", Flags.add_model, classify.demo),
-    "fit": Command("Fit a classifier to a labelled file.", classify.fit_flags, classify.fit),
+    "demo": Command("Fit and predict on a small example.", classify.demo_flags, classify.demo),
+    "fit": Command("Fit a classifier to a labelled file.", fit.fit_flags, fit.fit),
     "predict": Command("Label each row of a file.", classify.predict_flags, classify.predict),
     "evaluate": Command("Score on a labelled file.", classify.evaluate_flags, classify.evaluate),
     "meta-train": Command("Meta-learn a prompt pool.", meta.train_flags, meta.train),

@@ -15,7 +15,7 @@ def print_json(result: dict[str, Any]) -> None:
     print(json.dumps(result))
 
 
-def print_table(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def print_table(names: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     table = Table(*(Column(name, overflow="fold") for name in names), box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*map(_cell, row))

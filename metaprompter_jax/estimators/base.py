@@ -23,9 +23,11 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
     def predict_proba(self, texts: Any, /) -> Float[np.ndarray, "texts classes"]: ...
 
     def save(self, folder: PathLike, include_models: bool = False) -> None:
-        """With `include_models` the folder holds the model too, and works offline anywhere."""
+        """With `include_models` the folder holds the models too, and works offline anywhere."""
         check_is_fitted(self)
-        saved = SavedClassifier(self._fitted, self.method_, self.columns_, self.get_params())
+        saved = SavedClassifier(
+            self._fitted, self.method_, self.columns_, self.get_params(deep=False)
+        )
         save_classifier(folder, saved, include_models)
 
     def __sklearn_tags__(self) -> Any:
@@ -34,8 +36,10 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         return tags
 
     @classmethod
-    def _load(cls, folder: PathLike, model: PathLike | None) -> Self:
-        saved = load_classifier(folder, model, cls.task)
+    def _load(
+        cls, folder: PathLike, model: PathLike | None, sentence_model: PathLike | None = None
+    ) -> Self:
+        saved = load_classifier(folder, model, sentence_model, cls.task)
         return cls(**saved.parameters)._adopt(saved.fitted, saved.method, saved.columns)
 
     def _adopt(self, fitted: Any, method: str, columns: Columns | None) -> Self:
@@ -44,6 +48,7 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         named = isinstance(fitted.classes[0], str)
         self.classes_ = np.array(fitted.classes, dtype=object if named else None)
         self.method_ = method
+        self.report_: dict[str, Any] = getattr(fitted, "report", {"method": method})
         self.takes_pairs_: bool = fitted.takes_pairs
         self.columns_ = columns
         return self
@@ -57,17 +62,13 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
             labels[probabilities.max(axis=1) < min_confidence] = unknown
         return labels
 
-    def _check_choices(self, **choices: tuple[str, ...]) -> None:
-        for name, allowed in choices.items():
-            if (value := getattr(self, name)) not in allowed:
-                raise InputError(f"{name} must be one of {listed(allowed)}, not {value!r}.")
 
-
-def check_trainable(labels: list[Label]) -> None:
+def check_trainable(labels: list[Label], texts: int | None = None) -> None:
+    texts = len(labels) if texts is None else texts
     if len(set(labels)) < 2:
         raise InputError(f"fit needs two classes or more, but got [{listed(set(labels))}].")
-    if len(labels) > MAX_FIT_ROWS:
-        raise InputError(f"{len(labels):,} texts pass the limit of {MAX_FIT_ROWS:,}.")
+    if texts > MAX_FIT_ROWS:
+        raise InputError(f"{texts:,} texts pass the limit of {MAX_FIT_ROWS:,}.")
 
 
 def check_confidence(min_confidence: float | None) -> None:

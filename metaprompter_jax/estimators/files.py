@@ -24,7 +24,10 @@ from metaprompter_jax.text.template import Text
 
 _ROWS_AT_ONCE = 1024
 _ADDED = ("prediction", "confidence")
-_EXPLAINED = (*_ADDED, "similarity", "substitutes1", "substitutes2")
+_EXPLAINED = {
+    "text": (*_ADDED, "nearest", "words"),
+    "wic": (*_ADDED, "similarity", "substitutes1", "substitutes2"),
+}
 
 
 def _read_text(table: Table, row: Row, columns: Columns) -> Text | None:
@@ -37,12 +40,20 @@ _USUAL_COLUMNS = {"text": None, "wic": SENTENCE_COLUMNS}
 
 
 def fit_file(
-    classifier: Classifier, path: PathLike, columns: Columns, form: FileFormat
+    classifier: Any, path: PathLike, columns: Columns, form: FileFormat, adding: bool = False
 ) -> dict[Label, int]:
-    """Fits in place, remembering the columns. Returns each class's size."""
-    usual, read = _USUAL_COLUMNS[classifier.task], _READERS[classifier.task]
+    """Fits in place, or adds to a fit, remembering the columns. Returns each class's size."""
+    usual = _expected(classifier) if adding else _USUAL_COLUMNS[classifier.task]
+    read = _READERS[classifier.task]
+    labels: list[Any]
     inputs, labels, found = read_labelled(path, columns, form, usual, MAX_FIT_ROWS, read=read)
-    classifier.fit(inputs, labels).columns_ = found
+    if adding:
+        _check_pairs(classifier, found)
+        known = {as_string(label): label for label in classifier.classes_.tolist()}
+        labels = [known.get(label, label) for label in _respelled(labels, list(known))]
+        classifier.partial_fit(inputs, labels).columns_ = classifier.columns_ or found
+    else:
+        classifier.fit(inputs, labels).columns_ = found
     return dict(sorted(collections.Counter(labels).items()))
 
 
@@ -57,10 +68,10 @@ def predict_file(
 ) -> None:
     """Streams the file's rows to `output`, each with a prediction and its confidence."""
     check_confidence(min_confidence)
-    if explain and classifier.task != "wic":
-        raise InputError("--explain is for classifiers that were fitted with --task=wic.")
+    if explain and classifier.task != "wic" and classifier.method_ != "auto":
+        raise InputError("--explain is for classifiers fitted with --method=auto or --task=wic.")
     earlier, read = _expected(classifier), _READERS[classifier.task]
-    added = _EXPLAINED if explain else _ADDED
+    added = _EXPLAINED[classifier.task] if explain else _ADDED
     with open_table(path, form, columns, earlier, lines_allowed=True) as table:
         found = table.header.resolve(columns, labelled=False, earlier=earlier)
         _check_pairs(classifier, found)
@@ -75,9 +86,16 @@ def predict_file(
 
 
 def evaluate_file(
-    classifier: Classifier, path: PathLike, columns: Columns, form: FileFormat
+    classifier: Classifier,
+    path: PathLike,
+    columns: Columns,
+    form: FileFormat,
+    plot: PathLike | None = None,
 ) -> dict[str, Any]:
-    """Accuracy, macro-F1 and a row for each class that is in the file or is predicted."""
+    """Accuracy, macro-F1 and a row for each class that is in the file or is predicted.
+
+    `plot` is a file for a picture of the confusion matrix.
+    """
     earlier, read = _expected(classifier), _READERS[classifier.task]
     inputs, written, found = read_labelled(path, columns, form, earlier, read=read)
     _check_pairs(classifier, found)
@@ -91,6 +109,12 @@ def evaluate_file(
     scores = metrics.precision_recall_fscore_support(
         truth, predicted, labels=labels, zero_division=0
     )
+    if plot:
+        # Matplotlib is slow to import.
+        from metaprompter_jax.plots.confusion import plot_confusion
+
+        counts = metrics.confusion_matrix(truth, predicted, labels=labels)
+        plot_confusion(counts, labels).savefig(plot)
     return {
         "accuracy": float(metrics.accuracy_score(truth, predicted)),
         "macro_f1": float(scores[2].mean()),
@@ -144,7 +168,7 @@ def _predicted(
         while block := list(itertools.islice(rows, _ROWS_AT_ONCE)):
             inputs = [given for _, given in block if given is not None]
             results = iter(
-                classifier.explain(inputs) if added == _EXPLAINED else _results(classifier, inputs)
+                classifier.explain(inputs) if added != _ADDED else _results(classifier, inputs)
             )
             for cells, given in block:
                 if given is None:
@@ -165,8 +189,12 @@ def _results(classifier: Classifier, inputs: list[Any]) -> Iterator[dict[str, An
         yield {"prediction": labels[probabilities.argmax()], "confidence": probabilities.max()}
 
 
-def _cell(value: float | list[str]) -> float | str:
-    return ", ".join(value) if isinstance(value, list) else round(float(value), 6)
+def _cell(value: float | list[Any]) -> float | str:
+    if not isinstance(value, list):
+        return round(float(value), 6)
+    if value and isinstance(value[0], dict):
+        return " | ".join(f"{example['label']}: {example['text']!s:.200}" for example in value)
+    return ", ".join(value)
 
 
 def _output_names(names: Sequence[str], added: Sequence[str]) -> list[str]:

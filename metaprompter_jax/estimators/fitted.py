@@ -36,7 +36,7 @@ from metaprompter_jax.text.tokenizer import Tokens, report_cuts
 from metaprompter_jax.training.pools import pool_from
 
 # A classifier sees each text once, and leaves no trace of it on disk.
-_NO_DISK = Caching(cache_disk_gb=0)
+NO_DISK = Caching(cache_disk_gb=0)
 
 _inner_step = tuned_jit(inner_step, static_argnums=0)
 
@@ -61,9 +61,14 @@ class Fitted:
         if self.pool is None:
             features = mask_features(self.backbone.encoder, tokens)
         else:
-            features = build_prompting(self.backbone, self.recipe, _NO_DISK).encode(
+            features = build_prompting(self.backbone, self.recipe, NO_DISK).encode(
                 self.pool, tokens
             )
+        return self.score(features)
+
+    def score(
+        self, features: Float[np.ndarray, "texts hidden"]
+    ) -> Float[np.ndarray, "texts classes"]:
         verbalizer, state = self._scorer
         scores = in_blocks(lambda block: _probabilities(verbalizer, state, block), features)
         result = scores.astype(np.float64)
@@ -121,11 +126,8 @@ def fit_examples(
     if pool is None:
         features = mask_features(backbone.encoder, tokens)
     else:
-        prompting = build_prompting(backbone, recipe, _NO_DISK)
-        if recipe.inner_steps:
-            task = _support_task(prompting, tokens, examples.class_ids, pieces)
-            pool = _adapt(backbone, recipe, pool, task)
-        features = prompting.encode(pool, tokens)
+        pool = adapted_pool(backbone, recipe, pool, tokens, examples.class_ids, pieces, NO_DISK)
+        features = build_prompting(backbone, recipe, NO_DISK).encode(pool, tokens)
     return Fitted(backbone, recipe, pool, examples.classes, pieces, features, examples.class_ids)
 
 
@@ -146,8 +148,19 @@ def _support_task(
     return Task(support, support, LabelPieces(*(part[classes] for part in pieces)))
 
 
-def _adapt(backbone: Backbone, recipe: Recipe, pool: PromptPool, task: Task) -> PromptPool:
+def adapted_pool(
+    backbone: Backbone,
+    recipe: Recipe,
+    pool: PromptPool,
+    tokens: list[Tokens],
+    class_ids: Int[np.ndarray, " examples"],
+    pieces: LabelPieces,
+    caching: Caching,
+) -> PromptPool:
     """MAML's inner loop, one jitted step at a time so that it can show progress."""
+    if not recipe.inner_steps:
+        return pool
+    task = _support_task(build_prompting(backbone, recipe, caching), tokens, class_ids, pieces)
     learner = build_learner(recipe)
     with bar("Adapting the pool", recipe.inner_steps) as advance:
         for step in range(1, recipe.inner_steps + 1):

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from metaprompter_jax.data.examples import as_labels
 from metaprompter_jax.data.word_pairs import as_word_pairs
-from metaprompter_jax.errors import InputError, listed
+from metaprompter_jax.errors import InputError, check_choice, listed
 from metaprompter_jax.estimators.base import Classifier, check_trainable
 from metaprompter_jax.estimators.fitted_word_pairs import FittedWordPairs
 from metaprompter_jax.methods.similarity import MEASURES
@@ -47,7 +47,7 @@ class WordInContextClassifier(Classifier):
 
     def fit(self, rows: Any, labels: Any) -> Self:
         """Any two labels will do: which one means "the same" is learned."""
-        self._check_choices(similarity=("auto", *MEASURES))
+        check_choice("similarity", self.similarity, ("auto", *MEASURES))
         Episodes(seed=self.seed)
         pairs = as_word_pairs(rows)
         labels = as_labels(labels, len(pairs))

@@ -67,6 +67,7 @@ class CachedPrompting:
     ) -> None:
         self._encoder, self._recipe = backbone.encoder, recipe
         self._memory = activation_memory(second_order)
+        self._sees_texts_again = caching.cache_disk_gb > 0
         config = backbone.encoder.config
         self._token_bytes = recipe.depth * 2 * config.hidden * np.float16().nbytes
         self._cache = FeatureCache(
@@ -90,6 +91,12 @@ class CachedPrompting:
     def encode(
         self, pool: PromptPool, texts: Sequence[Tokens]
     ) -> Float[np.ndarray, "texts hidden"]:
+        if self._sees_texts_again and texts:
+            self.expect(texts)
+            parts = (texts[start : start + 25] for start in range(0, len(texts), 25))
+            batches = (self._batch([part], _width(part)) for part in parts)
+            return np.concatenate([_resume(pool, self._encoder, batch) for batch in batches])
+
         def run(rows: np.ndarray, packed: PackedTexts) -> Array:
             return _keep_and_resume(pool, self._encoder, packed, self._recipe.depth)
 
@@ -112,6 +119,11 @@ class CachedPrompting:
 def _keep(encoder: Encoder, packed: PackedTexts, depth: int) -> CachedBatch:
     queries, kept = encoder.keep(packed, depth)
     return CachedBatch(queries, kept._replace(tokens=kept.tokens.astype(np.float16)))
+
+
+@tuned_jit
+def _resume(pool: PromptPool, encoder: Encoder, batch: CachedBatch) -> Array:
+    return CachedFeatures()(pool, encoder, jax.tree.map(lambda x: x[0], batch), None)
 
 
 @tuned_jit(static_argnums=3)

@@ -9,7 +9,7 @@ from jaxtyping import PyTree
 from metaprompter_jax.data.catalog import SPLITS
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler
-from metaprompter_jax.errors import InputError, listed
+from metaprompter_jax.errors import InputError, check_choice
 from metaprompter_jax.features.prompting import (
     build_learner,
     build_prompting,
@@ -63,8 +63,8 @@ def meta_test(
     """
     episodes, trial = Episodes.take(settings), Trial.take(settings)
     read, caching = SourceReader.take(settings), Caching.take(settings)
-    if split is not None and split not in SPLITS:
-        raise InputError(f"split must be one of {listed(SPLITS)}, not {split!r}.")
+    if split is not None:
+        check_choice("split", split, SPLITS)
     if dataset is not None and input is None:
         splits = load_dataset(dataset, raw_dir)
     elif dataset is None and input is not None and raw_dir is None and split is None:

@@ -16,11 +16,15 @@ TOPICS = ("sport", "animal", "fruit")
 TEXTS, LABELS = tiny.corpus(4, TOPICS)
 
 
+def as_flags(arguments):
+    return [f"--{name}={value}" for name, value in arguments.items()]
+
+
 @pytest.fixture(scope="module")
-def classifier(model, tmp_path_factory):
+def classifier(models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cli")
     train = tiny.write_csv(folder / "train.csv", TEXTS, LABELS, header="Note,Kind")
-    flags = [f"--train={train}", f"--output={folder / 'saved'}", f"--model={model}"]
+    flags = [f"--train={train}", f"--output={folder / 'saved'}", *as_flags(models)]
     assert main(["fit", *flags, "--text_column=note", "--label_column=kind"]) == 0
     return folder / "saved"
 
@@ -57,7 +61,7 @@ def test_cuts_across_batches_make_one_notice(run, classifier, tmp_path, monkeypa
     (tmp_path / "in.txt").write_text(("cat " * 99 + "\n") * 3)
     flags = [f"--input={tmp_path / 'in.txt'}", f"--output={tmp_path / 'out.jsonl'}"]
     output = run("predict", "--classifier", classifier, "--min_confidence=1", *flags)
-    assert output == ("", "notice: 3 texts were cut to 56 tokens.\n")
+    assert output == ("", "notice: 3 texts were cut to 62 tokens.\n")
     lines = (tmp_path / "out.jsonl").read_text().splitlines()
     assert [json.loads(line)["prediction"] for line in lines] == [None] * 3
 
@@ -78,11 +82,11 @@ def test_evaluate_counts_an_unseen_label_as_wrong(run, classifier, tmp_path):
     assert "[red]x" in run("evaluate", *flags).out
 
 
-def test_labels_match_across_the_ways_that_programs_write_them(run, model, tmp_path, monkeypatch):
+def test_labels_match_across_the_ways_that_programs_write_them(run, models, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     for name, labels in (("a", ["1", "+ve", "2.0"]), ("b", ["1.0", "'+ve", "2"])):
         tiny.write_csv(tmp_path / f"{name}.csv", TEXTS, np.repeat(labels, 4))
-    out, err = run("fit", "--train=~/b.csv", "--train=~/a.csv", "--output=~/c", f"--model={model}")
+    out, err = run("fit", "--train=~/b.csv", "--train=~/a.csv", "--output=~/c", *as_flags(models))
     assert re.search(r"\+ve +4", out) and "--train is given 2 times" in err
     report = json.loads(run("evaluate", "--classifier=~/c", "--input=~/b.csv", "--json").out)
     assert (report["unseen_labels"], report["accuracy"]) == ([], 1)
@@ -105,8 +109,46 @@ def test_meta_train_then_meta_test_then_fit(run, small, tmp_path):
     train = tiny.write_csv(tmp_path / "new.csv", TEXTS, LABELS)
     assert (
         "metaprompter on 12"
-        in run("fit", "--pool", pool, "--train", train, "--output", tmp_path / "c").out
+        in run(
+            "fit",
+            "--method=metaprompter",
+            "--pool",
+            pool,
+            "--train",
+            train,
+            "--output",
+            tmp_path / "c",
+        ).out
     )
+
+
+def test_zero_shot_then_examples_then_a_new_class(run, models, tmp_path):
+    folder = tmp_path / "saved"
+    out = run("fit", '--labels=sport, animal,"a, b"', "--output", folder, *as_flags(models)).out
+    assert "cannot be estimated" in out
+    assert FewShotClassifier.load(folder).classes_.tolist() == ["a, b", "animal", "sport"]
+    for topics in (("sport", "animal"), ("metal",)):
+        texts, labels = tiny.corpus(4, topics)
+        train = tiny.write_csv(tmp_path / "more.csv", texts, [label.upper() for label in labels])
+        out = run("fit", "--classifier", folder, "--train", train, "--output", folder, "--json").out
+    assert json.loads(out)["checked"] == 12
+    assert FewShotClassifier.load(folder).predict(texts).tolist() == ["METAL"] * 4
+    flags = ["--classifier", folder, "--train", train, "--output", folder, "--max_length=3"]
+    assert "--max_length cannot change" in run("fit", *flags, code=1).err
+
+
+def test_explain_and_the_confusion_matrix(run, classifier, tmp_path):
+    flags = [
+        "--classifier",
+        classifier,
+        "--input",
+        tiny.write_csv(tmp_path / "a.csv", TEXTS, LABELS),
+    ]
+    header, first, *_ = rows(run("predict", *flags, "--explain").out)
+    assert header[-2:] == ["nearest", "words"] and first[-2].startswith(f"sport: {TEXTS[0]} | ")
+    run("evaluate", *flags, "--plot", tmp_path / "confusion.png")
+    assert (tmp_path / "confusion.png").read_bytes().startswith(b"\x89PNG")
+    assert "--plot must be" in run("evaluate", *flags, "--plot=a.doc", code=1).err
 
 
 def test_the_demo_gets_most_right_with_real_weights(run):

@@ -30,9 +30,10 @@ TEXTS, LABELS = tiny.corpus(4, TOPICS)
 NEW, TRUTH = tiny.corpus(4, TOPICS, seed=1)
 
 
-@pytest.fixture(scope="module", params=["repverb", "metaprompter"])
-def fitted(request, model):
-    return FewShotClassifier(method=request.param, model=model).fit(TEXTS, LABELS)
+@pytest.fixture(scope="module", params=["auto", "repverb", "metaprompter"])
+def fitted(request, models):
+    own = models if request.param == "auto" else {"model": models["model"]}
+    return FewShotClassifier(method=request.param, **own).fit(TEXTS, LABELS)
 
 
 def test_it_classifies_in_sorted_class_order(fitted):
@@ -61,8 +62,8 @@ def test_fit_and_predict_do_what_meta_test_does(pool_folder, backbone):
     expected = softmax(np.asarray(scores), axis=-1)
     texts, labels = np.array(examples.texts), np.array(examples.labels)
     support, query = episode.support.ravel(), episode.query.ravel()
-    classifier = FewShotClassifier(pool=pool_folder).fit(texts[support], labels[support])
-    assert classifier.method_ == "metaprompter"
+    classifier = FewShotClassifier(method="metaprompter", pool=pool_folder)
+    classifier.fit(texts[support], labels[support])
     in_order = expected[0][:, np.argsort(episode.classes)]
     np.testing.assert_allclose(classifier.predict_proba(texts[query]), in_order, atol=1e-4)
 
@@ -90,16 +91,14 @@ def test_codes_are_kept_and_their_names_go_unused(model, codes):
     assert classifier.score(NEW, [names[label] for label in TRUTH]) > 0.9
 
 
-def test_spellings_stay_apart_with_a_warning(model):
+def test_spellings_stay_apart_with_a_warning(models):
     with pytest.warns(Notice, match="differ only in case"):
-        classifier = FewShotClassifier(model=model).fit(
-            TEXTS, ["Billing", "billing ", "billing"] * 4
-        )
+        classifier = FewShotClassifier(**models).fit(TEXTS, ["Billing", "billing ", "billing"] * 4)
     assert classifier.classes_.tolist() == ["Billing", "billing", "billing "]
 
 
-def test_pairs(model):
-    classifier = FewShotClassifier(model=model).fit([("tin", text) for text in TEXTS], LABELS)
+def test_pairs(fitted):
+    classifier = clone(fitted).fit([("tin", text) for text in TEXTS], LABELS)
     assert classifier.score(np.array([("tin", text) for text in NEW]), TRUTH) > 0.8
     with pytest.raises(InputError, match="takes pairs"):
         classifier.predict(NEW)
@@ -146,7 +145,8 @@ def test_bad_training_data_is_named(model, texts, labels, message):
     [
         {"method": "nearest"},
         {"language": "latin"},
-        {"sentence_model": "any"},
+        {"sentence_model": "any", "method": "repverb"},
+        {"similarity": "spearman"},
         {"similarity": "spearman", "method": "repverb"},
         {"similarity": "auto", "method": "similarity"},
         {"pool": "folder", "method": "similarity"},
@@ -161,9 +161,9 @@ def test_an_argument_that_cannot_be_used_is_refused(model, arguments):
         FewShotClassifier(model=model, **arguments).fit(TEXTS, LABELS)
 
 
-def test_grid_search_works_and_prints_nothing(model, capfd):
+def test_grid_search_works_and_prints_nothing(models, capfd):
     search = GridSearchCV(
-        FewShotClassifier(model=model), {"max_length": [6, 9]}, cv=2, error_score="raise"
+        FewShotClassifier(**models), {"max_length": [6, 9]}, cv=2, error_score="raise"
     )
     assert search.fit(TEXTS, LABELS).best_score_ > 0.8
     assert capfd.readouterr() == ("", "")

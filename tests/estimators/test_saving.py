@@ -16,7 +16,9 @@ STORED = Path(__file__).parent / "format_1"
 
 @pytest.fixture(scope="module")
 def fitted(model):
-    return FewShotClassifier(model=str(model), label_words=WORDS).fit(TEXTS, LABELS)
+    return FewShotClassifier(method="metaprompter", model=str(model), label_words=WORDS).fit(
+        TEXTS, LABELS
+    )
 
 
 @pytest.fixture
@@ -50,7 +52,9 @@ def test_folders_of_format_1_still_open(model):
 
 
 def test_a_folder_with_its_model_works_anywhere(tmp_path):
-    fitted = FewShotClassifier(model=tiny.write_model(tmp_path / "model")).fit(TEXTS, LABELS)
+    fitted = FewShotClassifier(method="warp", model=tiny.write_model(tmp_path / "model")).fit(
+        TEXTS, LABELS
+    )
     fitted.save(tmp_path / "full", include_models=True)
     fitted.save(tmp_path / "light")
     shutil.move(tmp_path / "model", tmp_path / "moved")
@@ -94,7 +98,7 @@ def test_a_full_disk_leaves_the_earlier_save(saved, fitted, model, monkeypatch, 
         path.touch()
         raise OSError(28, "No space left on device")
 
-    other = FewShotClassifier(model=model).fit(TEXTS, NAMES)
+    other = FewShotClassifier(method="repverb", model=model).fit(TEXTS, NAMES)
     with monkeypatch.context() as patch, pytest.raises(OSError):
         patch.setattr(Path, failing, fail)
         other.save(saved)

@@ -38,7 +38,9 @@ def test_it_is_the_papers_recipe_written_with_scipy(model, backbone, measure):
 @pytest.mark.filterwarnings("error")
 def test_separable_pairs_fit_quietly_and_round_trip(model, tmp_path):
     pairs = list(zip(TEXTS, TEXTS, strict=True))[:13]
-    fitted = FewShotClassifier(similarity="pruned_cosine", model=model).fit(pairs, LABELS[:13])
+    fitted = FewShotClassifier(method="similarity", similarity="pruned_cosine", model=model).fit(
+        pairs, LABELS[:13]
+    )
     assert fitted.method_ == "similarity" and fitted.predict(pairs).tolist() == LABELS[:13]
     fitted.save(tmp_path)
     loaded = FewShotClassifier.load(tmp_path)

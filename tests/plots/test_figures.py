@@ -6,6 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from metaprompter_jax.methods.pool import PromptPool
+from metaprompter_jax.plots.confusion import plot_confusion
 from metaprompter_jax.plots.embeddings import plot_embeddings
 from metaprompter_jax.plots.learning_curve import plot_learning_curve
 from metaprompter_jax.plots.pool import plot_attention, plot_cosines
@@ -40,6 +41,15 @@ def test_heat_maps_show_their_values_under_any_label():
     for figure in (plot_attention(values.reshape(3, 4), AWKWARD), plot_cosines(values, AWKWARD)):
         np.testing.assert_array_equal(figure.axes[0].images[0].get_array(), values.reshape(3, 4))
         figure.savefig(io.BytesIO())
+
+
+def test_of_many_classes_the_confusion_matrix_shows_the_confused():
+    counts = 3 * np.eye(60, dtype=int)
+    counts[58, 59] = 1
+    figure = plot_confusion(counts, [*range(57), *AWKWARD])
+    np.testing.assert_array_equal(figure.axes[0].images[0].get_array()[-2, -2:], [0.75, 0.25])
+    assert "40 most confused of 60" in figure.axes[0].get_title()
+    figure.savefig(io.BytesIO())
 
 
 @pytest.mark.parametrize("preset", ["paper", "fast"])

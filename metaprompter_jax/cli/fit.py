@@ -1,0 +1,120 @@
+"""The `fit` command. It imports the estimators late, so that a wrong flag is reported at once."""
+
+import csv
+from typing import Any
+
+from metaprompter_jax.cli.classify import estimator, load
+from metaprompter_jax.cli.flags import Flags
+from metaprompter_jax.cli.output import print_json, print_table
+from metaprompter_jax.data.columns import Columns
+from metaprompter_jax.errors import InputError
+from metaprompter_jax.settings import FileFormat
+
+_MOST_SHOWN = 5
+
+
+def fit_flags(flags: Flags) -> None:
+    flags.add("train", "A CSV, TSV, JSON, JSON Lines, Parquet or xlsx file.", exists=True)
+    flags.add("output", "The folder to save the classifier in.", required=True)
+    flags.add("labels", "With no --train: class names between commas, for zero-shot prediction.")
+    flags.add("classifier", "A folder from fit, to which --train is added.", exists=True)
+    flags.add("task", "text, or wic: does a word mean the same in two sentences? Default: text")
+    flags.add(
+        "method",
+        "auto, metaprompter, repverb, similarity, warp, protoverb or module:Name. Default: auto",
+    )
+    flags.add(
+        "similarity",
+        "cosine, pruned_cosine or spearman; for wic, also auto. Default: cosine, and auto for wic",
+    )
+    flags.add("pool", "A folder from meta-train. It sets the model and template.", exists=True)
+    flags.add_model("roberta-base for auto and wic, and otherwise bert-base-uncased")
+    flags.add("sentence_model", "auto's sentence encoder. Default: all-mpnet-base-v2")
+    flags.add("language", "english or multilingual: chooses the default models.")
+    flags.add("template", "Has {text}, {mask} and, optionally, {text_pair} and {prompt}.")
+    flags.add_label_words()
+    flags.add("max_length", "Tokens kept of each text. Default: 128 for auto, or else 220", int)
+    flags.add("seed", "Fixes a fresh pool's starting values. Default: 0", int)
+    flags.add("include_models", "Copy the models into the folder, for use offline.", bool)
+    flags.add("json", "Print the report as one JSON object.", bool)
+    flags.add_file_format()
+
+
+def fit(
+    output: str,
+    train: str | None = None,
+    labels: str | None = None,
+    classifier: str | None = None,
+    include_models: bool = False,
+    json: bool = False,
+    **options: Any,
+) -> None:
+    from metaprompter_jax import storage
+
+    if not train and (classifier or not labels):
+        raise InputError("--train is required" + ("." if classifier else ", or else --labels."))
+    if train and labels:
+        raise InputError("--labels is for classes with no examples. It cannot go with --train.")
+    if options.get("task", "text") not in ("text", "wic"):
+        raise InputError(f"--task must be 'text' or 'wic', not {options['task']!r}.")
+    storage.check_target(output, "classifier")
+    from metaprompter_jax.estimators.files import fit_file
+
+    columns, form = Columns.take(options), FileFormat.take(options)
+    fitted = _loaded(classifier, options) if classifier else _new(options)
+    if train:
+        sizes = fit_file(fitted, train, columns, form, adding=bool(classifier))
+    elif fitted.task == "text":
+        names = [name.strip() for name in next(csv.reader([labels or ""], skipinitialspace=True))]
+        fitted = fitted.from_labels(names, **fitted.get_params())
+        sizes = dict.fromkeys(fitted.classes_, 0)
+    else:
+        raise InputError("--task=wic cannot use --labels.")
+    fitted.save(output, include_models)
+    if json:
+        print_json(fitted.report_)
+        return
+    print_table(["label", "texts added" if classifier else "texts"], sizes.items())
+    if fitted.method_ == "auto":
+        _print_report(fitted.report_)
+    counts = f"{sum(sizes.values())}{' more' * bool(classifier)} texts in {len(sizes)} classes"
+    print(f"Fitted {fitted.method_} on {counts}. Saved to {output}")
+
+
+def _new(options: dict[str, Any]) -> Any:
+    task = options.pop("task", "text")
+    classifier = estimator(task)()
+    if unusable := [name for name in options if name not in classifier.get_params()]:
+        raise InputError(f"--task={task} cannot use --{unusable[0]}.")
+    return classifier.set_params(**options)
+
+
+def _loaded(folder: str, options: dict[str, Any]) -> Any:
+    classifier = load(folder, options)
+    if classifier.method_ != "auto":
+        raise InputError(f"Examples can be added to an auto classifier only, unlike {folder}.")
+    if words := options.pop("label_words", None):
+        classifier.label_words = {**(classifier.label_words or {}), **words}
+    if options:
+        raise InputError(f"--{next(iter(options))} cannot change a classifier that is added to.")
+    return classifier
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    views = [view for view in report["views"] if view["weight"] > 0]
+    rows = ([view["view"], view["weight"], view["accuracy"] or ""] for view in views)
+    print_table(["view", "weight", "accuracy alone"], rows)
+    if not report["model_is_used"]:
+        print(f"Predictions do without {report['model']}: it would not pay for its time.")
+    if report["checked"]:
+        print(
+            "Estimated accuracy: {estimated_accuracy:.0%}, "
+            "from leaving out each of {checked} examples.".format(**report)
+        )
+    else:
+        print("Accuracy cannot be estimated until a class has two examples.")
+    if confused := report["confused"][:_MOST_SHOWN]:
+        print_table(["label", "taken for", "texts"], (row.values() for row in confused))
+    if suspects := report["mislabelled"][:_MOST_SHOWN]:
+        rows = ([f"{row['text']!s:.100}", row["label"], row["looks_like"]] for row in suspects)
+        print_table(["perhaps mislabelled", "label", "looks like"], rows)

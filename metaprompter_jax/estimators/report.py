@@ -1,0 +1,61 @@
+"""What `auto` tells its user about a fit, all from the examples that it left out."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.methods.views import Labels, View
+from metaprompter_jax.methods.weighing import Weighing
+
+_MOST_LISTED = 20
+
+
+def build_report(
+    examples: Examples,
+    classes: Sequence[Label],
+    labels: Labels,
+    views: Mapping[str, View],
+    weighing: Weighing,
+) -> dict[str, Any]:
+    """Plain values, which JSON can hold."""
+
+    def accuracy(scores: np.ndarray) -> float | None:
+        return float(np.mean(scores.argmax(axis=1) == labels.truth)) if len(scores) else None
+
+    probabilities = np.exp(weighing.log_probs)
+    predicted, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
+    wrong = np.flatnonzero(predicted != labels.truth)
+    mix_ups = collections.Counter(zip(labels.truth[wrong], predicted[wrong], strict=True))
+    # Ten times likelier than the given label, and likelier than not.
+    given = probabilities[np.arange(len(predicted)), labels.truth]
+    suspects = [i for i in wrong if confidence[i] > max(0.5, 10 * given[i])]
+    return {
+        "views": [
+            {"view": name, "weight": float(weight), "accuracy": accuracy(view.held_out)}
+            for (name, view), weight in zip(views.items(), weighing.weights, strict=True)
+        ],
+        "estimated_accuracy": accuracy(probabilities),
+        "checked": len(labels.checked),
+        "confused": [
+            {"label": classes[label], "taken_for": classes[other], "texts": count}
+            for (label, other), count in mix_ups.most_common(_MOST_LISTED)
+        ],
+        "mislabelled": [
+            {
+                "index": int(labels.checked[i]),
+                "text": shown(examples.texts[labels.checked[i]]),
+                "label": classes[labels.truth[i]],
+                "looks_like": classes[predicted[i]],
+                "confidence": float(confidence[i]),
+            }
+            for i in sorted(suspects, key=lambda i: given[i])[:_MOST_LISTED]
+        ],
+    }
+
+
+def shown(text: str | tuple[str, str]) -> str | list[str]:
+    """A pair as JSON has it, so that a saved report equals the first."""
+    return text if isinstance(text, str) else list(text)

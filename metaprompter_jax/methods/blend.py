@@ -1,0 +1,136 @@
+"""`auto`'s recipe: views of the features, weighed by leave-one-out and summed into one linear map.
+
+The constants were tuned on classes and draws that the benchmark does not use.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import expit, softmax
+
+from metaprompter_jax.methods import views
+from metaprompter_jax.methods.views import Inputs, Labels, View
+from metaprompter_jax.methods.weighing import Prior, Weighing, weigh
+
+Blocks = Mapping[str, Inputs]
+"""Features by kind: `sentence` or `pair`; `mask` and `head`; and the pool's log-probabilities."""
+
+# Each view's block of features, and its weight where the examples say nothing.
+VIEWS = {
+    "sentence means": ("sentence", Prior(8, 2.5)),
+    "sentence ridge": ("sentence", Prior(4, 2)),
+    "class names": ("sentence", Prior(7, 3)),
+    "pair difference": ("pair", Prior(8, 2)),
+    "mask features": ("mask", Prior(3.5, 1.2)),
+    "label words": ("head", Prior(0.4, 0.6)),
+    "prompt pool": ("pool", Prior(0.6, 0.1)),
+    "class sizes": ("sentence", Prior(0.3, 0.5)),
+}
+# Beside a pool the other views say much the same as it does, and start from less.
+_BESIDE_A_POOL = 0.5
+
+
+class Doubt(NamedTuple):
+    """Flattens the probabilities of a text that is far less like any class than the examples are.
+
+    A softmax alone is sure of itself whenever one class is the least bad.
+    """
+
+    means: Float[np.ndarray, "size classes"]
+    edge: Float[np.ndarray, ""]
+    softness: Float[np.ndarray, ""]
+
+    @classmethod
+    def of(cls, view: View) -> "Doubt":
+        nearest = view.held_out.max(axis=1)
+        # A few examples may be alike by chance, hence the floor.
+        deviation = max(nearest.std(), 0.2 * (1 - nearest.mean()), 1e-3)
+        return cls(view.weights, nearest.mean() - 2.25 * deviation, np.array(deviation / 3))
+
+    def share(self, x: Inputs) -> Float[np.ndarray, "texts 1"]:
+        """Below one, so that the order of the classes stays."""
+        nearest = (x @ self.means).max(axis=1, keepdims=True)
+        return 0.99 * expit((self.edge - nearest) / self.softness)
+
+
+class Blend(NamedTuple):
+    weights: dict[str, Float[np.ndarray, "size classes"]]
+    bias: Float[np.ndarray, " classes"]
+    doubt: Doubt | None
+
+    def probabilities(self, blocks: Blocks) -> Float[np.ndarray, "texts classes"]:
+        scores = sum(blocks[name] @ weights for name, weights in self.weights.items())
+        sure = softmax(scores + self.bias, axis=1)
+        share = self.doubt.share(blocks["sentence"]) if self.doubt else 0
+        return (1 - share) * sure + share / len(self.bias)
+
+
+def build_views(
+    blocks: Blocks, labels: Labels, names: Mapping[str, Float[np.ndarray, "classes size"]]
+) -> dict[str, View]:
+    """`names` has the class names in the space of `sentence` and of `head`, where they are of use.
+
+    The `pool` block must hold each checked example's scores with that example left out.
+    """
+    found, has_examples = {}, len(labels.ids) > 0
+    if (x := blocks.get("sentence")) is not None:
+        named = names.get("sentence", np.zeros((labels.classes, x.shape[1])))
+        found["sentence means"] = views.class_means(x, labels, named)
+        if has_examples:
+            found["sentence ridge"] = views.ridge(x, labels, penalty=1.0)
+        if "sentence" in names:
+            found["class names"] = views.calibrated(x, labels, named)
+        if np.ptp(labels.sizes):
+            found["class sizes"] = views.class_sizes(x, labels)
+    if "pair" in blocks:
+        found["pair difference"] = views.ridge(blocks["pair"], labels, penalty=0.5)
+    if "mask" in blocks:
+        found["mask features"] = _standardised_ridge(blocks["mask"], labels)
+    if "head" in blocks and "head" in names:
+        found["label words"] = views.calibrated(blocks["head"], labels, names["head"])
+    if "pool" in blocks:
+        held_out = blocks["pool"][labels.checked]
+        found["prompt pool"] = View(np.eye(labels.classes), np.zeros(labels.classes), held_out)
+    return found
+
+
+def weigh_views(found: Mapping[str, View], labels: Labels) -> Weighing:
+    priors = [VIEWS[name][1] for name in found]
+    if "prompt pool" in found:
+        priors = [
+            prior if name == "prompt pool" else prior._replace(mean=_BESIDE_A_POOL * prior.mean)
+            for name, prior in zip(found, priors, strict=True)
+        ]
+    return weigh(np.stack([view.held_out for view in found.values()]), labels.truth, priors)
+
+
+def combine(found: Mapping[str, View], weighing: Weighing) -> Blend:
+    """A block whose views all have no weight is left out, and need not be computed."""
+    weights: dict[str, np.ndarray] = {}
+    for (name, view), weight in zip(found.items(), weighing.weights, strict=True):
+        block = VIEWS[name][0]
+        if weight > 0 or block in ("sentence", "pair"):
+            weights[block] = weights.get(block, 0) + weight * view.weights
+    bias = weighing.weights @ np.stack([view.bias for view in found.values()])
+    means = found.get("sentence means")
+    return Blend(weights, bias, Doubt.of(means) if means and len(means.held_out) else None)
+
+
+def mask_pays(found: Mapping[str, View], labels: Labels, tokens: int) -> bool:
+    """Whether the masked model's views lower the log loss by enough for reading `tokens`.
+
+    A few examples prove little, so those views start with a credit.
+    """
+    others = {name: view for name, view in found.items() if VIEWS[name][0] not in ("mask", "head")}
+    gain = weigh_views(others, labels).cost - weigh_views(found, labels).cost
+    return gain + 1.5 > 5e-4 * tokens
+
+
+def _standardised_ridge(x: Inputs, labels: Labels) -> View:
+    variance = x.var(axis=0, dtype=np.float64)
+    # A few examples misjudge a dimension's spread, so it is pulled towards the usual one.
+    scale = 1 / np.sqrt((variance + np.median(variance) / 2 + 1e-8) * x.shape[1])
+    view = views.ridge(x * scale, labels, penalty=1.0)
+    return view._replace(weights=scale[:, None] * view.weights)

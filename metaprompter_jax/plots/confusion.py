@@ -1,0 +1,34 @@
+"""A confusion matrix."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+from matplotlib.figure import Figure
+
+from metaprompter_jax.plots.style import as_text, new_figure
+
+_MOST_CLASSES = 40
+
+
+def plot_confusion(counts: Int[np.ndarray, "classes classes"], classes: Sequence[Any]) -> Figure:
+    """Rows are labels, and columns predictions. Of many classes, it shows the most confused."""
+    errors = counts - np.diag(np.diag(counts))
+    involved = errors.sum(axis=0) + errors.sum(axis=1)
+    kept = np.sort(np.argsort(-involved, kind="stable")[:_MOST_CLASSES])
+    names = as_text(f"{classes[index]!s:.30}" for index in kept)
+    shown, sizes = counts[np.ix_(kept, kept)], counts[kept].sum(axis=1, keepdims=True)
+    shares, side = shown / np.maximum(sizes, 1), 3.5 + 0.3 * len(kept)
+    figure, [axes] = new_figure(side + 1, side)
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    figure.colorbar(image, label="share of the label's texts", shrink=0.6)
+    for row, column in np.argwhere(shown):
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, shown[row, column], ha="center", va="center", color=colour, size=8)
+    axes.set_xticks(range(len(kept)), names, rotation=45, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(kept)), names)
+    axes.set(xlabel="prediction", ylabel="label")
+    if len(kept) < len(classes):
+        axes.set_title(f"The {len(kept)} most confused of {len(classes)} classes")
+    return figure

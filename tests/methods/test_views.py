@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import normalize
+
+from metaprompter_jax.methods import views
+from metaprompter_jax.methods.blend import build_views, combine, mask_pays, weigh_views
+from metaprompter_jax.methods.views import Labels
+from metaprompter_jax.methods.weighing import Prior, weigh
+
+IDS = np.array([0, 0, 0, 1, 1, 2, 0])
+LABELS = Labels.of(IDS, 3)
+
+
+@given(seed=st.integers(0, 999), size=st.sampled_from([3, 12]))
+def test_ridge_and_its_leave_one_out_match_refitting_in_scikit_learn(seed, size):
+    x, targets = np.random.default_rng(seed).normal(1, 1, (7, size)), np.eye(3)[IDS]
+
+    def refitted(rows):
+        return Ridge(0.5).fit(x[rows], targets[rows]).predict(x) - targets[rows].mean(0)
+
+    view = views.ridge(x, LABELS, 0.5)
+    np.testing.assert_allclose(x @ view.weights + view.bias, refitted(np.arange(7)), atol=1e-9)
+    expected = [refitted(np.arange(7) != row)[row] for row in (0, 1, 2, 3, 4, 6)]
+    np.testing.assert_allclose(view.held_out, expected, atol=1e-9)
+
+
+def test_class_means_leave_the_example_out_and_keep_the_name_in():
+    x, names = np.split(normalize(np.random.default_rng(0).normal(size=(10, 4))), [7])
+    means = names + np.stack([x[1] + x[2] + x[6], x[3] + x[4], x[5]])
+    held_out = views.class_means(x, LABELS, names).held_out
+    np.testing.assert_allclose(held_out[0], 1 - cdist(x[:1], means, "cosine")[0])
+
+
+def test_weighing_recovers_the_true_temperature_and_ignores_noise():
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(2, 4000, 3))
+    truth = (2 * scores[0] + rng.gumbel(size=(4000, 3))).argmax(1)
+    assert weigh(scores, truth, [Prior(1, 5)] * 2).weights == pytest.approx([2, 0], abs=0.1)
+    assert weigh(scores[:, :0], truth[:0], [Prior(1, 5), Prior(3, 1)]).weights.tolist() == [1, 3]
+
+
+def clusters(rng, ids, noise):
+    return normalize(np.eye(40)[ids] + rng.normal(0, noise, (len(ids), 40)))
+
+
+@pytest.mark.parametrize(("sentence", "mask", "pays"), [(9, 0.2, True), (0.2, 9, False)])
+def test_the_mask_is_kept_only_where_it_adds_something(sentence, mask, pays):
+    rng, labels = np.random.default_rng(0), Labels.of(np.repeat([0, 1, 2], 30), 3)
+    blocks = {
+        "sentence": clusters(rng, labels.ids, sentence),
+        "mask": clusters(rng, labels.ids, mask),
+    }
+    assert mask_pays(build_views(blocks, labels, {}), labels, tokens=90 * 100) == pays
+
+
+def test_a_text_like_no_class_gets_no_confidence_but_keeps_its_order():
+    rng, labels = np.random.default_rng(0), Labels.of(np.repeat([0, 1], 8), 2)
+    found = build_views({"sentence": clusters(rng, labels.ids, 0.05)}, labels, {})
+    blend = combine(found, weigh_views(found, labels))
+    texts = {"sentence": normalize(np.eye(40)[[1, 1]] + np.eye(40)[[1, 9]] * [[1], [3]])}
+    near, far = blend.probabilities(texts)[:, 1]
+    assert near > 0.95 and 0.5 < far < 0.52
+    assert blend._replace(doubt=None).probabilities(texts)[1, 1] > 0.9
