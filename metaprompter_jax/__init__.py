@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from metaprompter_jax.errors import InputError, Notice
     from metaprompter_jax.estimators.few_shot import FewShotClassifier
     from metaprompter_jax.estimators.word_in_context import WordInContextClassifier
+    from metaprompter_jax.features.forward import encode_masks
+    from metaprompter_jax.methods.maml import outer_step
+    from metaprompter_jax.methods.similarity import cosine, pruned_cosine, spearman
     from metaprompter_jax.progress import show_progress
     from metaprompter_jax.training.testing import meta_test
     from metaprompter_jax.training.train import meta_train
@@ -17,9 +20,14 @@ __all__ = [
     "InputError",
     "Notice",
     "WordInContextClassifier",
+    "cosine",
+    "encode_masks",
     "meta_test",
     "meta_train",
+    "outer_step",
+    "pruned_cosine",
     "show_progress",
+    "spearman",
 ]
 
 # Loaded on first use, so that `--help` does not wait for JAX.
@@ -31,6 +39,11 @@ _HOMES = {
     "meta_test": "training.testing",
     "meta_train": "training.train",
     "show_progress": "progress",
+    "encode_masks": "features.forward",
+    "outer_step": "methods.maml",
+    "cosine": "methods.similarity",
+    "pruned_cosine": "methods.similarity",
+    "spearman": "methods.similarity",
 }
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import re
 from typing import Any, Self
 
 from metaprompter_jax.errors import InputError, check_choice, listed
@@ -165,6 +166,48 @@ class Caching(Settings):
 
     cache_disk_gb: float = setting(20.0, "Disk for cached features; 0 for none.", least=0)
     cache_memory_gb: float = setting(4.0, "Memory for those that are not on disk.", least=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Running(Settings):
+    """What a run writes as it goes. These may change when it is resumed."""
+
+    checkpoint_every: int = setting(
+        50, "Steps between checkpoints; 0 for only on stopping.", least=0
+    )
+    profile_step: int = setting(0, "A step to trace with jax.profiler; 0 for none.", least=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Precision(Settings):
+    dtype: str = setting(
+        "float32", "Of the frozen layers' matrix products.", choices=("float32", "bfloat16")
+    )
+
+    def check(self, recipe: Recipe) -> None:
+        if self.dtype != "float32" and recipe.tunes_model:
+            raise InputError(f"dtype={self.dtype!r} would round away the updates to a tuned model.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Cluster(Settings):
+    """How the command finds the other processes of a run."""
+
+    coordinator: str = setting("", "HOST:PORT of process 0, for a run in several processes.")
+    num_processes: int = setting(1, "How many there are.", least=1)
+    process_id: int = setting(0, "Which this one is, from 0.", least=0)
+    detect_cluster: bool = setting(False, "Ask Cloud TPU or Slurm for those three.")
+    peer_timeout: int = setting(100, "Seconds of silence that mean a process is dead.", least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.process_id >= self.num_processes:
+            raise InputError(f"process_id must be below num_processes, {self.num_processes}.")
+        if self.detect_cluster and self.coordinator:
+            raise InputError("Give either detect_cluster or coordinator.")
+        is_needed = self.coordinator or self.num_processes > 1
+        if is_needed and not re.fullmatch(r".+:\d+", self.coordinator):
+            raise InputError(f"coordinator must be HOST:PORT, not {self.coordinator!r}.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

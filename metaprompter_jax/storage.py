@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from etils import epath
 
 from metaprompter_jax import __version__
 from metaprompter_jax.errors import InputError, listed
@@ -26,14 +27,26 @@ Arrays = dict[str, np.ndarray]
 
 # What else each kind of save writes before its manifest.
 _COMPANIONS = {
-    "pool": r"metrics\.jsonl|learning_curve\.png",
+    "pool": r"metrics\.jsonl|learning_curve\.png|run\.json|checkpoints|tensorboard",
     "classifier": r"classifier-model-[0-9a-f]{16}",
 }
+
+
+def is_remote(path: PathLike) -> bool:
+    return os.fspath(path).startswith("gs://")
+
+
+def as_path(path: PathLike) -> Any:
+    """A `pathlib.Path`, or its like for a bucket."""
+    return epath.Path(path) if is_remote(path) else Path(path)
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path that becomes `path` only if the block succeeds."""
+    if is_remote(path):
+        yield path  # An object in a bucket appears whole or not at all.
+        return
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield scratch
@@ -46,35 +59,32 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def check_target(folder: PathLike, kind: str) -> None:
     """Refuses a place that holds anything but an earlier, or an interrupted, save of this kind."""
-    folder = Path(folder)
-    if not folder.exists():
+    place = as_path(folder)
+    if not place.exists():
         return
-    if not folder.is_dir():
-        raise InputError(f"{folder} is a file. A {kind} is saved as a folder.")
-    if (folder / f"{kind}.json").exists():
-        _read_manifest(folder, kind)
+    if not place.is_dir():
+        raise InputError(f"{place} is a file. A {kind} is saved as a folder.")
+    if (place / f"{kind}.json").exists():
+        read_manifest(place, kind)
         return
     ours = re.compile(rf"\..*|{_arrays_pattern(kind)}|{_COMPANIONS[kind]}")
-    if others := sorted(entry.name for entry in folder.iterdir() if not ours.fullmatch(entry.name)):
+    if others := sorted(entry.name for entry in place.iterdir() if not ours.fullmatch(entry.name)):
         raise InputError(
-            f"{folder} holds something other than a {kind} ({listed(others, 3)}). "
+            f"{place} holds something other than a {kind} ({listed(others, 3)}). "
             "Choose a new or empty folder."
         )
 
 
 def save(folder: PathLike, kind: str, fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
     """Writes `<kind>.json` and `<kind>-<hash>.safetensors`, replacing an earlier save."""
-    folder = Path(folder)
+    place = as_path(folder)
     data = safetensors.numpy.save({name: np.ascontiguousarray(a) for name, a in arrays.items()})
     name = _arrays_name(kind, data)
-    header = {"kind": kind, "format_version": FORMAT_VERSION, "written_by": __version__}
-    manifest = json.dumps({**header, "arrays": name, **fields}, indent=2)
-    folder.mkdir(parents=True, exist_ok=True)
-    with replacing(folder / name) as scratch:
+    place.mkdir(parents=True, exist_ok=True)
+    with replacing(place / name) as scratch:
         scratch.write_bytes(data)
-    with replacing(folder / f"{kind}.json") as scratch:
-        scratch.write_text(manifest + "\n", encoding="utf-8")
-    for entry in folder.iterdir():
+    write_manifest(place, kind, {"arrays": name, **fields})
+    for entry in place.iterdir():
         if entry.name != name and re.fullmatch(_arrays_pattern(kind), entry.name):
             entry.unlink()
 
@@ -82,10 +92,10 @@ def save(folder: PathLike, kind: str, fields: Mapping[str, Any], arrays: Mapping
 @contextlib.contextmanager
 def opened(folder: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], Arrays]]:
     """Yields the manifest and arrays. A field that the block finds missing counts as damage."""
-    folder = Path(folder)
-    manifest = _read_manifest(folder, kind)
+    place = as_path(folder)
+    manifest = read_manifest(place, kind)
     try:
-        path = folder / manifest["arrays"]
+        path = place / manifest["arrays"]
         if not path.is_file():
             raise InputError(f"{path} is missing, so the {kind} cannot be loaded.")
         data = path.read_bytes()
@@ -93,12 +103,16 @@ def opened(folder: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], Arrays
             raise InputError(f"{path} is damaged or cut short.")
         yield manifest, safetensors.numpy.load(data)
     except (KeyError, TypeError) as error:
-        raise InputError(
-            f"{folder / kind}.json is damaged: bad or missing field {error}"
-        ) from error
+        raise InputError(f"{place / kind}.json is damaged: bad or missing field {error}") from error
 
 
-def _read_manifest(folder: Path, kind: str) -> dict[str, Any]:
+def write_manifest(folder: Path, kind: str, fields: Mapping[str, Any]) -> None:
+    header = {"kind": kind, "format_version": FORMAT_VERSION, "written_by": __version__}
+    with replacing(folder / f"{kind}.json") as scratch:
+        scratch.write_text(json.dumps({**header, **fields}, indent=2) + "\n", encoding="utf-8")
+
+
+def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
     path = folder / f"{kind}.json"
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give the folder that the {kind} was saved as.")

@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -27,6 +28,16 @@ def test_the_page_on_a_new_verbalizer(model, tmp_path, monkeypatch):
     np.testing.assert_array_equal(*(c.predict_proba(texts) for c in (loaded, names["classifier"])))
     assert loaded.score(*tiny.corpus(seed=1)) > 0.8 and names["frozen"].accuracy > 0.8
     assert load_pool("pool").recipe.verbalizer == "neighbours:Neighbours"
+
+
+def test_the_notebook(model):
+    cells = json.loads((ROOT / "experiments/notebooks/inspect.ipynb").read_bytes())["cells"]
+    _, *code = (cell["source"] for cell in cells if cell["cell_type"] == "code")
+    lines = (line.rstrip() for source in code for line in source if not line.startswith("%"))
+    exec("\n".join(lines), names := {"MODEL": model})
+    assert names["cost"]["flops"] > 0 and names["losses"][-1] < names["losses"][0]
+    np.testing.assert_allclose(names["by_class"].sum(axis=1), 1, atol=1e-5)
+    assert len(names["explained"]["substitutes1"]) == 5
 
 
 def test_every_link_between_pages_leads_somewhere():

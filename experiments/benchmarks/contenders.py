@@ -3,23 +3,16 @@
 import dataclasses
 import statistics
 import time
+from typing import Any
 
 import jax
 import numpy as np
 
+from experiments.benchmarks import random_model
 from metaprompter_jax.data.datasets import load_dataset
-from metaprompter_jax.data.episodes import Sampler
-from metaprompter_jax.features.prompting import (
-    build_learner,
-    build_prompting,
-    fresh_pool,
-    suit_model,
-)
-from metaprompter_jax.features.tasks import TaskBuilder
-from metaprompter_jax.models.backbone import load_backbone
-from metaprompter_jax.settings import Caching, Episodes, Recipe, Schedule, preset_defaults
+from metaprompter_jax.settings import Recipe, Schedule
 from metaprompter_jax.text.labels import LabelPieces
-from metaprompter_jax.training.step import Stepper
+from metaprompter_jax.training.workbench import Workbench
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,25 +21,32 @@ class Setup:
     raw_dir: str | None
     model: str | None
     dropout: bool
+    random_length: int
+    """The mean length of random texts, or 0 for the dataset's."""
+    dtype: str
+    tasks_per_step: int
 
 
-class Ours:
+class Ours(Workbench):
     """The step that `meta-train` takes, through the same objects."""
 
     def __init__(self, setup: Setup, preset: str) -> None:
-        self.backbone = load_backbone(setup.model)
+        data: Any
+        if setup.random_length:
+            data = random_model.corpus(setup.random_length)
+        else:
+            data = dataclasses.astuple(load_dataset(setup.dataset, setup.raw_dir)["train"])
         # Every side takes the paper's inner steps, on texts of the paper's length.
         paper = {"inner_steps": Recipe.inner_steps, "max_length": Recipe.max_length}
-        recipe = Recipe.take(paper, **preset_defaults({"preset": preset}))
-        self.recipe = suit_model(recipe, self.backbone)
-        examples = load_dataset(setup.dataset, setup.raw_dir)["train"]
-        self.sampler = Sampler(examples, Episodes())
-        prompting = build_prompting(self.backbone, self.recipe, Caching(cache_disk_gb=0))
-        self.build = TaskBuilder(self.backbone.tokenizer, prompting, self.recipe, examples)
-        encoder = self.backbone.encoder
-        self.pool = fresh_pool(encoder, self.build.label_pieces, self.recipe, seed=0)
-        schedule = Schedule(dropout=setup.dropout)
-        self.stepper = Stepper(build_learner(self.recipe), schedule, self.pool, encoder, seed=0)
+        rates = {"outer_rate": Schedule.outer_rate, "decay": False}
+        own = {name: getattr(setup, name) for name in ("dropout", "dtype", "tasks_per_step")}
+        super().__init__(data, setup.model, preset=preset, **paper, **rates, **own)
+
+    def device(self) -> dict[str, Any]:
+        first = jax.local_devices()[0]
+        peak = (first.memory_stats() or {}).get("peak_bytes_in_use")
+        kind = {"platform": first.platform, "kind": first.device_kind, "count": jax.device_count()}
+        return kind | {"peak_gb": peak and peak / 1e9}
 
     def describe(self, index: int) -> tuple:
         """What a PyTorch step needs for the same task."""
@@ -55,15 +55,22 @@ class Ours:
         return *self.build.sides(episode), pieces
 
     def start(self) -> tuple:
-        return str(self.backbone.folder), *map(np.asarray, self.pool)
+        return str(self.backbone.folder), *map(np.asarray, self.stepper.trainable)
 
     def step(self, index: int) -> dict[str, float]:
-        task = self.build([self.sampler[index]])
-        report = self.stepper(index + 1, task)._asdict()
+        report, size = (
+            self.stepper(index + 1, self.tasks(index + 1))._asdict(),
+            self.schedule.tasks_per_step,
+        )
+        sides = [self.describe(index * size + i)[:2] for i in range(size)]
         config, recipe = self.backbone.encoder.config, self.recipe
         support, query = (
-            sum(recipe.prompt_length + (1 if recipe.depth else len(text.ids)) for text in texts)
-            for texts in self.describe(index)[:2]
+            sum(
+                recipe.prompt_length + (1 if recipe.depth else len(text.ids))
+                for texts in side
+                for text in texts
+            )
+            for side in zip(*sides, strict=True)
         )
         # Only what the method needs: dense layers on real tokens, forward and backward.
         layer = 2 * config.hidden * (4 * config.hidden + 2 * config.intermediate)
@@ -84,12 +91,23 @@ class Ours:
 
 
 class Theirs:
-    def __init__(self, start: tuple, careful: bool, dropout: bool) -> None:
+    def __init__(self, start: tuple, careful: bool, dropout: bool, device: str) -> None:
+        import torch
+
         from experiments.benchmarks.pytorch_step import PyTorchStep
 
+        torch.set_default_device(device)
+        # As JAX does by default, let a GPU round float32 products.
+        torch.backends.cuda.matmul.allow_tf32 = True
+        self._wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+        self._peak = lambda: torch.cuda.max_memory_allocated() / 1e9 if device == "cuda" else None
         self._step = PyTorchStep(*start, careful=careful, dropout=dropout)
+
+    def device(self) -> dict[str, Any]:
+        return {"peak_gb": self._peak()}
 
     def step(self, task: tuple) -> dict[str, float]:
         self._step.prepare(*task)
+        self._wait()
         started = time.perf_counter()
         return {"loss": self._step(), "seconds": time.perf_counter() - started}

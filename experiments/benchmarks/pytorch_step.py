@@ -31,7 +31,7 @@ def pad(texts: Sequence[Tokens], prompt_length: int, width: int | None = None) -
     width = width + prompt_length if width else max(map(len, rows))
     ids = torch.zeros(len(rows), width, dtype=torch.long)
     for i, row in enumerate(rows):
-        ids[i, : len(row)] = torch.from_numpy(row)
+        ids[i, : len(row)] = torch.tensor(row)
     return Batch(
         ids,
         torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None],
@@ -50,7 +50,8 @@ class PyTorchStep:
     def __init__(
         self, model: str, keys: np.ndarray, values: np.ndarray, careful: bool, dropout: bool
     ) -> None:
-        self.model = BertForMaskedLM.from_pretrained(model).requires_grad_(False)
+        self.model = BertForMaskedLM.from_pretrained(model).to(torch.get_default_device())
+        self.model.requires_grad_(False)
         self.pool = [torch.tensor(part, requires_grad=True) for part in (keys, values)]
         self.careful, self.dropout = careful, dropout
         self.recipe, schedule = Recipe(), Schedule()

@@ -3,19 +3,24 @@
 PyTorch always runs the paper's method, so only `paper` is compared like for like.
 
 python -m experiments.benchmarks.step --dataset=hwu64 --output=step.json
+python -m experiments.benchmarks.step --random=8
 """
 
 import contextlib
+import multiprocessing
 import os
 import statistics
 import sys
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from absl import app, flags
 
 from experiments import provenance
 from experiments.benchmarks.contenders import Ours, Setup, Theirs
+from experiments.benchmarks.random_model import write_model
 from experiments.benchmarks.workers import worker
 
 DATASET = flags.DEFINE_string("dataset", "hwu64", "Whose training classes give the tasks.")
@@ -25,6 +30,13 @@ STEPS = flags.DEFINE_integer("steps", 5, "Steps for each contender.", lower_boun
 DROPOUT = flags.DEFINE_boolean(
     "dropout", False, "Dropout on every side. Off, the losses must agree."
 )
+RANDOM = flags.DEFINE_integer(
+    "random", 0, "Use no network: random weights, and random texts of this mean length.", 0
+)
+DTYPE = flags.DEFINE_enum(
+    "dtype", "float32", ["float32", "bfloat16"], "Ours. PyTorch's is float32."
+)
+TASKS = flags.DEFINE_integer("tasks_per_step", 1, "Ours. PyTorch takes one task a step.", 1)
 PRESETS = flags.DEFINE_list("presets", "paper,fast", "Our steps to run.")
 PEERS = flags.DEFINE_list("peers", "careful,plain", "The PyTorch steps to run.")
 OUTPUT = flags.DEFINE_string("output", None, "A JSON file for the figures.")
@@ -39,8 +51,11 @@ def measure(setup: Setup, presets: list[str], peers: list[str], steps: int) -> d
         workers = {preset: stack.enter_context(worker(Ours, setup, preset)) for preset in presets}
         # It gives PyTorch the paper's pool and tasks, even where it is not itself timed.
         ours = workers.get("paper") or stack.enter_context(worker(Ours, setup, "paper"))
+        device = {"cpu": "cpu", "gpu": "cuda"}.get(ours("device")["platform"])
+        if peers and not device:
+            sys.exit("PyTorch cannot run beside us on this device. Pass --peers=")
         for peer in peers:
-            arguments = (ours("start"), peer == "careful", setup.dropout)
+            arguments = (ours("start"), peer == "careful", setup.dropout, device)
             workers[peer] = stack.enter_context(worker(Theirs, *arguments))
         runs: dict[str, list[dict[str, float]]] = {name: [] for name in workers}
         matmul = []
@@ -52,11 +67,15 @@ def measure(setup: Setup, presets: list[str], peers: list[str], steps: int) -> d
                 print(name, runs[name][-1], file=sys.stderr, flush=True)
             matmul.append(ours("matmul"))
         peaks = {name: ask("peak") for name, ask in workers.items()}
+        devices = {name: ask("device") for name, ask in workers.items()}
 
     def median(name: str, figure: Callable[[dict[str, float]], float]) -> float:
         return statistics.median(map(figure, runs[name]))
 
     seconds = {name: median(name, lambda run: run["seconds"]) for name in runs}
+    rates = {
+        name: (setup.tasks_per_step if name in presets else 1) / seconds[name] for name in runs
+    }
     gaps = [
         abs(a["loss"] - b["loss"])
         for peer in peers
@@ -64,8 +83,10 @@ def measure(setup: Setup, presets: list[str], peers: list[str], steps: int) -> d
     ]
     return {
         "median_seconds": seconds,
-        "speedup": {own: {peer: seconds[peer] / seconds[own] for peer in peers} for own in presets},
+        "speedup": {own: {peer: rates[own] / rates[peer] for peer in peers} for own in presets},
+        "tasks_per_second": rates,
         "peak_gb": peaks,
+        "devices": devices,
         "step_gflops": {
             own: median(own, lambda run: run["gflop"] / run["seconds"]) for own in presets
         },
@@ -81,12 +102,24 @@ def measure(setup: Setup, presets: list[str], peers: list[str], steps: int) -> d
 def main(argv: list[str]) -> None:
     if len(argv) > 1:
         raise app.UsageError(f"Unexpected argument {argv[1]!r}.")
-    os.environ["JAX_PLATFORMS"] = "cpu"  # PyTorch runs on the CPU, so ours must too.
-    setup = Setup(DATASET.value, RAW_DIR.value, MODEL.value, DROPOUT.value)
-    figures = measure(setup, PRESETS.value, PEERS.value, STEPS.value)
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contenders share a GPU.
+    with tempfile.TemporaryDirectory() as folder:
+        if RANDOM.value:
+            # In a process of its own, since JAX here would hold the accelerator.
+            writer = multiprocessing.get_context("spawn").Process(
+                target=write_model, args=(Path(folder),)
+            )
+            writer.start()
+            writer.join()
+        model = folder if RANDOM.value else MODEL.value
+        own = (DROPOUT.value, RANDOM.value, DTYPE.value, TASKS.value)
+        setup = Setup(DATASET.value, RAW_DIR.value, model, *own)
+        figures = measure(setup, PRESETS.value, PEERS.value, STEPS.value)
     packages = ["jax", "torch"] if PEERS.value else ["jax"]
     provenance.report("experiments.benchmarks.step", packages, figures, OUTPUT.value)
-    if not setup.dropout and (figures["largest_loss_gap"] or 0) > 1e-3:
+    is_alike = not setup.dropout and setup.tasks_per_step == 1 and setup.dtype == "float32"
+    is_rounded = any(own.get("platform", "cpu") != "cpu" for own in figures["devices"].values())
+    if is_alike and (figures["largest_loss_gap"] or 0) > (2e-2 if is_rounded else 1e-3):
         sys.exit("The losses differ, so the steps did not do the same work.")
 
 

@@ -21,7 +21,7 @@ def demo_flags(flags: Flags) -> None:
     flags.add("sentence_model", "The sentence encoder. Default: all-mpnet-base-v2")
 
 
-def demo(**models: str) -> None:
+def demo(**models: Any) -> None:
     from metaprompter_jax.data.labelled import read_examples
 
     folder = importlib.resources.files("metaprompter_jax") / "demo"

@@ -98,7 +98,8 @@ class Flags:
             if not given.get(name):
                 raise InputError(f"--{name} is required.")
         for name in self._paths:
-            if given.get(name, "-") != "-" and not Path(given[name]).exists():
+            place = given.get(name, "-")
+            if place != "-" and not place.startswith("gs://") and not Path(place).exists():
                 raise InputError(f"--{name}: {given[name]} does not exist.")
         if "label_words" in given:
             given["label_words"] = _read_label_words(given["label_words"])

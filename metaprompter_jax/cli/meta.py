@@ -1,29 +1,52 @@
 """The `meta-train` and `meta-test` commands."""
 
 import dataclasses
+import signal
+import sys
 from typing import Any
 
 import metaprompter_jax
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json
+from metaprompter_jax.cli.processes import Signals, joined
 from metaprompter_jax.data.catalog import DATASETS
-from metaprompter_jax.settings import Caching, Episodes, Recipe, Schedule, Trial
+from metaprompter_jax.settings import (
+    Caching,
+    Cluster,
+    Episodes,
+    Precision,
+    Recipe,
+    Running,
+    Schedule,
+    Trial,
+)
 
 
 def train_flags(flags: Flags) -> None:
-    flags.add("output", "A new folder for the pool and its learning curve.", required=True)
+    flags.add(
+        "output",
+        "A folder or gs:// path for the pool. The same command resumes there.",
+        required=True,
+    )
     flags.add("train", "Your labelled file, in place of --dataset.", exists=True)
     flags.add("valid", "A file of other classes. Default: some of --train's.", exists=True)
     _shared_flags(flags)
-    flags.add_settings(Schedule)
+    flags.add_settings(Schedule, Running)
 
 
 def train(output: str, **options: Any) -> None:
-    result = metaprompter_jax.meta_train(output=output, **options)
+    with joined(Cluster.take(options)) as prints:
+        meta_train = metaprompter_jax.meta_train  # Ctrl-C during the import need save nothing.
+        with Signals() as signals:
+            result = meta_train(output=output, stop=signals, **options)
+    if not result.finished:
+        print(f"Stopped after step {result.steps}. The same command goes on.", file=sys.stderr)
+        sys.exit(128 + (signals.number or signal.SIGTERM))
     line = f"Saved the pool of step {result.best_step} of {result.steps} to {output}"
     if result.valid_accuracy is not None:
         line += f" (validation accuracy {result.valid_accuracy:.2%})"
-    print(line)
+    if prints:
+        print(line)
 
 
 def test_flags(flags: Flags) -> None:
@@ -36,7 +59,10 @@ def test_flags(flags: Flags) -> None:
 
 
 def test(json: bool = False, **options: Any) -> None:
-    result = metaprompter_jax.meta_test(**options)
+    with joined(Cluster.take(options)) as prints:
+        result = metaprompter_jax.meta_test(**options)
+    if not prints:
+        return
     if json:
         print_json(dataclasses.asdict(result))
         return
@@ -51,4 +77,4 @@ def _shared_flags(flags: Flags) -> None:
     flags.add_model()
     flags.add_label_words()
     flags.add_file_format()
-    flags.add_settings(Recipe, Episodes, Caching)
+    flags.add_settings(Recipe, Episodes, Precision, Caching, Cluster)

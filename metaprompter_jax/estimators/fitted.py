@@ -142,7 +142,7 @@ def _support_task(
     turns = [next(counters[class_id]) for class_id in class_ids]
     rows = np.sort(np.argsort(turns, kind="stable")[: max(2, prompting.most_texts(tokens))])
     classes, targets = np.unique(class_ids[rows], return_inverse=True)
-    [batch] = prompting.batches([[tokens[row] for row in rows]])
+    [batch] = prompting.batches([[tokens[row] for row in rows]], rows=[0])
     only = jax.tree.map(lambda x: jax.device_put(x[0]), batch)
     support = Labelled(only, jax.nn.one_hot(targets, len(classes)))
     return Task(support, support, LabelPieces(*(part[classes] for part in pieces)))

@@ -70,7 +70,9 @@ class PoolView:
         start, adapted = (np.concatenate([features[part], names[part]]) for part in names)
         ids = np.append(labels.ids, np.arange(len(names["start"]))).astype(np.int32)
         pieces = label_pieces(self.backbone.tokenizer, classes, words)
-        support = Support(start, jax.nn.one_hot(ids, len(classes)), pieces, self.backbone.encoder)
+        support = Support(
+            jnp.asarray(start), jax.nn.one_hot(ids, len(classes)), pieces, self.backbone.encoder
+        )
         held_out = np.zeros((len(labels.ids), len(classes)))
         if len(labels.checked):
             verbalizer = build_verbalizer(self.recipe)
@@ -85,6 +87,6 @@ def _held_out(
 ) -> Float[Array, "checked classes"]:
     def without(row: Array) -> Array:
         state = verbalizer.fit(support._replace(targets=support.targets.at[row].set(0)))
-        return verbalizer.log_probs(state, jnp.asarray(support.features)[row][None])[0]
+        return verbalizer.log_probs(state, support.features[row][None])[0]
 
     return jax.lax.map(without, rows, batch_size=32)

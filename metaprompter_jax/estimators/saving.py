@@ -44,6 +44,8 @@ class SavedClassifier(NamedTuple):
 
 
 def save_classifier(folder: PathLike, saved: SavedClassifier, include_models: bool) -> None:
+    if include_models and storage.is_remote(folder):
+        raise InputError("include_models needs a local folder, since models are read from one.")
     storage.check_target(folder, "classifier")
     fitted = saved.fitted
     models: dict[str, Backbone | SentenceModel] = {"model": fitted.backbone}

@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from metaprompter_jax.features.disk import DiskStore, Entry
@@ -25,6 +26,8 @@ class FeatureCache:
         self._most_bytes = most_bytes
         self._memory: collections.OrderedDict[str, Entry] = collections.OrderedDict()
         self._used = 0
+        # Training's next tasks are built in a thread, while validation may be under way.
+        self._lock = threading.Lock()
 
     @property
     def capacity(self) -> float:
@@ -32,9 +35,10 @@ class FeatureCache:
 
     def __call__(self, texts: Sequence[Tokens]) -> list[Entry]:
         names = [self._name(text) for text in texts]
-        found = {name: entry for name in names if (entry := self._get(name))}
-        new = {name: text for name, text in zip(names, texts, strict=True) if name not in found}
-        found.update(self._add(new))
+        with self._lock:
+            found = {name: entry for name in names if (entry := self._get(name))}
+            new = {name: text for name, text in zip(names, texts, strict=True) if name not in found}
+            found.update(self._add(new))
         return [found[name] for name in names]
 
     def fill(self, texts: Iterable[Tokens], token_bytes: int) -> None:
@@ -47,8 +51,9 @@ class FeatureCache:
                     break
                 if name not in self._memory and not (self._disk and name in self._disk):
                     new[name] = text
-        for _ in self._add(new):
-            pass
+        with self._lock:
+            for _ in self._add(new):
+                pass
 
     def _name(self, text: Tokens) -> str:
         content = f"{self._identity} {text.mask_at} ".encode() + text.ids.tobytes()

@@ -11,8 +11,9 @@ from jaxtyping import Array, Float
 
 from metaprompter_jax.caches import cache_folder
 from metaprompter_jax.features.cache import FeatureCache
+from metaprompter_jax.features.devices import over_local_devices
 from metaprompter_jax.features.disk import DiskStore, Entry
-from metaprompter_jax.features.forward import activation_memory, collect, packed_batches
+from metaprompter_jax.features.forward import Rows, activation_memory, collect, packed_batches
 from metaprompter_jax.methods.maml import Key
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
 from metaprompter_jax.models.backbone import Backbone
@@ -72,7 +73,7 @@ class CachedPrompting:
         self._token_bytes = recipe.depth * 2 * config.hidden * np.float16().nbytes
         self._cache = FeatureCache(
             functools.partial(_entries, backbone.encoder, recipe.depth),
-            f"{_LAYOUT} {backbone.id.weights_sha256} {config} {recipe.depth}",
+            f"{_LAYOUT} {backbone.arithmetic} {recipe.depth}",
             caching.cache_memory_gb * 1e9,
             DiskStore(cache_folder("features"), caching.cache_disk_gb * 1e9),
         )
@@ -80,9 +81,9 @@ class CachedPrompting:
     def expect(self, texts: Iterable[Tokens]) -> None:
         self._cache.fill(texts, self._token_bytes)
 
-    def batches(self, *sides: Sequence[Sequence[Tokens]]) -> list[CachedBatch]:
+    def batches(self, *sides: Sequence[Sequence[Tokens]], rows: Rows) -> list[CachedBatch]:
         width = _width([text for groups in sides for group in groups for text in group])
-        return [self._batch(groups, width) for groups in sides]
+        return [self._batch([groups[row] for row in rows], width) for groups in sides]
 
     def most_texts(self, texts: Sequence[Tokens]) -> int:
         depth, length = self._recipe.depth, self._recipe.prompt_length
@@ -97,10 +98,10 @@ class CachedPrompting:
             batches = (self._batch([part], _width(part)) for part in parts)
             return np.concatenate([_resume(pool, self._encoder, batch) for batch in batches])
 
-        def run(rows: np.ndarray, packed: PackedTexts) -> Array:
-            return _keep_and_resume(pool, self._encoder, packed, self._recipe.depth)
+        def run(encoder: Encoder, rows: np.ndarray, packed: PackedTexts) -> Array:
+            return _keep_and_resume(pool, encoder, packed, self._recipe.depth)
 
-        return collect(run, texts, self._encoder.config.hidden)
+        return collect(run, self._encoder, texts, self._encoder.config.hidden)
 
     def _batch(self, groups: Sequence[Sequence[Tokens]], width: int) -> CachedBatch:
         texts = [text for group in groups for text in group]
@@ -132,8 +133,10 @@ def _keep_and_resume(pool: PromptPool, encoder: Encoder, packed: PackedTexts, de
 
 
 def _entries(encoder: Encoder, depth: int, texts: Sequence[Tokens]) -> Iterator[tuple[int, Entry]]:
-    for rows, packed in packed_batches(texts):
-        queries, kept = jax.device_get(_keep(encoder, packed, depth))
+    results = over_local_devices(
+        lambda own, _, packed: _keep(own, packed, depth), encoder, packed_batches(texts)
+    )
+    for rows, (queries, kept) in results:
         for slot, row in enumerate(rows):
             tokens = kept.tokens[slot, : len(texts[row].ids)]
             yield row, {"query": queries[slot], "mask": kept.mask[slot], "tokens": tokens}

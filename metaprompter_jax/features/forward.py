@@ -1,10 +1,13 @@
 """Features for any number of texts, with no gradient, in batches of a few shapes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from metaprompter_jax.features.devices import over_local_devices
 from metaprompter_jax.models.backbone import Network
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import tuned_jit
@@ -12,10 +15,15 @@ from metaprompter_jax.progress import bar
 from metaprompter_jax.text.packing import PackedTexts, batches, pack
 from metaprompter_jax.text.tokenizer import Tokens
 
+Rows = Sequence[int]
+"""Some of a meta-batch's tasks, perhaps with repeats."""
+
 # Enough rows for a matrix product to run at full speed.
 BATCH_TOKENS = 1024
 
-_plain = tuned_jit(Encoder.mask_states)
+encode_masks = jax.jit(Encoder.mask_states)
+"""The jitted feature extractor: `encode_masks(encoder, packed)`."""
+_masks = tuned_jit(Encoder.mask_states)
 _top_layers = tuned_jit(
     lambda network, packed, depth: network.mask_layers(packed, depth).reshape(len(packed.grid), -1),
     static_argnums=2,
@@ -40,21 +48,24 @@ def packed_batches(
 
 
 def collect(
-    run: Callable[[np.ndarray, PackedTexts], Array],
+    run: Callable[[Any, np.ndarray, PackedTexts], Array],
+    network: Any,
     texts: Sequence[Tokens],
     hidden: int,
     prompt_length: int = 0,
 ) -> Float[np.ndarray, "texts hidden"]:
-    """The vector that `run(indices, packed)` gives each text, in the texts' order."""
+    """The vector that `run(network, indices, packed)` gives each text, in the texts' order."""
     features = np.empty((len(texts), hidden), np.float32)
-    for rows, packed in packed_batches(texts, prompt_length):
-        features[rows] = np.asarray(run(rows, packed))[: len(rows)]
+    for rows, result in over_local_devices(run, network, packed_batches(texts, prompt_length)):
+        features[rows] = result[: len(rows)]
     return features
 
 
 def mask_features(encoder: Encoder, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts hidden"]:
     """h with no prompt, which is also q(x)."""
-    return collect(lambda _, packed: _plain(encoder, packed), texts, encoder.config.hidden)
+    return collect(
+        lambda own, _, packed: _masks(own, packed), encoder, texts, encoder.config.hidden
+    )
 
 
 def layer_features(
@@ -62,5 +73,7 @@ def layer_features(
 ) -> Float[np.ndarray, "texts depth hidden"]:
     """The top `depth` layers at each text's mask. The last is h."""
     hidden = network.config.hidden
-    flat = collect(lambda _, packed: _top_layers(network, packed, depth), texts, depth * hidden)
+    flat = collect(
+        lambda own, _, packed: _top_layers(own, packed, depth), network, texts, depth * hidden
+    )
     return flat.reshape(len(texts), depth, hidden)

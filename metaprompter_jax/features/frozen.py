@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from metaprompter_jax.caches import cache_folder
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.features.disk import DiskStore
+from metaprompter_jax.features.forward import Rows
 from metaprompter_jax.features.prompted import query_entries
 from metaprompter_jax.methods.maml import Key
 from metaprompter_jax.models.backbone import Backbone
@@ -35,7 +36,7 @@ class NoPrompting:
     ) -> None:
         self._cache = FeatureCache(
             functools.partial(query_entries, backbone.encoder),
-            f"h {backbone.id.weights_sha256} {backbone.encoder.config}",
+            f"h {backbone.arithmetic}",
             caching.cache_memory_gb * 1e9,
             DiskStore(cache_folder("features"), caching.cache_disk_gb * 1e9),
         )
@@ -44,9 +45,9 @@ class NoPrompting:
         self._cache.fill(texts, token_bytes=0)
 
     def batches(
-        self, *sides: Sequence[Sequence[Tokens]]
+        self, *sides: Sequence[Sequence[Tokens]], rows: Rows
     ) -> list[Float[np.ndarray, "tasks texts hidden"]]:
-        return [np.stack([self.encode(None, group) for group in groups]) for groups in sides]
+        return [np.stack([self.encode(None, groups[row]) for row in rows]) for groups in sides]
 
     def most_texts(self, texts: Sequence[Tokens]) -> int:
         return len(texts)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.features.disk import Entry
-from metaprompter_jax.features.forward import activation_memory, collect, mask_features
+from metaprompter_jax.features.forward import Rows, activation_memory, collect, mask_features
 from metaprompter_jax.methods.maml import Key
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
 from metaprompter_jax.models.backbone import Backbone
@@ -78,14 +78,21 @@ class InputPrompting:
         self._memory = activation_memory(second_order)
 
     def expect(self, texts: Iterable[Tokens]) -> None:
-        """q(x) costs too little, beside a step, to be worth computing ahead."""
+        self._cache.fill(texts, token_bytes=0)
 
-    def batches(self, *sides: Sequence[Sequence[Tokens]]) -> list[PromptBatch]:
+    def batches(self, *sides: Sequence[Sequence[Tokens]], rows: Rows) -> list[PromptBatch]:
         size = TextSize.of([group for groups in sides for group in groups], self._length)
         most = size.texts_that_fit(self._encoder.config, self._memory / len(sides[0]))
         return [
             stack(
-                prompt_batches(groups, list(map(self._queries, groups)), self._length, size, most)
+                prompt_batches(
+                    groups,
+                    {row: self._queries(groups[row]) for row in rows},
+                    self._length,
+                    size,
+                    most,
+                    rows,
+                )
             )
             for groups in sides
         ]
@@ -98,12 +105,10 @@ class InputPrompting:
     ) -> Float[np.ndarray, "texts hidden"]:
         queries = self._queries(texts)
 
-        def run(rows: np.ndarray, packed: PackedTexts) -> Array:
-            return _prompted(
-                pool, self._encoder, packed, queries[np.resize(rows, len(packed.grid))]
-            )
+        def run(encoder: Encoder, rows: np.ndarray, packed: PackedTexts) -> Array:
+            return _prompted(pool, encoder, packed, queries[np.resize(rows, len(packed.grid))])
 
-        return collect(run, texts, self._encoder.config.hidden, self._length)
+        return collect(run, self._encoder, texts, self._encoder.config.hidden, self._length)
 
     def _queries(self, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts hidden"]:
         return np.array([entry["query"] for entry in self._cache(texts)])
@@ -135,12 +140,13 @@ class TextSize(NamedTuple):
 
 def prompt_batches(
     groups: Sequence[Sequence[Tokens]],
-    queries: Sequence[Float[np.ndarray, "texts hidden"]],
+    queries: Mapping[int, Float[np.ndarray, "texts hidden"]],
     prompt_length: int,
     size: TextSize,
     most_texts: int,
+    rows: Rows,
 ) -> list[PromptBatch]:
-    """One batch of one shape for each of several equally large groups of texts."""
+    """A batch for each of the groups in `rows`, of a shape that suits all of the groups."""
     count, (mean, width) = len(groups[0]), size
     # Once recomputation is needed anyway, smaller micro-batches cost nothing more.
     chunks = 1 if count <= most_texts else min(count, math.ceil(3 * count / most_texts))
@@ -155,7 +161,8 @@ def prompt_batches(
     shape = Shape(slots * mean if fullest <= slots * mean else round_up(fullest, 8), slots, width)
 
     result = []
-    for texts, known, hands in zip(groups, queries, dealt, strict=True):
+    for row in rows:
+        texts, known, hands = groups[row], queries[row], dealt[row]
         order = np.empty(count, np.int32)
         for chunk, hand in enumerate(hands):
             order[hand] = chunk * slots + np.arange(len(hand))

@@ -10,6 +10,7 @@ from jaxtyping import Float, PyTree
 
 from metaprompter_jax.errors import notify
 from metaprompter_jax.features.cached import CachedPrompting
+from metaprompter_jax.features.forward import Rows
 from metaprompter_jax.features.frozen import NoPrompting
 from metaprompter_jax.features.prompted import InputPrompting
 from metaprompter_jax.features.whole_model import WholeModel, WholeModelPrompting
@@ -29,8 +30,11 @@ class Prompting(Protocol):
     def expect(self, texts: Iterable[Tokens]) -> None:
         """A hint that these texts will soon be asked for, in this order."""
 
-    def batches(self, *sides: Sequence[Sequence[Tokens]]) -> Sequence[PyTree]:
-        """A batch for the supports and one for the queries, each with a leading axis of tasks."""
+    def batches(self, *sides: Sequence[Sequence[Tokens]], rows: Rows) -> Sequence[PyTree]:
+        """A batch for the supports and one for the queries, each with a leading axis of `rows`.
+
+        Shapes follow from all of the tasks, so that every process arrives at the same ones.
+        """
 
     def most_texts(self, texts: Sequence[Tokens]) -> int:
         """How many such texts one batch should hold, to stay within memory."""

@@ -40,7 +40,7 @@ class SentenceReader:
         """Of unit length."""
         network, flat = self.model.network, [half for text in texts for half in text]
         size = network.config.hidden * len(network.pooling)
-        return collect(lambda _, packed: _embed(network, packed), flat, size)
+        return collect(lambda own, _, packed: _embed(own, packed), network, flat, size)
 
     def read(self, texts: Sequence[Sequence[Tokens]], pairs: bool) -> Arrays:
         embedded = self.embed(texts)

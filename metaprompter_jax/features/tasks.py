@@ -1,13 +1,15 @@
 """Turns sampled episodes into the arrays that MAML takes."""
 
+import concurrent.futures
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 
 import numpy as np
 
 from metaprompter_jax.data.episodes import Episode
 from metaprompter_jax.data.examples import Examples
+from metaprompter_jax.features.forward import Rows
 from metaprompter_jax.features.prompting import Prompting
 from metaprompter_jax.methods.choice import name_texts
 from metaprompter_jax.methods.maml import Labelled, Task
@@ -42,10 +44,11 @@ class TaskBuilder:
         self._names = list(map(self._tokenize, name_texts(recipe, examples.classes, label_words)))
         self._prompting, self._texts = prompting, examples.texts
 
-    def __call__(self, episodes: Sequence[Episode]) -> Task:
-        """A meta-batch: every array has a leading axis of tasks."""
+    def __call__(self, episodes: Sequence[Episode], rows: Rows | None = None) -> Task:
+        """A meta-batch, or those `rows` of it: every array has a leading axis of tasks."""
+        rows = range(len(episodes)) if rows is None else rows
         sides = list(zip(*map(self.sides, episodes), strict=True))
-        classes = np.stack([episode.classes for episode in episodes])
+        classes = np.stack([episodes[row].classes for row in rows])
         tasks, ways = classes.shape
 
         def targets(count: int) -> np.ndarray:
@@ -53,17 +56,29 @@ class TaskBuilder:
 
         support, query = (
             Labelled(batch, targets(len(side[0])))
-            for batch, side in zip(self._prompting.batches(*sides), sides, strict=True)
+            for batch, side in zip(self._prompting.batches(*sides, rows=rows), sides, strict=True)
         )
         return Task(support, query, LabelPieces(*(part[classes] for part in self.label_pieces)))
 
-    def stream(self, meta_batches: Iterable[Sequence[Episode]]) -> Iterator[Task]:
-        """Builds each in turn, with the texts of those that follow cached together."""
-        remaining = iter(meta_batches)
-        while block := list(itertools.islice(remaining, _LOOK_AHEAD)):
-            sides = (side for tasks in block for episode in tasks for side in self.sides(episode))
-            self._prompting.expect(itertools.chain.from_iterable(sides))
-            yield from map(self, block)
+    def stream(
+        self, meta_batches: Iterable[Sequence[Episode]], own_rows: Callable[[int], Rows] = range
+    ) -> Generator[Task, None, None]:
+        """Builds this process's rows of each meta-batch, while the one before it is in use.
+
+        The model fills the cache between blocks, so it never competes with a step.
+        """
+        remaining = ((tasks, own_rows(len(tasks))) for tasks in meta_batches)
+        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+            while block := list(itertools.islice(remaining, _LOOK_AHEAD)):
+                sides = (
+                    side for tasks, rows in block for row in rows for side in self.sides(tasks[row])
+                )
+                self._prompting.expect(itertools.chain.from_iterable(sides))
+                ahead = thread.submit(self, *block[0])
+                for following in block[1:]:
+                    ready, ahead = ahead.result(), thread.submit(self, *following)
+                    yield ready
+                yield ahead.result()
 
     def sides(self, episode: Episode) -> tuple[list[Tokens], list[Tokens]]:
         """The support and the queries, each class by class."""

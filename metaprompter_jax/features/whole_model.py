@@ -1,6 +1,6 @@
 """The backbone is trained too, so nothing that it computes can be cached."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -52,6 +52,9 @@ class WholeModelPrompting(InputPrompting):
         super().__init__(backbone, recipe, caching, second_order)
         # The weights' gradients need each dense layer's input as well.
         self._memory /= 2
+
+    def expect(self, texts: Iterable[Tokens]) -> None:
+        pass
 
     def _queries(self, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts hidden"]:
         return np.zeros((len(texts), self._encoder.config.hidden), np.float32)

@@ -8,11 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from metaprompter_jax.methods.verbalizers import Features, Head, LogProbs, Support, Verbalizer
 from metaprompter_jax.models.ops import tuned_jit
 from metaprompter_jax.text.labels import LabelPieces
+
+TASKS = "tasks"
+"""The name of the mesh's one axis."""
 
 Key = PRNGKeyArray | None
 Targets = Float[Array, "texts classes"]
@@ -112,14 +116,19 @@ def task_loss(
 
 
 def meta_loss(
-    learner: Learner, trainable: PyTree, frozen: PyTree, tasks: Task, keys: Key
+    learner: Learner,
+    trainable: PyTree,
+    frozen: PyTree,
+    tasks: Task,
+    keys: Key,
+    weights: Float[Array, " tasks"] | None = None,
 ) -> Float[Array, ""]:
-    """The mean query loss. `tasks` and `keys` have a leading axis of tasks."""
-    losses = jax.vmap(lambda task, key: task_loss(learner, trainable, frozen, task, key))
-    return losses(tasks, keys).mean()
+    """The mean query loss, or a weighted sum. `tasks` and `keys` have a leading axis of tasks."""
+    each = jax.vmap(lambda task, key: task_loss(learner, trainable, frozen, task, key))(tasks, keys)
+    return each.mean() if weights is None else jnp.sum(each * weights)
 
 
-@tuned_jit(static_argnums=(0, 1))
+@jax.jit(static_argnums=(0, 1), static_argnames="mesh")
 def outer_step(
     learner: Learner,
     optimizer: optax.GradientTransformation,
@@ -128,16 +137,40 @@ def outer_step(
     frozen: PyTree,
     tasks: Task,
     keys: Key,
+    weights: Float[Array, " tasks"] | None = None,
+    mesh: Mesh | None = None,
 ) -> tuple[PyTree, Any, Float[Array, ""]]:
-    """One meta-update. Returns the new parameters, the optimiser's state and the loss."""
-    loss, grads = jax.value_and_grad(meta_loss, argnums=1)(learner, trainable, frozen, tasks, keys)
+    """One meta-update. Returns the new parameters, the optimiser's state and the loss.
+
+    With a mesh, each device takes its own tasks, and `weights` must be given.
+    """
+
+    def loss_and_grads(shared: tuple[PyTree, PyTree], own: tuple) -> tuple[Array, PyTree]:
+        results = jax.value_and_grad(meta_loss, argnums=1)(learner, *shared, *own)
+        return jax.lax.psum(results, TASKS) if mesh else results
+
+    on_devices = _by_task(loss_and_grads, mesh, PartitionSpec())
+    loss, grads = on_devices((trainable, frozen), (tasks, keys, weights))
     updates, optimizer_state = optimizer.update(grads, optimizer_state, trainable)
     return optax.apply_updates(trainable, updates), optimizer_state, loss
 
 
-@tuned_jit(static_argnums=0)
+@tuned_jit(static_argnums=0, static_argnames="mesh")
 def predict_tasks(
-    learner: Learner, trainable: PyTree, frozen: PyTree, tasks: Task
+    learner: Learner, trainable: PyTree, frozen: PyTree, tasks: Task, mesh: Mesh | None = None
 ) -> Float[Array, "tasks texts classes"]:
     """Query log-probabilities, with dropout off."""
-    return jax.vmap(lambda task: query_log_probs(learner, trainable, frozen, task, None))(tasks)
+
+    def predict(shared: tuple[PyTree, PyTree], own: Task) -> Array:
+        return jax.vmap(lambda task: query_log_probs(learner, *shared, task, None))(own)
+
+    return _by_task(predict, mesh, PartitionSpec(TASKS))((trainable, frozen), tasks)
+
+
+def _by_task(function: Callable, mesh: Mesh | None, result: PartitionSpec) -> Callable:
+    """Runs `function(shared, own)` on each device's run of tasks."""
+    if mesh is None:
+        return function
+    # Under the check, the inner loop's gradient of a shared pool would be summed over devices.
+    inputs = (PartitionSpec(), PartitionSpec(TASKS))
+    return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=result, check_vma=False)

@@ -4,9 +4,12 @@ import dataclasses
 import functools
 import logging
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import jax
 
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.models.config import EncoderConfig
@@ -50,6 +53,23 @@ class Backbone:
                 "Word-in-Context. Other methods need a BERT, RoBERTa or XLM-RoBERTa."
             )
         return self.network
+
+    @property
+    def arithmetic(self) -> str:
+        """All that decides a feature, given the token ids."""
+        encoder = self.encoder
+        return f"{self.id.weights_sha256} {encoder.config} {encoder.layers[0].query.kernel.dtype}"
+
+    def in_dtype(self, dtype: str) -> "Backbone":
+        """With the layers' kernels in `dtype`. Embeddings, biases, norms and the head stay."""
+        if dtype == "float32":
+            return self
+
+        def cast(path: tuple, weight: jax.Array) -> jax.Array:
+            is_kernel = re.match(r"\.layers.*\.kernel", jax.tree_util.keystr(path))
+            return weight.astype(dtype) if is_kernel else weight
+
+        return dataclasses.replace(self, network=jax.tree.map_with_path(cast, self.encoder))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickled classifier, like a saved one, names its model instead of holding it.

@@ -20,18 +20,28 @@ def layer_norm(config: EncoderConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
     return nnx.LayerNorm(config.hidden, epsilon=config.epsilon, use_fast_variance=False, rngs=rngs)
 
 
+class Dense(nnx.Linear):
+    """Multiplies in its kernel's precision. All that follows is in the input's again."""
+
+    def __call__(self, inputs: Array, out_sharding: object = None) -> Array:
+        assert self.bias is not None
+        kernel = self.kernel[...]
+        product = (inputs.astype(kernel.dtype) @ kernel).astype(inputs.dtype)
+        return product + jnp.broadcast_to(self.bias[...], product.shape)
+
+
 class Layer(nnx.Module):
     """Dense work is done on the packed tokens; only attention sees texts side by side."""
 
     def __init__(self, config: EncoderConfig, rngs: nnx.Rngs) -> None:
         self.config = config
-        self.query = nnx.Linear(config.hidden, config.hidden, rngs=rngs)
-        self.key = nnx.Linear(config.hidden, config.hidden, rngs=rngs)
-        self.value = nnx.Linear(config.hidden, config.hidden, rngs=rngs)
-        self.output = nnx.Linear(config.hidden, config.hidden, rngs=rngs)
+        self.query = Dense(config.hidden, config.hidden, rngs=rngs)
+        self.key = Dense(config.hidden, config.hidden, rngs=rngs)
+        self.value = Dense(config.hidden, config.hidden, rngs=rngs)
+        self.output = Dense(config.hidden, config.hidden, rngs=rngs)
         self.attention_norm = layer_norm(config, rngs)
-        self.up = nnx.Linear(config.hidden, config.intermediate, rngs=rngs)
-        self.down = nnx.Linear(config.intermediate, config.hidden, rngs=rngs)
+        self.up = Dense(config.hidden, config.intermediate, rngs=rngs)
+        self.down = Dense(config.intermediate, config.hidden, rngs=rngs)
         self.output_norm = layer_norm(config, rngs)
 
     def __call__(
@@ -55,12 +65,17 @@ class Layer(nnx.Module):
             self._heads(_to_grid(project(x), packed)).swapaxes(1, 2)
             for project in (self.query, self.key, self.value)
         )
-        scores = jnp.einsum("thqd,thkd->thqk", q, k) / math.sqrt(q.shape[-1])
-        if bias is not None:
-            scores += bias
-        weights = self._weights(scores, packed.filled[:, None, None, :], seeds.weights)
-        mixed = (weights @ v).swapaxes(1, 2).reshape(-1, self.config.hidden)
-        return move_rows(mixed, packed.cells, packed.grid.ravel())
+        filled = packed.filled[:, None, None, :]
+        if self.query.kernel.dtype == jnp.bfloat16 and seeds.weights is None:
+            # It multiplies in half precision and takes the softmax in float32, but has no dropout.
+            q, k, v = (part.swapaxes(1, 2).astype(jnp.bfloat16) for part in (q, k, v))
+            mixed = jax.nn.dot_product_attention(q, k, v, bias=bias, mask=filled).astype(x.dtype)
+        else:
+            scores = jnp.einsum("thqd,thkd->thqk", q, k) / math.sqrt(q.shape[-1])
+            if bias is not None:
+                scores += bias
+            mixed = (self._weights(scores, filled, seeds.weights) @ v).swapaxes(1, 2)
+        return move_rows(mixed.reshape(-1, self.config.hidden), packed.cells, packed.grid.ravel())
 
     def at_mask(
         self,

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +11,15 @@ from jaxtyping import Array, Float, Int
 # Recomputing a cheap operation costs less than writing its intermediate values to memory.
 recomputed = jax.checkpoint
 
-# jax.jit for the outermost function of a computation. Accelerators ignore both options.
-tuned_jit = functools.partial(
-    jax.jit,
-    compiler_options={
-        # XLA keeps to 256-bit vectors unless told otherwise, even where there are wider ones.
-        "xla_cpu_prefer_vector_width": 512,
-        # Scratch memory is mapped afresh on every call, and its page faults are slow.
-        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    },
-)
+# Accelerators ignore both.
+TUNING: dict[str, Any] = {
+    # XLA keeps to 256-bit vectors unless told otherwise, even where there are wider ones.
+    "xla_cpu_prefer_vector_width": 512,
+    # Scratch memory is mapped afresh on every call, and its page faults are slow.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+# Only for the outermost function of a computation, and so never for a public one.
+tuned_jit = functools.partial(jax.jit, compiler_options=TUNING)
 
 
 @recomputed

@@ -26,10 +26,10 @@ def plot_embeddings(
         tsne = TSNE(metric="cosine", perplexity=min(30, len(points) / 4), random_state=seed)
         texts, labels = np.split(tsne.fit_transform(points), [len(class_ids)])
         circles = []
-        for index, label in enumerate(labels):
-            colour = f"C{index}"
-            axes.scatter(*texts[class_ids == index].T, s=22, color=colour, marker="x", lw=1)
-            circles.append(axes.scatter(*label, s=90, color=colour, edgecolor="black", zorder=3))
+        for index, (x, y) in enumerate(labels):
+            colour, own = f"C{index}", texts[class_ids == index]
+            axes.scatter(own[:, 0], own[:, 1], 22, color=colour, marker="x", lw=1)
+            circles.append(axes.scatter(x, y, 90, color=colour, edgecolor="black", zorder=3))
         axes.set(title=title, xticks=[], yticks=[])
     figure.legend(circles, as_text(classes), loc="outside lower center", ncols=5, frameon=False)
     return figure

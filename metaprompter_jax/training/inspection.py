@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -48,7 +49,9 @@ def inspect_pool(
     encoder = backbone.encoder
 
     tokens = [tokenize(backbone.tokenizer, saved.recipe, text) for text in examples.texts]
-    weights = jax.vmap(attention, (None, 0))(saved.pool, mask_features(encoder, tokens))
+    weights = jax.vmap(attention, (None, 0))(
+        saved.pool, jnp.asarray(mask_features(encoder, tokens))
+    )
     means = [weights[examples.class_ids == i].mean(axis=0) for i in range(len(examples.classes))]
 
     prompts = encoder.norm_below(depth)(saved.pool.values) if depth else saved.pool.values
@@ -68,4 +71,4 @@ def _topic_vectors(
     packed = pack(texts, Shape(sum(lengths), len(texts), max(lengths)))
     states = _states_below(encoder, packed, depth) if depth else encoder.word_vectors(packed.ids)
     each = np.split(np.asarray(states), np.cumsum(lengths)[:-1])
-    return jax.numpy.stack([own[1:-1].mean(axis=0) for own in each])
+    return jnp.stack([own[1:-1].mean(axis=0) for own in each])

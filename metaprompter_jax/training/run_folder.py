@@ -1,8 +1,8 @@
-"""The output folder of a meta-training run."""
+"""The output folder of a meta-training run: who may write to it, and with which settings."""
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,29 +10,41 @@ import filelock
 
 from metaprompter_jax import storage
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.plots.learning_curve import plot_learning_curve
 
 
 @contextlib.contextmanager
-def claimed(folder: Path) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """Holds the folder against other runs, and yields a function that logs one step's metrics.
-
-    However the run ends, what was logged is then drawn.
-    """
+def claimed(output: storage.PathLike) -> Iterator[None]:
+    """Holds a local folder against other runs. A bucket has no locks."""
+    folder = storage.as_path(output)
     storage.check_target(folder, "pool")
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
+            if isinstance(folder, Path):
+                stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
         except filelock.Timeout:
             raise InputError(f"Another meta-train run is writing to {folder}.") from None
-        if (folder / "pool.json").exists():
+        if (folder / "pool.json").exists() and not (folder / "run.json").exists():
             raise InputError(f"{folder} already holds a pool. Choose another folder, or remove it.")
-        metrics = stack.enter_context((folder / "metrics.jsonl").open("w", encoding="utf-8"))
-        stack.callback(_draw_curve, folder)
-        yield lambda row: print(json.dumps(row), file=metrics, flush=True)
+        yield
 
 
-def _draw_curve(folder: Path) -> None:
-    if lines := (folder / "metrics.jsonl").read_bytes().splitlines():
-        plot_learning_curve(list(map(json.loads, lines))).savefig(folder / "learning_curve.png")
+def record_or_compare(
+    output: storage.PathLike, settings: dict[str, Any], defaults: dict[str, Any]
+) -> None:
+    """Writes `run.json`, or refuses a run that differs from it. `defaults` fill an older one."""
+    folder = storage.as_path(output)
+    if not ((folder / "pool.json").exists() or any(folder.glob("checkpoints/*"))):
+        storage.write_manifest(folder, "run", {"settings": settings})
+        return
+    earlier = defaults | storage.read_manifest(folder, "run")["settings"]
+    changes = [
+        f"{name} was {earlier.get(name)!r}, not {value!r}"
+        for name, value in json.loads(json.dumps(settings)).items()
+        if earlier.get(name) != value
+    ]
+    if changes:
+        raise InputError(
+            f"{folder} already holds a run with other settings: {'; '.join(changes)}. "
+            "Choose another folder, or remove it."
+        )

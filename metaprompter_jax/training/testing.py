@@ -10,6 +10,7 @@ from metaprompter_jax.data.catalog import SPLITS
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.errors import InputError, check_choice
+from metaprompter_jax.features.devices import Devices
 from metaprompter_jax.features.prompting import (
     build_learner,
     build_prompting,
@@ -19,7 +20,7 @@ from metaprompter_jax.features.prompting import (
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.choice import suit_labels
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
-from metaprompter_jax.settings import Caching, Episodes, Trial, refuse_unknown
+from metaprompter_jax.settings import Caching, Episodes, Precision, Trial, refuse_unknown
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import (
     WordsByLabel,
@@ -62,6 +63,7 @@ def meta_test(
     `(texts, labels)`. `settings` are the command's other flags, such as `tasks=40` or `shots=1`.
     """
     episodes, trial = Episodes.take(settings), Trial.take(settings)
+    precision = Precision.take(settings)
     read, caching = SourceReader.take(settings), Caching.take(settings)
     if split is not None:
         check_choice("split", split, SPLITS)
@@ -76,11 +78,13 @@ def meta_test(
     saved = None if pool is None else load_pool(pool)
     recipe = resolve_recipe(settings, examples.texts[0], saved)
     refuse_unknown(settings)
+    precision.check(recipe)
     check_label_words(label_words, [label for part in splits.values() for label in part.classes])
     recipe = suit_labels(recipe, examples.classes, label_words)
     sampler, learner = Sampler(examples, episodes, split), build_learner(recipe)
 
     backbone = reload_backbone(saved.model, model) if saved else load_backbone(model)
+    backbone = backbone.in_dtype(precision.dtype)
     recipe = suit_model(recipe, backbone)
     prompting = build_prompting(backbone, recipe, caching)
     build = TaskBuilder(backbone.tokenizer, prompting, recipe, examples, label_words)
@@ -94,7 +98,8 @@ def meta_test(
         )
         prompts = fresh_trainable(backbone.encoder, pieces, recipe, episodes.seed)
     tasks = [sampler[i] for i in range(trial.tasks)]
-    scores = task_accuracies(learner, prompts, backbone.encoder, build, tasks)
+    prompts, encoder = Devices().replicate((prompts, backbone.encoder))
+    scores = task_accuracies(learner, prompts, encoder, build, tasks)
     report_cuts(build.drawn.values())
 
     resolved = {
@@ -104,7 +109,7 @@ def meta_test(
         "pool": saved.training if saved else None,
         "label_words": label_words,
     }
-    for group in (recipe, episodes, trial):
+    for group in (recipe, episodes, trial, precision):
         resolved |= dataclasses.asdict(group)
     return MetaTestResult(
         float(np.mean(scores)), half_width(scores), scores, sampler.fingerprint(tasks), resolved

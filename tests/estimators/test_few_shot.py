@@ -196,7 +196,7 @@ def test_use_after_a_fork_is_an_error(fitted):
 @pytest.mark.parametrize(("most", "sizes"), [(2, [1, 1]), (4, [2, 1, 1]), (99, [6, 1, 2])])
 def test_where_memory_is_short_classes_take_turns_in_adapting(most, sizes):
     prompting = SimpleNamespace(
-        most_texts=lambda _: most, batches=lambda groups: [np.array(groups)]
+        most_texts=lambda _: most, batches=lambda groups, rows: [np.array(groups)]
     )
     class_ids = np.array([0] * 6 + [1, 2, 2])
     pieces = LabelPieces(np.arange(3)[:, None], np.ones((3, 1)))

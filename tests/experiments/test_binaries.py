@@ -98,6 +98,19 @@ def test_the_benchmark_times_both_presets(model, tmp_path):
     assert str(tmp_path) not in result["command"]
 
 
+def test_the_studies_of_auto(models, tmp_path):
+    flags = [f"--sentence_model={models['sentence_model']}", f"--output={tmp_path / 'out.json'}"]
+    pooled = [*raw_flags(tmp_path, models["model"]), "--datasets=liu54", "--steps=1", "--tasks=2"]
+    assert "not run" not in run("auto.with_pool", *flags, *pooled)
+    assert len({row["tasks_hash"] for row in json.loads((tmp_path / "out.json").read_text())}) == 1
+
+    flags += [f"--raw_dir={tiny.write_similarity_sets(tmp_path)}", f"--model={models['model']}"]
+    table = run(
+        "auto.versus_setfit", *flags, "--sets=sst2", "--systems=auto", "--draws=1", "--texts=20"
+    )
+    assert "| sst2 | auto | 100.0 ± 0.0 |" in table
+
+
 def test_the_similarity_binaries(model, tmp_path):
     raw = tiny.write_similarity_sets(tmp_path / "raw")
     flags = [f"--raw_dir={raw}", "--draws=2", f"--output={tmp_path / 'out.json'}"]

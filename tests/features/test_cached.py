@@ -28,7 +28,7 @@ def random_pool(length, hidden=tiny.HIDDEN):
 def both_routes(backbone, depth, pool):
     """Features as a classifier gets them, and as MAML does through the half-precision cache."""
     prompting = build_prompting(backbone, Recipe(preset="fast", depth=depth))
-    [batch] = jax.tree.map(lambda x: x[0], prompting.batches([tokenize(backbone)]))
+    [batch] = jax.tree.map(lambda x: x[0], prompting.batches([tokenize(backbone)], rows=[0]))
     stored = jax.jit(cached.CachedFeatures())(pool, backbone.encoder, batch, None)
     return prompting.encode(pool, tokenize(backbone)), stored
 
@@ -97,7 +97,7 @@ def test_a_prompt_acts_as_defined(backbone, depth):
 
 def test_micro_batches_change_neither_features_nor_gradients(backbone, monkeypatch):
     prompting = build_prompting(backbone, Recipe(preset="fast", depth=2))
-    [batch] = jax.tree.map(lambda x: x[0], prompting.batches([tokenize(backbone)]))
+    [batch] = jax.tree.map(lambda x: x[0], prompting.batches([tokenize(backbone)], rows=[0]))
 
     def run():
         def first_columns(pool):
@@ -115,7 +115,9 @@ def test_micro_batches_change_neither_features_nor_gradients(backbone, monkeypat
 def test_other_weights_or_another_depth_never_meet_an_old_entry(backbone, tmp_path):
     other = load_backbone(tiny.write_model(tmp_path, tiny.weights(seed=1)))
     for own, depth in ((backbone, 2), (other, 2), (other, 1)):
-        [batch] = build_prompting(own, Recipe(preset="fast", depth=depth)).batches([tokenize(own)])
+        [batch] = build_prompting(own, Recipe(preset="fast", depth=depth)).batches(
+            [tokenize(own)], rows=[0]
+        )
         assert batch.kept.tokens.shape[3] == depth
         np.testing.assert_allclose(
             batch.queries[0], mask_features(own.encoder, tokenize(own)), atol=1e-5

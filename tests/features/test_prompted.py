@@ -33,7 +33,9 @@ def test_micro_batches_change_neither_features_nor_gradients(backbone, tokens):
         return features, pull(weights)
 
     size = TextSize.of([tokens], 8)
-    [whole], [split] = (prompt_batches([tokens], [queries], 8, size, most) for most in (7, 6))
+    [whole], [split] = (
+        prompt_batches([tokens], {0: queries}, 8, size, most, [0]) for most in (7, 6)
+    )
     assert (len(whole.queries), len(split.queries)) == (1, 4)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), run(whole), run(split))
     np.testing.assert_allclose(

@@ -12,8 +12,8 @@ from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.models.weights import load_encoder
 from metaprompter_jax.settings import Schedule
+from metaprompter_jax.training.loop import TrainingResult, run_loop
 from metaprompter_jax.training.pools import load_pool
-from metaprompter_jax.training.train import TrainingResult, run_loop
 from tests import tiny
 
 DATA = tiny.corpus()
@@ -33,7 +33,8 @@ def scripted(kept, accuracies=(), nan_at=None, **schedule):
         take_step,
         validate=lambda pool: next(scores),
         keep=lambda pool, step, accuracy: kept.append(step),
-        log=lambda row: None,
+        after_step=lambda state, row: False,
+        state=TrainingResult(),
     )
 
 
@@ -70,11 +71,11 @@ def test_a_seed_fixes_the_run_and_the_best_pool_is_the_one_saved(small, tmp_path
 def test_early_stopping_counts_checks_without_gain():
     kept = []
     result = scripted(kept, [0.5, 0.4, 0.7, 0.7, 0.6, 0.1, 0.9], steps=100, validate_every=2)
-    assert (result, kept) == (TrainingResult(steps=12, best_step=6, valid_accuracy=0.7), [1, 2, 6])
+    assert (result, kept) == (TrainingResult(12, 6, 0.7, 3, finished=True), [1, 2, 6])
 
 
 def test_the_last_step_is_validated_too():
-    assert scripted([], [0.5, 0.6], steps=5, validate_every=3) == TrainingResult(5, 5, 0.6)
+    assert scripted([], [0.5, 0.6], steps=5, validate_every=3) == TrainingResult(5, 5, 0.6, 0, True)
 
 
 def test_a_nan_loss_stops_and_keeps_the_last_good_pool():
@@ -88,7 +89,7 @@ def test_an_output_folder_is_never_taken_over(small, pool_folder, tmp_path):
     def train(output):
         meta_train(train=DATA, output=output, steps=1, validate_every=0, **small)
 
-    with pytest.raises(InputError, match="already holds a pool"):
+    with pytest.raises(InputError, match="steps was 60, not 1"):
         train(pool_folder)
     assert len(metrics(pool_folder)) == 60
     with filelock.FileLock(tmp_path / ".lock"), pytest.raises(InputError, match="Another"):
@@ -154,12 +155,12 @@ def test_the_warm_up_has_no_inner_loop_unless_inner_steps_is_given(
 ):
     taken = []
 
-    def lower(learner, optimizer, *_):
+    def lower(learner, optimizer, *_, mesh):
         def step(pool, state, *_):
             taken.append(learner.inner_steps)
             return pool, state, 1.0
 
-        return SimpleNamespace(compile=lambda: step)
+        return SimpleNamespace(compile=lambda options: step)
 
     monkeypatch.setattr("metaprompter_jax.training.step.outer_step", SimpleNamespace(lower=lower))
     options = small | {"inner_steps": None} | settings

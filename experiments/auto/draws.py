@@ -1,0 +1,41 @@
+"""What the studies of `auto` share: its models as flags, and draws of examples."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from experiments import binary
+from metaprompter_jax.data.datasets import load_dataset
+from metaprompter_jax.data.examples import Examples
+
+MODEL = flags.DEFINE_string("model", None, "The masked model. Default: auto's own.")
+SENTENCE_MODEL = flags.DEFINE_string("sentence_model", None, "The same for the sentence encoder.")
+
+
+def models() -> dict[str, Any]:
+    return {"model": MODEL.value, "sentence_model": SENTENCE_MODEL.value}
+
+
+def all_classes(dataset: str) -> Examples:
+    splits = load_dataset(dataset, binary.RAW_DIR.value).values()
+    return Examples([x for s in splits for x in s.texts], [y for s in splits for y in s.labels])
+
+
+def pick(examples: Examples, rows: Sequence[int] | np.ndarray) -> Examples:
+    return Examples([examples.texts[row] for row in rows], [examples.labels[row] for row in rows])
+
+
+def split_off(examples: Examples, count: int, seed: int) -> tuple[Examples, Examples]:
+    """That many texts at random, and the rest."""
+    rows = np.random.default_rng(seed).permutation(len(examples.texts))
+    return pick(examples, rows[:count]), pick(examples, rows[count:])
+
+
+def shots(examples: Examples, sizes: int | Sequence[int], seed: int) -> Examples:
+    rng, counts = np.random.default_rng(seed), np.broadcast_to(sizes, len(examples.classes))
+    each = (
+        rng.permutation(np.flatnonzero(examples.class_ids == i))[:n] for i, n in enumerate(counts)
+    )
+    return pick(examples, np.concatenate(list(each)))

@@ -1,0 +1,122 @@
+"""`auto` with and without a meta-trained pool, on Table 2's 5-way 5-shot test tasks.
+
+    python -m experiments.auto.with_pool --raw_dir=DATA --tasks=150
+    python -m experiments.auto.with_pool --raw_dir=DATA --tasks=150 --pool_from=hwu64
+
+The second asks whether one bundled pool would help on data that it has not seen. Each task is one
+`FittedAuto.fit`, as the classifier does it, with a cache in front of the models.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from experiments import binary, runs, tasks
+from experiments.configs.baselines import TABLE_2
+from experiments.configs.datasets import SETTINGS
+from metaprompter_jax import FewShotClassifier
+from metaprompter_jax.data.datasets import load_dataset
+from metaprompter_jax.data.episodes import Sampler
+from metaprompter_jax.data.examples import Examples
+from metaprompter_jax.estimators.fitted_auto import FittedAuto, Sources
+from metaprompter_jax.estimators.methods import Arguments
+from metaprompter_jax.features.cache import FeatureCache
+from metaprompter_jax.features.readers import MaskReader, SentenceReader
+from metaprompter_jax.settings import Caching, Episodes
+from metaprompter_jax.storage import Arrays
+from metaprompter_jax.text.tokenizer import Tokens
+from metaprompter_jax.training.pools import load_pool
+
+SENTENCE_MODEL = flags.DEFINE_string("sentence_model", None, "Default: auto's own.")
+POOL_FROM = flags.DEFINE_enum("pool_from", None, list(SETTINGS), "Default: the same dataset.")
+DATASETS = binary.choices(
+    "datasets", list(SETTINGS), "The rows.", ["hwu64", "liu54", "reuters", "huffpost", "20news"]
+)
+SYSTEMS = binary.choices("systems", ["with", "without"], "With the pool, or without.")
+_MEMORY = 2e9
+
+
+class CachedSentences(SentenceReader):
+    @functools.cached_property
+    def _cache(self) -> FeatureCache:
+        def compute(texts: Sequence[Tokens]) -> Any:
+            return enumerate({"x": x} for x in SentenceReader.embed(self, [texts]))
+
+        return FeatureCache(compute, "sentences", _MEMORY)
+
+    def embed(self, texts: Sequence[Sequence[Tokens]]) -> np.ndarray:
+        return np.stack([entry["x"] for entry in self._cache([x for text in texts for x in text])])
+
+
+class CachedMasks(MaskReader):
+    @functools.cached_property
+    def _cache(self) -> FeatureCache:
+        def compute(texts: Sequence[Tokens]) -> Any:
+            blocks = MaskReader.read(self, texts)
+            return enumerate({k: x[row] for k, x in blocks.items()} for row in range(len(texts)))
+
+        return FeatureCache(compute, "masks", _MEMORY)
+
+    def read(self, texts: Sequence[Tokens]) -> Arrays:
+        if not (entries := self._cache(texts)):
+            return super().read(texts)
+        return {name: np.stack([entry[name] for entry in entries]) for name in entries[0]}
+
+
+def cached(sources: Sources) -> Sources:
+    return Sources(
+        sentences=CachedSentences(sources.sentences.model, sources.sentences.max_length),
+        masks=CachedMasks(
+            sources.masks.model, None, sources.masks.template, sources.masks.max_length
+        ),
+        pool=sources.pool and dataclasses.replace(sources.pool, caching=Caching()),
+    )
+
+
+def measure(dataset: str, pool_from: str | None) -> dict[str, Any]:
+    examples, words = load_dataset(dataset, binary.RAW_DIR.value)["test"], runs.label_words(dataset)
+    saved = load_pool(runs.trained(pool_from, 0, {})) if pool_from else None
+    given = FewShotClassifier(model=tasks.MODEL.value, sentence_model=SENTENCE_MODEL.value)
+    sources = cached(Arguments(**given.get_params()).sources(saved, "", examples.classes))
+    sampler, scores = Sampler(examples, Episodes(), "test"), []
+    episodes = [sampler[i] for i in range(tasks.TASKS.value)]
+    for episode in episodes:
+        support, query = (
+            Examples(
+                *([part[row] for row in rows.flat] for part in (examples.texts, examples.labels))
+            )
+            for rows in (episode.support, episode.query)
+        )
+        fitted = FittedAuto.fit(sources, support.classes, support, words)
+        scores.append(np.mean(fitted.probabilities(query.texts).argmax(1) == query.class_ids))
+    return tasks.figures(scores, sampler.fingerprint(episodes))
+
+
+def main() -> None:
+    records, rows = binary.Records("auto_with_pool", "experiments.auto.with_pool"), []
+    shared = {"model": tasks.MODEL.value, "sentence_model": SENTENCE_MODEL.value}
+    shared |= {"tasks": tasks.TASKS.value, "label_words": runs.LABEL_WORDS.value}
+    for dataset in DATASETS.value:
+        scores: dict[str, list[float]] = {"with": [], "without": []}
+        for system in SYSTEMS.value:
+            source = (POOL_FROM.value or dataset) if system == "with" else None
+            pool = source and {"dataset": source, **runs.settings(source, 0, {})}
+            cell = shared | {"dataset": dataset, "pool": pool}
+            scores[system] = tasks.scores(
+                records.get(cell, functools.partial(measure, dataset, source))
+            )
+        paper = tasks.quoted(TABLE_2["MetaPrompter"][1], [dataset])
+        rows.append(
+            [dataset, *map(tasks.shown, scores.values()), tasks.lead(*scores.values()), *paper]
+        )
+    binary.print_markdown(
+        ["dataset", "with a pool", "without", "paired gain", "paper (quoted)"], rows
+    )
+
+
+if __name__ == "__main__":
+    binary.run(main)

@@ -1,0 +1,89 @@
+"""Where arrays go: tasks over every process's devices, and batches of texts over this one's."""
+
+import collections
+import functools
+import math
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Float, PyTree
+
+from metaprompter_jax.methods.maml import TASKS
+
+# For each model, its weights on the local devices after the first.
+_copies: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
+
+
+class Devices:
+    """All devices in a row. A meta-batch is cut into one equal run of tasks for each."""
+
+    def __init__(self) -> None:
+        devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
+        self.count = len(devices)
+        self.mesh = Mesh(np.array(devices), (TASKS,)) if self.count > 1 else None
+        self._is_own = np.array([device.process_index == jax.process_index() for device in devices])
+
+    def padded(self, tasks: int) -> int:
+        return math.ceil(tasks / self.count) * self.count
+
+    def own_rows(self, tasks: int) -> list[int]:
+        """The tasks that this process builds. Padding repeats real ones, so shapes stay."""
+        return self._own(np.arange(self.padded(tasks)) % tasks).tolist()
+
+    def own_weights(self, tasks: int) -> Float[np.ndarray, " own"]:
+        """Their weights in the mean over all tasks: zero for padding."""
+        return self._own(np.arange(self.padded(tasks)) < tasks).astype(np.float32) / tasks
+
+    def shard(self, own: PyTree) -> PyTree:
+        """Joins every process's rows, with no exchange."""
+        return self._place(own, PartitionSpec(TASKS))
+
+    def replicate(self, tree: PyTree) -> PyTree:
+        """Every process must give the same values."""
+        return self._place(tree, PartitionSpec())
+
+    def gather(self, sharded: jax.Array) -> np.ndarray:
+        return np.asarray(multihost_utils.process_allgather(sharded, tiled=True))
+
+    def anyone(self, answer: bool) -> bool:
+        """Whether any process says yes. All must ask together."""
+        if jax.process_count() == 1:
+            return answer
+        return bool(multihost_utils.process_allgather(np.array(answer)).any())
+
+    def _own(self, rows: np.ndarray) -> np.ndarray:
+        return rows.reshape(self.count, -1)[self._is_own].ravel()
+
+    def _place(self, tree: PyTree, spec: PartitionSpec) -> PyTree:
+        if self.mesh is None:
+            return tree
+        place = functools.partial(
+            jax.make_array_from_process_local_data, NamedSharding(self.mesh, spec)
+        )
+        return jax.tree.map(lambda leaf: place(np.asarray(leaf)), tree)
+
+
+def over_local_devices(
+    run: Callable[..., PyTree], network: Any, batches: Iterable[tuple[Any, Any]]
+) -> Iterator[tuple[Any, PyTree]]:
+    """For each (rows, batch), yields rows and `run(network, rows, batch)` as NumPy arrays.
+
+    Batches differ in shape, so devices take them in turn. The next is packed while they work.
+    """
+    devices, pending = jax.local_devices(), collections.deque[tuple[Any, PyTree]]()
+    for index, (rows, batch) in enumerate(batches):
+        own = network
+        if turn := index % len(devices):
+            copies = _copies.setdefault(network, {})
+            if turn not in copies:
+                copies[turn] = jax.device_put(network, devices[turn])
+            own = copies[turn]
+        pending.append((rows, run(own, rows, batch)))
+        if len(pending) > len(devices):
+            yield jax.device_get(pending.popleft())
+    yield from map(jax.device_get, pending)

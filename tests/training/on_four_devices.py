@@ -1,0 +1,42 @@
+"""Checks that need a process of their own, since the number of devices is fixed at its start."""
+
+import re
+import sys
+
+import jax
+import numpy as np
+
+from metaprompter_jax import outer_step
+from metaprompter_jax.features import forward
+from metaprompter_jax.features.devices import over_local_devices
+from metaprompter_jax.training.workbench import Workbench
+from tests import tiny
+
+bench = Workbench(
+    tiny.corpus(), sys.argv[1], ways=3, shots=2, queries=2, tasks_per_step=4, inner_steps=1
+)
+static, arrays = bench.step_arguments()
+mesh, pool = bench.stepper.devices.mesh, bench.stepper.trainable
+assert mesh.size == 4
+
+text = outer_step.lower(*static, *arrays, mesh=mesh).compile().as_text()
+exchanges = re.findall(r"= (.*?) ((?:all|collective|reduce)-(?!window)[\w-]+|send|recv)\(", text)
+assert {kind for _, kind in exchanges} == {"all-reduce"}, exchanges
+shapes = re.findall(r"f32\[([\d,]*)\]", " ".join(result for result, _ in exchanges))
+sizes = sorted(int(np.prod([int(n) for n in shape.split(",") if n])) for shape in shapes)
+assert sizes == [1, pool.keys.size, pool.values.size], sizes
+
+exported = jax.export.export(outer_step, platforms=["tpu", "cuda"])(*static, *arrays, mesh=mesh)
+assert (exported.platforms, exported.nr_devices) == (("tpu", "cuda"), 4)
+
+encoder, tokens = bench.backbone.encoder, list(bench.build.drawn.values())
+whole = forward.mask_features(encoder, tokens)
+forward.BATCH_TOKENS = 32
+np.testing.assert_allclose(forward.mask_features(encoder, tokens), whole, atol=1e-5)
+used = []
+list(
+    over_local_devices(
+        lambda own, *_: used.append(own.head_bias[...].device.id), encoder, [(0, 0)] * 5
+    )
+)
+assert used == [0, 1, 2, 3, 0]

@@ -1,0 +1,179 @@
+"""Several devices and processes, and runs that are cut short. Processes meet only on loopback."""
+
+import json
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from tensorboardX.proto.event_pb2 import Event
+
+from metaprompter_jax.cli.main import main
+from metaprompter_jax.training.pools import load_pool
+from metaprompter_jax.training.step import Stepper
+from tests import tiny
+
+
+@pytest.fixture(scope="module")
+def command(small, tmp_path_factory):
+    """Three tasks a step divide over neither two devices nor four. Dropout is on."""
+    data = tiny.write_csv(tmp_path_factory.mktemp("data") / "all.csv", *tiny.corpus())
+    plan = {"steps": 6, "tasks_per_step": 3, "validate_every": 3, "valid_tasks": 3}
+    settings = small | plan | {"train": data, "checkpoint_every": 2, "outer_rate": 0.02}
+    flags = [f"--{name}={value}" for name, value in settings.items()]
+    return lambda output: ["meta-train", *flags, f"--output={output}"]
+
+
+@pytest.fixture(scope="module")
+def unbroken(command, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    assert main([*command(folder), "--profile_step=2"]) == 0
+    return folder
+
+
+def start(module, *arguments, devices=1):
+    own = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu", "no_proxy": "127.0.0.1"}
+    return subprocess.Popen(
+        [sys.executable, "-m", f"tests.training.{module}", *map(str, arguments)],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | own | {"JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process, code=0):
+    try:
+        out, err = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == code, err
+    return out, err
+
+
+def start_two(arguments, second_dies="never:0"):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        cluster = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--num_processes=2"]
+    return [
+        start("sabotage", fate, *arguments, *cluster, f"--process_id={index}", "--peer_timeout=20")
+        for index, fate in enumerate(["never:0", second_dies])
+    ]
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def assert_same_run(folder, unbroken):
+    assert [row["step"] for row in metrics(folder)] == [1, 2, 3, 4, 5, 6]
+    for name in ("loss", "valid_accuracy"):
+        ours, theirs = ([row.get(name, 0) for row in metrics(run)] for run in (folder, unbroken))
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    ours, theirs = load_pool(folder), load_pool(unbroken)
+    assert ours.training == theirs.training
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), ours.pool, theirs.pool)
+
+
+def test_four_devices_give_the_same_run(command, unbroken, tmp_path):
+    _, err = finish(start("sabotage", "never:0", *command(tmp_path), devices=4))
+    assert "padded with 1 tasks of zero weight" in err
+    assert_same_run(tmp_path, unbroken)
+
+
+def test_two_processes_give_the_same_run_and_one_reports_it(command, unbroken, tmp_path):
+    first, second = (finish(process)[0] for process in start_two(command(tmp_path)))
+    assert "Saved the pool" in first and "Saved the pool" not in second
+    assert_same_run(tmp_path, unbroken)
+
+
+def test_devices_exchange_only_the_gradient_and_the_step_lowers_for_accelerators(model):
+    finish(start("on_four_devices", model, devices=4))
+
+
+def test_a_kill_in_mid_save_resumes_on_other_devices(command, unbroken, tmp_path):
+    finish(start("sabotage", "save:4", *command(tmp_path)), -signal.SIGKILL)
+    assert len(metrics(tmp_path)) == 4 and len(list((tmp_path / "checkpoints").iterdir())) == 2
+    _, err = finish(start("sabotage", "never:0", *command(tmp_path), devices=4))
+    assert "Going on from step 2" in err
+    assert_same_run(tmp_path, unbroken)
+
+
+def test_when_one_process_dies_the_other_fails_and_one_can_resume(
+    command, unbroken, tmp_path, capsys
+):
+    first, second = start_two(command(tmp_path), second_dies="step:4")
+    finish(second, -signal.SIGKILL)
+    first.communicate(timeout=120)
+    assert first.returncode != 0
+    assert main(command(tmp_path)) == 0 and "Going on from step 2" in capsys.readouterr().err
+    assert_same_run(tmp_path, unbroken)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_first(command, unbroken, tmp_path, monkeypatch, number):
+    taken, take_step, usual = [], Stepper.__call__, signal.getsignal(number)
+
+    def interrupted(self, step, tasks):
+        taken.append(step)
+        if step == 3:
+            signal.raise_signal(number)
+        return take_step(self, step, tasks)
+
+    monkeypatch.setattr(Stepper, "__call__", interrupted)
+    with pytest.raises(SystemExit, match=str(128 + number)):
+        main(command(tmp_path))
+    assert signal.getsignal(number) == usual
+    assert main(command(tmp_path)) == main(command(tmp_path)) == 0
+    assert taken == [1, 2, 3, 4, 5, 6]
+    assert_same_run(tmp_path, unbroken)
+    assert board_losses(tmp_path) == [
+        (r["step"], pytest.approx(r["loss"])) for r in metrics(tmp_path)
+    ]
+
+
+def board_losses(folder):
+    [path] = (folder / "tensorboard").glob("events.*")
+    data, found = path.read_bytes(), []
+    while data:
+        # A record is its length, a checksum, an event and a checksum.
+        end = 12 + struct.unpack("<Q", data[:8])[0]
+        event, data = Event.FromString(data[12:end]), data[end + 4 :]
+        found += [(event.step, x.simple_value) for x in event.summary.value if x.tag == "loss"]
+    return found
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--inner_rate=0.5", "inner_rate was 1.0, not 0.5"),
+        ('--label_words={"metal":["tin"]}', "label_words was"),
+    ],
+)
+def test_a_changed_setting_is_refused_by_name(command, unbroken, capsys, flag, message):
+    assert main([*command(unbroken), flag]) == 1 and message in capsys.readouterr().err
+    assert len(metrics(unbroken)) == 6 and list(unbroken.rglob("*.xplane.pb"))
+
+
+def test_the_launch_scripts_dry_run():
+    script = Path(__file__).parents[2] / "scripts/launch_tpu_pod.sh"
+    flags = ["meta-train", "--template={text} It's {mask}", "--output=gs://bucket/run"]
+    done = subprocess.run(
+        [script, "--dry-run", "pod", "zone-a", *flags], capture_output=True, text=True
+    )
+
+    def words(line):
+        split = subprocess.run(
+            ["bash", "-c", f"printf '%s\\n' {line}"], capture_output=True, text=True
+        )
+        return split.stdout.splitlines()
+
+    *start_of_line, remote = words(done.stdout.splitlines()[-1])
+    assert start_of_line[4:] == ["ssh", "pod", "--zone=zone-a", "--worker=all"]
+    assert words(remote.removeprefix("--command="))[1:] == [*flags, "--detect_cluster"]
