@@ -25,11 +25,13 @@ hypothesis.settings.load_profile("quick")
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    """Keeps out of the user's cache, and lets tests share what they compile."""
+    """Keeps out of the user's cache, and lets tests and their processes share what they compile."""
     folder = tmp_path_factory.mktemp("cache")
     os.environ["METAPROMPTER_CACHE"] = str(folder)
-    if not jax.config.jax_compilation_cache_dir:
-        jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+    shared = folder.parents[1] if "PYTEST_XDIST_WORKER" in os.environ else folder
+    compiled = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(shared / "compiled"))
+    jax.config.update("jax_compilation_cache_dir", compiled)
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 

@@ -2,7 +2,7 @@
 
     python -m experiments.auto.off_topic --raw_dir=DATA
 
-An intent's name starts with its scenario. Unrelated requests come from scenarios that have no intent
+An intent's name starts with its scenario. Unrelated requests come from scenarios with no intent
 among the 30, apart from `general`, whose remarks belong to any.
 """
 

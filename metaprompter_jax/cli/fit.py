@@ -59,6 +59,7 @@ def fit(
         raise InputError(f"--task must be 'text' or 'wic', not {options['task']!r}.")
     storage.check_target(output, "classifier")
     from metaprompter_jax.estimators.files import fit_file
+    from metaprompter_jax.estimators.saving import holds_models
 
     columns, form = Columns.take(options), FileFormat.take(options)
     fitted = _loaded(classifier, options) if classifier else _new(options)
@@ -70,7 +71,7 @@ def fit(
         sizes = dict.fromkeys(fitted.classes_, 0)
     else:
         raise InputError("--task=wic cannot use --labels.")
-    fitted.save(output, include_models)
+    fitted.save(output, include_models or bool(classifier and holds_models(classifier)))
     if json:
         print_json(fitted.report_)
         return
@@ -102,7 +103,10 @@ def _loaded(folder: str, options: dict[str, Any]) -> Any:
 
 def _print_report(report: dict[str, Any]) -> None:
     views = [view for view in report["views"] if view["weight"] > 0]
-    rows = ([view["view"], view["weight"], view["accuracy"] or ""] for view in views)
+    rows = (
+        [view["view"], view["weight"], view["accuracy"] if report["checked"] else ""]
+        for view in views
+    )
     print_table(["view", "weight", "accuracy alone"], rows)
     if not report["model_is_used"]:
         print(f"Predictions do without {report['model']}: it would not pay for its time.")

@@ -79,6 +79,11 @@ def saved_task(folder: PathLike) -> str:
         return "wic" if fields["method"] == "word_in_context" else "text"
 
 
+def holds_models(folder: PathLike) -> bool:
+    with storage.opened(folder, "classifier") as (fields, _):
+        return bool(fields["model_folder"])
+
+
 def load_classifier(
     folder: PathLike, model: PathLike | None, sentence_model: PathLike | None, task: str
 ) -> SavedClassifier:

@@ -11,6 +11,7 @@ import pytest
 from metaprompter_jax import FewShotClassifier
 from metaprompter_jax.cli.main import COMMANDS, main
 from tests import tiny
+from tests.test_docs import snippets
 
 TOPICS = ("sport", "animal", "fruit")
 TEXTS, LABELS = tiny.corpus(4, TOPICS)
@@ -124,7 +125,14 @@ def test_meta_train_then_meta_test_then_fit(run, small, tmp_path):
 
 def test_zero_shot_then_examples_then_a_new_class(run, models, tmp_path):
     folder = tmp_path / "saved"
-    out = run("fit", '--labels=sport, animal,"a, b"', "--output", folder, *as_flags(models)).out
+    out = run(
+        "fit",
+        '--labels=sport, animal,"a, b"',
+        "--output",
+        folder,
+        "--include_models",
+        *as_flags(models),
+    ).out
     assert "cannot be estimated" in out
     assert FewShotClassifier.load(folder).classes_.tolist() == ["a, b", "animal", "sport"]
     for topics in (("sport", "animal"), ("metal",)):
@@ -132,6 +140,7 @@ def test_zero_shot_then_examples_then_a_new_class(run, models, tmp_path):
         train = tiny.write_csv(tmp_path / "more.csv", texts, [label.upper() for label in labels])
         out = run("fit", "--classifier", folder, "--train", train, "--output", folder, "--json").out
     assert json.loads(out)["checked"] == 12
+    folder = folder.rename(tmp_path / "moved")
     assert FewShotClassifier.load(folder).predict(texts).tolist() == ["METAL"] * 4
     flags = ["--classifier", folder, "--train", train, "--output", folder, "--max_length=3"]
     assert "--max_length cannot change" in run("fit", *flags, code=1).err
@@ -149,6 +158,20 @@ def test_explain_and_the_confusion_matrix(run, classifier, tmp_path):
     run("evaluate", *flags, "--plot", tmp_path / "confusion.png")
     assert (tmp_path / "confusion.png").read_bytes().startswith(b"\x89PNG")
     assert "--plot must be" in run("evaluate", *flags, "--plot=a.doc", code=1).err
+
+
+def test_the_readmes_first_screen(run, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    [examples], [program] = snippets("README.md", "csv"), snippets("README.md")
+    (tmp_path / "examples.csv").write_text(examples)
+    (tmp_path / "held_out.csv").write_text("text,label\nWhere is my order?,delivery\n")
+    (tmp_path / "new.csv").write_text("text\nWhere is my order?\nRefund my last payment\n")
+    for line in snippets("README.md", "sh")[1].splitlines():
+        run(*line.split()[1:])
+    predicted = rows((tmp_path / "predictions.csv").read_text())
+    assert [row[1] for row in predicted] == ["prediction", "delivery", "billing"]
+    exec(program, {})
+    assert capsys.readouterr().out == "['delivery']\n"
 
 
 def test_the_demo_gets_most_right_with_real_weights(run):

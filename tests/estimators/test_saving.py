@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from metaprompter_jax import FewShotClassifier, InputError
+from metaprompter_jax import FewShotClassifier, InputError, WordInContextClassifier, meta_train
 from tests import tiny
 
 TEXTS, NAMES = tiny.corpus(4, ("sport", "animal", "fruit"))
@@ -49,6 +49,31 @@ def test_folders_of_format_1_still_open(model):
     for classifier in (loaded, refitted.fit(expected["texts"], expected["labels"])):
         probabilities = classifier.predict_proba(expected["texts"])
         np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["auto", "auto_with_pool", "protoverb", "similarity", "wic"])
+def test_every_kind_of_classifier_of_format_1_predicts_as_it_did(models, kind):
+    expected = json.loads((STORED / kind / "expected.json").read_text())
+    places = models if kind.startswith("auto") else {"model": models["model"]}
+    loaded = (WordInContextClassifier if kind == "wic" else FewShotClassifier).load(
+        STORED / kind, **places
+    )
+    np.testing.assert_allclose(
+        loaded.predict_proba(expected["inputs"]), expected["probabilities"], atol=1e-3
+    )
+
+
+def test_a_checkpoint_of_format_1_resumes(small, tmp_path):
+    folder = shutil.copytree(STORED / "run", tmp_path / "run")
+    meta_train(
+        train=tiny.corpus(), output=folder, steps=60, validate_every=0, outer_rate=0.02, **small
+    )
+    rows = [json.loads(row) for row in (folder / "metrics.jsonl").read_text().splitlines()]
+    expected = json.loads((STORED / "run_metrics.json").read_text())
+    assert rows[:57] == expected[:57]
+    np.testing.assert_allclose(
+        *([row["loss"] for row in own] for own in (rows, expected)), atol=1e-3
+    )
 
 
 def test_a_folder_with_its_model_works_anywhere(tmp_path):

@@ -1,27 +1,36 @@
+import contextlib
+import io
 import json
-import os
-import subprocess
+import runpy
 import sys
-from pathlib import Path
+from unittest import mock
 
-import jax
 import numpy as np
+import pytest
+from absl import app, flags
 
 from metaprompter_jax.data.catalog import find_dataset
 from tests import tiny
 
 
-def run(module, *flags):
-    cache = {"JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir}
-    done = subprocess.run(
-        [sys.executable, "-m", f"experiments.{module}", *flags],
-        cwd=Path(__file__).parents[2],
-        env=os.environ | cache,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+def run(module, *arguments):
+    """Runs a binary in this process, which spares it the imports, and then forgets its flags."""
+    app.define_help_flags()
+    known, out = set(flags.FLAGS), io.StringIO()
+    try:
+        with (
+            mock.patch.object(sys, "argv", [module, *arguments]),
+            contextlib.redirect_stdout(out),
+            pytest.raises(SystemExit) as ended,
+        ):
+            runpy.run_module(f"experiments.{module}", run_name="__main__", alter_sys=True)
+    finally:
+        for name in set(flags.FLAGS) - known:
+            delattr(flags.FLAGS, name)
+        for name in [name for name in sys.modules if name.partition(".")[0] == "experiments"]:
+            del sys.modules[name]
+    assert not ended.value.code
+    return out.getvalue()
 
 
 def raw_flags(folder, model):

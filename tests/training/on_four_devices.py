@@ -1,5 +1,9 @@
-"""Checks that need a process of their own, since the number of devices is fixed at its start."""
+"""Runs some commands, then checks what devices exchange and that the step lowers for accelerators.
 
+It has a process of its own, since the number of devices is fixed at the start.
+"""
+
+import json
 import re
 import sys
 
@@ -7,13 +11,24 @@ import jax
 import numpy as np
 
 from metaprompter_jax import outer_step
+from metaprompter_jax.cli.main import main
 from metaprompter_jax.features import forward
 from metaprompter_jax.features.devices import over_local_devices
 from metaprompter_jax.training.workbench import Workbench
 from tests import tiny
 
+for command in json.loads(sys.argv[2]):
+    assert main(command) == 0
+
 bench = Workbench(
-    tiny.corpus(), sys.argv[1], ways=3, shots=2, queries=2, tasks_per_step=4, inner_steps=1
+    tiny.corpus(),
+    sys.argv[1],
+    ways=3,
+    shots=2,
+    queries=2,
+    tasks_per_step=4,
+    inner_steps=1,
+    dropout=False,
 )
 static, arrays = bench.step_arguments()
 mesh, pool = bench.stepper.devices.mesh, bench.stepper.trainable

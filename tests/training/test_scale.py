@@ -42,7 +42,7 @@ def start(module, *arguments, devices=1):
     return subprocess.Popen(
         [sys.executable, "-m", f"tests.training.{module}", *map(str, arguments)],
         cwd=Path(__file__).parents[2],
-        env=os.environ | own | {"JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir},
+        env=os.environ | own,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -81,27 +81,22 @@ def assert_same_run(folder, unbroken):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), ours.pool, theirs.pool)
 
 
-def test_four_devices_give_the_same_run(command, unbroken, tmp_path):
-    _, err = finish(start("sabotage", "never:0", *command(tmp_path), devices=4))
-    assert "padded with 1 tasks of zero weight" in err
-    assert_same_run(tmp_path, unbroken)
+def test_four_devices_give_the_same_run_and_resume_one_killed_in_mid_save(
+    command, unbroken, model, tmp_path
+):
+    whole, killed = tmp_path / "whole", tmp_path / "killed"
+    finish(start("sabotage", "save:4", *command(killed)), -signal.SIGKILL)
+    assert len(metrics(killed)) == 4 and len(list((killed / "checkpoints").iterdir())) == 2
+    commands = json.dumps([command(whole), command(killed)])
+    _, err = finish(start("on_four_devices", model, commands, devices=4))
+    assert "padded with 1 tasks of zero weight" in err and "Going on from step 2" in err
+    assert_same_run(whole, unbroken)
+    assert_same_run(killed, unbroken)
 
 
 def test_two_processes_give_the_same_run_and_one_reports_it(command, unbroken, tmp_path):
     first, second = (finish(process)[0] for process in start_two(command(tmp_path)))
     assert "Saved the pool" in first and "Saved the pool" not in second
-    assert_same_run(tmp_path, unbroken)
-
-
-def test_devices_exchange_only_the_gradient_and_the_step_lowers_for_accelerators(model):
-    finish(start("on_four_devices", model, devices=4))
-
-
-def test_a_kill_in_mid_save_resumes_on_other_devices(command, unbroken, tmp_path):
-    finish(start("sabotage", "save:4", *command(tmp_path)), -signal.SIGKILL)
-    assert len(metrics(tmp_path)) == 4 and len(list((tmp_path / "checkpoints").iterdir())) == 2
-    _, err = finish(start("sabotage", "never:0", *command(tmp_path), devices=4))
-    assert "Going on from step 2" in err
     assert_same_run(tmp_path, unbroken)
 
 
