@@ -3,7 +3,7 @@
 from typing import Any
 
 SETTINGS: dict[str, dict[str, Any]] = {
-    "20news": {},
+    "20news": {"template": "Topic is about {mask}. {text}"},
     "amazon": {"max_length": 64},
     "amazon_16of24": {"max_length": 64},
     "huffpost": {"template": "Headline: {text}. Topic is about {mask}."},
