@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import optax
 from jaxtyping import PyTree
 
 from metaprompter_jax.features.devices import Devices
-from metaprompter_jax.features.whole_model import WholeModel
 from metaprompter_jax.methods.maml import Key, Learner, Task, outer_step
 from metaprompter_jax.models.ops import TUNING
 from metaprompter_jax.settings import Schedule
+from metaprompter_jax.training import optimizer
 
 
 class StepReport(NamedTuple):
@@ -30,14 +29,9 @@ class Stepper:
         self, learner: Learner, schedule: Schedule, trainable: PyTree, frozen: PyTree, seed: int
     ) -> None:
         self._learner, self._schedule, self._seed = learner, schedule, seed
-        self._optimizer = _adamw(schedule, schedule.outer_rate)
-        if isinstance(trainable, WholeModel):
-            parts = {"prompt": self._optimizer, "weights": _adamw(schedule, schedule.model_rate)}
-            labels: Any = WholeModel._make(WholeModel._fields)
-            self._optimizer = optax.partition(parts, labels)
         self.devices = Devices()
         self.trainable, self.optimizer_state, self.frozen = self.devices.replicate(
-            (trainable, self._optimizer.init(trainable), frozen)
+            (trainable, optimizer.start(trainable, schedule), frozen)
         )
         self._compiled: dict[tuple, Any] = {}
 
@@ -63,7 +57,7 @@ class Stepper:
             (tasks, self.devices.own_weights(schedule.tasks_per_step))
         )
         state = (self.trainable, self.optimizer_state, self.frozen)
-        return (learner, self._optimizer), (*state, tasks, self._task_keys(step), weights)
+        return (learner, optimizer.ADAMW), (*state, tasks, self._task_keys(step), weights)
 
     def _task_keys(self, step: int) -> Key:
         """From the seed and the step alone, whatever the run's history and devices."""
@@ -73,8 +67,3 @@ class Stepper:
         keys = jax.random.split(jax.random.fold_in(jax.random.key(self._seed), step), count)
         own = np.asarray(jax.random.key_data(keys))[self.devices.own_rows(count)]
         return jax.random.wrap_key_data(self.devices.shard(own))
-
-
-def _adamw(schedule: Schedule, rate: float) -> optax.GradientTransformation:
-    rates = optax.cosine_decay_schedule(rate, schedule.steps) if schedule.decay else rate
-    return optax.adamw(rates, weight_decay=schedule.weight_decay)

@@ -107,7 +107,7 @@ def test_a_missing_or_short_file_is_named(saved, suffix, damage):
     [
         ({"format_version": 99}, "format version 99"),
         ({"model": 1}, "damaged"),
-        ({"parameters": {}}, "damaged"),
+        ({"recipe": 1}, "damaged"),
     ],
 )
 def test_a_newer_or_edited_manifest_is_refused(saved, change, message):

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from scipy.special import erf, softmax
 
+from metaprompter_jax.estimators.fitted import NO_DISK
 from metaprompter_jax.features import cached
 from metaprompter_jax.features.forward import mask_features
 from metaprompter_jax.features.prompting import build_prompting
@@ -27,7 +28,7 @@ def random_pool(length, hidden=tiny.HIDDEN):
 
 def both_routes(backbone, depth, pool):
     """Features as a classifier gets them, and as MAML does through the half-precision cache."""
-    prompting = build_prompting(backbone, Recipe(preset="fast", depth=depth))
+    prompting = build_prompting(backbone, Recipe(preset="fast", depth=depth), NO_DISK)
     [batch] = jax.tree.map(lambda x: x[0], prompting.batches([tokenize(backbone)], rows=[0]))
     stored = jax.jit(cached.CachedFeatures())(pool, backbone.encoder, batch, None)
     return prompting.encode(pool, tokenize(backbone)), stored

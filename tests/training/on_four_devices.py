@@ -27,8 +27,8 @@ bench = Workbench(
     shots=2,
     queries=2,
     tasks_per_step=4,
-    inner_steps=1,
-    dropout=False,
+    inner_steps=2,
+    depth=1,
 )
 static, arrays = bench.step_arguments()
 mesh, pool = bench.stepper.devices.mesh, bench.stepper.trainable

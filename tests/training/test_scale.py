@@ -25,7 +25,7 @@ def command(small, tmp_path_factory):
     """Three tasks a step divide over neither two devices nor four. Dropout is on."""
     data = tiny.write_csv(tmp_path_factory.mktemp("data") / "all.csv", *tiny.corpus())
     plan = {"steps": 6, "tasks_per_step": 3, "validate_every": 3, "valid_tasks": 3}
-    settings = small | plan | {"train": data, "checkpoint_every": 2, "outer_rate": 0.02}
+    settings = small | plan | {"train": data, "checkpoint_every": 2, "depth": 1, "outer_rate": 0.02}
     flags = [f"--{name}={value}" for name, value in settings.items()]
     return lambda output: ["meta-train", *flags, f"--output={output}"]
 

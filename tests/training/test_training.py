@@ -148,7 +148,7 @@ def test_validation_on_training_classes_gets_a_notice(small, tmp_path):
 
 @pytest.mark.parametrize(
     ("settings", "expected"),
-    [({"warm_up": 0.5}, [0, 0, 5, 5]), ({"inner_steps": 2}, [2, 2, 2, 2])],
+    [({"warm_up": 0.5}, [0, 0, 2, 2]), ({"inner_steps": 3}, [3, 3, 3, 3])],
 )
 def test_the_warm_up_has_no_inner_loop_unless_inner_steps_is_given(
     small, tmp_path, monkeypatch, settings, expected
