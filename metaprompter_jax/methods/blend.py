@@ -1,6 +1,6 @@
 """`auto`'s recipe: views of the features, weighed by leave-one-out and summed into one linear map.
 
-The constants were tuned on classes and draws that the benchmark does not use.
+docs/results.md says what the constants were tuned on.
 """
 
 from collections.abc import Mapping
