@@ -7,6 +7,7 @@ import numpy as np
 
 from metaprompter_jax.estimators.fitted_auto import FittedAuto
 from metaprompter_jax.estimators.report import shown
+from metaprompter_jax.methods.views import unit_rows
 from metaprompter_jax.text.template import Text
 
 _NEAREST = 3
@@ -15,10 +16,7 @@ _NEAREST = 3
 def explain(fitted: FittedAuto, texts: Sequence[Text]) -> list[dict[str, Any]]:
     blocks, examples = fitted.blocks(texts), fitted.examples
     kind = "pair" if fitted.takes_pairs else "sentence"
-    known, new = (
-        x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-9)
-        for x in (fitted.features[kind], blocks[kind])
-    )
+    known, new = unit_rows(fitted.features[kind]), unit_rows(blocks[kind])
 
     def nearest(cosines: np.ndarray) -> list[dict[str, Any]]:
         return [

@@ -51,9 +51,9 @@ class View(NamedTuple):
 def class_means(x: Inputs, labels: Labels, names: Float[np.ndarray, "classes size"]) -> View:
     """For unit vectors: the cosine with the mean of a class's examples and its name."""
     sums, checked = labels.sums(x) + names, x[labels.checked]
-    means = _unit(sums)
+    means = unit_rows(sums)
     held_out = checked @ means.T
-    own = np.sum(checked * _unit(sums[labels.truth] - checked), axis=1)
+    own = np.sum(checked * unit_rows(sums[labels.truth] - checked), axis=1)
     held_out[np.arange(len(own)), labels.truth] = own
     return View(means.T, np.zeros(labels.classes), held_out)
 
@@ -98,5 +98,5 @@ def _solve(gram: np.ndarray, penalty: float, right: np.ndarray) -> np.ndarray:
     return scipy.linalg.solve(gram + penalty * np.eye(len(gram)), right, assume_a="pos")
 
 
-def _unit(x: Inputs) -> Inputs:
+def unit_rows(x: Inputs) -> Inputs:
     return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-9)
