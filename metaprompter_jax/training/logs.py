@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -28,7 +27,7 @@ class Logs(contextlib.ExitStack):
         self._folder = Path(
             output if is_local else self.enter_context(tempfile.TemporaryDirectory())
         )
-        shutil.rmtree(self._folder / "tensorboard", ignore_errors=True)
+        _remove_scalars(self._folder)
         self._board = self.enter_context(
             tensorboardX.SummaryWriter(str(self._folder / "tensorboard"))
         )
@@ -52,8 +51,7 @@ class Logs(contextlib.ExitStack):
         self._board.flush()
         if isinstance(self._output, Path):
             return
-        for stale in (self._output / "tensorboard").glob("events.*"):
-            stale.unlink()
+        _remove_scalars(self._output)
         for path in filter(Path.is_file, self._folder.rglob("*")):
             target = self._output / path.relative_to(self._folder).as_posix()
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -64,3 +62,9 @@ class Logs(contextlib.ExitStack):
             plot_learning_curve(self.rows).savefig(self._folder / "learning_curve.png")
         self._board.close()
         self.publish()
+
+
+def _remove_scalars(folder: Path) -> None:
+    """A profiler's trace lies beside them, and stays."""
+    for stale in (folder / "tensorboard").glob("events.*"):
+        stale.unlink()
