@@ -58,15 +58,18 @@ def bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
         return
     task = display.add_task(description, total=total)
     started = said = time.monotonic()
-    done = 0
+    done = first = 0
 
     def advance(count: int) -> None:
-        nonlocal done, said
+        nonlocal done, first, started, said
         done += count
         display.advance(task, count)
         now = time.monotonic()
-        if display.disable and now - said > _SECONDS_BETWEEN_LINES and 0 < done < total:
-            left = datetime.timedelta(seconds=round((now - started) * (total - done) / done))
+        if not first:  # It waited for compiling or caching, so it says nothing of the pace.
+            first, started = done, now
+        if display.disable and now - said > _SECONDS_BETWEEN_LINES and first < done < total:
+            pace = (now - started) / (done - first)
+            left = datetime.timedelta(seconds=round(pace * (total - done)))
             say(f"{description} {done}/{total}, {left} left")
             said = now
 

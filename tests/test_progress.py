@@ -1,19 +1,17 @@
-import itertools
-
 from metaprompter_jax import progress
 
 
-def count_to_three():
-    with progress.bar("Counting", 3) as advance:
-        for _ in range(3):
+def count_to_four():
+    with progress.bar("Counting", 4) as advance:
+        for _ in range(4):
             advance(1)
 
 
 def test_progress_is_shown_only_when_asked_and_gives_the_time_left(capsys, monkeypatch):
-    clock = itertools.count(step=30)
+    clock = iter([0, 900, 930, 960, 990])  # A slow start, then 30 seconds each.
     monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
-    count_to_three()
+    count_to_four()
     assert capsys.readouterr() == ("", "")
     with progress.show_progress():
-        count_to_three()
-    assert capsys.readouterr() == ("", "Counting 1/3, 0:01:00 left\nCounting 2/3, 0:00:30 left\n")
+        count_to_four()
+    assert capsys.readouterr() == ("", "Counting 2/4, 0:01:00 left\nCounting 3/4, 0:00:30 left\n")
