@@ -23,7 +23,7 @@ from metaprompter_jax.methods.verbalizers import Support
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.plots.embeddings import plot_embeddings
 from metaprompter_jax.plots.pool import plot_attention, plot_cosines
-from metaprompter_jax.settings import Episodes, Recipe, preset_defaults
+from metaprompter_jax.settings import Episodes, Recipe
 from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.training.inspection import inspect_pool
 
@@ -32,9 +32,7 @@ DATASET = flags.DEFINE_enum("dataset", "reuters", list(SETTINGS), "The dataset."
 
 def draw_embeddings(examples: Examples, path: Path) -> None:
     def recipe(**changes: str) -> Recipe:
-        return Recipe.take(
-            SETTINGS[DATASET.value] | changes, **preset_defaults({"preset": "frozen"})
-        )
+        return tasks.recipe({"preset": "frozen", **SETTINGS[DATASET.value], **changes})
 
     backbone, episode = load_backbone(tasks.MODEL.value), Sampler(examples, Episodes(), "test")[0]
     build = TaskBuilder(backbone.tokenizer, build_prompting(backbone, recipe()), recipe(), examples)

@@ -1,9 +1,7 @@
 """Meta-trains and meta-tests on a public dataset, doing nothing that is already on record."""
 
-import dataclasses
 import hashlib
 import json
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +14,7 @@ from experiments.configs.datasets import SETTINGS
 from metaprompter_jax import InputError, meta_test, meta_train
 from metaprompter_jax.caches import cache_folder
 from metaprompter_jax.data.catalog import find_dataset
-from metaprompter_jax.settings import Recipe, preset_defaults, refuse_unknown, take_plan
+from metaprompter_jax.settings import Recipe, flattened, preset_defaults, refuse_unknown, take_plan
 
 WORK_DIR = flags.DEFINE_string("work_dir", None, "Where pools are kept. Default: in the cache.")
 PRESET = flags.DEFINE_enum("preset", "fast", ["fast", "paper"], "MetaPrompter's variant.")
@@ -84,17 +82,16 @@ def resolved(options: dict[str, Any]) -> dict[str, Any]:
     plan = take_plan(options)
     groups = [Recipe.take(options, **preset_defaults(options)), *plan]
     refuse_unknown(options)
-    return {name: value for group in groups for name, value in dataclasses.asdict(group).items()}
+    return flattened(*groups)
 
 
 def trained(dataset: str, seed: int, changes: Changes) -> Path:
-    """The pool's folder. It is meta-trained now, unless it has been."""
+    """The pool's folder. Its meta-training starts or resumes now, unless it is done."""
     described = json.dumps(_training(dataset, seed, changes), sort_keys=True)
     digest = hashlib.sha256(described.encode()).hexdigest()[:16]
     folder = Path(WORK_DIR.value or cache_folder("experiments")) / f"{dataset}-{digest}"
     if not folder.exists():
         unfinished = folder.with_suffix(".partial")
-        shutil.rmtree(unfinished, ignore_errors=True)
         options = _data(dataset) | settings(dataset, seed, changes)
         meta_train(output=unfinished, model=tasks.MODEL.value, **options)
         unfinished.rename(folder)

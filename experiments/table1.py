@@ -21,7 +21,7 @@ from metaprompter_jax import meta_test
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.methods.choice import build_verbalizer
-from metaprompter_jax.settings import Episodes, Recipe, preset_defaults
+from metaprompter_jax.settings import Episodes
 
 TF_IDF = "TF-IDF"
 
@@ -36,12 +36,9 @@ def tf_idf_scores(dataset: str, shots: int) -> dict[str, Any]:
     sampler = Sampler(examples, Episodes(shots=shots), "test")
     episodes, scores = [sampler[i] for i in range(tasks.TASKS.value)], []
     for episode in episodes:
-        support, query = (
-            ([examples.texts[row] for row in rows.flat], examples.class_ids[rows.ravel()])
-            for rows in (episode.support, episode.query)
-        )
+        support, query = examples.at(episode.support.ravel()), examples.at(episode.query.ravel())
         model = make_pipeline(TfidfVectorizer(sublinear_tf=True), LogisticRegression(C=100))
-        scores.append(model.fit(*support).score(*query))
+        scores.append(model.fit(support.texts, support.labels).score(query.texts, query.labels))
     return tasks.figures(scores, sampler.fingerprint(episodes))
 
 
@@ -50,7 +47,7 @@ def scores(records: binary.Records, system: str, dataset: str, shots: int) -> li
     if system == TF_IDF:
         return tasks.scores(records.get(cell, lambda: tf_idf_scores(dataset, shots)))
     options = {"preset": MODE.value, **SETTINGS[dataset], **VERBALIZERS[system]}
-    recipe = Recipe.take(dict(options), **preset_defaults(options))
+    recipe = tasks.recipe(options)
 
     def measure() -> dict[str, Any]:
         where = {"dataset": dataset, "raw_dir": binary.RAW_DIR.value, "model": tasks.MODEL.value}

@@ -1,6 +1,5 @@
 """What the binaries that score sampled tasks share: their flags, records and cells."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,8 +8,8 @@ from absl import flags
 
 from experiments import binary
 from experiments.configs.datasets import SETTINGS
-from metaprompter_jax.settings import Episodes, Recipe, Schedule
-from metaprompter_jax.training.evaluation import half_width
+from metaprompter_jax.settings import Episodes, Recipe, Schedule, flattened, preset_defaults
+from metaprompter_jax.training.intervals import half_width
 
 MODEL = flags.DEFINE_string("model", None, "The backbone. Default: bert-base-uncased")
 TASKS = flags.DEFINE_integer("tasks", 300, "Tasks in a cell, for each seed.", lower_bound=2)
@@ -25,12 +24,15 @@ def define_columns() -> tuple[flags.FlagHolder, flags.FlagHolder]:
     return datasets, shots
 
 
+def recipe(options: dict[str, Any]) -> Recipe:
+    return Recipe.take(dict(options), **preset_defaults(options))
+
+
 def brought_up_to_date(cell: dict[str, Any]) -> dict[str, Any]:
     """A setting that a cell lacks has its field's default, as in a saved folder."""
     if "settings" not in cell:
         return cell
-    defaults = [dataclasses.asdict(group()) for group in (Recipe, Episodes, Schedule)]
-    return cell | {"settings": defaults[0] | defaults[1] | defaults[2] | cell["settings"]}
+    return cell | {"settings": flattened(Recipe(), Episodes(), Schedule()) | cell["settings"]}
 
 
 def figures(accuracies: Sequence[float], tasks_hash: str) -> dict[str, Any]:

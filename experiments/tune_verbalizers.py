@@ -23,7 +23,7 @@ from metaprompter_jax.methods.maml import Task, predict_tasks
 from metaprompter_jax.methods.soft_verbalizers import ProtoVerb, Warp
 from metaprompter_jax.methods.verbalizers import RepVerb
 from metaprompter_jax.models.backbone import load_backbone
-from metaprompter_jax.settings import Episodes, Recipe, preset_defaults
+from metaprompter_jax.settings import Episodes, Recipe
 from metaprompter_jax.text.labels import LabelPieces
 
 CLASS_TEXTS = 40
@@ -56,7 +56,7 @@ DATASETS, SHOTS = tasks.define_columns()
 
 
 def frozen_recipe(dataset: str) -> Recipe:
-    return Recipe.take(dict(SETTINGS[dataset]), **preset_defaults({"preset": "frozen"}))
+    return tasks.recipe({"preset": "frozen", **SETTINGS[dataset]})
 
 
 @functools.cache

@@ -25,7 +25,7 @@ from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Episode, Sampler
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.settings import Episodes
-from metaprompter_jax.training.evaluation import half_width
+from metaprompter_jax.training.intervals import half_width
 
 DATASET = flags.DEFINE_string("dataset", "hwu64", "Whose classes fill the files.")
 RAW_DIR = flags.DEFINE_string("raw_dir", None, "The dataset's raw files. Default: download them.")

@@ -235,6 +235,10 @@ def take_plan(settings: dict[str, Any]) -> tuple[Episodes, Schedule]:
     return Episodes.take(settings, **defaults), Schedule.take(settings, **defaults)
 
 
+def flattened(*groups: Settings) -> dict[str, Any]:
+    return {name: value for group in groups for name, value in dataclasses.asdict(group).items()}
+
+
 def refuse_unknown(options: dict[str, Any]) -> None:
     """Call with what is left once every class has taken its settings."""
     if options:

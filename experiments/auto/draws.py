@@ -23,14 +23,10 @@ def all_classes(dataset: str) -> Examples:
     return Examples([x for s in splits for x in s.texts], [y for s in splits for y in s.labels])
 
 
-def pick(examples: Examples, rows: Sequence[int] | np.ndarray) -> Examples:
-    return Examples([examples.texts[row] for row in rows], [examples.labels[row] for row in rows])
-
-
 def split_off(examples: Examples, count: int, seed: int) -> tuple[Examples, Examples]:
     """That many texts at random, and the rest."""
     rows = np.random.default_rng(seed).permutation(len(examples.texts))
-    return pick(examples, rows[:count]), pick(examples, rows[count:])
+    return examples.at(rows[:count]), examples.at(rows[count:])
 
 
 def shots(examples: Examples, sizes: int | Sequence[int], seed: int) -> Examples:
@@ -38,4 +34,4 @@ def shots(examples: Examples, sizes: int | Sequence[int], seed: int) -> Examples
     each = (
         rng.permutation(np.flatnonzero(examples.class_ids == i))[:n] for i, n in enumerate(counts)
     )
-    return pick(examples, np.concatenate(list(each)))
+    return examples.at(np.concatenate(list(each)))

@@ -12,7 +12,6 @@ import time
 from typing import Any
 
 import numpy as np
-import scipy.stats
 from absl import flags
 
 from experiments import binary
@@ -22,6 +21,7 @@ from experiments.benchmarks.workers import worker
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.data.similarity_sets import load_sick, load_sst2
+from metaprompter_jax.training.intervals import half_width
 
 SHOTS = 8
 # Each peer's model and its seconds for a fit. Beyond them the first is capped, the second not run.
@@ -73,8 +73,7 @@ def measure(system: str, name: str, seed: int) -> dict[str, Any]:
 
 
 def shown(values: np.ndarray, sign: str = "") -> str:
-    width = scipy.stats.t.ppf(0.975, len(values) - 1) * scipy.stats.sem(values)
-    return f"{100 * values.mean():{sign}.1f} ± {100 * width:.1f}"
+    return f"{100 * values.mean():{sign}.1f} ± {100 * half_width(values.tolist()):.1f}"
 
 
 def main() -> None:

@@ -21,7 +21,6 @@ from experiments.configs.datasets import SETTINGS
 from metaprompter_jax import FewShotClassifier
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler
-from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.estimators.fitted_auto import FittedAuto, Sources
 from metaprompter_jax.estimators.methods import Arguments
 from metaprompter_jax.features.cache import FeatureCache
@@ -85,12 +84,7 @@ def measure(dataset: str, pool_from: str | None) -> dict[str, Any]:
     sampler, scores = Sampler(examples, Episodes(), "test"), []
     episodes = [sampler[i] for i in range(tasks.TASKS.value)]
     for episode in episodes:
-        support, query = (
-            Examples(
-                *([part[row] for row in rows.flat] for part in (examples.texts, examples.labels))
-            )
-            for rows in (episode.support, episode.query)
-        )
+        support, query = examples.at(episode.support.ravel()), examples.at(episode.query.ravel())
         fitted = FittedAuto.fit(sources, support.classes, support, words)
         scores.append(np.mean(fitted.probabilities(query.texts).argmax(1) == query.class_ids))
     return tasks.figures(scores, sampler.fingerprint(episodes))

@@ -37,7 +37,9 @@ class Examples:
 
     def only(self, classes: Collection[Label]) -> Self:
         wanted = set(classes)
-        rows = [row for row, label in enumerate(self.labels) if label in wanted]
+        return self.at([row for row, label in enumerate(self.labels) if label in wanted])
+
+    def at(self, rows: Collection[int]) -> Self:
         return type(self)([self.texts[row] for row in rows], [self.labels[row] for row in rows])
 
 

@@ -1,10 +1,8 @@
 """A pool's accuracy on sampled tasks."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.stats
 from jaxtyping import PyTree
 
 from metaprompter_jax.data.episodes import Episode
@@ -41,11 +39,3 @@ def task_accuracies(
             ).tolist()
             advance(len(real))
     return accuracies
-
-
-def half_width(values: Sequence[float]) -> float | None:
-    """Half the width of the mean's 95% Student interval. One value has none."""
-    if len(values) < 2:
-        return None
-    quantile = scipy.stats.t.ppf(0.975, len(values) - 1)
-    return float(quantile * np.std(values, ddof=1) / math.sqrt(len(values)))

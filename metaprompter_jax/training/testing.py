@@ -20,7 +20,7 @@ from metaprompter_jax.features.prompting import (
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.choice import suit_labels
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
-from metaprompter_jax.settings import Caching, Episodes, Precision, Trial, refuse_unknown
+from metaprompter_jax.settings import Caching, Episodes, Precision, Trial, flattened, refuse_unknown
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import (
     WordsByLabel,
@@ -29,8 +29,9 @@ from metaprompter_jax.text.labels import (
     report_shared_words,
 )
 from metaprompter_jax.text.tokenizer import report_cuts
-from metaprompter_jax.training.evaluation import half_width, task_accuracies
+from metaprompter_jax.training.evaluation import task_accuracies
 from metaprompter_jax.training.inputs import Source, SourceReader, describe
+from metaprompter_jax.training.intervals import half_width
 from metaprompter_jax.training.pools import load_pool, resolve_recipe
 
 
@@ -108,9 +109,8 @@ def meta_test(
         "model": dataclasses.asdict(backbone.id),
         "pool": saved.training if saved else None,
         "label_words": label_words,
+        **flattened(recipe, episodes, trial, precision),
     }
-    for group in (recipe, episodes, trial, precision):
-        resolved |= dataclasses.asdict(group)
     return MetaTestResult(
         float(np.mean(scores)), half_width(scores), scores, sampler.fingerprint(tasks), resolved
     )

@@ -1,7 +1,6 @@
 """`meta_train`: from a user's arguments to a run."""
 
 import contextlib
-import dataclasses
 import hashlib
 import json
 import threading
@@ -30,7 +29,7 @@ from metaprompter_jax.settings import (
     Recipe,
     Running,
     Schedule,
-    Settings,
+    flattened,
     refuse_unknown,
     take_plan,
 )
@@ -97,7 +96,7 @@ def meta_train(
         }
         pieces = builders["train"].label_pieces
         report_shared_words(splits["train"].classes, pieces)
-        plan = _fields(episodes, schedule, precision)
+        plan = flattened(episodes, schedule, precision)
         if is_first:
             inputs = {
                 "data": _digest([(splits[split].texts, splits[split].labels) for split in used]),
@@ -106,8 +105,8 @@ def meta_train(
                 ),
                 "model": backbone.id.weights_sha256,
             }
-            defaults = _fields(Recipe(), Episodes(), Schedule(), Precision())
-            record_or_compare(output, _fields(recipe) | plan | inputs, defaults)
+            defaults = flattened(Recipe(), Episodes(), Schedule(), Precision())
+            record_or_compare(output, flattened(recipe) | plan | inputs, defaults)
 
         def keep(pool: PyTree, step: int, accuracy: float | None) -> None:
             record = {"data": dataset or describe(train), "step": step, "valid_accuracy": accuracy}
@@ -130,10 +129,6 @@ def meta_train(
         )()
     report_cuts(text for builder in builders.values() for text in builder.drawn.values())
     return result
-
-
-def _fields(*groups: Settings) -> dict[str, Any]:
-    return {name: value for group in groups for name, value in dataclasses.asdict(group).items()}
 
 
 def _digest(content: Any) -> str:
