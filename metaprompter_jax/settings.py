@@ -107,8 +107,10 @@ class Recipe(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (self.depth > 0) != (self.preset == "fast"):
-            raise InputError("depth must be at least 1 with preset='fast', and is for no other.")
+        if self.preset == "fast" and not self.depth:
+            raise InputError("depth must be at least 1, not 0.")
+        if self.preset != "fast" and self.depth:
+            raise InputError(f"depth works only with the fast preset, not with {self.preset}.")
         for name in _STRUCTURAL.get(self.preset, ()):
             if getattr(self, name) != (fixed := PRESETS[self.preset][name]):
                 raise InputError(f"{name} must be {fixed} with preset={self.preset!r}.")

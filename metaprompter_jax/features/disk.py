@@ -24,7 +24,7 @@ class DiskStore:
         """What it may hold: at most `most_bytes` and half of the room on the disk. 0 if none."""
         try:
             if most_bytes:
-                folder.mkdir(parents=True, exist_ok=True)
+                folder.mkdir(0o700, parents=True, exist_ok=True)  # Features reveal their texts.
                 self._used = sum(size for _, size, _ in self._files())
                 self.capacity = min(most_bytes, (shutil.disk_usage(folder).free + self._used) / 2)
         except OSError as error:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, PyTree
 
-from metaprompter_jax.errors import notify
+from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.features.cached import CachedPrompting
 from metaprompter_jax.features.forward import Rows
 from metaprompter_jax.features.frozen import NoPrompting
@@ -19,7 +19,7 @@ from metaprompter_jax.methods.maml import Learner
 from metaprompter_jax.methods.pool import PromptPool, init_pool
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.settings import Caching, Recipe
+from metaprompter_jax.settings import PRESETS, Caching, Recipe
 from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.text.tokenizer import Tokens
 
@@ -72,9 +72,12 @@ def build_learner(recipe: Recipe, second_order: bool = False) -> Learner:
 
 
 def suit_model(recipe: Recipe, backbone: Backbone) -> Recipe:
+    """The default depth gives way to a shallow model. Any other is the user's mistake."""
     layers = backbone.encoder.config.layers
     if recipe.depth <= layers:
         return recipe
+    if recipe.depth != PRESETS["fast"]["depth"]:
+        raise InputError(f"depth must be at most the model's {layers} layers, not {recipe.depth}.")
     notify(f"The model has {layers} layers, so depth is {layers}, not {recipe.depth}.")
     return dataclasses.replace(recipe, depth=layers)
 

@@ -22,6 +22,7 @@ from metaprompter_jax.features.prompting import (
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.choice import suit_labels
 from metaprompter_jax.models.backbone import load_backbone
+from metaprompter_jax.progress import say
 from metaprompter_jax.settings import (
     Caching,
     Episodes,
@@ -80,6 +81,7 @@ def meta_train(
     check_label_words(label_words, [label for part in splits.values() for label in part.classes])
     if schedule.validate_every and "valid" not in splits:
         splits["train"], splits["valid"] = hold_out(splits["train"], episodes)
+        say(f"Held out for validation: {listed(splits['valid'].classes)}.")
     used = ("train", "valid") if schedule.validate_every else ("train",)
     samplers = {split: Sampler(splits[split], episodes, split) for split in used}
     suited = suit_labels(recipe, splits["train"].classes, label_words)

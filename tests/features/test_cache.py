@@ -71,6 +71,11 @@ def test_without_a_writable_folder_memory_serves_with_one_notice(tmp_path):
     assert len(notices) == 1
 
 
+def test_other_users_cannot_read_the_features(tmp_path):
+    DiskStore(tmp_path / "features", 1e6)
+    assert (tmp_path / "features").stat().st_mode & 0o077 == 0
+
+
 def test_filling_ahead_stops_before_it_would_evict():
     cache = Counted(memory=6)
     cache.cache.fill(texts([5, 5, 4, 3, 2, 1]), BYTES)

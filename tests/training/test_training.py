@@ -105,7 +105,8 @@ def test_an_output_folder_is_never_taken_over(small, pool_folder, tmp_path):
         ({"stpes": 3}, "Unknown settings: 'stpes'"),
         ({"ways": 1}, "ways must be at least 2"),
         ({"preset": "slow"}, "preset must be one of"),
-        ({"preset": "paper", "depth": 2}, "depth must be"),
+        ({"preset": "paper", "depth": 2}, "only with the fast preset"),
+        ({"depth": 0}, "at least 1, not 0"),
         ({"warm_up": 0.5}, "cannot go with warm_up"),
         ({"steps": 2.5}, "steps must be a whole number"),
         ({"mix": float("nan")}, "mix must be a number"),
@@ -184,3 +185,8 @@ def test_the_default_pool_is_fast_and_records_its_depth(pool_folder):
     assert (recipe.preset, recipe.depth) == ("fast", tiny.LAYERS)
     with pytest.raises(InputError, match="trained with depth=2, not 1"):
         meta_test(pool=pool_folder, input=DATA, depth=1)
+
+
+def test_a_depth_beyond_the_model_is_refused(small):
+    with pytest.raises(InputError, match="at most the model's 2 layers, not 13"):
+        meta_test(input=DATA, depth=13, **small)
