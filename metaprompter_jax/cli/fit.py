@@ -84,6 +84,8 @@ def fit(
 
 def _new(options: dict[str, Any]) -> Any:
     task = options.pop("task", "text")
+    if task == "wic" and options.get("method") == "similarity":
+        del options["method"]  # It is that task's only method.
     classifier = estimator(task)()
     if unusable := [name for name in options if name not in classifier.get_params()]:
         raise InputError(f"--task={task} cannot use --{unusable[0]}.")
@@ -93,7 +95,7 @@ def _new(options: dict[str, Any]) -> Any:
 def _loaded(folder: str, options: dict[str, Any]) -> Any:
     classifier = load(folder, options)
     if classifier.method_ != "auto":
-        raise InputError(f"Examples can be added to an auto classifier only, unlike {folder}.")
+        raise InputError(f"Examples can be added only with --method=auto, not to {folder}.")
     if words := options.pop("label_words", None):
         classifier.label_words = {**(classifier.label_words or {}), **words}
     if options:

@@ -7,13 +7,14 @@ from typing import Any, Self
 from metaprompter_jax.errors import InputError, listed, notify
 
 Known = Mapping[str, bool]
-"""Folded names that may head a column, and whether each is sure to, unlike a synonym."""
+"""Keys of names that may head a column, and whether each is sure to, unlike a synonym."""
 
 # In each list the first name wins over the others.
 _USUAL_NAMES = {
     "text": (
         *("text", "sentence", "utterance", "message", "body", "content", "document", "raw"),
         *("query", "question", "review", "comment", "description", "headline", "tweet"),
+        "sentence1",
     ),
     "text_pair": ("text_pair",),
     "label": ("label", "labels", "class", "category", "intent", "topic", "sentiment", "target"),
@@ -21,8 +22,12 @@ _USUAL_NAMES = {
 
 
 def fold(name: object) -> str:
-    """A column's name, or a label, without its differences of case and spacing."""
+    """A label, without its differences of case and spacing."""
     return " ".join(str(name).split()).casefold()
+
+
+def column_key(name: object) -> str:
+    return fold(name).replace(" ", "")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Columns:
 
 def known_names(*columns: Columns | None) -> Known:
     usual = {name: name in _USUAL_NAMES for names in _USUAL_NAMES.values() for name in names}
-    return usual | {fold(name): True for given in columns if given for name in given.names}
+    return usual | {column_key(name): True for given in columns if given for name in given.names}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +75,8 @@ class Header:
 
         text = text or tuple(filter(None, [self._usual("text", (pair, label))]))
         pair = pair or self._usual("text_pair", (*text, label))
+        if not pair and [column_key(name) for name in text] == ["sentence1"] and not asked.text:
+            pair = self.optional("sentence2")
         label = label or self._usual("label", (*text, pair))
         if not text:
             text = (self._only_one_left("text", (pair, label)),)
@@ -93,22 +100,22 @@ class Header:
     def _report_guesses(self, found: Columns, known: Known, earlier: Columns | None) -> None:
         """Says which column was taken wherever another could have been meant."""
         others = any(name.strip() and name not in found.names for name in self.names)
-        remembered = {fold(name) for name in earlier.text} if earlier else set()
-        if others and remembered and fold(found.text[0]) not in remembered:
+        remembered = {column_key(name) for name in earlier.text} if earlier else set()
+        if others and earlier and remembered and column_key(found.text[0]) not in remembered:
             notify(
-                f"{self.source} lacks the fitted column {listed(sorted(remembered))}. "
+                f"{self.source} lacks the fitted column {listed(earlier.text)}. "
                 f"Taking {found.text[0]!r} as the text."
             )
             return
         for role, name in (("text", found.text[0]), ("label", found.label)):
-            if name and fold(name) not in known:
+            if name and column_key(name) not in known:
                 notify(f"Taking {name!r} in {self.source} as the name of the {role} column.")
-            elif name and others and not known[fold(name)]:
+            elif name and others and not known[column_key(name)]:
                 notify(f"Taking the column {name!r} of {self.source} as the {role}.")
 
     def _matches(self, name: str) -> list[str]:
         exact = [own for own in self.names if own == name]
-        return exact or [own for own in self.names if fold(own) == fold(name)]
+        return exact or [own for own in self.names if column_key(own) == column_key(name)]
 
     def _named(self, name: str, role: str) -> str:
         matches = self._matches(name)
@@ -125,8 +132,8 @@ class Header:
 
     def _usual(self, role: str, taken: Sequence[str | None]) -> str | None:
         free = [name for name in self.names if name not in taken]
-        found = [name for name in free if fold(name) == role]
-        found = found or [name for name in free if fold(name) in _USUAL_NAMES[role]]
+        found = [name for name in free if column_key(name) == role]
+        found = found or [name for name in free if column_key(name) in _USUAL_NAMES[role]]
         if len(found) > 1:
             raise self._ambiguous(role)
         return found[0] if found else None

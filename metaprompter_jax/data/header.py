@@ -5,7 +5,7 @@ import csv
 from collections.abc import Sequence
 from typing import Any
 
-from metaprompter_jax.data.columns import Known, fold
+from metaprompter_jax.data.columns import Known, column_key
 
 # A separator that no text has, for files of one column.
 NO_SEPARATOR = "\x1f"
@@ -16,7 +16,7 @@ def is_blank(cell: Any) -> bool:
 
 
 def known_cells(row: Sequence[Any], known: Known) -> int:
-    return sum(fold(cell) in known for cell in row)
+    return sum(column_key(cell) in known for cell in row)
 
 
 def find_separator(lines: Sequence[str], known: Known) -> str:
@@ -44,7 +44,7 @@ def find_header(rows: Sequence[Sequence[Any]], known: Known) -> int:
     for i in wide:
         # One known name may be a text or a label. Two are a header, and so is a sure one that
         # no row above could stand in for.
-        is_sure = any(known.get(fold(cell)) for cell in rows[i])
+        is_sure = any(known.get(column_key(cell)) for cell in rows[i])
         if names[i] >= 2 or (is_sure and (needed == 1 or filled[i] > max(filled[:i], default=0))):
             return i
     return next(

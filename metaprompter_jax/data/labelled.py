@@ -4,7 +4,7 @@ import collections
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from metaprompter_jax.data.columns import Columns, Known, fold, known_names
+from metaprompter_jax.data.columns import Columns, Known, column_key, fold, known_names
 from metaprompter_jax.data.examples import Examples, as_examples, check_training_text, spellings
 from metaprompter_jax.data.formats import Row
 from metaprompter_jax.data.tables import Table, open_table
@@ -86,7 +86,7 @@ def _read_rows(
             notify(f"Skipped {place}, which repeats the header.")
             continue
         for name, value in ((found.text[0], text), (found.label, label)):
-            if name == value and not known.get(fold(name)):
+            if name == value and not known.get(column_key(name)):
                 raise InputError(
                     f"{table.source} seems to have no header: {name!r} in its first row is also a "
                     "value further down. Add a header row, or give --text_column and "

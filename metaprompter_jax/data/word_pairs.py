@@ -9,12 +9,17 @@ from metaprompter_jax.data.columns import Columns
 from metaprompter_jax.data.examples import as_list, is_empty, well_formed
 from metaprompter_jax.data.formats import Row
 from metaprompter_jax.data.tables import Table, as_string
-from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.text.usages import Usage, WordPair
 
 SENTENCE_COLUMNS = Columns(("sentence1",), "sentence2")
 _PLACE_KEYS = ("word", "start1", "end1", "start2", "end2")
-_ADVICE = "start1, end1, start2 and end2, counted in characters from 0 with the end left out"
+_COUNTED = "counted in characters from 0 with the end left out"
+_ADVICE = f"start1, end1, start2 and end2, {_COUNTED}"
+
+
+class UnplacedWordError(InputError):
+    """A row does not show where its word is."""
 
 
 def as_word_pairs(rows: Any) -> list[WordPair]:
@@ -46,6 +51,11 @@ def read_word_pair(table: Table, row: Row, columns: Columns) -> WordPair | None:
             "give one --text_column and --text_pair_column."
         )
     names = {key: name for key in _PLACE_KEYS if (name := table.header.optional(key))}
+    if not names:
+        raise InputError(
+            f"{table.source} needs a column named word, or the columns {_ADVICE}. "
+            f"It has {listed(table.header.names, 20)}."
+        )
     names |= {"sentence1": columns.text[0], "sentence2": columns.text_pair}
     cells = {key: table.value(row, name) for key, name in names.items()}
     return word_pair(cells, f"{table.source}, {row[0]}")
@@ -55,7 +65,7 @@ def _usage(row: Mapping[str, Any], side: str, place: str) -> Usage:
     name = f"sentence{side}"
     sentence = row.get(name)
     if not isinstance(sentence, str) or not sentence.strip():
-        raise InputError(f"{place} has no text under {name!r}.")
+        raise InputError(f"{place} has no text under {name!r}. Its keys are {listed(row)}.")
     sentence = well_formed(sentence)
     span = [_given(row, f"{edge}{side}") for edge in ("start", "end")]
     if any(span):
@@ -63,12 +73,12 @@ def _usage(row: Mapping[str, Any], side: str, place: str) -> Usage:
         numbers = [regex.fullmatch(r"([0-9]{1,12})(\.0*)?", edge) for edge in span]
         start, end = (int(number[1]) if number else -1 for number in numbers)
         if not (0 <= start < end <= len(sentence) and sentence[start:end].strip()):
-            raise InputError(
+            raise UnplacedWordError(
                 f"{place}: start{side}={span[0]!r:.20} and end{side}={span[1]!r:.20} mark no word "
                 f"in the {len(sentence)} characters of {name}. Give {_ADVICE}."
             )
     else:
-        start, end = _find(_given(row, "word"), sentence, name, place)
+        start, end = _find(_given(row, "word"), sentence, side, place)
     # A space inside the span would become a token of its own.
     start += len(sentence[start:end]) - len(sentence[start:end].lstrip())
     end = start + len(sentence[start:end].rstrip())
@@ -81,14 +91,17 @@ def _given(row: Mapping[str, Any], key: str) -> str:
     return "" if repr(value) == "<NA>" else as_string(value).strip()
 
 
-def _find(word: str, sentence: str, name: str, place: str) -> tuple[int, int]:
+def _find(word: str, sentence: str, side: str, place: str) -> tuple[int, int]:
     if not word:
-        raise InputError(f"{place} does not say which word is meant. Give word, or {_ADVICE}.")
+        raise UnplacedWordError(
+            f"{place} does not say which word is meant. Give word, or {_ADVICE}."
+        )
     found = list(regex.finditer(rf"(?<!\w){regex.escape(word)}(?!\w)", sentence, regex.IGNORECASE))
     if len(found) != 1:
-        raise InputError(
-            f"{place}: {word!r:.40} occurs {len(found)} times in {name} as a whole word. "
-            f"Give its spans: {_ADVICE}."
+        raise UnplacedWordError(
+            f"{place}: {word!r:.40} occurs {len(found)} times in sentence{side} as a whole word. "
+            f"Give its span there, or that of its inflected form: start{side} and end{side}, "
+            f"{_COUNTED}."
         )
     return found[0].span()
 

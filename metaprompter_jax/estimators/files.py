@@ -13,7 +13,7 @@ from metaprompter_jax.data.examples import MAX_FIT_ROWS, Label, is_empty
 from metaprompter_jax.data.formats import Row
 from metaprompter_jax.data.labelled import Read, read_labelled
 from metaprompter_jax.data.tables import Table, as_string, open_table
-from metaprompter_jax.data.word_pairs import SENTENCE_COLUMNS, read_word_pair
+from metaprompter_jax.data.word_pairs import SENTENCE_COLUMNS, UnplacedWordError, read_word_pair
 from metaprompter_jax.data.writers import write_table
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.estimators.base import Classifier, check_confidence
@@ -75,13 +75,9 @@ def predict_file(
     with open_table(path, form, columns, earlier, lines_allowed=True) as table:
         found = table.header.resolve(columns, labelled=False, earlier=earlier)
         _check_pairs(classifier, found)
-
-        def inputs() -> Iterator[tuple[Sequence[Any], Any]]:
-            return ((row[1], read(table, row, found)) for row in table)
-
-        # Counting also finds a broken row before any work is done.
-        total = sum(1 for _ in inputs())
-        rows = _predicted(classifier, inputs(), total, min_confidence or 0, added)
+        total = _count_and_check(table, found, read)
+        inputs = ((row[1], read(table, row, found)) for row in table)
+        rows = _predicted(classifier, inputs, total, min_confidence or 0, added)
         write_table(output, _output_names(table.header.names, added), rows)
 
 
@@ -153,6 +149,23 @@ def _check_pairs(classifier: Classifier, found: Columns) -> None:
         raise InputError(
             f"The classifier takes single texts, not the pairs in {found.text_pair!r}."
         )
+
+
+def _count_and_check(table: Table, found: Columns, read: Read) -> int:
+    """Finds broken rows before any work is done. Many may lack a span, so all are named at once."""
+    total, first, others = 0, None, []
+    for row in table:
+        total += 1
+        try:
+            read(table, row, found)
+        except UnplacedWordError as error:
+            others += [row[0]] if first else []
+            first = first or error
+    if first and others:
+        raise InputError(f"{first} The word's place is also unclear in {listed(others, 20)}.")
+    if first:
+        raise first
+    return total
 
 
 def _predicted(

@@ -65,9 +65,10 @@ class Tokenizer:
         """Cuts the user's text, never the template, to `max_length` tokens or to what fits."""
         rendered, spans = template.render(text)
         if self.causal and not template.asks_last:
+            example = "{text} {text_pair} Answer:" if template.takes_pairs else "{text} It was"
             raise InputError(
                 f"GPT-2 reads from left to right, so a template must end in words of its own and "
-                f"then {{mask}}, unlike {template.source!r}. Try '{{text}} It was {{mask}}'."
+                f"then {{mask}}, unlike {template.source!r}. Try '{example} {{mask}}'."
             )
         mask_start = spans["mask"][0]
         ids, ends, mask_at = self._around_mask(rendered[:mask_start], rendered[mask_start:])

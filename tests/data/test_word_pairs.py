@@ -30,7 +30,7 @@ def test_every_way_to_give_the_place_finds_the_same_word(places):
     ("row", "message"),
     [
         (ROW | {"word": "bank"}, "2 times in sentence1.*start1"),
-        (ROW | {"word": "naïve"}, "0 times in sentence2.*start1"),
+        (ROW | {"word": "naïve"}, "0 times in sentence2.*start2 and end2"),
         (ROW, "which word"),
         (ROW | SPANS | {"end1": 25}, "24 characters of sentence1"),
         (ROW | SPANS | {"end1": 20}, "mark no word"),
