@@ -153,7 +153,8 @@ def _check_pairs(classifier: Classifier, found: Columns) -> None:
 
 def _count_and_check(table: Table, found: Columns, read: Read) -> int:
     """Finds broken rows before any work is done. Many may lack a span, so all are named at once."""
-    total, first, others = 0, None, []
+    total, first = 0, None
+    others: list[str] = []
     for row in table:
         total += 1
         try:

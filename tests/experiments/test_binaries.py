@@ -131,6 +131,8 @@ def test_the_similarity_binaries(model, tmp_path):
 
     flags.append(f"--models={model}")
     assert "| Ours, manual template, `cosine` | 100.0 ± 0.0 |" in run("similarity.table2", *flags)
+    part = run("similarity.table2", *flags, "--datasets=sick_balanced", "--templates=manual")
+    assert "| … the paper (quoted) | 79.8 ± 0.8 |" in part and "autoprompt" not in part
     assert "WiC / SICK" in run("similarity.figure2", *flags)
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
     for binary, missing in (("table1", 3), ("pruned", 6), ("table4", 18), ("notebook", 2)):
