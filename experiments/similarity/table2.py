@@ -9,7 +9,6 @@ from experiments import binary
 from experiments.configs.similarity import TABLE2, TABLE2_COLUMNS, TABLE2_SYSTEMS
 from experiments.similarity.study import Study, only_model, shown
 
-
 TITLES = ("SST-2", "SICK-E", "SICK-E, balanced")
 
 DATASETS = binary.choices("datasets", list(TABLE2_COLUMNS), "The columns.")
