@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 from absl import flags
-from jaxtyping import Float
+from jaxtyping import Bool, Float
+from sklearn.utils.class_weight import compute_sample_weight
 
 from experiments import binary
 from experiments.configs.similarity import MODEL as PAPERS_MODEL
@@ -110,7 +111,7 @@ class Study:
         self, model: str, name: str, similarity: str, split: str = "test", template: str = "manual"
     ) -> Float[np.ndarray, " draws"]:
         """In percent, for each draw. Empty if it was not run."""
-        wording = TEMPLATES.get((name.removesuffix("_balanced"), template))
+        wording = TEMPLATES.get((name.partition("_")[0], template))
         cell = {"model": model, "dataset": name, "split": split, "similarity": similarity}
         cell |= {"template": wording, "draws": DRAWS.value}
         if similarity == "auto":
@@ -121,8 +122,10 @@ class Study:
                 return None
             test = dataset(name)[split]
             draws = [draw(dataset(name)["train"], seed) for seed in range(DRAWS.value)]
-            right = [_right(loaded, similarity, wording, train, test) for train in draws]
-            return {"rows": len(test.labels), "right": right}
+            right = np.array([_right(loaded, similarity, wording, train, test) for train in draws])
+            if name == "sick_weighted":
+                right = right * compute_sample_weight("balanced", test.labels)
+            return {"rows": len(test.labels), "right": right.sum(axis=1).round(2).tolist()}
 
         record = self._records.get(cell, measure)
         return 100 * np.array(record["right"]) / record["rows"] if record else np.empty(0)
@@ -140,11 +143,11 @@ def gain(ours: Float[np.ndarray, " draws"], baseline: Float[np.ndarray, " draws"
 
 def _right(
     model: Embedder, similarity: str, template: str | None, train: Split, test: Split
-) -> int:
+) -> Bool[np.ndarray, " rows"]:
     classes, class_ids = np.unique(train.labels, return_inverse=True)
     if template is None:
         probabilities = model.fit_wic(similarity, train).probabilities(as_word_pairs(test.inputs))
     else:
         rule = fit_centroids(similarity, model.texts(train.inputs, template), class_ids)
         probabilities = rule.probabilities(model.texts(test.inputs, template))
-    return int(np.sum(classes[probabilities.argmax(axis=1)] == np.array(test.labels)))
+    return classes[probabilities.argmax(axis=1)] == np.array(test.labels)

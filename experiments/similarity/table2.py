@@ -1,6 +1,8 @@
 """Similarity Prompting's Table 2: SST-2 and SICK-E, with manual and AutoPrompt's templates.
 
-python -m experiments.similarity.table2 --raw_dir=DATA
+    python -m experiments.similarity.table2 --raw_dir=DATA
+
+`--datasets=sick_weighted` balances SICK another way: all rows stay, and classes count equally.
 """
 
 from collections.abc import Sequence
@@ -9,14 +11,20 @@ from experiments import binary
 from experiments.configs.similarity import TABLE2, TABLE2_COLUMNS, TABLE2_SYSTEMS
 from experiments.similarity.study import Study, only_model, shown
 
-TITLES = ("SST-2", "SICK-E", "SICK-E, balanced")
+TITLES = {
+    "sst2": "SST-2",
+    "sick": "SICK-E",
+    "sick_balanced": "SICK-E, balanced",
+    "sick_weighted": "SICK-E, weighted",
+}
 
-DATASETS = binary.choices("datasets", list(TABLE2_COLUMNS), "The columns.")
+DATASETS = binary.choices("datasets", list(TITLES), "The columns.", list(TABLE2_COLUMNS))
 TEMPLATES = binary.choices("templates", ["manual", "autoprompt"], "The rows.")
 
 
 def chosen(figures: Sequence[str]) -> list[str]:
-    return [figures[TABLE2_COLUMNS.index(name)] for name in DATASETS.value]
+    names = (name.replace("weighted", "balanced") for name in DATASETS.value)
+    return [figures[TABLE2_COLUMNS.index(name)] for name in names]
 
 
 def main() -> None:
@@ -30,7 +38,7 @@ def main() -> None:
         ]
         rows.append([f"Ours, {template} template, `{similarity}`", *map(shown, ours)])
         rows.append(["… the paper (quoted)", *chosen(quoted)])
-    binary.print_markdown(["method", *chosen(TITLES)], rows)
+    binary.print_markdown(["method", *(TITLES[name] for name in DATASETS.value)], rows)
 
 
 if __name__ == "__main__":

@@ -131,7 +131,7 @@ def test_the_similarity_binaries(model, tmp_path):
 
     flags.append(f"--models={model}")
     assert "| Ours, manual template, `cosine` | 100.0 ± 0.0 |" in run("similarity.table2", *flags)
-    part = run("similarity.table2", *flags, "--datasets=sick_balanced", "--templates=manual")
+    part = run("similarity.table2", *flags, "--datasets=sick_weighted", "--templates=manual")
     assert "| … the paper (quoted) | 79.8 ± 0.8 |" in part and "autoprompt" not in part
     assert "WiC / SICK" in run("similarity.figure2", *flags)
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
