@@ -4,7 +4,10 @@ from typing import Any
 
 VERBALIZERS: dict[str, dict[str, Any]] = {
     "WARP": {"verbalizer": "warp"},
-    "WARP without names": {"verbalizer": "warp", "verbalizer_settings": '{"start": "zero"}'},
+    "WARP without names": {
+        "verbalizer": "warp",
+        "verbalizer_settings": '{"start": "zero", "transform": false, "steps": 30, "rate": 0.003}',
+    },
     "ProtoVerb": {"verbalizer": "protoverb"},
     "RepVerb": {"verbalizer": "repverb"},
 }

@@ -40,8 +40,8 @@ class Warp(Settings, Verbalizer):
     start: str = setting("words", "Where the vectors start.", choices=("words", "zero"))
     transform: bool = setting(True, "Score t(h), rather than h.")
     center: bool = setting(True, "Subtract the support's mean.")
-    steps: int = setting(30, "Adam's steps.", least=0)
-    rate: float = setting(1e-3, "Adam's rate.", least=0)
+    steps: int = setting(100, "Adam's steps.", least=0)
+    rate: float = setting(3e-4, "Adam's rate.", least=0)
 
     def fit(self, support: Support) -> WarpState:
         head, (ids, weights) = support.head, support.label_pieces
@@ -79,7 +79,7 @@ class ProtoVerb(Settings, Verbalizer):
     """
 
     size: int = setting(64, "Dimensions of the projection.", least=1)
-    center: bool = setting(True, "Subtract the support's mean.")
+    center: bool = setting(False, "Subtract the support's mean.")
     steps: int = setting(30, "Adam's steps.", least=0)
     rate: float = setting(1e-2, "Adam's rate.", least=0)
     inner_scale: float = setting(1.0, "Multiplies cosines in the losses.", least=0)

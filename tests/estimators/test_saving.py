@@ -51,7 +51,9 @@ def test_folders_of_format_1_still_open(model):
         np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["auto", "auto_with_pool", "protoverb", "similarity", "wic"])
+@pytest.mark.parametrize(
+    "kind", ["auto", "auto_with_pool", "protoverb", "warp", "similarity", "wic"]
+)
 def test_every_kind_of_classifier_of_format_1_predicts_as_it_did(models, kind):
     expected = json.loads((STORED / kind / "expected.json").read_text())
     places = models if kind.startswith("auto") else {"model": models["model"]}
