@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 from absl import app, flags, logging
 
 from experiments import provenance
@@ -41,6 +42,8 @@ class Records:
                 return record
         if not (RUN.value and (figures := measure())):
             return None
+        # Compiled code holds thousands of memory maps a cell, and Linux gives a process 65,530.
+        jax.clear_caches()
         origin = {"command": self._command, "hardware": provenance.hardware()}
         self._records.append({"cell": cell, **origin, **figures})
         with replacing(self.path) as scratch:

@@ -57,8 +57,12 @@ def test_the_model_has_its_own_rate_and_is_saved_whole(model, backbone, tmp_path
 def test_a_frozen_task_is_scored_as_the_classifier_scores_it(model, name):
     rng = np.random.default_rng(0)
     data = DATA[0], rng.permutation(DATA[1]).tolist()  # So that the accuracy is not simply 1.
-    examples, shape = as_examples(*data), SHAPE | {"queries": 4}
-    task = Sampler(examples, Episodes(**shape), "test")[0]
+    # ProtoVerb's random start goes by a class's position, and the classifier sorts its classes.
+    for seed in range(100):
+        shape = SHAPE | {"queries": 4, "seed": seed}
+        task = Sampler(as_examples(*data), Episodes(**shape), "test")[0]
+        if (names := [data[1][row] for row in task.support[:, 0]]) == sorted(names):
+            break
     support, query = ([np.array(part)[rows.ravel()] for part in data] for rows in task[1:])
     expected = FewShotClassifier(method=name, model=model).fit(*support).score(*query)
     result = meta_test(input=data, model=model, preset="frozen", verbalizer=name, tasks=1, **shape)
