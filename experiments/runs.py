@@ -14,7 +14,14 @@ from experiments.configs.datasets import SETTINGS
 from metaprompter_jax import InputError, meta_test, meta_train
 from metaprompter_jax.caches import cache_folder
 from metaprompter_jax.data.catalog import find_dataset
-from metaprompter_jax.settings import Recipe, flattened, preset_defaults, refuse_unknown, take_plan
+from metaprompter_jax.settings import (
+    Precision,
+    Recipe,
+    flattened,
+    preset_defaults,
+    refuse_unknown,
+    take_plan,
+)
 
 WORK_DIR = flags.DEFINE_string("work_dir", None, "Where pools are kept. Default: in the cache.")
 PRESET = flags.DEFINE_enum("preset", "fast", ["fast", "paper"], "MetaPrompter's variant.")
@@ -36,23 +43,23 @@ Changes = dict[str, Any]
 class Runs:
     """The cells of one result file. A cell is known by all of its resolved settings."""
 
-    def __init__(self, name: str) -> None:
-        self._records = Records(name, f"experiments.{name}", tasks.brought_up_to_date)
+    def __init__(self, name: str, module: str | None = None) -> None:
+        self._records = Records(name, module or f"experiments.{name}", tasks.brought_up_to_date)
 
     def cell(self, dataset: str, shots: int, split: str, run: bool, changes: Changes) -> str:
         return tasks.shown(self.scores(dataset, shots, split, run, changes))
 
     def scores(
-        self, dataset: str, shots: int, split: str, run: bool, changes: Changes
+        self, dataset: str, shots: int, split: str, run: bool, changes: Changes, count: int = 0
     ) -> list[float]:
         """Each seed's accuracy if there are several, or else each task's. Empty if not run."""
+        trial = {"shots": shots, "split": split, "tasks": count or tasks.TASKS.value}
 
         def seed_scores(seed: int) -> list[float]:
             def measure() -> dict[str, Any] | None:
-                return _test(dataset, shots, split, seed, changes) if run else None
+                return _test(dataset, seed, changes, trial) if run else None
 
-            cell = _training(dataset, seed, changes)
-            cell |= {"shots": shots, "split": split, "tasks": tasks.TASKS.value}
+            cell = _training(dataset, seed, changes) | trial
             return tasks.scores(self._records.get(cell, measure))
 
         each = [seed_scores(int(seed)) for seed in SEEDS.value]
@@ -80,7 +87,7 @@ def settings(dataset: str, seed: int, changes: Changes) -> dict[str, Any]:
 def resolved(options: dict[str, Any]) -> dict[str, Any]:
     """Every setting, so that a result is never taken for one of a recipe that has since changed."""
     plan = take_plan(options)
-    groups = [Recipe.take(options, **preset_defaults(options)), *plan]
+    groups = [Recipe.take(options, **preset_defaults(options)), *plan, Precision.take(options)]
     refuse_unknown(options)
     return flattened(*groups)
 
@@ -122,10 +129,8 @@ def _data(dataset: str) -> dict[str, Any]:
     return {"dataset": dataset, "raw_dir": RAW_DIR.value, "label_words": label_words(dataset)}
 
 
-def _test(dataset: str, shots: int, split: str, seed: int, changes: Changes) -> dict[str, Any]:
-    pool, count = trained(dataset, seed, changes), tasks.TASKS.value
-    result = meta_test(
-        pool=pool, shots=shots, split=split, tasks=count, seed=seed, **_data(dataset)
-    )
+def _test(dataset: str, seed: int, changes: Changes, trial: dict[str, Any]) -> dict[str, Any]:
+    pool, dtype = trained(dataset, seed, changes), settings(dataset, seed, changes).get("dtype")
+    result = meta_test(pool=pool, seed=seed, dtype=dtype, **trial, **_data(dataset))
     best_step = result.settings["pool"]["step"]
     return {"best_step": best_step, **tasks.figures(result.task_accuracies, result.tasks_hash)}

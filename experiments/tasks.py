@@ -8,7 +8,14 @@ from absl import flags
 
 from experiments import binary
 from experiments.configs.datasets import SETTINGS
-from metaprompter_jax.settings import Episodes, Recipe, Schedule, flattened, preset_defaults
+from metaprompter_jax.settings import (
+    Episodes,
+    Precision,
+    Recipe,
+    Schedule,
+    flattened,
+    preset_defaults,
+)
 from metaprompter_jax.training.intervals import half_width
 
 MODEL = flags.DEFINE_string("model", None, "The backbone. Default: bert-base-uncased")
@@ -32,7 +39,8 @@ def brought_up_to_date(cell: dict[str, Any]) -> dict[str, Any]:
     """A setting that a cell lacks has its field's default, as in a saved folder."""
     if "settings" not in cell:
         return cell
-    return cell | {"settings": flattened(Recipe(), Episodes(), Schedule()) | cell["settings"]}
+    defaults = flattened(Recipe(), Episodes(), Schedule(), Precision())
+    return cell | {"settings": defaults | cell["settings"]}
 
 
 def figures(accuracies: Sequence[float], tasks_hash: str) -> dict[str, Any]:

@@ -56,6 +56,12 @@ def test_table2_records_its_cells_and_resumes(model, tmp_path):
     assert "| MetaPrompter (quoted) | 5 | 0.06 | 95.47 |" in first
     assert "| fast | support | names | 0 | 3 |" in first
 
+    rounded = run("variants", *flags, "--dataset=liu54", "--variants=bfloat16")
+    _, variant = json.loads(output.read_text())  # Table 2's cell is not run again.
+    assert variant["cell"]["settings"]["dtype"] == "bfloat16"
+    assert variant["tasks_hash"] == record["tasks_hash"]
+    assert f"| {100 * (variant['accuracy'] - record['accuracy']):+.2f} ± " in rounded
+
     pictures = [*flags, "--dataset=liu54", f"--output={tmp_path / 'pictures'}"]
     run("figures", *pictures)
     assert len(list(tmp_path.glob("pictures/liu54_*.png"))) == 3
