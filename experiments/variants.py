@@ -13,7 +13,7 @@ from experiments.configs.datasets import SETTINGS
 
 # What two cores can do in an hour. The model's rate is raised to make up for the few steps.
 _SHORT = {
-    "steps": 120,
+    "steps": 75,
     "second_order": False,
     "model_rate": 3e-5,
     "decay": True,
