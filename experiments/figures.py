@@ -14,37 +14,24 @@ from experiments import binary, runs, tasks
 from experiments.configs.baselines import VERBALIZERS
 from experiments.configs.datasets import SETTINGS
 from metaprompter_jax.data.datasets import load_dataset
-from metaprompter_jax.data.episodes import Sampler, thinned
+from metaprompter_jax.data.episodes import thinned
 from metaprompter_jax.data.examples import Examples
-from metaprompter_jax.features.prompting import build_prompting
-from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.choice import build_verbalizer
-from metaprompter_jax.methods.verbalizers import Support
-from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.plots.embeddings import plot_embeddings
 from metaprompter_jax.plots.pool import plot_attention, plot_cosines
-from metaprompter_jax.settings import Episodes, Recipe
-from metaprompter_jax.text.labels import LabelPieces
-from metaprompter_jax.training.inspection import inspect_pool
+from metaprompter_jax.training.inspection import embed_task, inspect_pool
 
 DATASET = flags.DEFINE_enum("dataset", "reuters", list(SETTINGS), "The dataset.")
 
 
 def draw_embeddings(examples: Examples, path: Path) -> None:
-    def recipe(**changes: str) -> Recipe:
-        return tasks.recipe({"preset": "frozen", **SETTINGS[DATASET.value], **changes})
-
-    backbone, episode = load_backbone(tasks.MODEL.value), Sampler(examples, Episodes(), "test")[0]
-    build = TaskBuilder(backbone.tokenizer, build_prompting(backbone, recipe()), recipe(), examples)
-    known, query, pieces = build([episode])
-    only = LabelPieces(*(part[0] for part in pieces))
-    support = Support(known.batch[0], known.targets[0], only, backbone.encoder)
-    spaces = {}
-    for name in ("WARP", "ProtoVerb", "RepVerb"):
-        verbalizer = build_verbalizer(recipe(**VERBALIZERS[name]))
-        spaces[name] = verbalizer.embed(verbalizer.fit(support), query.batch[0])
-    classes = [examples.classes[index] for index in episode.classes]
-    plot_embeddings(spaces, query.targets[0].argmax(-1), classes).savefig(path)
+    verbalizers = {
+        name: build_verbalizer(tasks.recipe({"preset": "frozen", **VERBALIZERS[name]}))
+        for name in ("WARP", "ProtoVerb", "RepVerb")
+    }
+    source = (examples.texts, examples.labels)
+    task = embed_task(verbalizers, source, tasks.MODEL.value, **SETTINGS[DATASET.value])
+    plot_embeddings(*task).savefig(path)
 
 
 def main() -> None:

@@ -50,15 +50,15 @@ def say(message: str) -> None:
 
 
 @contextlib.contextmanager
-def bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
+def bar(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yields `advance(count)`. Where standard error is a file, the bar is an occasional line."""
     display = _display.get()
     if display is None:
         yield lambda count: None
         return
-    task = display.add_task(description, total=total)
+    task = display.add_task(description, total=total, completed=done)
     started = said = time.monotonic()
-    done = first = 0
+    first = 0
 
     def advance(count: int) -> None:
         nonlocal done, first, started, said

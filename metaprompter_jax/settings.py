@@ -207,8 +207,9 @@ class Cluster(Settings):
             raise InputError(f"process_id must be below num_processes, {self.num_processes}.")
         if self.detect_cluster and self.coordinator:
             raise InputError("Give either detect_cluster or coordinator.")
-        is_needed = self.coordinator or self.num_processes > 1
-        if is_needed and not re.fullmatch(r".+:\d+", self.coordinator):
+        if self.num_processes > 1 and not self.coordinator:
+            raise InputError("num_processes above 1 needs a coordinator, as HOST:PORT.")
+        if self.coordinator and not re.fullmatch(r".+:\d+", self.coordinator):
             raise InputError(f"coordinator must be HOST:PORT, not {self.coordinator!r}.")
 
 

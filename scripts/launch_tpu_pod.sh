@@ -11,7 +11,7 @@ if [[ ${1:-} == --dry-run ]]; then
   run() { printf '%q ' "$@" && echo; }
   shift
 fi
-if (($# < 3)); then
+if [[ ${3:-} != meta-train && ${3:-} != meta-test ]]; then
   echo "usage: $0 [--dry-run] TPU_NAME ZONE meta-train|meta-test [FLAG...]" >&2
   exit 2
 fi

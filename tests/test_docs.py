@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from metaprompter_jax import FewShotClassifier
+from metaprompter_jax.methods.verbalizers import Support
 from metaprompter_jax.training.pools import load_pool
 from tests import tiny
 
@@ -28,6 +29,22 @@ def test_the_page_on_a_new_verbalizer(model, tmp_path, monkeypatch):
     np.testing.assert_array_equal(*(c.predict_proba(texts) for c in (loaded, names["classifier"])))
     assert loaded.score(*tiny.corpus(seed=1)) > 0.8 and names["frozen"].accuracy > 0.8
     assert load_pool("pool").recipe.verbalizer == "neighbours:Neighbours"
+
+    # A text with no class, as when one is left out, takes none of the probability.
+    support = Support(np.eye(3), np.array([[1.0, 0], [0, 1], [0, 0]]), None, None)
+    log_probs = loaded.method.log_probs(loaded.method.fit(support), np.eye(3)[2:])
+    np.testing.assert_allclose(np.exp(log_probs), [[0.5, 0.5]], atol=1e-6)
+
+
+def test_the_figures_of_the_page_on_baselines(model, pool_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = dict(
+        zip(("texts", "labels"), tiny.corpus(), strict=True), model=model, pool=pool_folder
+    )
+    exec(*snippets("docs/baselines.md"), names)
+    assert len(list(tmp_path.glob("*.png"))) == 3
+    points, means = names["task"].spaces["RepVerb"]
+    assert np.mean((points @ means.T).argmax(axis=1) == names["task"].class_ids) > 0.8
 
 
 def test_the_notebook(model):

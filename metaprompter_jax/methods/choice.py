@@ -97,7 +97,9 @@ def _plug_in(name: str) -> type[Verbalizer]:
     try:
         found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"The verbalizer {name!r} cannot be imported: {error}") from error
+        raise InputError(
+            f"The verbalizer {name!r} cannot be imported: {error}. Is it on PYTHONPATH?"
+        ) from error
     # A saved folder supplies this name, so nothing but a verbalizer is ever called.
     if not (isinstance(found, type) and issubclass(found, Verbalizer)):
         raise InputError(f"{name} is not a subclass of {Verbalizer.__module__}.Verbalizer.")

@@ -17,10 +17,13 @@ def plot_learning_curve(metrics: Sequence[Mapping[str, float]]) -> Figure:
     if (window := len(steps) // 10) > 1:
         means = np.convolve(losses, np.ones(window) / window, "valid")
         panels[0].plot(steps[window - 1 :], means, color="C0", label=f"mean of the last {window}")
-        panels[0].legend(frameon=False)
+        panels[0].legend()
     panels[0].set(xlabel="step", ylabel="query loss")
     if checks:
         accuracies = [100 * row["valid_accuracy"] for row in checks]
         panels[1].plot([row["step"] for row in checks], accuracies, "o-", color="C1")
         panels[1].set(xlabel="step", ylabel="validation accuracy, %", xlim=panels[0].get_xlim())
+        panels[1].set_ylim(top=min(panels[1].get_ylim()[1], 100.5))
+    for axes in panels:
+        axes.locator_params(axis="x", integer=True)
     return figure

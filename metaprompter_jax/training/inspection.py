@@ -1,29 +1,68 @@
-"""Relates a trained pool to topics, for the figures in `plots.pool`."""
+"""What the figures in `plots.embeddings` and `plots.pool` show of labelled texts."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
+from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.data.examples import Label
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.features.forward import mask_features
-from metaprompter_jax.features.tasks import tokenize
+from metaprompter_jax.features.prompting import build_prompting, suit_model
+from metaprompter_jax.features.tasks import TaskBuilder, tokenize
 from metaprompter_jax.methods.pool import PromptPool, attention
 from metaprompter_jax.methods.similarity import unit
-from metaprompter_jax.models.backbone import Backbone, reload_backbone
+from metaprompter_jax.methods.verbalizers import Support, Verbalizer
+from metaprompter_jax.models.backbone import Backbone, load_backbone, reload_backbone
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.settings import Episodes, refuse_unknown
 from metaprompter_jax.storage import PathLike
-from metaprompter_jax.text.labels import WordsByLabel, check_label_words, words_for
+from metaprompter_jax.text.labels import LabelPieces, WordsByLabel, check_label_words, words_for
 from metaprompter_jax.text.packing import Shape, pack
 from metaprompter_jax.text.tokenizer import Tokens
 from metaprompter_jax.training.inputs import Source, SourceReader
-from metaprompter_jax.training.pools import load_pool
+from metaprompter_jax.training.pools import load_pool, resolve_recipe
 
 _states_below = tuned_jit(Encoder.states_below, static_argnums=2)
+
+
+class EmbeddedTask(NamedTuple):
+    """The first three arguments of `plot_embeddings`."""
+
+    spaces: dict[str, tuple[Float[jax.Array, "texts size"], Float[jax.Array, "classes size"]]]
+    class_ids: Int[np.ndarray, " texts"]
+    classes: list[Label]
+
+
+def embed_task(
+    verbalizers: Mapping[str, Verbalizer],
+    input: Source,
+    model: PathLike | None = None,
+    **settings: Any,
+) -> EmbeddedTask:
+    """The queries and labels of `meta_test`'s first task, on the frozen model, by verbalizer."""
+    episodes, examples = Episodes.take(settings), SourceReader.take(settings)(input)
+    options = {"preset": "frozen"} | settings
+    recipe = resolve_recipe(options, examples.texts[0], None)
+    refuse_unknown(options)
+    if recipe.preset != "frozen":
+        raise InputError(f"embed_task uses the frozen model, not preset={recipe.preset!r}.")
+    episode, backbone = Sampler(examples, episodes, "test")[0], load_backbone(model)
+    recipe = suit_model(recipe, backbone)
+    build = TaskBuilder(backbone.tokenizer, build_prompting(backbone, recipe), recipe, examples)
+    known, query, pieces = build([episode])
+    only = LabelPieces(*(part[0] for part in pieces))
+    support = Support(known.batch[0], known.targets[0], only, backbone.encoder)
+    spaces = {
+        name: own.embed(own.fit(support), query.batch[0]) for name, own in verbalizers.items()
+    }
+    classes = [examples.classes[index] for index in episode.classes]
+    return EmbeddedTask(spaces, query.targets[0].argmax(-1), classes)
 
 
 class PoolByTopic(NamedTuple):

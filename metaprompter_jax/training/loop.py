@@ -41,7 +41,7 @@ def run_loop(
 
     It keeps the best validated pool, and until there is one a recent pool, in case of a kill.
     """
-    with bar("Meta-training", schedule.steps - state.steps) as advance:
+    with bar("Meta-training", schedule.steps, state.steps) as advance:
         while not state.finished:
             step, best_step, best, checks, _ = dataclasses.astuple(state)
             step += 1

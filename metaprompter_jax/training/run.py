@@ -42,7 +42,7 @@ class Run:
         if padding := devices.padded(size) - size:
             notify(
                 f"tasks_per_step={size} does not divide over {devices.count} devices, "
-                f"so each step is padded with {padding} tasks of zero weight."
+                f"so each step is padded to {size + padding} with tasks of zero weight."
             )
         with contextlib.ExitStack() as stack:
             checkpoints = Checkpoints(self.output, self.stepper)
@@ -50,6 +50,10 @@ class Run:
             start, rows = checkpoints.restore()
             if start.steps:
                 say(f"Going on from step {start.steps}.")
+            if (traced := self.running.profile_step) and not (
+                start.steps < traced <= self.schedule.steps
+            ):
+                notify(f"profile_step={traced} is not among the steps left, so nothing is traced.")
             logs = (
                 stack.enter_context(Logs(self.output, rows)) if jax.process_index() == 0 else None
             )

@@ -30,12 +30,15 @@ def claimed(output: storage.PathLike) -> Iterator[None]:
 
 
 def record_or_compare(
-    output: storage.PathLike, settings: dict[str, Any], defaults: dict[str, Any]
+    output: storage.PathLike,
+    settings: dict[str, Any],
+    digests: dict[str, str],
+    defaults: dict[str, Any],
 ) -> None:
     """Writes `run.json`, or refuses a run that differs from it. `defaults` fill an older one."""
     folder = storage.as_path(output)
     if not ((folder / "pool.json").exists() or any(folder.glob("checkpoints/*"))):
-        storage.write_manifest(folder, "run", {"settings": settings})
+        storage.write_manifest(folder, "run", {"settings": settings | digests})
         return
     earlier = defaults | storage.read_manifest(folder, "run")["settings"]
     changes = [
@@ -43,6 +46,8 @@ def record_or_compare(
         for name, value in json.loads(json.dumps(settings)).items()
         if earlier.get(name) != value
     ]
+    # A setting such as the seed also changes which texts are used, so settings are named first.
+    changes = changes or [f"{name} changed" for name in digests if earlier[name] != digests[name]]
     if changes:
         raise InputError(
             f"{folder} already holds a run with other settings: {'; '.join(changes)}. "

@@ -108,7 +108,7 @@ def meta_train(
                 "model": backbone.id.weights_sha256,
             }
             defaults = flattened(Recipe(), Episodes(), Schedule(), Precision())
-            record_or_compare(output, flattened(recipe) | plan | inputs, defaults)
+            record_or_compare(output, flattened(recipe) | plan, inputs, defaults)
 
         def keep(pool: PyTree, step: int, accuracy: float | None) -> None:
             record = {"data": dataset or describe(train), "step": step, "valid_accuracy": accuracy}

@@ -89,7 +89,7 @@ def test_four_devices_give_the_same_run_and_resume_one_killed_in_mid_save(
     assert len(metrics(killed)) == 4 and len(list((killed / "checkpoints").iterdir())) == 2
     commands = json.dumps([command(whole), command(killed)])
     _, err = finish(start("on_four_devices", model, commands, devices=4))
-    assert "padded with 1 tasks of zero weight" in err and "Going on from step 2" in err
+    assert "with tasks of zero weight" in err and "Going on from step 2" in err
     assert_same_run(whole, unbroken)
     assert_same_run(killed, unbroken)
 
@@ -148,12 +148,19 @@ def board_losses(folder):
     ("flag", "message"),
     [
         ("--inner_rate=0.5", "inner_rate was 1.0, not 0.5"),
-        ('--label_words={"metal":["tin"]}', "label_words was"),
+        ('--label_words={"metal":["tin"]}', "label_words changed"),
+        ("--seed=7", "other settings: seed was 0, not 7. Choose"),
+        ("--num_processes=2", "needs a coordinator"),
     ],
 )
 def test_a_changed_setting_is_refused_by_name(command, unbroken, capsys, flag, message):
     assert main([*command(unbroken), flag]) == 1 and message in capsys.readouterr().err
     assert len(metrics(unbroken)) == 6 and list(unbroken.rglob("*.xplane.pb"))
+
+
+def test_a_step_that_is_past_cannot_be_traced(command, unbroken, capsys):
+    assert main([*command(unbroken), "--profile_step=3"]) == 0
+    assert "nothing is traced" in capsys.readouterr().err
 
 
 def test_the_launch_scripts_dry_run():
@@ -172,3 +179,5 @@ def test_the_launch_scripts_dry_run():
     *start_of_line, remote = words(done.stdout.splitlines()[-1])
     assert start_of_line[4:] == ["ssh", "pod", "--zone=zone-a", "--worker=all"]
     assert words(remote.removeprefix("--command="))[1:] == [*flags, "--detect_cluster"]
+    no_zone = subprocess.run([script, "--dry-run", "pod", *flags], capture_output=True, text=True)
+    assert no_zone.returncode == 2 and "usage" in no_zone.stderr and not no_zone.stdout
