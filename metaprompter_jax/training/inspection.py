@@ -12,17 +12,18 @@ from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.data.examples import Label
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.features.forward import mask_features
-from metaprompter_jax.features.prompting import build_prompting, suit_model
+from metaprompter_jax.features.prompting import build_learner, build_prompting, suit_model
 from metaprompter_jax.features.tasks import TaskBuilder, tokenize
+from metaprompter_jax.methods.maml import encode_support
 from metaprompter_jax.methods.pool import PromptPool, attention
 from metaprompter_jax.methods.similarity import unit
-from metaprompter_jax.methods.verbalizers import Support, Verbalizer
+from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.models.backbone import Backbone, load_backbone, reload_backbone
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import tuned_jit
 from metaprompter_jax.settings import Episodes, refuse_unknown
 from metaprompter_jax.storage import PathLike
-from metaprompter_jax.text.labels import LabelPieces, WordsByLabel, check_label_words, words_for
+from metaprompter_jax.text.labels import WordsByLabel, check_label_words, words_for
 from metaprompter_jax.text.packing import Shape, pack
 from metaprompter_jax.text.tokenizer import Tokens
 from metaprompter_jax.training.inputs import Source, SourceReader
@@ -55,14 +56,13 @@ def embed_task(
     episode, backbone = Sampler(examples, episodes, "test")[0], load_backbone(model)
     recipe = suit_model(recipe, backbone)
     build = TaskBuilder(backbone.tokenizer, build_prompting(backbone, recipe), recipe, examples)
-    known, query, pieces = build([episode])
-    only = LabelPieces(*(part[0] for part in pieces))
-    support = Support(known.batch[0], known.targets[0], only, backbone.encoder)
+    task = jax.tree.map(lambda part: part[0], build([episode]))
+    support = encode_support(build_learner(recipe), None, backbone.encoder, task, None)
     spaces = {
-        name: own.embed(own.fit(support), query.batch[0]) for name, own in verbalizers.items()
+        name: own.embed(own.fit(support), task.query.batch) for name, own in verbalizers.items()
     }
     classes = [examples.classes[index] for index in episode.classes]
-    return EmbeddedTask(spaces, query.targets[0].argmax(-1), classes)
+    return EmbeddedTask(spaces, task.query.targets.argmax(-1), classes)
 
 
 class PoolByTopic(NamedTuple):

@@ -39,10 +39,10 @@ class Run:
 
     def __call__(self) -> TrainingResult:
         devices, size = self.stepper.devices, self.schedule.tasks_per_step
-        if padding := devices.padded(size) - size:
+        if (padded := devices.padded(size)) > size:
             notify(
                 f"tasks_per_step={size} does not divide over {devices.count} devices, "
-                f"so each step is padded to {size + padding} with tasks of zero weight."
+                f"so each step is padded to {padded} with tasks of zero weight."
             )
         with contextlib.ExitStack() as stack:
             checkpoints = Checkpoints(self.output, self.stepper)

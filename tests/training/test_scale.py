@@ -89,7 +89,7 @@ def test_four_devices_give_the_same_run_and_resume_one_killed_in_mid_save(
     assert len(metrics(killed)) == 4 and len(list((killed / "checkpoints").iterdir())) == 2
     commands = json.dumps([command(whole), command(killed)])
     _, err = finish(start("on_four_devices", model, commands, devices=4))
-    assert "with tasks of zero weight" in err and "Going on from step 2" in err
+    assert "padded to 4 with tasks of zero weight" in err and "Going on from step 2" in err
     assert_same_run(whole, unbroken)
     assert_same_run(killed, unbroken)
 
