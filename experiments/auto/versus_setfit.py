@@ -48,19 +48,27 @@ def test_and_source(name: str) -> tuple[Examples, Examples]:
     return draws.split_off(whole, TEXTS.value, seed=0)
 
 
+@functools.cache
+def steps_in_budget(system: str, name: str) -> tuple[int, int]:
+    """The steps that a peer can afford, and those that it wants. One draw is timed for all."""
+    train, (model, budget) = draws.shots(test_and_source(name)[1], SHOTS, 0), PEERS[system]
+    # SetFit pairs every two texts of different classes, as many again of one, 16 to a step.
+    wanted = math.ceil(len(train.texts) * (len(train.texts) - SHOTS) / 16)
+    with worker(SetFit, model) as ask:
+        return int(budget / ask("seconds_a_step", train.texts, train.labels)), wanted
+
+
 def measure(system: str, name: str, seed: int) -> dict[str, Any]:
     test, source = test_and_source(name)
     train = draws.shots(source, SHOTS, seed)
     cap: tuple[int, ...] = ()
     if system in PEERS:
-        model, budget = PEERS[system]
-        # SetFit pairs every two texts of different classes, as many again of one, 16 to a step.
-        steps = math.ceil(len(train.texts) * (len(train.texts) - SHOTS) / 16)
-        with worker(SetFit, model) as ask:
-            affordable = int(budget / ask("seconds_a_step", train.texts, train.labels))
-        if affordable < steps and system != "setfit":
-            return {"too_slow": True}
-        cap = (affordable,) if affordable < steps else ()
+        # MPNet has twice the time for eight times the work: where MiniLM is capped, it is out.
+        for peer in dict.fromkeys(["setfit", system]):
+            affordable, wanted = steps_in_budget(peer, name)
+            if affordable < wanted and system != "setfit":
+                return {"too_slow": True}
+        cap = (affordable,) if affordable < wanted else ()
     started = time.perf_counter()
     with (
         worker(SetFit, PEERS[system][0]) if system in PEERS else worker(Auto, draws.models()) as ask

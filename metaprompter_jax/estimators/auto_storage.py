@@ -9,7 +9,8 @@ from metaprompter_jax.estimators.fitted import Fitted
 from metaprompter_jax.estimators.fitted_auto import FittedAuto, Sources
 from metaprompter_jax.estimators.pool_view import PoolView
 from metaprompter_jax.features.readers import MaskReader, SentenceReader
-from metaprompter_jax.methods.blend import Blend, Doubt
+from metaprompter_jax.methods.blend import Blend
+from metaprompter_jax.methods.confidence import Doubt
 from metaprompter_jax.models.backbone import ModelId
 from metaprompter_jax.models.sentence_model import SentenceModel
 from metaprompter_jax.storage import Arrays, PathLike

@@ -117,7 +117,7 @@ class FittedAuto:
             scorer, blocks["pool"] = sources.pool.fit(features, labels, classes, words)
         views = build_views(blocks, labels, names)
         weighing = weigh_views(views, labels)
-        blend = combine(views, weighing)
+        blend = combine(views, weighing, labels)
         report = build_report(examples, classes, labels, views, weighing)
         models = {"sentence_model": sources.sentences.model.id.name}
         is_used = {"mask", "head", "pool"} & set(blend.weights)

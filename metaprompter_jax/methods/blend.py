@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
 from metaprompter_jax.methods import views
+from metaprompter_jax.methods.confidence import Doubt, full_class_factor
 from metaprompter_jax.methods.views import Inputs, Labels, View
 from metaprompter_jax.methods.weighing import Prior, Weighing, weigh
 
@@ -32,29 +33,6 @@ VIEWS = {
 _BESIDE_A_POOL = 0.5
 
 
-class Doubt(NamedTuple):
-    """Flattens the probabilities of a text that is far less like any class than the examples are.
-
-    A softmax alone is sure of itself whenever one class is the least bad.
-    """
-
-    means: Float[np.ndarray, "size classes"]
-    edge: Float[np.ndarray, ""]
-    softness: Float[np.ndarray, ""]
-
-    @classmethod
-    def of(cls, view: View) -> "Doubt":
-        nearest = view.held_out.max(axis=1)
-        # A few examples may be alike by chance, hence the floor.
-        deviation = max(nearest.std(), 0.2 * (1 - nearest.mean()), 1e-3)
-        return cls(view.weights, nearest.mean() - 2.25 * deviation, np.array(deviation / 3))
-
-    def share(self, x: Inputs) -> Float[np.ndarray, "texts 1"]:
-        """Below one, so that the order of the classes stays."""
-        nearest = (x @ self.means).max(axis=1, keepdims=True)
-        return 0.99 * expit((self.edge - nearest) / self.softness)
-
-
 class Blend(NamedTuple):
     weights: dict[str, Float[np.ndarray, "size classes"]]
     bias: Float[np.ndarray, " classes"]
@@ -63,8 +41,8 @@ class Blend(NamedTuple):
     def probabilities(self, blocks: Blocks) -> Float[np.ndarray, "texts classes"]:
         scores = sum(blocks[name] @ weights for name, weights in self.weights.items())
         sure = softmax(scores + self.bias, axis=1)
-        share = self.doubt.share(blocks["sentence"]) if self.doubt else 0
-        return (1 - share) * sure + share / len(self.bias)
+        doubt = self.doubt
+        return doubt.flatten(sure, blocks["sentence"] @ doubt.means) if doubt else sure
 
 
 def build_views(
@@ -106,16 +84,18 @@ def weigh_views(found: Mapping[str, View], labels: Labels) -> Weighing:
     return weigh(np.stack([view.held_out for view in found.values()]), labels.truth, priors)
 
 
-def combine(found: Mapping[str, View], weighing: Weighing) -> Blend:
+def combine(found: Mapping[str, View], weighing: Weighing, labels: Labels) -> Blend:
     """A block whose views all have no weight is left out, and need not be computed."""
+    scaled, doubt = weighing.weights * full_class_factor(labels), None
+    if (means := found.get("sentence means")) and len(labels.checked):
+        doubt = Doubt.of(means)
+        scaled *= doubt.compensation(weighing.log_probs, means.held_out)
     weights: dict[str, np.ndarray] = {}
-    for (name, view), weight in zip(found.items(), weighing.weights, strict=True):
+    for (name, view), weight in zip(found.items(), scaled, strict=True):
         block = VIEWS[name][0]
         if weight > 0 or block in ("sentence", "pair"):
             weights[block] = weights.get(block, 0) + weight * view.weights
-    bias = weighing.weights @ np.stack([view.bias for view in found.values()])
-    means = found.get("sentence means")
-    return Blend(weights, bias, Doubt.of(means) if means and len(means.held_out) else None)
+    return Blend(weights, scaled @ np.stack([view.bias for view in found.values()]), doubt)
 
 
 def mask_pays(found: Mapping[str, View], labels: Labels, tokens: int) -> bool:

@@ -8,6 +8,7 @@ from sklearn.preprocessing import normalize
 
 from metaprompter_jax.methods import views
 from metaprompter_jax.methods.blend import build_views, combine, mask_pays, weigh_views
+from metaprompter_jax.methods.confidence import Doubt
 from metaprompter_jax.methods.views import Labels
 from metaprompter_jax.methods.weighing import Prior, weigh
 
@@ -60,8 +61,16 @@ def test_the_mask_is_kept_only_where_it_adds_something(sentence, mask, pays):
 def test_a_text_like_no_class_gets_no_confidence_but_keeps_its_order():
     rng, labels = np.random.default_rng(0), Labels.of(np.repeat([0, 1], 8), 2)
     found = build_views({"sentence": clusters(rng, labels.ids, 0.05)}, labels, {})
-    blend = combine(found, weigh_views(found, labels))
+    blend = combine(found, weigh_views(found, labels), labels)
     texts = {"sentence": normalize(np.eye(40)[[1, 1]] + np.eye(40)[[1, 9]] * [[1], [3]])}
     near, far = blend.probabilities(texts)[:, 1]
     assert near > 0.95 and 0.5 < far < 0.52
     assert blend._replace(doubt=None).probabilities(texts)[1, 1] > 0.9
+
+
+@pytest.mark.parametrize(("cosine", "factor"), [(9, 1), (-9, 1.5), (np.log(8.9), 1.14)])
+def test_the_scores_are_sharpened_by_what_doubt_takes(cosine, factor):
+    # A share of 0.1 leaves 0.75 of p = 7 / 9, whose odds of 3.5 are 3 to the power of 1.14.
+    doubt = Doubt(np.eye(2), np.array(0), np.array(1))
+    found = doubt.compensation(np.log([[0.75, 0.25]]), np.array([[cosine, -10]]))
+    assert found == pytest.approx(factor, abs=0.002)
