@@ -1,7 +1,7 @@
 """`auto` with and without a meta-trained pool, on Table 2's 5-way 5-shot test tasks.
 
     python -m experiments.auto.with_pool --raw_dir=DATA --tasks=150
-    python -m experiments.auto.with_pool --raw_dir=DATA --tasks=150 --pool_from=hwu64
+    python -m experiments.auto.with_pool --raw_dir=DATA --tasks=50 --split=valid --pool_from=hwu64
 
 The second asks whether one bundled pool would help on data that it has not seen. Each task is one
 `FittedAuto.fit`, as the classifier does it, with a cache in front of the models.
@@ -23,10 +23,14 @@ from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.estimators.fitted_auto import FittedAuto, Sources
 from metaprompter_jax.estimators.methods import Arguments
+from metaprompter_jax.estimators.pool_view import PoolView
 from metaprompter_jax.features.cache import FeatureCache
+from metaprompter_jax.features.prompting import Prompting, build_prompting
 from metaprompter_jax.features.readers import MaskReader, SentenceReader
-from metaprompter_jax.settings import Caching, Episodes
+from metaprompter_jax.models.sentence_model import load_sentence_model
+from metaprompter_jax.settings import Episodes
 from metaprompter_jax.storage import Arrays
+from metaprompter_jax.text.template import Text
 from metaprompter_jax.text.tokenizer import Tokens
 from metaprompter_jax.training.pools import load_pool
 
@@ -36,6 +40,7 @@ DATASETS = binary.choices(
     "datasets", list(SETTINGS), "The rows.", ["hwu64", "liu54", "reuters", "huffpost", "20news"]
 )
 SYSTEMS = binary.choices("systems", ["with", "without"], "With the pool, or without.")
+SPLIT = flags.DEFINE_enum("split", "test", ["valid", "test"], "The classes to draw tasks from.")
 _MEMORY = 2e9
 
 
@@ -66,23 +71,50 @@ class CachedMasks(MaskReader):
         return {name: np.stack([entry[name] for entry in entries]) for name in entries[0]}
 
 
-def cached(sources: Sources) -> Sources:
-    return Sources(
-        sentences=CachedSentences(sources.sentences.model, sources.sentences.max_length),
-        masks=CachedMasks(
-            sources.masks.model, None, sources.masks.template, sources.masks.max_length
-        ),
-        pool=sources.pool and dataclasses.replace(sources.pool, caching=Caching()),
-    )
+@dataclasses.dataclass(frozen=True, eq=False)
+class CachedPool(PoolView):
+    shared: Prompting
+
+    def prompting(self) -> Prompting:
+        return self.shared
+
+
+@functools.lru_cache(maxsize=1)
+def cached_sentences(name: str, max_length: int) -> CachedSentences:
+    return CachedSentences(load_sentence_model(name), max_length)
+
+
+def cached(sources: Sources, supports: Sequence[Text], queries: Sequence[Text]) -> Sources:
+    """Reads ahead, in full batches: a task's few new texts would each compile their own shape."""
+    texts, pool, masks = [*supports, *queries], sources.pool, sources.masks
+    sentences = cached_sentences(sources.sentences.model.id.name, sources.sentences.max_length)
+    sentences.embed([sentences.tokens(text) for text in texts])
+    masks = CachedMasks(masks.model, None, masks.template, masks.max_length)
+    if pool:
+        shared = build_prompting(pool.backbone, pool.recipe)
+        shared.expect(map(pool.tokens, texts))
+        pool = CachedPool(pool.backbone, pool.recipe, pool.start, pool.adapted, shared)
+    else:
+        masks.read([masks.tokens(text) for text in supports])
+    return Sources(sentences=sentences, masks=masks, pool=pool)
+
+
+def masked_model(pool_from: str | None) -> str | None:
+    """Pools have the paper's model. Without one, `auto` keeps its own unless it is given one."""
+    return tasks.MODEL.value if pool_from or tasks.MODEL.present else None
 
 
 def measure(dataset: str, pool_from: str | None) -> dict[str, Any]:
-    examples, words = load_dataset(dataset, binary.RAW_DIR.value)["test"], runs.label_words(dataset)
+    examples = load_dataset(dataset, binary.RAW_DIR.value)[SPLIT.value]
+    sampler, words = Sampler(examples, Episodes(), SPLIT.value), runs.label_words(dataset)
+    episodes, scores = [sampler[i] for i in range(tasks.TASKS.value)], []
     saved = load_pool(runs.trained(pool_from, 0, {})) if pool_from else None
-    given = FewShotClassifier(model=tasks.MODEL.value, sentence_model=SENTENCE_MODEL.value)
-    sources = cached(Arguments(**given.get_params()).sources(saved, "", examples.classes))
-    sampler, scores = Sampler(examples, Episodes(), "test"), []
-    episodes = [sampler[i] for i in range(tasks.TASKS.value)]
+    given = FewShotClassifier(model=masked_model(pool_from), sentence_model=SENTENCE_MODEL.value)
+    sources = cached(
+        Arguments(**given.get_params()).sources(saved, "", examples.classes),
+        examples.at(np.unique([episode.support for episode in episodes])).texts,
+        examples.at(np.unique([episode.query for episode in episodes])).texts,
+    )
     for episode in episodes:
         support, query = examples.at(episode.support.ravel()), examples.at(episode.query.ravel())
         fitted = FittedAuto.fit(sources, support.classes, support, words)
@@ -92,14 +124,14 @@ def measure(dataset: str, pool_from: str | None) -> dict[str, Any]:
 
 def main() -> None:
     records, rows = binary.Records("auto_with_pool", "experiments.auto.with_pool"), []
-    shared = {"model": tasks.MODEL.value, "sentence_model": SENTENCE_MODEL.value}
+    shared = {"split": SPLIT.value, "sentence_model": SENTENCE_MODEL.value}
     shared |= {"tasks": tasks.TASKS.value, "label_words": runs.LABEL_WORDS.value}
     for dataset in DATASETS.value:
         scores: dict[str, list[float]] = {"with": [], "without": []}
         for system in SYSTEMS.value:
             source = (POOL_FROM.value or dataset) if system == "with" else None
             pool = source and {"dataset": source, **runs.settings(source, 0, {})}
-            cell = shared | {"dataset": dataset, "pool": pool}
+            cell = shared | {"dataset": dataset, "model": masked_model(source), "pool": pool}
             scores[system] = tasks.scores(
                 records.get(cell, functools.partial(measure, dataset, source))
             )

@@ -126,8 +126,9 @@ def fit_examples(
     if pool is None:
         features = mask_features(backbone.encoder, tokens)
     else:
-        pool = adapted_pool(backbone, recipe, pool, tokens, examples.class_ids, pieces, NO_DISK)
-        features = build_prompting(backbone, recipe, NO_DISK).encode(pool, tokens)
+        prompting = build_prompting(backbone, recipe, NO_DISK)
+        pool = adapted_pool(backbone, recipe, pool, tokens, examples.class_ids, pieces, prompting)
+        features = prompting.encode(pool, tokens)
     return Fitted(backbone, recipe, pool, examples.classes, pieces, features, examples.class_ids)
 
 
@@ -155,12 +156,12 @@ def adapted_pool(
     tokens: list[Tokens],
     class_ids: Int[np.ndarray, " examples"],
     pieces: LabelPieces,
-    caching: Caching,
+    prompting: Prompting,
 ) -> PromptPool:
     """MAML's inner loop, one jitted step at a time so that it can show progress."""
     if not recipe.inner_steps:
         return pool
-    task = _support_task(build_prompting(backbone, recipe, caching), tokens, class_ids, pieces)
+    task = _support_task(prompting, tokens, class_ids, pieces)
     learner = build_learner(recipe)
     with bar("Adapting the pool", recipe.inner_steps) as advance:
         for step in range(1, recipe.inner_steps + 1):

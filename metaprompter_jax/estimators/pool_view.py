@@ -12,14 +12,14 @@ from jaxtyping import Array, Float, Int
 
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.estimators.fitted import NO_DISK, Fitted, adapted_pool
-from metaprompter_jax.features.prompting import build_prompting
+from metaprompter_jax.features.prompting import Prompting, build_prompting
 from metaprompter_jax.features.tasks import tokenize
 from metaprompter_jax.methods.choice import build_verbalizer, name_texts
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.methods.verbalizers import Support, Verbalizer
 from metaprompter_jax.methods.views import Labels
 from metaprompter_jax.models.backbone import Backbone
-from metaprompter_jax.settings import Caching, Recipe
+from metaprompter_jax.settings import Recipe
 from metaprompter_jax.storage import Arrays
 from metaprompter_jax.text.labels import WordsByLabel, label_pieces
 from metaprompter_jax.text.template import Text
@@ -34,7 +34,9 @@ class PoolView:
     recipe: Recipe
     start: PromptPool
     adapted: PromptPool
-    caching: Caching = NO_DISK
+
+    def prompting(self) -> Prompting:
+        return build_prompting(self.backbone, self.recipe, NO_DISK)
 
     def adapted_to(self, examples: Examples, words: WordsByLabel | None) -> Self:
         names = name_texts(self.recipe, examples.classes, words)
@@ -42,7 +44,7 @@ class PoolView:
         class_ids = np.append(examples.class_ids, np.arange(len(names)))
         pieces = label_pieces(self.backbone.tokenizer, examples.classes, words)
         pool = adapted_pool(
-            self.backbone, self.recipe, self.start, tokens, class_ids, pieces, self.caching
+            self.backbone, self.recipe, self.start, tokens, class_ids, pieces, self.prompting()
         )
         return dataclasses.replace(self, adapted=pool)
 
@@ -52,7 +54,7 @@ class PoolView:
     def encode(
         self, pool: PromptPool, texts: Sequence[Tokens]
     ) -> Float[np.ndarray, "texts hidden"]:
-        return build_prompting(self.backbone, self.recipe, self.caching).encode(pool, texts)
+        return self.prompting().encode(pool, texts)
 
     def read_examples(self, texts: Sequence[Tokens]) -> Arrays:
         return {
