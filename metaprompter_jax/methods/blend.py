@@ -26,7 +26,7 @@ VIEWS = {
     "pair difference": ("pair", Prior(8, 2)),
     "mask features": ("mask", Prior(3.5, 1.2)),
     "label words": ("head", Prior(0.4, 0.6)),
-    "prompt pool": ("pool", Prior(0.6, 0.1)),
+    "prompt pool": ("pool", Prior(0.35, 0.1)),
     "class sizes": ("sentence", Prior(0.3, 0.5)),
 }
 # Beside a pool the other views say much the same as it does, and start from less.
