@@ -104,14 +104,6 @@ def _loaded(folder: str, options: dict[str, Any]) -> Any:
 
 
 def _print_report(report: dict[str, Any]) -> None:
-    views = [view for view in report["views"] if view["weight"] > 0]
-    rows = (
-        [view["view"], view["weight"], view["accuracy"] if report["checked"] else ""]
-        for view in views
-    )
-    print_table(["view", "weight", "accuracy alone"], rows)
-    if not report["model_is_used"]:
-        print(f"Predictions do without {report['model']}: it would not pay for its time.")
     if report["checked"]:
         print(
             "Estimated accuracy: {estimated_accuracy:.0%}, "
@@ -119,8 +111,16 @@ def _print_report(report: dict[str, Any]) -> None:
         )
     else:
         print("Accuracy cannot be estimated until a class has two examples.")
+    views = [view for view in report["views"] if view["weight"] > 0]
+    rows = (
+        [view["view"], view["weight"], view["accuracy"] if report["checked"] else ""]
+        for view in views
+    )
+    print_table(["way of reading a text", "weight", "accuracy alone"], rows)
+    if not report["model_is_used"]:
+        print(f"Predictions do without {report['model']}: it would not pay for its time.")
     if confused := report["confused"][:_MOST_SHOWN]:
-        print_table(["label", "taken for", "texts"], (row.values() for row in confused))
+        print_table(["confused label", "taken for", "texts"], (row.values() for row in confused))
     if suspects := report["mislabelled"][:_MOST_SHOWN]:
         rows = ([f"{row['text']!s:.100}", row["label"], row["looks_like"]] for row in suspects)
         print_table(["perhaps mislabelled", "label", "looks like"], rows)

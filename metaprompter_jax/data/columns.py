@@ -122,7 +122,8 @@ class Header:
         if len(matches) != 1:
             raise InputError(
                 f"{self.source} has {len(matches) or 'no'} columns named {name!r}. Its columns are "
-                f"{listed(self.names, 20)}. Choose with --{role}_column."
+                f"{listed(self.names, 20)}. Choose with --{role}_column"
+                + (", once for each column." if role == "text" and "," in name else ".")
             )
         return matches[0]
 

@@ -65,7 +65,10 @@ def as_examples(texts: Any, labels: Any) -> Examples:
     texts = as_texts(texts)
     for row, text in enumerate(texts):
         check_training_text(text, f"texts[{row}]")
-    return Examples(texts, as_labels(labels, len(texts)))
+    labels = as_labels(labels, len(texts))
+    if texts and not isinstance(texts[0], str) and tuple(labels) in zip(*texts, strict=True):
+        raise InputError("One of the two columns of texts holds the labels. Leave it out.")
+    return Examples(texts, labels)
 
 
 def as_labels(labels: Any, count: int) -> list[Label]:

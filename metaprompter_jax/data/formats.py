@@ -1,5 +1,6 @@
 """Streams the rows of each kind of file, as (place, cells). The header is one of the rows."""
 
+import contextlib
 import csv
 import itertools
 import json
@@ -11,7 +12,7 @@ from typing import Any, TextIO
 
 from metaprompter_jax.data.columns import Known
 from metaprompter_jax.data.header import find_separator
-from metaprompter_jax.errors import InputError, listed
+from metaprompter_jax.errors import InputError, listed, notify
 
 Row = tuple[str, Sequence[Any]]
 
@@ -91,10 +92,36 @@ def workbook(path: Path, sheet: str) -> Iterator[Row]:
         ]
         if sheet not in used and (sheet or len(used) > 1):
             raise InputError(f"{path} has data in the sheets {listed(used)}. Choose with --sheet.")
-        for number, cells in enumerate(book[sheet or used[0]].values if used else (), 1):
-            yield f"row {number}", cells
+        if used:
+            yield from _sheet_rows(path, book[sheet or used[0]])
     finally:
         book.close()
+
+
+def _sheet_rows(path: Path, page: Any) -> Iterator[Row]:
+    import openpyxl
+
+    # One reading gives a formula's result, and only another shows that there was a formula.
+    with contextlib.closing(openpyxl.load_workbook(path, read_only=True)) as book:
+        book[page.title].reset_dimensions()
+        is_told = False
+        for number, (cells, typed) in enumerate(zip(page, book[page.title], strict=True), 1):
+            for cell, source in zip(cells, typed, strict=True):
+                has_no_result = cell.value is None and cell.data_type == "n"
+                if source.data_type == "f" and has_no_result and not is_told:
+                    is_told = True
+                    notify(
+                        f"{path} has formulas with no stored result, first in {cell.coordinate}. "
+                        "They are read as empty: open and save the file in a spreadsheet."
+                    )
+            yield f"row {number}", [_displayed(cell) for cell in cells]
+
+
+def _displayed(cell: Any) -> Any:
+    """A spreadsheet keeps the code 007 as the number 7, with the format 000."""
+    if type(cell.value) is int and re.fullmatch("00+", cell.number_format):
+        return str(cell.value).zfill(len(cell.number_format))
+    return cell.value
 
 
 def _quotes_pair_up(lines: Iterator[str]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from sklearn import metrics
 
-from metaprompter_jax.data.columns import Columns, fold
+from metaprompter_jax.data.columns import Columns, column_key, fold, known_names
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, Label, is_empty
 from metaprompter_jax.data.formats import Row
 from metaprompter_jax.data.labelled import Read, read_labelled
@@ -51,6 +51,8 @@ def fit_file(
         _check_pairs(classifier, found)
         known = {as_string(label): label for label in classifier.classes_.tolist()}
         labels = [known.get(label, label) for label in _respelled(labels, list(known))]
+        if new := sorted(set(labels) - set(known.values())):
+            notify(f"New classes: {listed(new, 20)}.")
         classifier.partial_fit(inputs, labels).columns_ = classifier.columns_ or found
     else:
         classifier.fit(inputs, labels).columns_ = found
@@ -97,6 +99,12 @@ def evaluate_file(
     _check_pairs(classifier, found)
     names = [as_string(label) for label in classifier.classes_.tolist()]
     truth = _respelled(written, names)
+    is_guess = column_key(found.label) not in known_names(columns, earlier)
+    if is_guess and set(truth).isdisjoint(names):
+        raise InputError(
+            f"No value in the column {found.label!r} is one of the classes {listed(names)}. "
+            "Add a column of labels, or choose it with --label_column."
+        )
     if unseen := sorted(set(truth) - set(names)):
         notify(f"Training never saw the labels {listed(unseen)}. Their rows count as wrong.")
     predicted = [names[i] for i in classifier.predict_proba(inputs).argmax(axis=1)]

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.estimators.fitted import Fitted
 from metaprompter_jax.estimators.pool_view import PoolView
-from metaprompter_jax.estimators.report import build_report
+from metaprompter_jax.estimators.report import build_report, report_guessing
 from metaprompter_jax.features.readers import MaskReader, SentenceReader
 from metaprompter_jax.methods.blend import Blend, build_views, combine, mask_pays, weigh_views
 from metaprompter_jax.methods.views import Labels
@@ -119,6 +119,7 @@ class FittedAuto:
         weighing = weigh_views(views, labels)
         blend = combine(views, weighing, labels)
         report = build_report(examples, classes, labels, views, weighing)
+        report_guessing(report, labels)
         models = {"sentence_model": sources.sentences.model.id.name}
         is_used = {"mask", "head", "pool"} & set(blend.weights)
         models |= {"model": sources.masks.model.name, "template": sources.masks.template}

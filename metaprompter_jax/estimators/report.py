@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.errors import notify
 from metaprompter_jax.methods.views import Labels, View
 from metaprompter_jax.methods.weighing import Weighing
 
 _MOST_LISTED = 20
+_FEWEST_TO_JUDGE = 10
 
 
 def build_report(
@@ -54,6 +56,16 @@ def build_report(
             for i in sorted(suspects, key=lambda i: given[i])[:_MOST_LISTED]
         ],
     }
+
+
+def report_guessing(report: Mapping[str, Any], labels: Labels) -> None:
+    if report["checked"] >= _FEWEST_TO_JUDGE:
+        accuracy, guess = report["estimated_accuracy"], np.bincount(labels.truth).max()
+        if accuracy <= guess / report["checked"]:
+            notify(
+                f"The estimated accuracy, {accuracy:.0%}, is no better than always naming the "
+                "largest class. Check the labels and add examples before trusting a confidence."
+            )
 
 
 def shown(text: str | tuple[str, str]) -> str | list[str]:

@@ -59,7 +59,7 @@ class Template:
     def render(self, text: Text) -> tuple[str, dict[str, tuple[int, int]]]:
         """The filled template and each field's span in it. The mask and prompt have no width."""
         if isinstance(text, str) == self.takes_pairs:
-            wanted = "pairs of texts" if self.takes_pairs else "single texts, not pairs"
+            wanted = "pairs of texts" if self.takes_pairs else "single texts: give one column"
             raise InputError(f"The template {self.source!r} takes {wanted}.")
         values = dict(zip(("text", "text_pair"), halves(text), strict=False))
         rendered, spans = "", {}

@@ -81,6 +81,8 @@ def test_evaluate_counts_an_unseen_label_as_wrong(run, classifier, tmp_path):
     assert (report["accuracy"], report["macro_f1"]) == (0.75, pytest.approx(5 / 9))
     assert "'[red]x'" in err
     assert "[red]x" in run("evaluate", *flags).out
+    (tmp_path / "a.csv").write_text("id,text\n1,cat\n2,dog\n")
+    assert "No value in the column 'id'" in run("evaluate", *flags, code=1).err
 
 
 def test_labels_match_across_the_ways_that_programs_write_them(run, models, tmp_path, monkeypatch):
@@ -138,8 +140,10 @@ def test_zero_shot_then_examples_then_a_new_class(run, models, tmp_path):
     for topics in (("sport", "animal"), ("metal",)):
         texts, labels = tiny.corpus(4, topics)
         train = tiny.write_csv(tmp_path / "more.csv", texts, [label.upper() for label in labels])
-        out = run("fit", "--classifier", folder, "--train", train, "--output", folder, "--json").out
-    assert json.loads(out)["checked"] == 12
+        out, err = run(
+            "fit", "--classifier", folder, "--train", train, "--output", folder, "--json"
+        )
+    assert json.loads(out)["checked"] == 12 and "New classes: 'METAL'." in err
     folder = folder.rename(tmp_path / "moved")
     assert FewShotClassifier.load(folder).predict(texts).tolist() == ["METAL"] * 4
     flags = ["--classifier", folder, "--train", train, "--output", folder, "--max_length=3"]

@@ -200,6 +200,16 @@ def test_formulas_stay_text(tmp_path):
     assert list(json.loads((tmp_path / "a.jsonl").read_text()).values()) == cells
 
 
+def test_xlsx_keeps_a_codes_zeros_and_names_a_formula_with_no_result(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["text", "label", "n"], ["a", 7, 1], [], ["b", 10, "=C2+1"], ["c", 7]):
+        book.active.append(row)
+    book.active["B2"].number_format = book.active["B4"].number_format = "000"
+    book.save(tmp_path / "a.xlsx")
+    with pytest.warns(Notice, match="no stored result, first in C4"):
+        assert SourceReader.take({})(tmp_path / "a.xlsx").labels == ["007", "010", "7"]
+
+
 def test_dates_stay_dates_in_xlsx(tmp_path):
     day = datetime.datetime(2020, 2, 3)
     write_table(tmp_path / "a.xlsx", ["day"], [[day]])

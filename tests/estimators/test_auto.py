@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from metaprompter_jax import FewShotClassifier, InputError
+from metaprompter_jax import FewShotClassifier, InputError, Notice
 from metaprompter_jax.features import forward
 from tests import tiny
 
@@ -46,6 +46,11 @@ def test_random_labels_get_no_flattering_estimate(arguments):
     fitted = FewShotClassifier(**arguments).fit(texts, np.random.default_rng(0).permutation(labels))
     assert fitted.report_["estimated_accuracy"] < 0.7
     assert fitted.predict_proba(NEW).max(axis=1).mean() < 0.7
+
+
+def test_a_fit_that_is_no_better_than_guessing_says_so(models):
+    with pytest.warns(Notice, match="no better than always naming"):
+        FewShotClassifier(**models).fit(TEXTS[:6] * 2, ["A1"] * 6 + ["A2"] * 6)
 
 
 def test_a_class_is_added_to_a_saved_classifier_without_the_old_texts(arguments, encoded, tmp_path):

@@ -130,6 +130,7 @@ def test_one_string_and_no_strings(fitted):
         (["a", "b"], pd.Series([1, None]), r"labels\[1\] is nan"),
         (["a", "b"], ["x", 1], "only strings or only numbers"),
         (["a", ("b", "c")], ["x", "y"], "single texts or pairs"),
+        ([("a", "x"), ("b", "y")], ["x", "y"], "holds the labels"),
         (["a"] * 10_001, range(10_001), "limit of 10,000"),
         (["a"] * 100_002, [0, 1] * 50_001, "limit of 100,000"),
     ],
