@@ -20,7 +20,11 @@ def hardware() -> str:
 
 def peak_gb(children: bool = False) -> float:
     """The most resident memory of this process, or of any of its finished children."""
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN if children else resource.RUSAGE_SELF)
+    whose = resource.RUSAGE_CHILDREN if children else resource.RUSAGE_SELF
+    return resident_gb(resource.getrusage(whose))
+
+
+def resident_gb(usage: resource.struct_rusage) -> float:
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 

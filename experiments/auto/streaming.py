@@ -18,6 +18,7 @@ from absl import flags
 
 from experiments import binary
 from experiments.auto import draws
+from experiments.provenance import resident_gb
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.writers import write_table
 
@@ -30,7 +31,7 @@ def timed(folder: Path, *arguments: str, status: int = 0) -> dict[str, Any]:
     _, ended, usage = os.wait4(process.pid, 0)
     if os.waitstatus_to_exitcode(ended) != status:
         raise RuntimeError(f"{command} did not end with the status {status}.")
-    return {"seconds": time.perf_counter() - started, "peak_gb": usage.ru_maxrss * 1024 / 1e9}
+    return {"seconds": time.perf_counter() - started, "peak_gb": resident_gb(usage)}
 
 
 def measure(folder: Path) -> dict[str, Any]:
@@ -47,9 +48,10 @@ def measure(folder: Path) -> dict[str, Any]:
         runs[f"predict, {len(texts):,} rows"] = timed(
             folder, "predict", "--classifier=classifier", "--input=new.csv"
         )
-    runs["--help"] = timed(folder, "fit", "--help")
-    runs["a mistyped flag"] = timed(folder, "fit", "--trian=train.csv", status=1)
-    runs["a mistyped path"] = timed(folder, "fit", "--train=trian.csv", "--output=x", status=1)
+    for flag, status in (("--help", 0), ("--trian=train.csv", 1), ("--train=trian.csv", 1)):
+        # A child's peak starts at its parent's, which would hide one so small.
+        seconds = timed(folder, "fit", flag, "--output=unused", status=status)["seconds"]
+        runs[f"fit {flag}"] = {"seconds": seconds}
     return {"runs": runs}
 
 
@@ -59,7 +61,7 @@ def main() -> None:
         cell = draws.models() | {"rows": ROWS.value}
         record = records.get(cell, functools.partial(measure, Path(folder)))
     rows = [
-        [name, f"{run['seconds']:.3g}", f"{run['peak_gb']:.2f}"]
+        [name, f"{run['seconds']:.3g}", f"{run['peak_gb']:.2f}" if "peak_gb" in run else ""]
         for name, run in (record["runs"] if record else {}).items()
     ]
     binary.print_markdown(["command", "seconds", "peak GB"], rows)
