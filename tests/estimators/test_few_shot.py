@@ -134,7 +134,7 @@ def test_one_string_and_no_strings(fitted):
         (["a"] * 10_001, range(10_001), "limit of 10,000"),
         (["a"] * 100_002, [0, 1] * 50_001, "limit of 100,000"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_training_data_is_named(model, texts, labels, message):
     with pytest.raises(InputError, match=message):
