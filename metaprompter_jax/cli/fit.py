@@ -33,7 +33,7 @@ def fit_flags(flags: Flags) -> None:
     flags.add("language", "english or multilingual: chooses the default models.")
     flags.add("template", "Has {text}, {mask} and, optionally, {text_pair} and {prompt}.")
     flags.add_label_words()
-    flags.add("max_length", "Tokens kept of a text. Default: 128 for auto, a pool's, or 220", int)
+    flags.add("max_length", "Tokens kept of a text. Default: 128 to 256, by the method.", int)
     flags.add("seed", "Fixes a fresh pool's starting values. Default: 0", int)
     flags.add("include_models", "Copy the models into the folder, for use offline.", bool)
     flags.add("json", "Print the report as one JSON object.", bool)

@@ -22,6 +22,7 @@ def stored(fitted: FittedAuto) -> tuple[dict[str, Any], Arrays]:
     recipe = {
         "template": sources.masks.template,
         "max_length": sources.masks.max_length,
+        "sentence_length": sources.sentences.max_length,
         "texts": fitted.examples.texts,
         "labels": fitted.examples.labels,
         "report": fitted.report,
@@ -52,7 +53,7 @@ def restore(
         return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
 
     masks = MaskReader(model, place, recipe["template"], recipe["max_length"])
-    sentences = SentenceReader(sentence_model, recipe["max_length"])
+    sentences = SentenceReader(sentence_model, recipe.get("sentence_length", recipe["max_length"]))
     sources, scorer = Sources(sentences=sentences, masks=masks, pool=None), None
     if recipe["report"]["model_is_used"]:
         masks.backbone  # noqa: B018  A wrong or missing model fails now, not at a prediction.

@@ -45,6 +45,8 @@ MODELS = {
 # The topic is the sentence encoder's job. The mask is asked for a verdict.
 AUTO_TEMPLATE = "{text} It was {mask}."
 AUTO_LENGTH = 128
+# Whatever the masked model reads: on long texts, this gains up to a point over 128.
+SENTENCE_LENGTH = 256
 _USED_BY = {
     "sentence_model": ("auto",),
     "pool": ("auto", "metaprompter"),
@@ -107,7 +109,7 @@ class Arguments:
         sentence_model = load_sentence_model(self.sentence_model or MODELS[self.language][2])
         pool = saved.pool if saved else None
         return Sources(
-            sentences=SentenceReader(sentence_model, recipe.max_length),
+            sentences=SentenceReader(sentence_model, self.max_length or SENTENCE_LENGTH),
             masks=MaskReader(backbone.id, None, recipe.template, recipe.max_length),
             pool=PoolView(backbone, recipe, pool, pool) if isinstance(pool, PromptPool) else None,
         )

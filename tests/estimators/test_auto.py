@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from metaprompter_jax import FewShotClassifier, InputError, Notice
+from metaprompter_jax import FewShotClassifier, InputError, Notice, meta_train
 from metaprompter_jax.features import forward
 from tests import tiny
 
@@ -95,6 +95,15 @@ def test_a_model_that_does_not_pay_is_tried_on_a_sample_and_never_run_again(mode
     assert not fitted.report_["model_is_used"]
     fitted.predict(NEW)
     assert sum(tiny.VOCABULARY.index("[MASK]") in ids for ids in encoded) == 96
+
+
+@pytest.mark.filterwarnings("ignore:.*cut to")
+def test_the_sentence_encoder_reads_on_where_a_pool_stops(models, small, encoded, tmp_path):
+    meta_train(train=tiny.corpus(), output=tmp_path / "pool", steps=1, max_length=4, **small)
+    FewShotClassifier(pool=tmp_path / "pool", **models).fit(TEXTS, LABELS).save(tmp_path / "saved")
+    encoded.clear()
+    FewShotClassifier.load(tmp_path / "saved").predict(["cat " * 12])
+    assert [ids.count(tiny.VOCABULARY.index("cat")) for ids in encoded] == [12, 4]
 
 
 def test_explain_gives_the_nearest_examples_and_the_heads_top_words(models, backbone):
