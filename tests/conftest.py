@@ -16,6 +16,8 @@ from tests import tiny
 os.environ.setdefault(
     "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
 )
+# The threads of t-SNE spin while another worker has the core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 jax.config.update("jax_default_matmul_precision", "highest")
 hypothesis.settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from metaprompter_jax import FewShotClassifier, InputError, Notice, meta_train
+from metaprompter_jax import FewShotClassifier, InputError, Notice
 from metaprompter_jax.features import forward
 from tests import tiny
 
@@ -98,11 +98,11 @@ def test_a_model_that_does_not_pay_is_tried_on_a_sample_and_never_run_again(mode
 
 
 @pytest.mark.filterwarnings("ignore:.*cut to")
-def test_the_sentence_encoder_reads_on_where_a_pool_stops(models, small, encoded, tmp_path):
-    meta_train(train=tiny.corpus(), output=tmp_path / "pool", steps=1, max_length=4, **small)
-    FewShotClassifier(pool=tmp_path / "pool", **models).fit(TEXTS, LABELS).save(tmp_path / "saved")
+def test_the_sentence_encoder_reads_on_where_the_mask_stops(models, encoded, monkeypatch, tmp_path):
+    monkeypatch.setattr("metaprompter_jax.estimators.methods.AUTO_LENGTH", 4)
+    FewShotClassifier(**models).fit(TEXTS, LABELS).save(tmp_path)
     encoded.clear()
-    FewShotClassifier.load(tmp_path / "saved").predict(["cat " * 12])
+    FewShotClassifier.load(tmp_path).predict(["cat " * 12])
     assert [ids.count(tiny.VOCABULARY.index("cat")) for ids in encoded] == [12, 4]
 
 

@@ -12,6 +12,8 @@ from absl import app, flags
 from metaprompter_jax.data.catalog import find_dataset
 from tests import tiny
 
+SHORT = ["--steps=1", '--change={"valid_tasks": 2, "inner_steps": 1}']
+
 
 def run(module, *arguments):
     """Runs a binary in this process, which spares it the imports, and then forgets its flags."""
@@ -45,7 +47,7 @@ def raw_flags(folder, model):
 
 def test_table2_records_its_cells_and_resumes(model, tmp_path):
     output = tmp_path / "out.json"
-    flags = [*raw_flags(tmp_path, model), f"--output={output}", "--steps=1", "--tasks=3"]
+    flags = [*raw_flags(tmp_path, model), f"--output={output}", *SHORT, "--tasks=3"]
     first = run("table2", *flags, "--datasets=liu54", "--shots=5")
     [record] = json.loads(output.read_text())
     cell = f"{100 * np.mean(record['task_accuracies']):.2f} ± "
@@ -115,7 +117,7 @@ def test_the_benchmark_times_both_presets(model, tmp_path):
 
 def test_the_studies_of_auto(models, tmp_path):
     flags = [f"--sentence_model={models['sentence_model']}", f"--output={tmp_path / 'out.json'}"]
-    pooled = [*raw_flags(tmp_path, models["model"]), "--datasets=liu54", "--steps=1", "--tasks=2"]
+    pooled = [*raw_flags(tmp_path, models["model"]), "--datasets=liu54", *SHORT, "--tasks=2"]
     assert "not run" not in run("auto.with_pool", *flags, *pooled)
     assert len({row["tasks_hash"] for row in json.loads((tmp_path / "out.json").read_text())}) == 1
 
