@@ -45,7 +45,7 @@ MODELS = {
 # The topic is the sentence encoder's job. The mask is asked for a verdict.
 AUTO_TEMPLATE = "{text} It was {mask}."
 AUTO_LENGTH = 128
-# Whatever the masked model reads: on long texts, this gains up to a point over 128.
+# Whatever the masked model reads: on long texts, this gains about a point over 128.
 SENTENCE_LENGTH = 256
 _USED_BY = {
     "sentence_model": ("auto",),
