@@ -76,10 +76,13 @@ def batches(lengths: Sequence[int], budget: int) -> Iterator[tuple[np.ndarray, S
     sizes = np.asarray(lengths)
     order = np.argsort(-sizes, kind="stable")
     starts = np.concatenate([[0], np.cumsum(sizes[order])])
+    # A long job pads its last batch too: over a stream of jobs, their remainders would each
+    # compile a shape and keep it in memory.
+    least = budget if starts[-1] >= 4 * budget else 0
     first = 0
     while first < len(order):
         width = round_up(max(16, int(sizes[order[first]])), 2)
-        tokens = max(width, min(budget, round_up(int(starts[-1] - starts[first]), 2)))
+        tokens = max(width, least, min(budget, round_up(int(starts[-1] - starts[first]), 2)))
         texts = 3 * tokens // (2 * width)
         fitting = int(np.searchsorted(starts, starts[first] + tokens, side="right")) - 1
         last = min(fitting, first + texts)

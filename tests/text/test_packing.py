@@ -33,6 +33,11 @@ def test_single_texts_of_any_length_need_few_shapes():
     assert len({shape for n in range(3, 513) for _, shape in batches([n], 1024)}) == 11
 
 
+def test_long_jobs_of_one_width_share_one_shape():
+    shapes = {shape for count in range(300, 400) for _, shape in batches([14] * count, 1024)}
+    assert shapes == {Shape(tokens=1024, texts=96, width=16)}
+
+
 @given(LENGTHS, st.integers(1, 9))
 def test_dealing_is_even(lengths, count):
     hands = deal(lengths, count)
