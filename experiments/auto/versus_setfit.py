@@ -49,31 +49,28 @@ def test_and_source(name: str) -> tuple[Examples, Examples]:
 
 
 @functools.cache
-def steps_in_budget(system: str, name: str) -> tuple[int, int]:
-    """The steps that a peer can afford, and those that it wants. One draw is timed for all."""
+def step_cap(system: str, name: str) -> int | None:
+    """The steps that a peer can afford, if it wants more. One draw is timed for all."""
     train, (model, budget) = draws.shots(test_and_source(name)[1], SHOTS, 0), PEERS[system]
     # SetFit pairs every two texts of different classes, as many again of one, 16 to a step.
     wanted = math.ceil(len(train.texts) * (len(train.texts) - SHOTS) / 16)
     with worker(SetFit, model) as ask:
-        return int(budget / ask("seconds_a_step", train.texts, train.labels)), wanted
+        affordable = math.ceil(budget / ask("seconds_a_step", train.texts, train.labels))
+    return affordable if affordable < wanted else None
 
 
 def measure(system: str, name: str, seed: int) -> dict[str, Any]:
     test, source = test_and_source(name)
     train = draws.shots(source, SHOTS, seed)
-    cap: tuple[int, ...] = ()
-    if system in PEERS:
-        # MPNet has twice the time for eight times the work: where MiniLM is capped, it is out.
-        for peer in dict.fromkeys(["setfit", system]):
-            affordable, wanted = steps_in_budget(peer, name)
-            if affordable < wanted and system != "setfit":
-                return {"too_slow": True}
-        cap = (affordable,) if affordable < wanted else ()
+    # MPNet has twice the time for several times the work: where MiniLM is capped, it is out.
+    if system == "setfit_mpnet" and (step_cap("setfit", name) or step_cap(system, name)):
+        return {"too_slow": True}
+    cap = step_cap(system, name) if system in PEERS else None
     started = time.perf_counter()
     with (
         worker(SetFit, PEERS[system][0]) if system in PEERS else worker(Auto, draws.models()) as ask
     ):
-        figures = ask("fit", train.texts, train.labels, *cap)
+        figures = ask("fit", train.texts, train.labels, *([cap] if cap else []))
         figures["fit_seconds"] = time.perf_counter() - started
         figures |= ask("measure", test.texts) | {"peak_gb": ask("peak")}
     right = np.array(figures.pop("predictions")) == np.array(test.labels)
