@@ -1,6 +1,6 @@
 """`auto`'s recipe: views of the features, weighed by leave-one-out and summed into one linear map.
 
-docs/results.md says what the constants were tuned on.
+docs/classifier-results.md says what the constants were tuned on.
 """
 
 from collections.abc import Mapping

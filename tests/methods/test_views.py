@@ -8,7 +8,7 @@ from sklearn.preprocessing import normalize
 
 from metaprompter_jax.methods import views
 from metaprompter_jax.methods.blend import build_views, combine, mask_pays, weigh_views
-from metaprompter_jax.methods.confidence import Doubt
+from metaprompter_jax.methods.confidence import Doubt, full_class_factor
 from metaprompter_jax.methods.views import Labels
 from metaprompter_jax.methods.weighing import Prior, weigh
 
@@ -74,3 +74,10 @@ def test_the_scores_are_sharpened_by_what_doubt_takes(cosine, factor):
     doubt = Doubt(np.eye(2), np.array(0), np.array(1))
     found = doubt.compensation(np.log([[0.75, 0.25]]), np.array([[cosine, -10]]))
     assert found == pytest.approx(factor, abs=0.002)
+
+
+def test_the_scores_are_sharpened_most_for_small_classes():
+    # The class of one is never left out, and the six other examples' classes average 10 / 3.
+    assert full_class_factor(LABELS) == pytest.approx(1.18)
+    assert full_class_factor(Labels.of(np.repeat([0, 1], 60), 2)) == pytest.approx(1.01)
+    assert full_class_factor(Labels.of(np.arange(3), 3)) == 1
