@@ -13,9 +13,11 @@ from typing import Any
 
 
 def hardware() -> str:
+    """With the CPU's family, since a virtual machine gives every generation the same name."""
     info = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.+)", info.read_text()) if info.exists() else []
-    return f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores"
+    fields = dict(re.findall(r"(.+?)\s*: (.+)", info.read_text())) if info.exists() else {}
+    family = f" (family {fields['cpu family']})" if "cpu family" in fields else ""
+    return f"{fields.get('model name', platform.machine())}{family}, {os.cpu_count()} cores"
 
 
 def peak_gb(children: bool = False) -> float:
