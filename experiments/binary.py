@@ -10,8 +10,8 @@ import jax
 from absl import app, flags, logging
 
 from experiments import provenance
-from metaprompter_jax.caches import enable_compilation_cache
 from metaprompter_jax.cli.main import run_plainly
+from metaprompter_jax.locations import enable_compilation_cache
 from metaprompter_jax.storage import replacing
 
 RESULTS = Path(__file__).parent / "results"

@@ -125,7 +125,7 @@ class Recipe(Settings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Episodes(Settings):
+class Sampling(Settings):
     """How tasks are drawn."""
 
     ways: int = setting(5, "Classes in a task.", least=2)
@@ -228,14 +228,14 @@ def preset_defaults(options: dict[str, Any]) -> dict[str, Any]:
     return {"preset": name, **PRESETS[name]}
 
 
-def take_plan(settings: dict[str, Any]) -> tuple[Episodes, Schedule]:
+def take_plan(settings: dict[str, Any]) -> tuple[Sampling, Schedule]:
     """Takes what shapes a meta-training run, and leaves the recipe's settings."""
     defaults = preset_defaults(settings)
     if settings.get("inner_steps") is not None:
         if settings.get("warm_up"):
             raise InputError("inner_steps holds for every step, so it cannot go with warm_up.")
         defaults["warm_up"] = 0.0
-    return Episodes.take(settings, **defaults), Schedule.take(settings, **defaults)
+    return Sampling.take(settings, **defaults), Schedule.take(settings, **defaults)
 
 
 def flattened(*groups: Settings) -> dict[str, Any]:

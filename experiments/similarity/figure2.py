@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from experiments import binary
-from experiments.configs.similarity import TEMPLATES, VARIANCE_RATIOS
+from experiments.similarity.paper import TEMPLATES, VARIANCE_RATIOS
 from experiments.similarity.study import DRAWS, dataset, embedder, only_model, shown
 from metaprompter_jax.data.word_pairs import as_word_pairs
-from metaprompter_jax.features.meanings import Meanings
+from metaprompter_jax.features.senses import SenseEmbedder
 from metaprompter_jax.methods.similarity import dominant_dimension
 from metaprompter_jax.plots.dimensions import plot_dimension
 
@@ -25,7 +25,7 @@ def measure(model: str) -> dict[str, Any] | None:
     if not (loaded := embedder(model)):
         return None
     usages = [usage for pair in as_word_pairs(dataset("wic")["test"].inputs) for usage in pair]
-    features = {"wic": Meanings.papers(loaded.backbone, loaded.layers)(usages)[0]}
+    features = {"wic": SenseEmbedder.papers(loaded.backbone, loaded.layers)(usages)[0]}
     for name in VARIANCE_RATIOS:
         features[name] = loaded.texts(dataset(name)["test"].inputs, TEMPLATES[name, "manual"])
     dimension = dominant_dimension(features["wic"])

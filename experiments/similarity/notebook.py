@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from experiments import binary
-from experiments.configs.similarity import MODEL, NOTEBOOK_COUNTS
+from experiments.similarity.paper import MODEL, NOTEBOOK_COUNTS
 from experiments.similarity.study import embedder
 from metaprompter_jax.data.similarity_sets import Split, load_wic
 from metaprompter_jax.data.word_pairs import as_word_pairs

@@ -4,7 +4,7 @@ python -m experiments.similarity.pruned --raw_dir=DATA
 """
 
 from experiments import binary
-from experiments.configs.similarity import PRUNING_GAINS
+from experiments.similarity.paper import PRUNING_GAINS
 from experiments.similarity.study import Study, gain, only_model, shown
 
 

@@ -13,18 +13,17 @@ from jaxtyping import Bool, Float
 from sklearn.utils.class_weight import compute_sample_weight
 
 from experiments import binary
-from experiments.configs.similarity import MODEL as PAPERS_MODEL
-from experiments.configs.similarity import SHOTS, TEMPLATES
-from metaprompter_jax.caches import cache_folder
+from experiments.similarity.paper import MODEL as PAPERS_MODEL
+from experiments.similarity.paper import SHOTS, TEMPLATES
 from metaprompter_jax.data.similarity_sets import Split, load_sick, load_sst2, load_wic
 from metaprompter_jax.data.word_pairs import as_word_pairs
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.estimators.fitted_word_pairs import FittedWordPairs
-from metaprompter_jax.features.cache import FeatureCache
-from metaprompter_jax.features.disk import DiskStore, Entry
+from metaprompter_jax.features.cache import DiskStore, Entry, FeatureCache
 from metaprompter_jax.features.forward import layer_features
-from metaprompter_jax.features.meanings import AUTO_TEMPLATES, auto_depth
-from metaprompter_jax.methods.centroids import fit_centroids
+from metaprompter_jax.features.senses import AUTO_TEMPLATES, auto_depth
+from metaprompter_jax.locations import cache_folder
+from metaprompter_jax.methods.logistic import fit_centroids
 from metaprompter_jax.models.backbone import Backbone, Network, load_backbone
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.text.template import Template

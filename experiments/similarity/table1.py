@@ -4,7 +4,7 @@ python -m experiments.similarity.table1 --raw_dir=DATA
 """
 
 from experiments import binary
-from experiments.configs.similarity import TABLE1, TABLE1_SYSTEMS
+from experiments.similarity.paper import TABLE1, TABLE1_SYSTEMS
 from experiments.similarity.study import Study, only_model, shown
 
 

@@ -8,7 +8,7 @@
 from collections.abc import Sequence
 
 from experiments import binary
-from experiments.configs.similarity import TABLE2, TABLE2_COLUMNS, TABLE2_SYSTEMS
+from experiments.similarity.paper import TABLE2, TABLE2_COLUMNS, TABLE2_SYSTEMS
 from experiments.similarity.study import Study, only_model, shown
 
 TITLES = {

@@ -6,7 +6,7 @@ python -m experiments.similarity.table3 --raw_dir=DATA
 from absl import flags
 
 from experiments import binary
-from experiments.configs.similarity import TABLE3
+from experiments.similarity.paper import TABLE3
 from experiments.similarity.study import MODELS, Study, gain, shown
 
 AUTO = flags.DEFINE_boolean("auto", True, "Also score auto, which takes several times as long.")

@@ -6,7 +6,7 @@ python -m experiments.similarity.table4 --raw_dir=DATA
 from typing import Any
 
 from experiments import binary
-from experiments.configs.similarity import TABLE4
+from experiments.similarity.paper import TABLE4
 from experiments.similarity.study import DRAWS, dataset, draw, embedder, only_model
 from metaprompter_jax.data.word_pairs import as_word_pairs
 from metaprompter_jax.errors import InputError

@@ -11,9 +11,9 @@ from typing import Any
 import metaprompter_jax
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json, print_table
-from metaprompter_jax.data.columns import Columns
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.tables.columns import Columns
 
 
 def demo_flags(flags: Flags) -> None:
@@ -22,7 +22,7 @@ def demo_flags(flags: Flags) -> None:
 
 
 def demo(**models: Any) -> None:
-    from metaprompter_jax.data.labelled import read_examples
+    from metaprompter_jax.tables.labelled import read_examples
 
     folder = importlib.resources.files("metaprompter_jax") / "demo"
     train, test = (read_examples(str(folder / f"{name}.csv"))[0] for name in ("train", "test"))
@@ -57,7 +57,7 @@ def predict(
     explain: bool = False,
     **options: Any,
 ) -> None:
-    from metaprompter_jax.data.writers import check_output
+    from metaprompter_jax.tables.writers import check_output
 
     check_output(output)
     if input == "-" and sys.stdin.isatty():

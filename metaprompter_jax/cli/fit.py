@@ -6,9 +6,9 @@ from typing import Any
 from metaprompter_jax.cli.classify import estimator, load
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json, print_table
-from metaprompter_jax.data.columns import Columns
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.tables.columns import Columns
 
 _MOST_SHOWN = 5
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from metaprompter_jax import __version__
-from metaprompter_jax.caches import enable_compilation_cache
 from metaprompter_jax.cli import classify, fit, meta
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, Notice, TextsCut
+from metaprompter_jax.locations import enable_compilation_cache
 from metaprompter_jax.progress import show_progress
 
 

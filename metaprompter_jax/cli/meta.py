@@ -13,10 +13,10 @@ from metaprompter_jax.data.catalog import DATASETS
 from metaprompter_jax.settings import (
     Caching,
     Cluster,
-    Episodes,
     Precision,
     Recipe,
     Running,
+    Sampling,
     Schedule,
     Trial,
 )
@@ -77,4 +77,4 @@ def _shared_flags(flags: Flags) -> None:
     flags.add_model()
     flags.add_label_words()
     flags.add_file_format()
-    flags.add_settings(Recipe, Episodes, Precision, Caching, Cluster)
+    flags.add_settings(Recipe, Sampling, Precision, Caching, Cluster)

@@ -1,1 +1,1 @@
-"""Public datasets, users' files and episode sampling."""
+"""Examples, episodes and the public datasets."""

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from metaprompter_jax.caches import cache_folder
 from metaprompter_jax.data.catalog import DATASETS, find_dataset
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.similarity_sets import (
@@ -19,6 +18,7 @@ from metaprompter_jax.data.similarity_sets import (
     load_sst2,
     load_wic,
 )
+from metaprompter_jax.locations import cache_folder
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.template import halves
 

@@ -6,14 +6,14 @@ import json
 import tarfile
 from pathlib import Path, PurePosixPath
 
-from metaprompter_jax.caches import cache_folder
 from metaprompter_jax.data.catalog import Dataset, find_dataset
 from metaprompter_jax.data.downloads import cannot_download, fetch, keep
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.errors import InputError, listed, notify
+from metaprompter_jax.locations import cache_folder
 from metaprompter_jax.storage import PathLike
 
-Rows = list[tuple[int, str]]
+RawExamples = list[tuple[int, str]]
 """(class id, text)."""
 
 
@@ -38,7 +38,7 @@ def load_dataset(name: str, raw_dir: PathLike | None = None) -> dict[str, Exampl
     return {split: examples.only(classes) for split, classes in dataset.splits().items()}
 
 
-def rows_sha256(rows: Rows) -> str:
+def rows_sha256(rows: RawExamples) -> str:
     return hashlib.sha256(json.dumps(sorted(rows)).encode()).hexdigest()
 
 
@@ -46,11 +46,11 @@ def _class_ids(dataset: Dataset) -> dict[str, int]:
     return {label: i for split in dataset.splits().values() for label, i in split.items()}
 
 
-def _read(path: Path) -> Rows:
+def _read(path: Path) -> RawExamples:
     return _parse_lines(path.read_bytes(), str(path))
 
 
-def _parse_lines(data: bytes, source: str) -> Rows:
+def _parse_lines(data: bytes, source: str) -> RawExamples:
     rows = []
     for number, line in enumerate(data.splitlines(), 1):
         try:
@@ -64,7 +64,7 @@ def _parse_lines(data: bytes, source: str) -> Rows:
     return rows
 
 
-def _parse_newsgroups(data: bytes, class_ids: dict[str, int]) -> Rows:
+def _parse_newsgroups(data: bytes, class_ids: dict[str, int]) -> RawExamples:
     """An archive with a folder for each group and a numbered file for each message."""
     messages = []
     with tarfile.open(fileobj=io.BytesIO(data)) as archive:
@@ -76,8 +76,8 @@ def _parse_newsgroups(data: bytes, class_ids: dict[str, int]) -> Rows:
     return [(label, text) for label, _, text in sorted(messages)]
 
 
-def _download(dataset: Dataset, path: Path) -> Rows:
-    rows: Rows = []
+def _download(dataset: Dataset, path: Path) -> RawExamples:
+    rows: RawExamples = []
     for url in dataset.urls:
         data = fetch(url, dataset.file)
         try:

@@ -12,7 +12,7 @@ from jaxtyping import Int
 
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.settings import Episodes
+from metaprompter_jax.settings import Sampling
 
 _STREAMS = {"train": 0, "valid": 1, "test": 2, "hold_out": 3, "thin": 4}
 
@@ -28,7 +28,7 @@ class Episode(NamedTuple):
 class Sampler:
     """`sampler[i]` depends only on the examples, the settings, the split's name and `i`."""
 
-    def __init__(self, examples: Examples, settings: Episodes, split: str = "train") -> None:
+    def __init__(self, examples: Examples, settings: Sampling, split: str = "train") -> None:
         self.examples = examples
         self.settings = settings
         self._stream = _STREAMS[split]
@@ -54,7 +54,7 @@ class Sampler:
         return digest.hexdigest()[:16]
 
 
-def hold_out(examples: Examples, settings: Episodes) -> tuple[Examples, Examples]:
+def hold_out(examples: Examples, settings: Sampling) -> tuple[Examples, Examples]:
     """Splits off a fifth of the classes, and at least `ways` of them, for validation."""
     usable = _usable_classes(
         examples,
@@ -92,7 +92,7 @@ def thinned(examples: Examples, most: int, seed: int) -> Examples:
 
 
 def _usable_classes(
-    examples: Examples, settings: Episodes, needed: int, subject: str, advice: str = ""
+    examples: Examples, settings: Sampling, needed: int, subject: str, advice: str = ""
 ) -> np.ndarray:
     size = settings.shots + settings.queries
     enough = np.bincount(examples.class_ids) >= size

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import json
 import math
 from collections.abc import Collection, Iterable, Mapping, Set
 from typing import Any, Self
@@ -10,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Int
 
-from metaprompter_jax.data.columns import fold
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.text.template import MAX_CHARACTERS, Text, halves
 
@@ -127,3 +127,21 @@ def as_list(values: Any, name: str) -> list[Any]:
         raise InputError(f"{name} must be a list, an array or a column, not {type(values)}.")
     # Iterating over a data frame would give its column names.
     return list(values.to_numpy() if hasattr(values, "columns") else values)  # type: ignore[attr-defined]
+
+
+def fold(name: object) -> str:
+    """A label, without its differences of case and spacing."""
+    return " ".join(str(name).split()).casefold()
+
+
+def as_string(cell: Any) -> str:
+    """A cell as a CSV file would have it, so that every format gives the same result."""
+    if cell is None or cell != cell:
+        return ""
+    if isinstance(cell, bool | list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return str(cell)

@@ -5,17 +5,12 @@ from typing import Any
 
 import regex
 
-from metaprompter_jax.data.columns import Columns
-from metaprompter_jax.data.examples import as_list, is_empty, well_formed
-from metaprompter_jax.data.formats import Row
-from metaprompter_jax.data.tables import Table, as_string
+from metaprompter_jax.data.examples import as_list, as_string, well_formed
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.text.usages import Usage, WordPair
 
-SENTENCE_COLUMNS = Columns(("sentence1",), "sentence2")
-_PLACE_KEYS = ("word", "start1", "end1", "start2", "end2")
 _COUNTED = "counted in characters from 0 with the end left out"
-_ADVICE = f"start1, end1, start2 and end2, {_COUNTED}"
+SPAN_ADVICE = f"start1, end1, start2 and end2, {_COUNTED}"
 
 
 class UnplacedWordError(InputError):
@@ -29,7 +24,7 @@ def as_word_pairs(rows: Any) -> list[WordPair]:
     if split := [usage for pair in pairs for usage in pair if _splits_a_word(usage)]:
         before, target, after = split[0]
         shown = f"{before[-15:]}[{target}]{after[:15]}"
-        notify(f"Some spans end inside a word, as in {shown!r}. Spans are {_ADVICE}.")
+        notify(f"Some spans end inside a word, as in {shown!r}. Spans are {SPAN_ADVICE}.")
     return pairs
 
 
@@ -39,26 +34,6 @@ def word_pair(row: Any, place: str) -> WordPair:
     if not isinstance(row, Mapping):
         raise InputError(f"{place} is {row!r:.60}, not a mapping with sentence1 and sentence2.")
     return WordPair(_usage(row, "1", place), _usage(row, "2", place))
-
-
-def read_word_pair(table: Table, row: Row, columns: Columns) -> WordPair | None:
-    """A file's row, or None if a sentence is empty."""
-    if is_empty(table.text(row, columns)):
-        return None
-    if len(columns.text) != 1 or columns.text_pair is None:
-        raise InputError(
-            f"{table.source} needs the columns sentence1 and sentence2. If they have other names, "
-            "give one --text_column and --text_pair_column."
-        )
-    names = {key: name for key in _PLACE_KEYS if (name := table.header.optional(key))}
-    if not names:
-        raise InputError(
-            f"{table.source} needs a column named word, or the columns {_ADVICE}. "
-            f"It has {listed(table.header.names, 20)}."
-        )
-    names |= {"sentence1": columns.text[0], "sentence2": columns.text_pair}
-    cells = {key: table.value(row, name) for key, name in names.items()}
-    return word_pair(cells, f"{table.source}, {row[0]}")
 
 
 def _usage(row: Mapping[str, Any], side: str, place: str) -> Usage:
@@ -75,7 +50,7 @@ def _usage(row: Mapping[str, Any], side: str, place: str) -> Usage:
         if not (0 <= start < end <= len(sentence) and sentence[start:end].strip()):
             raise UnplacedWordError(
                 f"{place}: start{side}={span[0]!r:.20} and end{side}={span[1]!r:.20} mark no word "
-                f"in the {len(sentence)} characters of {name}. Give {_ADVICE}."
+                f"in the {len(sentence)} characters of {name}. Give {SPAN_ADVICE}."
             )
     else:
         start, end = _find(_given(row, "word"), sentence, side, place)
@@ -94,7 +69,7 @@ def _given(row: Mapping[str, Any], key: str) -> str:
 def _find(word: str, sentence: str, side: str, place: str) -> tuple[int, int]:
     if not word:
         raise UnplacedWordError(
-            f"{place} does not say which word is meant. Give word, or {_ADVICE}."
+            f"{place} does not say which word is meant. Give word, or {SPAN_ADVICE}."
         )
     found = list(regex.finditer(rf"(?<!\w){regex.escape(word)}(?!\w)", sentence, regex.IGNORECASE))
     if len(found) != 1:

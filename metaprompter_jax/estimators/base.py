@@ -8,11 +8,11 @@ from jaxtyping import Float
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from metaprompter_jax.data.columns import Columns
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, Label
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.estimators.saving import SavedClassifier, load_classifier, save_classifier
 from metaprompter_jax.storage import PathLike
+from metaprompter_jax.tables.columns import Columns
 
 
 class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):

@@ -8,18 +8,18 @@ from typing import Any
 
 from sklearn import metrics
 
-from metaprompter_jax.data.columns import Columns, column_key, fold, known_names
-from metaprompter_jax.data.examples import MAX_FIT_ROWS, Label, is_empty
-from metaprompter_jax.data.formats import Row
-from metaprompter_jax.data.labelled import Read, read_labelled
-from metaprompter_jax.data.tables import Table, as_string, open_table
-from metaprompter_jax.data.word_pairs import SENTENCE_COLUMNS, UnplacedWordError, read_word_pair
-from metaprompter_jax.data.writers import write_table
+from metaprompter_jax.data.examples import MAX_FIT_ROWS, Label, as_string, fold, is_empty
+from metaprompter_jax.data.word_pairs import UnplacedWordError
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.estimators.base import Classifier, check_confidence
 from metaprompter_jax.progress import bar
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.storage import PathLike
+from metaprompter_jax.tables.columns import Columns, column_key, known_names
+from metaprompter_jax.tables.formats import Row
+from metaprompter_jax.tables.labelled import SENTENCE_COLUMNS, Read, read_labelled, read_word_pair
+from metaprompter_jax.tables.reader import Table, open_table
+from metaprompter_jax.tables.writers import write_table
 from metaprompter_jax.text.template import Text
 
 _ROWS_AT_ONCE = 1024

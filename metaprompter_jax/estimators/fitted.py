@@ -14,19 +14,18 @@ from jaxtyping import Array, Float, Int
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.features.forward import mask_features
-from metaprompter_jax.features.prompting import (
+from metaprompter_jax.features.presets.base import (
     Prompting,
     build_learner,
     build_prompting,
 )
+from metaprompter_jax.features.recipes import build_verbalizer, with_verbalizer
 from metaprompter_jax.features.tasks import tokenize
-from metaprompter_jax.methods.blocks import in_blocks
-from metaprompter_jax.methods.choice import build_verbalizer, with_verbalizer
 from metaprompter_jax.methods.maml import Labelled, Task, inner_step, is_finite
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.methods.verbalizers import Features, Support, Verbalizer
 from metaprompter_jax.models.backbone import Backbone, check_not_forked
-from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.models.ops import in_blocks, tuned_jit
 from metaprompter_jax.progress import bar
 from metaprompter_jax.settings import Caching, Recipe
 from metaprompter_jax.storage import Arrays

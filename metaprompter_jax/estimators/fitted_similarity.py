@@ -9,8 +9,7 @@ from jaxtyping import Float
 
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.features.forward import layer_features
-from metaprompter_jax.methods.centroids import CentroidRule, Features, fit_centroids
-from metaprompter_jax.methods.logistic import Logistic
+from metaprompter_jax.methods.logistic import CentroidRule, Features, Logistic, fit_centroids
 from metaprompter_jax.models.backbone import Backbone, check_not_forked
 from metaprompter_jax.storage import Arrays
 from metaprompter_jax.text.template import Template, Text

@@ -8,20 +8,19 @@ import numpy as np
 from jaxtyping import Float
 
 from metaprompter_jax.data.examples import Label
-from metaprompter_jax.features.forward import layer_features
-from metaprompter_jax.features.meanings import Embed, Meanings, Vectors
-from metaprompter_jax.features.top_words import top_words
-from metaprompter_jax.methods.blocks import in_blocks
+from metaprompter_jax.features.forward import layer_features, top_words
+from metaprompter_jax.features.senses import Embed, SenseEmbedder, Vectors
 from metaprompter_jax.methods.logistic import Logistic, Scores, fit_logistic, fit_platt
 from metaprompter_jax.methods.similarity import compare, dominant_dimension
 from metaprompter_jax.models.backbone import Backbone, check_not_forked
+from metaprompter_jax.models.ops import in_blocks
 from metaprompter_jax.storage import Arrays
 from metaprompter_jax.text.usages import Usage, WordPair
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FittedWordPairs:
-    meanings: Meanings
+    meanings: SenseEmbedder
     measure: str
     dominant: int
     head: Logistic
@@ -39,7 +38,7 @@ class FittedWordPairs:
         embed: Embed = layer_features,
     ) -> Self:
         is_auto = similarity == "auto"
-        meanings = (Meanings.auto if is_auto else Meanings.papers)(backbone, embed)
+        meanings = (SenseEmbedder.auto if is_auto else SenseEmbedder.papers)(backbone, embed)
         measure = "cosine" if is_auto else similarity
         vectors, _ = meanings(_usages(pairs))
         dominant, classes = dominant_dimension(vectors), sorted(set(labels))
@@ -80,7 +79,9 @@ class FittedWordPairs:
     def restore(
         cls, backbone: Backbone, classes: list[Label], recipe: dict[str, Any], arrays: Arrays
     ) -> Self:
-        meanings = Meanings(backbone, recipe["templates"], recipe["depth"], arrays.get("spread"))
+        meanings = SenseEmbedder(
+            backbone, recipe["templates"], recipe["depth"], arrays.get("spread")
+        )
         head = Logistic(arrays["weights"], arrays["bias"])
         return cls(meanings, recipe["similarity"], recipe["dominant"], head, classes)
 

@@ -9,15 +9,15 @@ from metaprompter_jax.estimators.fitted import Fitted, fit_examples
 from metaprompter_jax.estimators.fitted_auto import FittedAuto, Sources
 from metaprompter_jax.estimators.fitted_similarity import FittedSimilarity
 from metaprompter_jax.estimators.pool_view import PoolView
-from metaprompter_jax.features.prompting import fresh_pool
+from metaprompter_jax.features.presets.base import fresh_pool
 from metaprompter_jax.features.readers import MaskReader, SentenceReader
-from metaprompter_jax.methods.choice import name_texts, suit_labels
+from metaprompter_jax.features.recipes import ignore_coded_names, name_texts
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.methods.similarity import MEASURES
 from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.models.backbone import Backbone, load_backbone, reload_backbone
 from metaprompter_jax.models.sentence_model import load_sentence_model
-from metaprompter_jax.settings import Episodes, Recipe
+from metaprompter_jax.settings import Recipe, Sampling
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import (
     WordsByLabel,
@@ -68,7 +68,7 @@ class Arguments:
     seed: int
 
     def __post_init__(self) -> None:
-        Episodes(seed=self.seed)
+        Sampling(seed=self.seed)
         check_choice("language", self.language, MODELS)
         check_choice("similarity", self.similarity, MEASURES)
         if not (isinstance(self.method, Verbalizer) or ":" in str(self.method)):
@@ -153,4 +153,4 @@ class Arguments:
         if recipe.center == "task":
             notify("Centring on the examples alone, so that no prediction depends on other texts.")
             recipe = dataclasses.replace(recipe, center="support")
-        return suit_labels(recipe, classes, self.label_words)
+        return ignore_coded_names(recipe, classes, self.label_words)

@@ -12,9 +12,9 @@ from jaxtyping import Array, Float, Int
 
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.estimators.fitted import NO_DISK, Fitted, adapted_pool
-from metaprompter_jax.features.prompting import Prompting, build_prompting
+from metaprompter_jax.features.presets.base import Prompting, build_prompting
+from metaprompter_jax.features.recipes import build_verbalizer, name_texts
 from metaprompter_jax.features.tasks import tokenize
-from metaprompter_jax.methods.choice import build_verbalizer, name_texts
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.methods.verbalizers import Support, Verbalizer
 from metaprompter_jax.methods.views import Labels

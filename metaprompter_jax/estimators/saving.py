@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metaprompter_jax import storage
-from metaprompter_jax.data.columns import Columns
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.estimators import auto_storage
 from metaprompter_jax.estimators.fitted import Fitted
 from metaprompter_jax.estimators.fitted_auto import FittedAuto
 from metaprompter_jax.estimators.fitted_similarity import FittedSimilarity
 from metaprompter_jax.estimators.fitted_word_pairs import FittedWordPairs
-from metaprompter_jax.methods.choice import build_verbalizer
+from metaprompter_jax.features.recipes import build_verbalizer
 from metaprompter_jax.models.backbone import Backbone, ModelId, reload_backbone
 from metaprompter_jax.models.hub import LANGUAGE, SENTENCE
 from metaprompter_jax.models.sentence_model import SentenceModel, reload_sentence_model
 from metaprompter_jax.storage import PathLike
+from metaprompter_jax.tables.columns import Columns
 
 _FITTED: dict[str, Any] = {
     "metaprompter": Fitted,

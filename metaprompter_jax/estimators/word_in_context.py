@@ -13,7 +13,7 @@ from metaprompter_jax.estimators.base import Classifier, check_trainable
 from metaprompter_jax.estimators.fitted_word_pairs import FittedWordPairs
 from metaprompter_jax.methods.similarity import MEASURES
 from metaprompter_jax.models.backbone import load_backbone
-from metaprompter_jax.settings import Episodes
+from metaprompter_jax.settings import Sampling
 from metaprompter_jax.storage import PathLike
 
 DEFAULT_MODEL = "FacebookAI/roberta-base"
@@ -48,7 +48,7 @@ class WordInContextClassifier(Classifier):
     def fit(self, rows: Any, labels: Any) -> Self:
         """Any two labels will do: which one means "the same" is learned."""
         check_choice("similarity", self.similarity, ("auto", *MEASURES))
-        Episodes(seed=self.seed)
+        Sampling(seed=self.seed)
         pairs = as_word_pairs(rows)
         labels = as_labels(labels, len(pairs))
         if len(classes := sorted(set(labels))) > 2:

@@ -1,5 +1,6 @@
 """Features for any number of texts, with no gradient, in batches of a few shapes."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,14 +9,14 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from metaprompter_jax.features.devices import over_local_devices
-from metaprompter_jax.models.backbone import Network
+from metaprompter_jax.models.backbone import Backbone, Network
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.models.ops import in_blocks, tuned_jit
 from metaprompter_jax.progress import bar
 from metaprompter_jax.text.packing import PackedTexts, batches, pack
 from metaprompter_jax.text.tokenizer import Tokens
 
-Rows = Sequence[int]
+TaskIndices = Sequence[int]
 """Some of a meta-batch's tasks, perhaps with repeats."""
 
 # Enough rows for a matrix product to run at full speed.
@@ -77,3 +78,29 @@ def layer_features(
         lambda own, _, packed: _top_layers(own, packed, depth), network, texts, depth * hidden
     )
     return flat.reshape(len(texts), depth, hidden)
+
+
+# Enough to leave a few words once marks and pieces of words are passed over.
+_CANDIDATES = 200
+
+
+@jax.jit
+def _likeliest(network: Network, features: jax.Array) -> jax.Array:
+    logits = network.word_logits(features)
+    return jax.lax.top_k(logits, min(_CANDIDATES, logits.shape[1]))[1]
+
+
+def top_words(
+    backbone: Backbone,
+    features: Float[np.ndarray, "texts hidden"],
+    besides: Sequence[str],
+    count: int = 5,
+) -> list[list[str]]:
+    """For each h, the likeliest whole words other than its word in `besides`."""
+    found = []
+    ranked = in_blocks(lambda block: _likeliest(backbone.network, block), features)
+    for ids, known in zip(ranked.tolist(), besides, strict=True):
+        words = map(backbone.tokenizer.whole_word, ids)
+        others = (word for word in words if word and word.casefold() != known.casefold())
+        found.append(list(itertools.islice(others, count)))
+    return found

@@ -8,13 +8,11 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from metaprompter_jax.features.forward import collect, layer_features
-from metaprompter_jax.features.top_words import top_words
-from metaprompter_jax.methods.blocks import in_blocks
+from metaprompter_jax.features.forward import collect, layer_features, top_words
 from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.models.backbone import Backbone, ModelId, reload_backbone
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.models.ops import in_blocks, tuned_jit
 from metaprompter_jax.models.sentence_model import SentenceModel
 from metaprompter_jax.storage import Arrays, PathLike
 from metaprompter_jax.text.labels import LabelPieces

@@ -9,9 +9,9 @@ import numpy as np
 
 from metaprompter_jax.data.episodes import Episode
 from metaprompter_jax.data.examples import Examples
-from metaprompter_jax.features.forward import Rows
-from metaprompter_jax.features.prompting import Prompting
-from metaprompter_jax.methods.choice import name_texts
+from metaprompter_jax.features.forward import TaskIndices
+from metaprompter_jax.features.presets.base import Prompting
+from metaprompter_jax.features.recipes import name_texts
 from metaprompter_jax.methods.maml import Labelled, Task
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.text.labels import LabelPieces, WordsByLabel, label_pieces
@@ -44,7 +44,7 @@ class TaskBuilder:
         self._names = list(map(self._tokenize, name_texts(recipe, examples.classes, label_words)))
         self._prompting, self._texts = prompting, examples.texts
 
-    def __call__(self, episodes: Sequence[Episode], rows: Rows | None = None) -> Task:
+    def __call__(self, episodes: Sequence[Episode], rows: TaskIndices | None = None) -> Task:
         """A meta-batch, or those `rows` of it: every array has a leading axis of tasks."""
         rows = range(len(episodes)) if rows is None else rows
         sides = list(zip(*map(self.sides, episodes), strict=True))
@@ -61,7 +61,9 @@ class TaskBuilder:
         return Task(support, query, LabelPieces(*(part[classes] for part in self.label_pieces)))
 
     def stream(
-        self, meta_batches: Iterable[Sequence[Episode]], own_rows: Callable[[int], Rows] = range
+        self,
+        meta_batches: Iterable[Sequence[Episode]],
+        own_rows: Callable[[int], TaskIndices] = range,
     ) -> Generator[Task, None, None]:
         """Builds this process's rows of each meta-batch, while the one before it is in use.
 

@@ -8,6 +8,9 @@ import scipy.special
 from jaxtyping import Float, Int
 from sklearn.linear_model import LogisticRegression
 
+from metaprompter_jax.methods.similarity import compare, dominant_dimension
+from metaprompter_jax.models.ops import in_blocks
+
 Scores = Float[np.ndarray, "rows scores"]
 
 
@@ -44,3 +47,33 @@ def fit_platt(scores: Scores, class_ids: Int[np.ndarray, " rows"]) -> Logistic:
     doubt = 1 / (np.bincount(class_ids)[class_ids] + 2)
     both = np.concatenate([class_ids, 1 - class_ids])
     return fit_logistic(np.tile(scores, (2, 1)), both, np.concatenate([1 - doubt, doubt]))
+
+
+Features = Float[np.ndarray, "texts hidden"]
+
+
+class CentroidRule(NamedTuple):
+    measure: str
+    centroids: Float[np.ndarray, "classes hidden"]
+    dominant: int
+    head: Logistic
+
+    def probabilities(self, features: Features) -> Float[np.ndarray, "texts classes"]:
+        scores = _similarities(self.measure, self.centroids, self.dominant, features)
+        return self.head.probabilities(scores)
+
+
+def fit_centroids(
+    measure: str, features: Features, class_ids: Int[np.ndarray, " texts"]
+) -> CentroidRule:
+    """Features are averaged as they are: Spearman ranks the centroids afterwards."""
+    centroids = np.stack([features[class_ids == i].mean(axis=0) for i in np.unique(class_ids)])
+    dominant = dominant_dimension(features)
+    head = fit_logistic(_similarities(measure, centroids, dominant, features), class_ids)
+    return CentroidRule(measure, centroids, dominant, head)
+
+
+def _similarities(
+    measure: str, centroids: Float[np.ndarray, "classes hidden"], dominant: int, features: Features
+) -> Float[np.ndarray, "texts classes"]:
+    return in_blocks(lambda x: compare(measure, x[:, None], centroids[None], dominant), features)

@@ -6,10 +6,9 @@ A zero vector, or for Spearman a constant one, has similarity 0 to anything.
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.stats
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
-
-from metaprompter_jax.methods.ranks import centred_ranks
 
 Vectors = Float[ArrayLike, "*#batch hidden"]
 Scores = Float[Array, "*batch"]
@@ -50,3 +49,52 @@ def compare(measure: str, a: Vectors, b: Vectors, dominant: Int[ArrayLike, ""]) 
     if measure == "pruned_cosine":
         return pruned_cosine(a, b, dominant)
     return {"cosine": cosine, "spearman": spearman}[measure](a, b)
+
+
+# Values that one pass over a vector compares it with. They should fit in the CPU's registers.
+_AT_ONCE = 16
+# Beyond this length, n² comparisons cost more than a sort.
+_MOST_COUNTED = 8192
+
+
+@jax.jit
+def centred_ranks(x: Float[ArrayLike, "*batch hidden"]) -> Float[Array, "*batch hidden"]:
+    """Each value's rank, less the mean rank. Tied values share their mean rank, as in SciPy."""
+    rows = jnp.asarray(x, float).reshape(-1, jnp.shape(x)[-1])
+    if not rows.size or rows.shape[1] > _MOST_COUNTED:
+        return _by_sorting(rows).reshape(jnp.shape(x))
+    # XLA's sort on a CPU is slower than SciPy's, but comparisons fill its vector units.
+    ranks = jax.lax.platform_dependent(rows, cpu=_by_counting, default=_by_sorting)
+    return ranks.reshape(jnp.shape(x))
+
+
+def _by_sorting(rows: Float[Array, "rows hidden"]) -> Float[Array, "rows hidden"]:
+    return jax.scipy.stats.rankdata(rows, axis=1) - (rows.shape[1] + 1) / 2
+
+
+def _by_counting(rows: Float[Array, "rows hidden"]) -> Float[Array, "rows hidden"]:
+    """Half of the number of values below, less half of the number above."""
+    size, below = rows.shape[1], _count_below(rows)
+    # In a row with no ties, which is usual, every other value is above and need not be counted.
+    tied = below.sum(axis=1) < size * (size - 1) // 2
+
+    def recount(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        above, tied = state
+        row = tied.argmax()
+        return above.at[row].set(_count_below(-rows[row][None])[0]), tied.at[row].set(False)
+
+    above, _ = jax.lax.while_loop(lambda state: state[1].any(), recount, (size - 1 - below, tied))
+    return (below - above).astype(rows.dtype) / 2
+
+
+def _count_below(rows: Float[Array, "rows hidden"]) -> Int[Array, "rows hidden"]:
+    padded = jnp.pad(rows, ((0, 0), (0, -rows.shape[1] % _AT_ONCE)), constant_values=jnp.inf)
+
+    def count(group: Array, counts: Array) -> Array:
+        others = jax.lax.dynamic_slice_in_dim(padded, group * _AT_ONCE, _AT_ONCE, axis=1)
+        for other in jnp.split(others, _AT_ONCE, axis=1):
+            counts = jnp.where(other < rows, counts + 1, counts)
+        return counts
+
+    groups = padded.shape[1] // _AT_ONCE
+    return jax.lax.fori_loop(0, groups, count, jnp.zeros(rows.shape, jnp.int32))

@@ -55,7 +55,7 @@ class Backbone:
         return self.network
 
     @property
-    def arithmetic(self) -> str:
+    def fingerprint(self) -> str:
         """All that decides a feature, given the token ids."""
         encoder = self.encoder
         return f"{self.id.weights_sha256} {encoder.config} {encoder.layers[0].query.kernel.dtype}"

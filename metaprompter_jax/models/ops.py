@@ -2,11 +2,13 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+import numpy as np
+from jaxtyping import Array, Float, Int, Shaped
 
 # Recomputing a cheap operation costs less than writing its intermediate values to memory.
 recomputed = jax.checkpoint
@@ -43,3 +45,19 @@ move_rows.defvjp(
     lambda x, source, target: (move_rows(x, source, target), (source, target)),
     lambda maps, grad: (move_rows(grad, maps[1], maps[0]), None, None),
 )
+
+
+_BLOCK = 32
+
+
+def in_blocks(
+    function: Callable[[np.ndarray], Array], rows: Shaped[np.ndarray, "rows ..."]
+) -> Shaped[np.ndarray, "rows ..."]:
+    """`function(rows)`, for a function that treats each row on its own."""
+    results = []
+    # Once even with no rows, to learn the result's shape.
+    for start in range(0, max(1, len(rows)), _BLOCK):
+        block = rows[start : start + _BLOCK]
+        padded = np.resize(block, (_BLOCK, *rows.shape[1:]))
+        results.append(np.asarray(function(padded))[: len(block)])
+    return np.concatenate(results)

@@ -90,10 +90,10 @@ def batches(lengths: Sequence[int], budget: int) -> Iterator[tuple[np.ndarray, S
         first = last
 
 
-def deal(lengths: Int[ArrayLike, " texts"], hands: int) -> list[list[int]]:
+def balanced_groups(lengths: Int[ArrayLike, " texts"], count: int) -> list[list[int]]:
     """Splits texts into groups of nearly equal size and nearly equal total length."""
-    groups: list[list[int]] = [[] for _ in range(hands)]
+    groups: list[list[int]] = [[] for _ in range(count)]
     for rank, index in enumerate(np.argsort(-np.asarray(lengths), kind="stable")):
-        lap, place = divmod(rank, hands)
-        groups[hands - 1 - place if lap % 2 else place].append(int(index))
+        lap, place = divmod(rank, count)
+        groups[count - 1 - place if lap % 2 else place].append(int(index))
     return groups

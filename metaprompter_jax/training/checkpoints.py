@@ -11,7 +11,7 @@ from metaprompter_jax.storage import PathLike, as_path
 from metaprompter_jax.training.loop import TrainingResult
 from metaprompter_jax.training.step import Stepper
 
-Rows = list[dict[str, Any]]
+Metrics = list[dict[str, Any]]
 
 
 class Checkpoints:
@@ -27,14 +27,14 @@ class Checkpoints:
         )
         self._manager = ocp.CheckpointManager(str(self._folder), options=options)
 
-    def save(self, state: TrainingResult, metrics: Rows) -> None:
+    def save(self, state: TrainingResult, metrics: Metrics) -> None:
         progress = {"state": dataclasses.asdict(state), "metrics": metrics}
         parts = ocp.args.Composite(
             arrays=ocp.args.StandardSave(self._arrays()), progress=ocp.args.JsonSave(progress)
         )
         self._manager.save(state.steps, args=parts)
 
-    def restore(self) -> tuple[TrainingResult, Rows]:
+    def restore(self) -> tuple[TrainingResult, Metrics]:
         """Puts the arrays into the stepper, on however many devices it now has."""
         if (step := self._manager.latest_step()) is None:
             return TrainingResult(), []

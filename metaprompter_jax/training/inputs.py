@@ -6,28 +6,28 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from metaprompter_jax.data.columns import Columns
 from metaprompter_jax.data.episodes import thin, thinned
 from metaprompter_jax.data.examples import Examples, Label, as_examples
-from metaprompter_jax.data.labelled import read_examples
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.storage import PathLike
+from metaprompter_jax.tables.columns import Columns
+from metaprompter_jax.tables.labelled import read_examples
 
-Source = PathLike | tuple[Sequence[Any], Sequence[Label]]
+Data = PathLike | tuple[Sequence[Any], Sequence[Label]]
 """A labelled file, or `(texts, labels)`."""
 
 
 @dataclasses.dataclass(frozen=True)
-class SourceReader:
+class DataReader:
     columns: Columns
     form: FileFormat
 
     @classmethod
-    def take(cls, options: dict[str, Any]) -> "SourceReader":
+    def take(cls, options: dict[str, Any]) -> "DataReader":
         return cls(Columns.take(options), FileFormat.take(options))
 
-    def __call__(self, source: Source, most: int = 0, seed: int = 0) -> Examples:
+    def __call__(self, source: Data, most: int = 0, seed: int = 0) -> Examples:
         """Keeps at most `most` texts of each class, and of a file holds no more. 0 is no limit."""
         if isinstance(source, str | os.PathLike):
             choose = functools.partial(thin, most=most, seed=seed)
@@ -40,6 +40,6 @@ class SourceReader:
         return thinned(examples, most, seed)
 
 
-def describe(source: Source | None) -> str | None:
+def describe(source: Data | None) -> str | None:
     """A file's name for the record."""
     return os.path.basename(source) if isinstance(source, str | os.PathLike) else None

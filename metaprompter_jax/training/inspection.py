@@ -12,7 +12,7 @@ from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.data.examples import Label
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.features.forward import mask_features
-from metaprompter_jax.features.prompting import build_learner, build_prompting, suit_model
+from metaprompter_jax.features.presets.base import build_learner, build_prompting, limit_depth
 from metaprompter_jax.features.tasks import TaskBuilder, tokenize
 from metaprompter_jax.methods.maml import encode_support
 from metaprompter_jax.methods.pool import PromptPool, attention
@@ -21,12 +21,12 @@ from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.models.backbone import Backbone, load_backbone, reload_backbone
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import tuned_jit
-from metaprompter_jax.settings import Episodes, refuse_unknown
+from metaprompter_jax.settings import Sampling, refuse_unknown
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import WordsByLabel, check_label_words, words_for
 from metaprompter_jax.text.packing import Shape, pack
 from metaprompter_jax.text.tokenizer import Tokens
-from metaprompter_jax.training.inputs import Source, SourceReader
+from metaprompter_jax.training.inputs import Data, DataReader
 from metaprompter_jax.training.pools import load_pool, resolve_recipe
 
 _states_below = tuned_jit(Encoder.states_below, static_argnums=2)
@@ -42,19 +42,19 @@ class EmbeddedTask(NamedTuple):
 
 def embed_task(
     verbalizers: Mapping[str, Verbalizer],
-    input: Source,
+    input: Data,
     model: PathLike | None = None,
     **settings: Any,
 ) -> EmbeddedTask:
     """The queries and labels of `meta_test`'s first task, on the frozen model, by verbalizer."""
-    episodes, examples = Episodes.take(settings), SourceReader.take(settings)(input)
+    episodes, examples = Sampling.take(settings), DataReader.take(settings)(input)
     options = {"preset": "frozen"} | settings
     recipe = resolve_recipe(options, examples.texts[0], None)
     refuse_unknown(options)
     if recipe.preset != "frozen":
         raise InputError(f"embed_task uses the frozen model, not preset={recipe.preset!r}.")
     episode, backbone = Sampler(examples, episodes, "test")[0], load_backbone(model)
-    recipe = suit_model(recipe, backbone)
+    recipe = limit_depth(recipe, backbone)
     build = TaskBuilder(backbone.tokenizer, build_prompting(backbone, recipe), recipe, examples)
     task = jax.tree.map(lambda part: part[0], build([episode]))
     support = encode_support(build_learner(recipe), None, backbone.encoder, task, None)
@@ -75,12 +75,12 @@ class PoolByTopic(NamedTuple):
 
 def inspect_pool(
     pool: PathLike,
-    input: Source,
+    input: Data,
     label_words: WordsByLabel | None = None,
     model: PathLike | None = None,
 ) -> PoolByTopic:
     """`pool` is a folder from `meta_train`, and `input` a labelled file or `(texts, labels)`."""
-    saved, examples = load_pool(pool), SourceReader.take({})(input)
+    saved, examples = load_pool(pool), DataReader.take({})(input)
     if not isinstance(saved.pool, PromptPool):
         raise InputError(f"{pool} holds one prompt and a tuned model, not a pool.")
     check_label_words(label_words, examples.classes)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PyTree
 
-from metaprompter_jax.features.whole_model import WholeModel
+from metaprompter_jax.baselines.metaprompting import WholeModel
 from metaprompter_jax.settings import Schedule
 
 _ADAM = optax.scale_by_adam()

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from metaprompter_jax import storage
+from metaprompter_jax.baselines.metaprompting import WholeModel
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.features.whole_model import WholeModel
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.backbone import ModelId
 from metaprompter_jax.settings import Recipe, preset_defaults

@@ -11,16 +11,16 @@ from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.errors import InputError, check_choice
 from metaprompter_jax.features.devices import Devices
-from metaprompter_jax.features.prompting import (
+from metaprompter_jax.features.presets.base import (
     build_learner,
     build_prompting,
     fresh_trainable,
-    suit_model,
+    limit_depth,
 )
+from metaprompter_jax.features.recipes import ignore_coded_names
 from metaprompter_jax.features.tasks import TaskBuilder
-from metaprompter_jax.methods.choice import suit_labels
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
-from metaprompter_jax.settings import Caching, Episodes, Precision, Trial, flattened, refuse_unknown
+from metaprompter_jax.settings import Caching, Precision, Sampling, Trial, flattened, refuse_unknown
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import (
     WordsByLabel,
@@ -30,7 +30,7 @@ from metaprompter_jax.text.labels import (
 )
 from metaprompter_jax.text.tokenizer import report_cuts
 from metaprompter_jax.training.evaluation import task_accuracies
-from metaprompter_jax.training.inputs import Source, SourceReader, describe
+from metaprompter_jax.training.inputs import Data, DataReader, describe
 from metaprompter_jax.training.intervals import half_width
 from metaprompter_jax.training.pools import load_pool, resolve_recipe
 
@@ -51,7 +51,7 @@ def meta_test(
     *,
     pool: PathLike | None = None,
     dataset: str | None = None,
-    input: Source | None = None,
+    input: Data | None = None,
     split: str | None = None,
     raw_dir: PathLike | None = None,
     model: PathLike | None = None,
@@ -63,9 +63,9 @@ def meta_test(
     Give a public `dataset` (its `split` is `test` by default), or `input` as a file or
     `(texts, labels)`. `settings` are the command's other flags, such as `tasks=40` or `shots=1`.
     """
-    episodes, trial = Episodes.take(settings), Trial.take(settings)
+    episodes, trial = Sampling.take(settings), Trial.take(settings)
     precision = Precision.take(settings)
-    read, caching = SourceReader.take(settings), Caching.take(settings)
+    read, caching = DataReader.take(settings), Caching.take(settings)
     if split is not None:
         check_choice("split", split, SPLITS)
     if dataset is not None and input is None:
@@ -81,12 +81,12 @@ def meta_test(
     refuse_unknown(settings)
     precision.check(recipe)
     check_label_words(label_words, [label for part in splits.values() for label in part.classes])
-    recipe = suit_labels(recipe, examples.classes, label_words)
+    recipe = ignore_coded_names(recipe, examples.classes, label_words)
     sampler, learner = Sampler(examples, episodes, split), build_learner(recipe)
 
     backbone = reload_backbone(saved.model, model) if saved else load_backbone(model)
     backbone = backbone.in_dtype(precision.dtype)
-    recipe = suit_model(recipe, backbone)
+    recipe = limit_depth(recipe, backbone)
     prompting = build_prompting(backbone, recipe, caching)
     build = TaskBuilder(backbone.tokenizer, prompting, recipe, examples, label_words)
     report_shared_words(examples.classes, build.label_pieces)

@@ -13,22 +13,22 @@ from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler, hold_out, thinned
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.features.prompting import (
+from metaprompter_jax.features.presets.base import (
     build_learner,
     build_prompting,
     fresh_trainable,
-    suit_model,
+    limit_depth,
 )
+from metaprompter_jax.features.recipes import ignore_coded_names
 from metaprompter_jax.features.tasks import TaskBuilder
-from metaprompter_jax.methods.choice import suit_labels
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.progress import say
 from metaprompter_jax.settings import (
     Caching,
-    Episodes,
     Precision,
     Recipe,
     Running,
+    Sampling,
     Schedule,
     flattened,
     refuse_unknown,
@@ -42,7 +42,7 @@ from metaprompter_jax.text.labels import (
     words_for,
 )
 from metaprompter_jax.text.tokenizer import report_cuts
-from metaprompter_jax.training.inputs import Source, SourceReader, describe
+from metaprompter_jax.training.inputs import Data, DataReader, describe
 from metaprompter_jax.training.loop import TrainingResult
 from metaprompter_jax.training.pools import SavedPool, resolve_recipe, save_pool
 from metaprompter_jax.training.run import Run
@@ -54,8 +54,8 @@ def meta_train(
     *,
     output: PathLike,
     dataset: str | None = None,
-    train: Source | None = None,
-    valid: Source | None = None,
+    train: Data | None = None,
+    valid: Data | None = None,
     raw_dir: PathLike | None = None,
     model: PathLike | None = None,
     label_words: WordsByLabel | None = None,
@@ -70,7 +70,7 @@ def meta_train(
     """
     episodes, schedule = take_plan(settings)
     running, precision = Running.take(settings), Precision.take(settings)
-    caching, reader = Caching.take(settings), SourceReader.take(settings)
+    caching, reader = Caching.take(settings), DataReader.take(settings)
     most = schedule.class_texts and max(schedule.class_texts, episodes.shots + episodes.queries)
     splits = _splits(dataset, train, valid, raw_dir, reader, most, episodes.seed)
     recipe = resolve_recipe(settings, splits["train"].texts[0], None)
@@ -84,13 +84,13 @@ def meta_train(
         say(f"Held out for validation: {listed(splits['valid'].classes)}.")
     used = ("train", "valid") if schedule.validate_every else ("train",)
     samplers = {split: Sampler(splits[split], episodes, split) for split in used}
-    suited = suit_labels(recipe, splits["train"].classes, label_words)
+    suited = ignore_coded_names(recipe, splits["train"].classes, label_words)
     learner = build_learner(suited, schedule.second_order)
 
     is_first = jax.process_index() == 0
     with claimed(output) if is_first else contextlib.nullcontext():
         backbone = load_backbone(model).in_dtype(precision.dtype)
-        recipe = suit_model(recipe, backbone)
+        recipe = limit_depth(recipe, backbone)
         prompting = build_prompting(backbone, recipe, caching, schedule.second_order)
         builders = {
             split: TaskBuilder(backbone.tokenizer, prompting, suited, splits[split], label_words)
@@ -107,7 +107,7 @@ def meta_train(
                 ),
                 "model": backbone.id.weights_sha256,
             }
-            defaults = flattened(Recipe(), Episodes(), Schedule(), Precision())
+            defaults = flattened(Recipe(), Sampling(), Schedule(), Precision())
             record_or_compare(output, flattened(recipe) | plan, inputs, defaults)
 
         def keep(pool: PyTree, step: int, accuracy: float | None) -> None:
@@ -139,10 +139,10 @@ def _digest(content: Any) -> str:
 
 def _splits(
     dataset: str | None,
-    train: Source | None,
-    valid: Source | None,
+    train: Data | None,
+    valid: Data | None,
     raw_dir: PathLike | None,
-    read: SourceReader,
+    read: DataReader,
     most: int,
     seed: int,
 ) -> dict[str, Examples]:

@@ -3,18 +3,18 @@
 from typing import Any
 
 from metaprompter_jax.data.episodes import Sampler
-from metaprompter_jax.features.prompting import (
+from metaprompter_jax.features.presets.base import (
     build_learner,
     build_prompting,
     fresh_trainable,
-    suit_model,
+    limit_depth,
 )
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.maml import Task
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.settings import Caching, Precision, refuse_unknown, take_plan
 from metaprompter_jax.storage import PathLike
-from metaprompter_jax.training.inputs import Source, SourceReader
+from metaprompter_jax.training.inputs import Data, DataReader
 from metaprompter_jax.training.pools import resolve_recipe
 from metaprompter_jax.training.step import Stepper
 
@@ -22,13 +22,13 @@ from metaprompter_jax.training.step import Stepper
 class Workbench:
     """Takes `meta_train`'s settings, and writes nothing. `stepper(n, tasks(n))` takes step n."""
 
-    def __init__(self, train: Source, model: PathLike | None = None, **settings: Any) -> None:
+    def __init__(self, train: Data, model: PathLike | None = None, **settings: Any) -> None:
         episodes, self.schedule = take_plan(settings)
-        dtype, examples = Precision.take(settings).dtype, SourceReader.take(settings)(train)
+        dtype, examples = Precision.take(settings).dtype, DataReader.take(settings)(train)
         recipe = resolve_recipe(settings, examples.texts[0], None)
         refuse_unknown(settings)
         self.backbone = load_backbone(model).in_dtype(dtype)
-        self.recipe, second_order = suit_model(recipe, self.backbone), self.schedule.second_order
+        self.recipe, second_order = limit_depth(recipe, self.backbone), self.schedule.second_order
         self.sampler = Sampler(examples, episodes)
         self.learner = build_learner(self.recipe, second_order)
         prompting = build_prompting(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from metaprompter_jax import InputError, Notice
 from metaprompter_jax.data.episodes import Sampler, hold_out, thin
 from metaprompter_jax.data.examples import Examples
-from metaprompter_jax.settings import Episodes
+from metaprompter_jax.settings import Sampling
 from tests import tiny
 
 EXAMPLES = Examples(*tiny.corpus())
@@ -17,7 +17,7 @@ EXAMPLES = Examples(*tiny.corpus())
 
 @given(st.integers(2, 6), st.integers(1, 3), st.integers(1, 3), st.integers(0, 2**32 - 1))
 def test_an_episode_has_distinct_texts_of_the_right_classes(ways, shots, queries, seed):
-    episode = Sampler(EXAMPLES, Episodes(ways=ways, shots=shots, queries=queries, seed=seed))[7]
+    episode = Sampler(EXAMPLES, Sampling(ways=ways, shots=shots, queries=queries, seed=seed))[7]
     assert (episode.support.shape, episode.query.shape) == ((ways, shots), (ways, queries))
     rows = np.hstack([episode.support, episode.query])
     assert len(set(rows.flat)) == rows.size and len(set(episode.classes)) == ways
@@ -26,7 +26,7 @@ def test_an_episode_has_distinct_texts_of_the_right_classes(ways, shots, queries
 
 def test_tasks_depend_on_the_seed_the_split_and_the_index_alone():
     def fingerprint(seed=0, split="test", index=3, earlier=0):
-        sampler = Sampler(EXAMPLES, Episodes(ways=3, shots=2, queries=2, seed=seed), split)
+        sampler = Sampler(EXAMPLES, Sampling(ways=3, shots=2, queries=2, seed=seed), split)
         for i in range(earlier):
             sampler[i]
         return sampler.fingerprint([sampler[index]])
@@ -41,18 +41,18 @@ def test_tasks_depend_on_the_seed_the_split_and_the_index_alone():
 def test_small_classes_are_left_out_by_name():
     examples = Examples([*EXAMPLES.texts, "x"], [*EXAMPLES.labels, "rare"])
     with pytest.warns(Notice, match="'rare'"):
-        sampler = Sampler(examples, Episodes(ways=6, shots=1, queries=1))
+        sampler = Sampler(examples, Sampling(ways=6, shots=1, queries=1))
     assert {examples.classes[i] for i in sampler[0].classes} == set(tiny.TOPICS)
     with pytest.raises(InputError, match="needs 5 classes with at least 20 texts"):
-        Sampler(examples, Episodes())
+        Sampler(examples, Sampling())
 
 
 def test_held_out_classes_are_not_trained_on():
-    train, valid = hold_out(EXAMPLES, Episodes(ways=2, shots=1, queries=1))
+    train, valid = hold_out(EXAMPLES, Sampling(ways=2, shots=1, queries=1))
     assert (len(train.classes), len(valid.classes)) == (4, 2)
     assert sorted(train.classes + valid.classes) == EXAMPLES.classes
     with pytest.raises(InputError, match="validate_every"):
-        hold_out(EXAMPLES, Episodes(ways=4, shots=1, queries=1))
+        hold_out(EXAMPLES, Sampling(ways=4, shots=1, queries=1))
 
 
 @given(st.lists(st.integers(0, 3), max_size=60), st.integers(1, 8))

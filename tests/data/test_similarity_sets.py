@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from metaprompter_jax import InputError
-from metaprompter_jax.data.similarity_files import SOURCES, Source
+from metaprompter_jax.data.similarity_files import DOWNLOADS, Download
 from metaprompter_jax.data.similarity_sets import load_sick, load_sst2, load_wic
 from tests import tiny
 
@@ -50,10 +50,10 @@ def test_an_archive_is_checked_and_kept(made_up, tmp_path, served, monkeypatch):
         for name in ("train.jsonl", "val.jsonl"):
             archive.write(made_up / "wic/superglue" / name, f"WiC/{name}")
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    monkeypatch.setitem(SOURCES, "wic/superglue/", Source(f"{served}/WiC.zip", digest[::-1]))
+    monkeypatch.setitem(DOWNLOADS, "wic/superglue/", Download(f"{served}/WiC.zip", digest[::-1]))
     with pytest.raises(InputError, match="SHA-256"):
         load_wic("superglue")
-    monkeypatch.setitem(SOURCES, "wic/superglue/", Source(f"{served}/WiC.zip", digest))
+    monkeypatch.setitem(DOWNLOADS, "wic/superglue/", Download(f"{served}/WiC.zip", digest))
     assert load_wic("superglue") == load_wic("superglue", made_up)
     path.unlink()
     assert load_wic("superglue") == load_wic("superglue", made_up)
@@ -68,7 +68,7 @@ def test_the_real_files(raw_dir):
     assert sizes(load_sst2(raw_dir)) == [6920, 872, 1821]
     assert sizes(load_sick(raw_dir=raw_dir)) == [4500, 500, 4927]
     assert set(collections.Counter(load_sick(True, raw_dir)["test"].labels).values()) == {720}
-    for file, source in SOURCES.items():
+    for file, source in DOWNLOADS.items():
         if not file.endswith("/"):
             assert hashlib.sha256((raw_dir / file).read_bytes()).hexdigest() == source.sha256
     # SuperGLUE has the same rows as ordinary text, which checks our rejoining and our spans.

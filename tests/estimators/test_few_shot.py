@@ -17,10 +17,10 @@ from metaprompter_jax import FewShotClassifier, InputError, Notice
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.estimators.fitted import _support_task
-from metaprompter_jax.features.prompting import build_learner, build_prompting
+from metaprompter_jax.features.presets.base import build_learner, build_prompting
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.maml import predict_tasks
-from metaprompter_jax.settings import Episodes
+from metaprompter_jax.settings import Sampling
 from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.training.pools import load_pool
 from tests import tiny
@@ -54,7 +54,7 @@ def test_a_prediction_does_not_depend_on_the_other_queries(fitted):
 
 def test_fit_and_predict_do_what_meta_test_does(pool_folder, backbone):
     saved, examples = load_pool(pool_folder), Examples(*tiny.corpus())
-    episode = Sampler(examples, Episodes(ways=3, shots=2, queries=2))[0]
+    episode = Sampler(examples, Sampling(ways=3, shots=2, queries=2))[0]
     task = TaskBuilder(
         backbone.tokenizer, build_prompting(backbone, saved.recipe), saved.recipe, examples
     )([episode])

@@ -48,7 +48,7 @@ def raw_flags(folder, model):
 def test_table2_records_its_cells_and_resumes(model, tmp_path):
     output = tmp_path / "out.json"
     flags = [*raw_flags(tmp_path, model), f"--output={output}", *SHORT, "--tasks=3"]
-    first = run("table2", *flags, "--datasets=liu54", "--shots=5")
+    first = run("metaprompter.table2", *flags, "--datasets=liu54", "--shots=5")
     [record] = json.loads(output.read_text())
     cell = f"{100 * np.mean(record['task_accuracies']):.2f} ± "
     # 8 keys and 8 values of 3 vectors; and every weight, with a prompt of 8 vectors.
@@ -58,40 +58,51 @@ def test_table2_records_its_cells_and_resumes(model, tmp_path):
     assert "| MetaPrompter (quoted) | 5 | 0.06 | 95.47 |" in first
     assert "| fast | support | names | 0 | 3 |" in first
 
-    rounded = run("variants", *flags, "--dataset=liu54", "--variants=bfloat16")
+    rounded = run("metaprompter.variants", *flags, "--dataset=liu54", "--variants=bfloat16")
     _, variant = json.loads(output.read_text())  # Table 2's cell is not run again.
     assert variant["cell"]["settings"]["dtype"] == "bfloat16"
     assert variant["tasks_hash"] == record["tasks_hash"]
     assert f"| {100 * (variant['accuracy'] - record['accuracy']):+.2f} ± " in rounded
 
     pictures = [*flags, "--dataset=liu54", f"--output={tmp_path / 'pictures'}"]
-    run("figures", *pictures)
+    run("metaprompter.figures", *pictures)
     assert len(list(tmp_path.glob("pictures/liu54_*.png"))) == 3
 
     (tmp_path / "liu54/liu54.json").unlink()  # So that any further work would fail.
-    assert run("table2", *flags, "--datasets=liu54", "--shots=5") == first
-    other = run("table2", *flags, "--datasets=liu54,amazon_16of24", "--center=none", "--norun")
+    assert run("metaprompter.table2", *flags, "--datasets=liu54", "--shots=5") == first
+    other = run(
+        "metaprompter.table2", *flags, "--datasets=liu54,amazon_16of24", "--center=none", "--norun"
+    )
     assert other.count("not run") == 20 and "not comparable" in other
 
 
 def test_table1_scores_every_system_on_the_same_tasks(model, tmp_path):
     output = tmp_path / "out.json"
     flags = [*raw_flags(tmp_path, model), "--datasets=liu54", "--shots=1", "--tasks=3"]
-    table = run("table1", *flags, f"--output={output}")
+    table = run("metaprompter.table1", *flags, f"--output={output}")
     records = {record["cell"]["system"]: record for record in json.loads(output.read_text())}
     assert len(records) == 5 and len({record["tasks_hash"] for record in records.values()}) == 1
     lead = 100 * (records["RepVerb"]["accuracy"] - records["TF-IDF"]["accuracy"])
     assert f"| 1 | TF-IDF | {lead:+.2f} ± " in table and "| 1 | WARP (quoted) | 58.68 |" in table
-    assert "RepVerb(" in run("tune_verbalizers", *flags, f"--output={tmp_path / 'x'}", "--norun")
+    assert "RepVerb(" in run(
+        "metaprompter.tune_verbalizers", *flags, f"--output={tmp_path / 'x'}", "--norun"
+    )
 
 
 def test_every_ablation_is_a_valid_recipe(tmp_path):
-    assert run("ablations", f"--output={tmp_path / 'out.json'}", "--norun").count("not run") == 23
+    assert (
+        run("metaprompter.ablations", f"--output={tmp_path / 'out.json'}", "--norun").count(
+            "not run"
+        )
+        == 23
+    )
 
 
 def test_a_classifier_scores_a_task_as_meta_test_does(model, tmp_path):
     flags = [*raw_flags(tmp_path, model), "--dataset=liu54", "--steps=1", "--tasks=3", "--fits=2"]
-    result = json.loads(run("users_route", *flags, "--copies=2", f"--work_dir={tmp_path / 'work'}"))
+    result = json.loads(
+        run("metaprompter.users_route", *flags, "--copies=2", f"--work_dir={tmp_path / 'work'}")
+    )
     tested, fitted = (result[way]["task_accuracies"] for way in ("meta_test", "classifier"))
     # The cache is in half precision, which may turn one of a task's 75 queries.
     np.testing.assert_allclose(fitted, tested[:2], atol=1.01 / 75)
@@ -118,12 +129,17 @@ def test_the_benchmark_times_both_presets(model, tmp_path):
 def test_the_studies_of_auto(models, tmp_path):
     flags = [f"--sentence_model={models['sentence_model']}", f"--output={tmp_path / 'out.json'}"]
     pooled = [*raw_flags(tmp_path, models["model"]), "--datasets=liu54", *SHORT, "--tasks=2"]
-    assert "not run" not in run("auto.with_pool", *flags, *pooled)
+    assert "not run" not in run("classifier.with_pool", *flags, *pooled)
     assert len({row["tasks_hash"] for row in json.loads((tmp_path / "out.json").read_text())}) == 1
 
     flags += [f"--raw_dir={tiny.write_similarity_sets(tmp_path)}", f"--model={models['model']}"]
     table = run(
-        "auto.versus_setfit", *flags, "--sets=sst2", "--systems=auto", "--draws=1", "--texts=20"
+        "classifier.versus_setfit",
+        *flags,
+        "--sets=sst2",
+        "--systems=auto",
+        "--draws=1",
+        "--texts=20",
     )
     assert "| sst2 | auto | 100.0 ± 0.0 |" in table
 

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metaprompter_jax import Notice
-from metaprompter_jax.features.cache import FeatureCache
-from metaprompter_jax.features.disk import DiskStore
+from metaprompter_jax.features.cache import DiskStore, FeatureCache
 from metaprompter_jax.text.tokenizer import Tokens
 
 BYTES = 1000

@@ -4,10 +4,10 @@ import pytest
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.features.forward import mask_features
-from metaprompter_jax.features.prompting import build_prompting
+from metaprompter_jax.features.presets.base import build_prompting
+from metaprompter_jax.features.recipes import name_texts
 from metaprompter_jax.features.tasks import TaskBuilder
-from metaprompter_jax.methods.choice import name_texts
-from metaprompter_jax.settings import Episodes, Recipe
+from metaprompter_jax.settings import Recipe, Sampling
 from metaprompter_jax.text.template import Template
 from tests import tiny
 
@@ -15,7 +15,7 @@ from tests import tiny
 def test_each_class_gets_its_words_as_one_more_example_and_never_as_a_query(backbone):
     recipe = Recipe(preset="fast", depth=1, name_shot=True)
     examples = Examples(*tiny.corpus(4, ("sport", "animal", "fruit")))
-    episode = Sampler(examples, Episodes(ways=3, shots=2, queries=2))[0]
+    episode = Sampler(examples, Sampling(ways=3, shots=2, queries=2))[0]
     prompting, words = build_prompting(backbone, recipe), {"animal": ["cat", "dog"]}
     task = TaskBuilder(backbone.tokenizer, prompting, recipe, examples, words)([episode])
 

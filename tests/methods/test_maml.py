@@ -11,11 +11,11 @@ from jax.flatten_util import ravel_pytree
 
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.data.examples import Examples
-from metaprompter_jax.features.prompted import prompted_features
-from metaprompter_jax.features.prompting import build_learner, build_prompting, fresh_pool
+from metaprompter_jax.features.presets.base import build_learner, build_prompting, fresh_pool
+from metaprompter_jax.features.presets.paper import prompted_features
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods import maml
-from metaprompter_jax.settings import Episodes, Recipe
+from metaprompter_jax.settings import Recipe, Sampling
 from tests import tiny
 
 RECIPE = Recipe(prompts=3, prompt_length=2, inner_steps=2, inner_rate=1.0)
@@ -37,7 +37,7 @@ def problem(backbone):
     texts, labels = tiny.corpus()
     examples = Examples([" ".join(t.split()[: 1 + i % 6]) for i, t in enumerate(texts)], labels)
     build = TaskBuilder(backbone.tokenizer, build_prompting(backbone, RECIPE), RECIPE, examples)
-    sampler = Sampler(examples, Episodes(ways=3, shots=2, queries=2))
+    sampler = Sampler(examples, Sampling(ways=3, shots=2, queries=2))
     pool = fresh_pool(backbone.encoder, build.label_pieces, RECIPE, 0)
     return pool, backbone.encoder, build([sampler[i] for i in range(3)])
 

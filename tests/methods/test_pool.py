@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaprompter_jax.features.prompting import fresh_pool
+from metaprompter_jax.features.presets.base import fresh_pool
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.settings import Recipe

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from metaprompter_jax.methods.ranks import centred_ranks
 from metaprompter_jax.methods.similarity import (
     MEASURES,
+    centred_ranks,
     compare,
     cosine,
     dominant_dimension,

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metaprompter_jax.text.packing import Shape, batches, deal, pack
+from metaprompter_jax.text.packing import Shape, balanced_groups, batches, pack
 from metaprompter_jax.text.tokenizer import Tokens
 
 LENGTHS = st.lists(st.integers(3, 512), max_size=200)
@@ -40,7 +40,7 @@ def test_long_jobs_of_one_width_share_one_shape():
 
 @given(LENGTHS, st.integers(1, 9))
 def test_dealing_is_even(lengths, count):
-    hands = deal(lengths, count)
+    hands = balanced_groups(lengths, count)
     assert sorted(i for hand in hands for i in hand) == list(range(len(lengths)))
     assert np.ptp([len(hand) for hand in hands]) <= 1
     assert np.ptp([sum(lengths[i] for i in hand) for hand in hands]) <= max(lengths, default=0)

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from metaprompter_jax import FewShotClassifier, InputError, meta_test, meta_train
+from metaprompter_jax.baselines.metaprompting import WholeModel
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.data.examples import as_examples
-from metaprompter_jax.features.whole_model import WholeModel
-from metaprompter_jax.settings import Episodes, Recipe
+from metaprompter_jax.settings import Recipe, Sampling
 from metaprompter_jax.training.inspection import inspect_pool
 from metaprompter_jax.training.pools import load_pool
 from tests import tiny
@@ -60,7 +60,7 @@ def test_a_frozen_task_is_scored_as_the_classifier_scores_it(model, name):
     # ProtoVerb's random start goes by a class's position, and the classifier sorts its classes.
     for seed in range(100):
         shape = SHAPE | {"queries": 4, "seed": seed}
-        task = Sampler(as_examples(*data), Episodes(**shape), "test")[0]
+        task = Sampler(as_examples(*data), Sampling(**shape), "test")[0]
         if (names := [data[1][row] for row in task.support[:, 0]]) == sorted(names):
             break
     support, query = ([np.array(part)[rows.ravel()] for part in data] for rows in task[1:])

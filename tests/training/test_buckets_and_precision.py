@@ -47,7 +47,7 @@ def test_a_pool_and_its_logs_go_to_a_bucket(bucket, pool_folder):
 def test_bfloat16_rounds_the_layers_products_and_nothing_else(backbone):
     half = backbone.in_dtype("bfloat16")
     kinds = [leaf.dtype.name for leaf in jax.tree.leaves(half.encoder)]
-    assert kinds.count("bfloat16") == 6 * tiny.LAYERS and half.arithmetic != backbone.arithmetic
+    assert kinds.count("bfloat16") == 6 * tiny.LAYERS and half.fingerprint != backbone.fingerprint
     tokens = [backbone.tokenizer.cloze(text, ".") for text in ("cat dog", "iron gold tin rain")]
     exact, rounded = (mask_features(own.encoder, tokens) for own in (backbone, half))
     assert 1e-4 < np.abs(rounded - exact).max() < 0.05

@@ -1,0 +1,55 @@
+"""The poster's three figures.
+
+    python -m experiments.metaprompter.figures --raw_dir=DATA
+
+t-SNE shows the first 5-shot test task on the frozen model. The other two show the pool that Table 2
+trains, on its training classes.
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from experiments import binary
+from experiments.metaprompter import runs, tasks
+from experiments.metaprompter.baselines import VERBALIZERS
+from experiments.metaprompter.datasets import SETTINGS
+from metaprompter_jax.data.datasets import load_dataset
+from metaprompter_jax.data.episodes import thinned
+from metaprompter_jax.data.examples import Examples
+from metaprompter_jax.features.recipes import build_verbalizer
+from metaprompter_jax.plots.embeddings import plot_embeddings
+from metaprompter_jax.plots.pool import plot_attention, plot_cosines
+from metaprompter_jax.training.inspection import embed_task, inspect_pool
+
+DATASET = flags.DEFINE_enum("dataset", "reuters", list(SETTINGS), "The dataset.")
+
+
+def draw_embeddings(examples: Examples, path: Path) -> None:
+    verbalizers = {
+        name: build_verbalizer(tasks.recipe({"preset": "frozen", **VERBALIZERS[name]}))
+        for name in ("WARP", "ProtoVerb", "RepVerb")
+    }
+    source = (examples.texts, examples.labels)
+    task = embed_task(verbalizers, source, tasks.MODEL.value, **SETTINGS[DATASET.value])
+    plot_embeddings(*task).savefig(path)
+
+
+def main() -> None:
+    name = DATASET.value
+    folder = Path(binary.OUTPUT.value or binary.RESULTS)
+    folder.mkdir(parents=True, exist_ok=True)
+    splits = load_dataset(name, binary.RAW_DIR.value)
+    draw_embeddings(splits["test"], folder / f"{name}_tsne.png")
+    examples = thinned(splits["train"], 20, seed=0)
+    words = runs.label_words(name) or {}
+    own = {label: words[label] for label in examples.classes if label in words}
+    pool = runs.trained(name, int(runs.SEEDS.value[0]), {})
+    found = inspect_pool(pool, (examples.texts, examples.labels), own)
+    plot_attention(found.attention, found.topics).savefig(folder / f"{name}_attention.png")
+    plot_cosines(found.cosines, found.topics).savefig(folder / f"{name}_cosines.png")
+    print(f"Wrote three pictures to {folder}")
+
+
+if __name__ == "__main__":
+    binary.run(main)

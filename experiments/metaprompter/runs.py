@@ -1,0 +1,138 @@
+"""Meta-trains and meta-tests on a public dataset, doing nothing that is already on record."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from experiments.binary import RAW_DIR, Records
+from experiments.metaprompter import tasks
+from experiments.metaprompter.datasets import SETTINGS
+from metaprompter_jax import InputError, meta_test, meta_train
+from metaprompter_jax.data.catalog import find_dataset
+from metaprompter_jax.locations import cache_folder
+from metaprompter_jax.settings import (
+    Precision,
+    Recipe,
+    flattened,
+    preset_defaults,
+    refuse_unknown,
+    take_plan,
+)
+
+WORK_DIR = flags.DEFINE_string("work_dir", None, "Where pools are kept. Default: in the cache.")
+PRESET = flags.DEFINE_enum("preset", "fast", ["fast", "paper"], "MetaPrompter's variant.")
+CENTER = flags.DEFINE_enum("center", "support", ["support", "task", "none"], "RepVerb's centre.")
+LABEL_WORDS = flags.DEFINE_enum(
+    "label_words", "names", ["names", "authors"], "authors reads raw_dir/NAME/label_words.json."
+)
+SEEDS = flags.DEFINE_list("seeds", "0", "Each seed trains a pool and draws its own test tasks.")
+STEPS = flags.DEFINE_integer("steps", None, "Outer steps. Default: the preset's.")
+CHANGE = flags.DEFINE_string("change", "{}", "Other settings of meta-train, as a JSON object.")
+flags.register_validator(
+    "seeds", lambda seeds: seeds and all(map(str.isdigit, seeds)), "Give whole numbers."
+)
+
+PROTOCOL = ["preset", "centre", "label words", "seeds", "tasks a seed"]
+Changes = dict[str, Any]
+
+
+class Runs:
+    """The cells of one result file. A cell is known by all of its resolved settings."""
+
+    def __init__(self, name: str, module: str | None = None) -> None:
+        self._records = Records(
+            name, module or f"experiments.metaprompter.{name}", tasks.brought_up_to_date
+        )
+
+    def cell(self, dataset: str, shots: int, split: str, run: bool, changes: Changes) -> str:
+        return tasks.shown(self.scores(dataset, shots, split, run, changes))
+
+    def scores(
+        self, dataset: str, shots: int, split: str, run: bool, changes: Changes, count: int = 0
+    ) -> list[float]:
+        """Each seed's accuracy if there are several, or else each task's. Empty if not run."""
+        trial = {"shots": shots, "split": split, "tasks": count or tasks.TASKS.value}
+
+        def seed_scores(seed: int) -> list[float]:
+            def measure() -> dict[str, Any] | None:
+                return _test(dataset, seed, changes, trial) if run else None
+
+            cell = _training(dataset, seed, changes) | trial
+            return tasks.scores(self._records.get(cell, measure))
+
+        each = [seed_scores(int(seed)) for seed in SEEDS.value]
+        if not all(each):
+            return []
+        return each[0] if len(each) == 1 else [float(np.mean(seed)) for seed in each]
+
+
+def protocol(changes: Changes) -> list[str]:
+    """The flags that each row of a table repeats, in the order of `PROTOCOL`."""
+    chosen = {"preset": PRESET.value, "center": CENTER.value} | changes
+    seeds = " ".join(SEEDS.value)
+    return [chosen["preset"], chosen["center"], LABEL_WORDS.value, seeds, str(tasks.TASKS.value)]
+
+
+def settings(dataset: str, seed: int, changes: Changes) -> dict[str, Any]:
+    try:
+        more = {**json.loads(CHANGE.value)}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"--change must be a JSON object: {error}") from error
+    given = {"preset": PRESET.value, "center": CENTER.value, "steps": STEPS.value}
+    return given | SETTINGS[dataset] | more | changes | {"seed": seed}
+
+
+def resolved(options: dict[str, Any]) -> dict[str, Any]:
+    """Every setting, so that a result is never taken for one of a recipe that has since changed."""
+    plan = take_plan(options)
+    groups = [Recipe.take(options, **preset_defaults(options)), *plan, Precision.take(options)]
+    refuse_unknown(options)
+    return flattened(*groups)
+
+
+def trained(dataset: str, seed: int, changes: Changes) -> Path:
+    """The pool's folder. Its meta-training starts or resumes now, unless it is done."""
+    described = json.dumps(_training(dataset, seed, changes), sort_keys=True)
+    digest = hashlib.sha256(described.encode()).hexdigest()[:16]
+    folder = Path(WORK_DIR.value or cache_folder("experiments")) / f"{dataset}-{digest}"
+    if not folder.exists():
+        unfinished = folder.with_suffix(".partial")
+        options = _data(dataset) | settings(dataset, seed, changes)
+        meta_train(output=unfinished, model=tasks.MODEL.value, **options)
+        unfinished.rename(folder)
+    return folder
+
+
+def label_words(dataset: str) -> dict[Any, list[str]] | None:
+    if LABEL_WORDS.value == "names":
+        return None
+    if RAW_DIR.value is None:
+        raise InputError("--label_words=authors reads NAME/label_words.json under --raw_dir.")
+    entry = find_dataset(dataset)
+    words = json.loads(Path(RAW_DIR.value, entry.file).with_name("label_words.json").read_bytes())
+    classes = {name for split in entry.splits().values() for name in split}
+    return {name: own for name, own in words.items() if name in classes}
+
+
+def _training(dataset: str, seed: int, changes: Changes) -> dict[str, Any]:
+    return {
+        "dataset": dataset,
+        "model": tasks.MODEL.value,
+        "label_words": LABEL_WORDS.value,
+        "settings": resolved(settings(dataset, seed, changes)),
+    }
+
+
+def _data(dataset: str) -> dict[str, Any]:
+    return {"dataset": dataset, "raw_dir": RAW_DIR.value, "label_words": label_words(dataset)}
+
+
+def _test(dataset: str, seed: int, changes: Changes, trial: dict[str, Any]) -> dict[str, Any]:
+    pool, dtype = trained(dataset, seed, changes), settings(dataset, seed, changes).get("dtype")
+    result = meta_test(pool=pool, seed=seed, dtype=dtype, **trial, **_data(dataset))
+    best_step = result.settings["pool"]["step"]
+    return {"best_step": best_step, **tasks.figures(result.task_accuracies, result.tasks_hash)}

@@ -1,0 +1,71 @@
+"""What the binaries that score sampled tasks share: their flags, records and cells."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from experiments import binary
+from experiments.metaprompter.datasets import SETTINGS
+from metaprompter_jax.settings import (
+    Precision,
+    Recipe,
+    Sampling,
+    Schedule,
+    flattened,
+    preset_defaults,
+)
+from metaprompter_jax.training.intervals import half_width
+
+MODEL = flags.DEFINE_string("model", None, "The backbone. Default: bert-base-uncased")
+TASKS = flags.DEFINE_integer("tasks", 300, "Tasks in a cell, for each seed.", lower_bound=2)
+
+
+def define_columns() -> tuple[flags.FlagHolder, flags.FlagHolder]:
+    """--datasets and --shots."""
+    default = [name for name in SETTINGS if name != "amazon"]
+    datasets = binary.choices("datasets", list(SETTINGS), "The datasets.", default)
+    shots = flags.DEFINE_list("shots", "5,1", "Labelled examples a class.")
+    flags.register_validator("shots", lambda all_: all(map(str.isdigit, all_)), "Give integers.")
+    return datasets, shots
+
+
+def recipe(options: dict[str, Any]) -> Recipe:
+    return Recipe.take(dict(options), **preset_defaults(options))
+
+
+def brought_up_to_date(cell: dict[str, Any]) -> dict[str, Any]:
+    """A setting that a cell lacks has its field's default, as in a saved folder."""
+    if "settings" not in cell:
+        return cell
+    defaults = flattened(Recipe(), Sampling(), Schedule(), Precision())
+    return cell | {"settings": defaults | cell["settings"]}
+
+
+def figures(accuracies: Sequence[float], tasks_hash: str) -> dict[str, Any]:
+    return {
+        "accuracy": float(np.mean(accuracies)),
+        "tasks_hash": tasks_hash,
+        "task_accuracies": [round(score, 5) for score in accuracies],
+    }
+
+
+def scores(record: dict[str, Any] | None) -> list[float]:
+    return record["task_accuracies"] if record else []
+
+
+def shown(values: Sequence[float], sign: str = "") -> str:
+    """The mean in percent, with its 95% interval."""
+    if not values:
+        return "not run"
+    return f"{100 * np.mean(values):{sign}.2f} ± {100 * (half_width(values) or 0):.2f}"
+
+
+def lead(ours: Sequence[float], other: Sequence[float]) -> str:
+    """Paired by task."""
+    return shown(np.subtract(ours, other).tolist() if ours and other else [], "+")
+
+
+def quoted(row: Mapping[str, float], datasets: Sequence[str]) -> list[str]:
+    return [f"{row[dataset]:.2f}" if dataset in row else "—" for dataset in datasets]

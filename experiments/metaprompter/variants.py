@@ -1,0 +1,46 @@
+"""Variants that are too slow for all of Table 2, each paired by task with MetaPrompter's cell.
+
+    python -m experiments.metaprompter.variants --raw_dir=DATA --label_words=authors
+
+Both are meta-trained, and scored on 5-shot test tasks. The cells join Table 2's result file.
+"""
+
+from absl import flags
+
+from experiments import binary
+from experiments.metaprompter import runs, tasks
+from experiments.metaprompter.baselines import METAPROMPTING
+from experiments.metaprompter.datasets import SETTINGS
+
+# What two cores can do in an hour. The model's rate is raised to make up for the few steps.
+_SHORT = {
+    "steps": 75,
+    "second_order": False,
+    "model_rate": 3e-5,
+    "decay": True,
+    "validate_every": 0,
+}
+# Each variant's settings, and the most test tasks that it is given.
+VARIANTS: dict[str, tuple[runs.Changes, int]] = {
+    "MetaPrompting+RepVerb": (METAPROMPTING["MetaPrompting+RepVerb"] | _SHORT, 40),
+    "bfloat16": ({"dtype": "bfloat16"}, 300),
+}
+
+DATASET = flags.DEFINE_enum("dataset", "hwu64", list(SETTINGS), "The dataset.")
+CHOSEN = binary.choices("variants", list(VARIANTS), "The rows.")
+flags.register_validator("seeds", lambda seeds: len(seeds) == 1, "Give one seed.")
+
+
+def main() -> None:
+    results, rows = runs.Runs("table2", "experiments.metaprompter.variants"), []
+    base = results.scores(DATASET.value, 5, "test", True, {})
+    for name in CHOSEN.value:
+        changes, most = VARIANTS[name]
+        count = min(most, tasks.TASKS.value)
+        own, same = results.scores(DATASET.value, 5, "test", True, changes, count), base[:count]
+        rows.append([name, str(count), tasks.shown(own), tasks.shown(same), tasks.lead(own, same)])
+    binary.print_markdown(["variant", "tasks", DATASET.value, "MetaPrompter", "paired gain"], rows)
+
+
+if __name__ == "__main__":
+    binary.run(main)

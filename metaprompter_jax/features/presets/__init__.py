@@ -1,0 +1,1 @@
+"""Each preset's way from tokens to features."""

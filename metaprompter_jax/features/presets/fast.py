@@ -1,0 +1,160 @@
+"""Cached prompting: a text runs once, then only its mask and prompt rerun the top layers."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from metaprompter_jax.features.cache import DiskStore, Entry, FeatureCache
+from metaprompter_jax.features.devices import over_local_devices
+from metaprompter_jax.features.forward import (
+    TaskIndices,
+    activation_memory,
+    collect,
+    packed_batches,
+)
+from metaprompter_jax.locations import cache_folder
+from metaprompter_jax.methods.maml import Key
+from metaprompter_jax.methods.pool import PromptPool, instance_prompt
+from metaprompter_jax.models.backbone import Backbone
+from metaprompter_jax.models.config import EncoderConfig
+from metaprompter_jax.models.encoder import Encoder, KeptText
+from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.settings import Caching, Recipe
+from metaprompter_jax.text.packing import PackedTexts, round_up
+from metaprompter_jax.text.tokenizer import Tokens
+
+# Part of every entry's name. Change it whenever what an entry holds changes.
+_LAYOUT = "kept-1"
+
+
+class CachedBatch(NamedTuple):
+    """Every array has a leading axis of texts."""
+
+    queries: Float[Any, "texts hidden"]
+    kept: KeptText
+
+
+@dataclasses.dataclass(frozen=True)
+class CachedFeatures:
+    """The feature function for MAML. Large batches are recomputed in the backward pass."""
+
+    memory: float = activation_memory(second_order=False)
+
+    def __call__(
+        self, pool: PromptPool, encoder: Encoder, batch: CachedBatch, key: Key
+    ) -> Float[Array, "texts hidden"]:
+        def encode(text: tuple[CachedBatch, Key]) -> Array:
+            (query, kept), key = text
+            return encoder.resume(kept, instance_prompt(pool, query), key)
+
+        count, width, depth = batch.kept.tokens.shape[:3]
+        texts = (batch, None if key is None else jax.random.split(key, count))
+        most = _texts_that_fit(self.memory, encoder.config, depth, pool.values.shape[1], width)
+        if count <= most:
+            return jax.vmap(encode)(texts)
+        return jax.lax.map(jax.checkpoint(encode), texts, batch_size=-(-most // 3))
+
+
+class CachedPrompting:
+    """The `fast` preset's way from tokens to features."""
+
+    @staticmethod
+    def feature_function(second_order: bool) -> CachedFeatures:
+        return CachedFeatures(activation_memory(second_order))
+
+    def __init__(
+        self, backbone: Backbone, recipe: Recipe, caching: Caching, second_order: bool = False
+    ) -> None:
+        self._encoder, self._recipe = backbone.encoder, recipe
+        self._memory = activation_memory(second_order)
+        self._sees_texts_again = caching.cache_disk_gb > 0
+        config = backbone.encoder.config
+        self._token_bytes = recipe.depth * 2 * config.hidden * np.float16().nbytes
+        self._cache = FeatureCache(
+            functools.partial(_entries, backbone.encoder, recipe.depth),
+            f"{_LAYOUT} {backbone.fingerprint} {recipe.depth}",
+            caching.cache_memory_gb * 1e9,
+            DiskStore(cache_folder("features"), caching.cache_disk_gb * 1e9),
+        )
+
+    def expect(self, texts: Iterable[Tokens]) -> None:
+        self._cache.fill(texts, self._token_bytes)
+
+    def batches(self, *sides: Sequence[Sequence[Tokens]], rows: TaskIndices) -> list[CachedBatch]:
+        width = _width([text for groups in sides for group in groups for text in group])
+        return [self._batch([groups[row] for row in rows], width) for groups in sides]
+
+    def most_texts(self, texts: Sequence[Tokens]) -> int:
+        depth, length = self._recipe.depth, self._recipe.prompt_length
+        return _texts_that_fit(self._memory, self._encoder.config, depth, length, _width(texts))
+
+    def encode(
+        self, pool: PromptPool, texts: Sequence[Tokens]
+    ) -> Float[np.ndarray, "texts hidden"]:
+        if self._sees_texts_again and texts:
+            self.expect(texts)
+            parts = (texts[start : start + 25] for start in range(0, len(texts), 25))
+            batches = (self._batch([part], _width(part)) for part in parts)
+            return np.concatenate([_resume(pool, self._encoder, batch) for batch in batches])
+
+        def run(encoder: Encoder, rows: np.ndarray, packed: PackedTexts) -> Array:
+            return _keep_and_resume(pool, encoder, packed, self._recipe.depth)
+
+        return collect(run, self._encoder, texts, self._encoder.config.hidden)
+
+    def _batch(self, groups: Sequence[Sequence[Tokens]], width: int) -> CachedBatch:
+        texts = [text for group in groups for text in group]
+        entries = self._cache(texts)
+        tokens = np.zeros((len(texts), width, *entries[0]["tokens"].shape[1:]), np.float16)
+        visible = np.zeros((len(texts), width), bool)
+        for row, (text, entry) in enumerate(zip(texts, entries, strict=True)):
+            tokens[row, : len(text.ids)] = entry["tokens"]
+            visible[row, : len(text.ids)] = np.arange(len(text.ids)) != text.mask_at
+        queries, masks = (np.stack([e[part] for e in entries]) for part in ("query", "mask"))
+        batch = CachedBatch(queries, KeptText(masks, tokens, visible))
+        return jax.tree.map(lambda x: x.reshape(len(groups), -1, *x.shape[1:]), batch)
+
+
+@tuned_jit(static_argnums=2)
+def _keep(encoder: Encoder, packed: PackedTexts, depth: int) -> CachedBatch:
+    queries, kept = encoder.keep(packed, depth)
+    return CachedBatch(queries, kept._replace(tokens=kept.tokens.astype(np.float16)))
+
+
+@tuned_jit
+def _resume(pool: PromptPool, encoder: Encoder, batch: CachedBatch) -> Array:
+    return CachedFeatures()(pool, encoder, jax.tree.map(lambda x: x[0], batch), None)
+
+
+@tuned_jit(static_argnums=3)
+def _keep_and_resume(pool: PromptPool, encoder: Encoder, packed: PackedTexts, depth: int) -> Array:
+    return CachedFeatures()(pool, encoder, CachedBatch(*encoder.keep(packed, depth)), None)
+
+
+def _entries(encoder: Encoder, depth: int, texts: Sequence[Tokens]) -> Iterator[tuple[int, Entry]]:
+    results = over_local_devices(
+        lambda own, _, packed: _keep(own, packed, depth), encoder, packed_batches(texts)
+    )
+    for rows, (queries, kept) in results:
+        for slot, row in enumerate(rows):
+            tokens = kept.tokens[slot, : len(texts[row].ids)]
+            yield row, {"query": queries[slot], "mask": kept.mask[slot], "tokens": tokens}
+
+
+def _width(texts: Sequence[Tokens]) -> int:
+    # Padding costs only attention here, so a coarse ladder, with few shapes, is cheaper.
+    longest = max(len(text.ids) for text in texts)
+    return max(32, round_up(longest, 2 if longest <= 128 else 4))
+
+
+def _texts_that_fit(
+    memory: float, config: EncoderConfig, depth: int, prompt_length: int, width: int
+) -> int:
+    """How many texts' activations, with their keys and values, a backward pass can keep."""
+    rows = (prompt_length + 1) * (6 * config.hidden + config.intermediate + config.heads * width)
+    return max(1, int(memory / (4 * depth * (rows + 4 * width * config.hidden))))

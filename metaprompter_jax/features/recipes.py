@@ -1,0 +1,106 @@
+"""Builds the verbalizer that a recipe names."""
+
+import dataclasses
+import json
+import pkgutil
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from metaprompter_jax.errors import InputError, listed, notify
+from metaprompter_jax.methods.soft_verbalizers import ProtoVerb, Warp
+from metaprompter_jax.methods.verbalizers import (
+    LabelWords,
+    LogMixture,
+    Mixture,
+    RepVerb,
+    Verbalizer,
+)
+from metaprompter_jax.settings import Recipe
+from metaprompter_jax.text.labels import WordsByLabel, names_have_meaning, words_for
+from metaprompter_jax.text.template import Template
+
+_BUILT_IN: dict[str, type[Verbalizer]] = {"repverb": RepVerb, "warp": Warp, "protoverb": ProtoVerb}
+
+
+def build_verbalizer(recipe: Recipe) -> Verbalizer:
+    """mix * the named verbalizer + (1 - mix) * label words."""
+    words = LabelWords(recipe.word_score, recipe.calibrate)
+    if recipe.verbalizer == "label_words":
+        return words
+    named = _named(recipe)
+    mixture = LogMixture if recipe.blend == "logs" else Mixture
+    return {0.0: words, 1.0: named}.get(recipe.mix) or mixture(named, words, recipe.mix)
+
+
+def with_verbalizer(recipe: Recipe, verbalizer: Verbalizer) -> Recipe:
+    """A recipe that builds this very verbalizer, whatever its class's defaults become."""
+    kind: Any = type(verbalizer)
+    names = {known: name for name, known in _BUILT_IN.items()}
+    name = names.get(kind, f"{kind.__module__}:{kind.__qualname__}")
+    try:
+        fields = [field.name for field in dataclasses.fields(kind) if field.init]
+        settings = json.dumps({field: getattr(verbalizer, field) for field in fields})
+        recipe = dataclasses.replace(recipe, verbalizer=name, verbalizer_settings=settings)
+        is_same = _named(recipe) == verbalizer
+    except (TypeError, InputError):
+        is_same = False
+    if not is_same:
+        raise InputError(
+            f"{name} cannot be saved. It must be a dataclass at the top level of a module, "
+            "whose fields are numbers, text or booleans."
+        )
+    return recipe
+
+
+def name_texts(
+    recipe: Recipe, labels: Sequence[Hashable], label_words: WordsByLabel | None
+) -> list[str]:
+    """For each class, the text that joins its examples; or none at all."""
+    if not (recipe.name_shot and _is_mixed(recipe)) or Template(recipe.template).takes_pairs:
+        return []
+    return [" ".join(words) for words in words_for(labels, label_words)]
+
+
+def ignore_coded_names(
+    recipe: Recipe, labels: Sequence[Hashable], label_words: WordsByLabel | None
+) -> Recipe:
+    """Does without label words, as far as it can, where the classes have codes for names."""
+    if names_have_meaning(labels, label_words):
+        return recipe
+    suited = dataclasses.replace(recipe, mix=1.0) if _is_mixed(recipe) else recipe
+    if isinstance(warp := build_verbalizer(suited), Warp) and warp.start == "words":
+        suited = with_verbalizer(suited, dataclasses.replace(warp, start="zero"))
+    if suited != recipe:
+        notify("The labels are codes, not words, so their names go unused. See label_words.")
+    return suited
+
+
+def _is_mixed(recipe: Recipe) -> bool:
+    return recipe.verbalizer != "label_words" and 0 < recipe.mix < 1
+
+
+def _named(recipe: Recipe) -> Verbalizer:
+    kind = _BUILT_IN.get(recipe.verbalizer) or _plug_in(recipe.verbalizer)
+    shared = {"center": recipe.center} if kind is RepVerb else {}
+    try:
+        return kind(**shared | json.loads(recipe.verbalizer_settings or "{}"))
+    except (TypeError, json.JSONDecodeError) as error:
+        raise InputError(
+            f"verbalizer_settings must be a JSON object of {kind.__name__}'s arguments: {error}"
+        ) from error
+
+
+def _plug_in(name: str) -> type[Verbalizer]:
+    if ":" not in name:
+        known = listed([*_BUILT_IN, "label_words"])
+        raise InputError(f"verbalizer must be one of {known} or module:Name, not {name!r}.")
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"The verbalizer {name!r} cannot be imported: {error}. Is it on PYTHONPATH?"
+        ) from error
+    # A saved folder supplies this name, so nothing but a verbalizer is ever called.
+    if not (isinstance(found, type) and issubclass(found, Verbalizer)):
+        raise InputError(f"{name} is not a subclass of {Verbalizer.__module__}.Verbalizer.")
+    return found

@@ -1,0 +1,94 @@
+"""A vector for what a word means in its sentence: the paper's, or that of our `auto` recipe."""
+
+import dataclasses
+import importlib.resources
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+
+from metaprompter_jax.features.forward import layer_features
+from metaprompter_jax.models.backbone import Backbone, Network
+from metaprompter_jax.text.tokenizer import Tokens, report_cuts
+from metaprompter_jax.text.usages import MASKED_TEMPLATE, Usage, encode_usage, papers_template
+
+Embed = Callable[[Network, Sequence[Tokens], int], Float[np.ndarray, "texts depth hidden"]]
+"""`layer_features`, or a cache in front of it."""
+Vectors = Float[np.ndarray, "usages hidden"]
+
+# What could stand beside the word, what could replace it, and what it is said to mean.
+AUTO_TEMPLATES = (
+    MASKED_TEMPLATE,
+    "{before}{mask}{after}",
+    '{before}{target}{after} Here "{target}" means {mask}.',
+)
+_USAGES_AT_ONCE = 4096
+
+
+def auto_depth(backbone: Backbone) -> int:
+    return max(1, backbone.network.config.layers // 3)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SenseEmbedder:
+    """A view is one of the top `depth` layers, at the mask of one template.
+
+    With no `spread`, the vector is h under the first template. With it, each view's dimensions are
+    standardised, so that none dominates, and the views are summed at unit length.
+    """
+
+    backbone: Backbone
+    templates: Sequence[str]
+    depth: int = 1
+    spread: Float[np.ndarray, "2 views hidden"] | None = None
+    """Each dimension's mean and deviation over neutral sentences."""
+    embed: Embed = layer_features
+
+    @classmethod
+    def papers(cls, backbone: Backbone, embed: Embed = layer_features) -> Self:
+        return cls(backbone, [papers_template(backbone.tokenizer)], embed=embed)
+
+    @classmethod
+    def auto(cls, backbone: Backbone, embed: Embed = layer_features) -> Self:
+        plain = cls.papers(backbone, embed)
+        templates = plain.templates if backbone.tokenizer.causal else AUTO_TEMPLATES
+        plain = dataclasses.replace(plain, templates=templates, depth=auto_depth(backbone))
+        neutral = np.concatenate(list(plain._views(plain._tokens(_neutral_usages()))))
+        spread = np.stack([neutral.mean(axis=0), np.maximum(neutral.std(axis=0), 1e-6)])
+        return dataclasses.replace(plain, spread=spread)
+
+    def __call__(self, usages: Sequence[Usage]) -> tuple[Vectors, Vectors]:
+        """The vectors, and h under the first template, which names the word's substitutes."""
+        tokens = self._tokens(usages)
+        report_cuts(max(own, key=lambda text: text.cut_to or 0) for own in tokens)
+        vectors, states = np.empty((2, len(usages), self.backbone.network.config.hidden), "f")
+        for part, views in enumerate(self._views(tokens)):
+            rows = slice(part * _USAGES_AT_ONCE, (part + 1) * _USAGES_AT_ONCE)
+            vectors[rows] = states[rows] = views[:, self.depth - 1]
+            if self.spread is not None:
+                views = (views - self.spread[0]) / self.spread[1]
+                lengths = np.maximum(np.linalg.norm(views, axis=-1, keepdims=True), 1e-6)
+                vectors[rows] = (views / lengths).sum(axis=1)
+        return vectors, states
+
+    def _tokens(self, usages: Sequence[Usage]) -> list[list[Tokens]]:
+        tokenizer = self.backbone.tokenizer
+        return [[encode_usage(tokenizer, usage, t) for t in self.templates] for usage in usages]
+
+    def _views(
+        self, tokens: list[list[Tokens]]
+    ) -> Iterator[Float[np.ndarray, "usages views hidden"]]:
+        """A part at a time, since all the views of a large file would not fit in memory."""
+        for start in range(0, len(tokens), _USAGES_AT_ONCE):
+            part = tokens[start : start + _USAGES_AT_ONCE]
+            texts = [text for own in part for text in own]
+            layers = self.embed(self.backbone.network, texts, self.depth)
+            yield layers.reshape(len(part), -1, layers.shape[-1])
+
+
+def _neutral_usages() -> list[Usage]:
+    """Model-written sentences from no dataset, each with one word in square brackets."""
+    path = importlib.resources.files(__package__) / "neutral_usages.txt"
+    return [Usage(*re.split(r"[\[\]]", line)) for line in path.read_text("utf-8").splitlines()]

@@ -1,0 +1,135 @@
+"""Reads a user's labelled file."""
+
+import collections
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from metaprompter_jax.data.examples import (
+    Examples,
+    as_examples,
+    check_training_text,
+    fold,
+    is_empty,
+    spellings,
+)
+from metaprompter_jax.data.word_pairs import SPAN_ADVICE, word_pair
+from metaprompter_jax.errors import InputError, listed, notify
+from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.storage import PathLike
+from metaprompter_jax.tables.columns import Columns, Known, column_key, known_names
+from metaprompter_jax.tables.formats import Row
+from metaprompter_jax.tables.reader import Table, open_table
+from metaprompter_jax.text.template import Text
+from metaprompter_jax.text.usages import WordPair
+
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}
+
+Read = Callable[[Table, Row, Columns], Any]
+"""Makes a classifier's input from a row."""
+Choose = Callable[[Iterable[tuple[Text, str]]], Iterable[tuple[Text, str]]]
+
+
+def read_examples(
+    path: PathLike,
+    columns: Columns = Columns(),
+    form: FileFormat = FileFormat(),
+    **options: Any,
+) -> tuple[Examples, Columns]:
+    """`read_labelled` for texts."""
+    texts, labels, found = read_labelled(path, columns, form, **options)
+    return as_examples(texts, labels), found
+
+
+def read_labelled(
+    path: PathLike,
+    columns: Columns,
+    form: FileFormat,
+    earlier: Columns | None = None,
+    most_rows: int | None = None,
+    choose: Choose = iter,
+    read: Read = Table.text,
+) -> tuple[list[Any], list[str], Columns]:
+    """The inputs, their labels as strings, and the columns that they came from.
+
+    `choose` may thin the rows as they stream past, so that the file is never held whole. It sees
+    one spelling of each label, and the checks and notices cover the rows that it drops.
+    """
+    written: collections.Counter[str] = collections.Counter()
+
+    def folded(rows: Iterable[tuple[Text, str]]) -> Iterator[tuple[Text, str]]:
+        for text, label in rows:
+            written[label] += 1
+            yield text, fold(label)
+
+    with open_table(path, form, columns, earlier) as table:
+        found = table.header.resolve(columns, labelled=True, earlier=earlier)
+        known = known_names(columns, earlier)
+        rows = list(choose(folded(_read_rows(table, found, known, most_rows, read))))
+    if not rows:
+        raise InputError(f"{table.source} has a header but no rows.")
+    if errors := sorted(_SPREADSHEET_ERRORS.intersection(written)):
+        notify(
+            f"The labels {listed(errors)} look like a spreadsheet's errors, but count as classes."
+        )
+    if earlier is None and 2 < len(written) == written.total():
+        notify(f"Every text has a class of its own. Is {found.label!r} the right label column?")
+
+    chosen = {}
+    for key, group in spellings(written).items():
+        chosen[key] = str(group[0]).strip()
+        if len(group) > 1:
+            notify(f"The labels {listed(group)} are taken as one class, {chosen[key]!r}.")
+    return [text for text, _ in rows], [chosen[key] for _, key in rows], found
+
+
+def _read_rows(
+    table: Table, found: Columns, known: Known, most_rows: int | None, read: Read
+) -> Iterator[tuple[Any, str]]:
+    assert found.label is not None
+    header = list(map(fold, table.header.names))
+    for count, row in enumerate(table):
+        place = f"{table.source}, {row[0]}"
+        text, label = table.text(row, found), table.value(row, found.label)
+        # Joining two files leaves the second one's header among the rows.
+        if fold(label) == fold(found.label) and list(map(fold, row[1])) == header:
+            notify(f"Skipped {place}, which repeats the header.")
+            continue
+        for name, value in ((found.text[0], text), (found.label, label)):
+            if name == value and not known.get(column_key(name)):
+                raise InputError(
+                    f"{table.source} seems to have no header: {name!r} in its first row is also a "
+                    "value further down. Add a header row, or give --text_column and "
+                    "--label_column."
+                )
+        check_training_text(text, place)
+        if not label.strip():
+            raise InputError(f"{place} has an empty label.")
+        if count == most_rows:
+            raise InputError(f"{table.source} passes the limit of {most_rows:,} rows.")
+        yield read(table, row, found), label
+
+
+SENTENCE_COLUMNS = Columns(("sentence1",), "sentence2")
+
+
+_PLACE_KEYS = ("word", "start1", "end1", "start2", "end2")
+
+
+def read_word_pair(table: Table, row: Row, columns: Columns) -> WordPair | None:
+    """A file's row, or None if a sentence is empty."""
+    if is_empty(table.text(row, columns)):
+        return None
+    if len(columns.text) != 1 or columns.text_pair is None:
+        raise InputError(
+            f"{table.source} needs the columns sentence1 and sentence2. If they have other names, "
+            "give one --text_column and --text_pair_column."
+        )
+    names = {key: name for key in _PLACE_KEYS if (name := table.header.optional(key))}
+    if not names:
+        raise InputError(
+            f"{table.source} needs a column named word, or the columns {SPAN_ADVICE}. "
+            f"It has {listed(table.header.names, 20)}."
+        )
+    names |= {"sentence1": columns.text[0], "sentence2": columns.text_pair}
+    cells = {key: table.value(row, name) for key, name in names.items()}
+    return word_pair(cells, f"{table.source}, {row[0]}")
