@@ -16,6 +16,7 @@ from metaprompter_jax.errors import notify
 from metaprompter_jax.storage import replacing
 from metaprompter_jax.text.tokenizer import Tokens
 
+Entry = dict[str, np.ndarray]
 Compute = Callable[[Sequence[Tokens]], Iterable[tuple[int, Entry]]]
 """Yields each text's index and entry, in any order."""
 
@@ -88,9 +89,6 @@ class FeatureCache:
 
 def _size(entry: Entry) -> int:
     return sum(array.nbytes for array in entry.values())
-
-
-Entry = dict[str, np.ndarray]
 
 
 class DiskStore:
