@@ -21,76 +21,6 @@ Compute = Callable[[Sequence[Tokens]], Iterable[tuple[int, Entry]]]
 """Yields each text's index and entry, in any order."""
 
 
-class FeatureCache:
-    """Entries go to `disk` if it takes them, and otherwise to at most `most_bytes` of memory.
-
-    An entry's name is a hash of `identity` and the token ids, which follow from the tokenizer,
-    template and text. With the weights in `identity`, no entry is ever stale.
-    """
-
-    def __init__(
-        self, compute: Compute, identity: str, most_bytes: float, disk: DiskStore | None = None
-    ) -> None:
-        self._compute, self._identity, self._disk = compute, identity, disk
-        self._most_bytes = most_bytes
-        self._memory: collections.OrderedDict[str, Entry] = collections.OrderedDict()
-        self._used = 0
-        # Training's next tasks are built in a thread, while validation may be under way.
-        self._lock = threading.Lock()
-
-    @property
-    def capacity(self) -> float:
-        return self._disk.capacity if self._disk and self._disk.capacity else self._most_bytes
-
-    def __call__(self, texts: Sequence[Tokens]) -> list[Entry]:
-        names = [self._name(text) for text in texts]
-        with self._lock:
-            found = {name: entry for name in names if (entry := self._get(name))}
-            new = {name: text for name, text in zip(names, texts, strict=True) if name not in found}
-            found.update(self._add(new))
-        return [found[name] for name in names]
-
-    def fill(self, texts: Iterable[Tokens], token_bytes: int) -> None:
-        """Computes ahead, in full batches, as many of `texts` as will not push each other out."""
-        room, seen, new = self.capacity / 2, set(), {}
-        for text in texts:
-            if (name := self._name(text)) not in seen:
-                seen.add(name)
-                if (room := room - len(text.ids) * token_bytes) < 0:
-                    break
-                if name not in self._memory and not (self._disk and name in self._disk):
-                    new[name] = text
-        with self._lock:
-            for _ in self._add(new):
-                pass
-
-    def _name(self, text: Tokens) -> str:
-        content = f"{self._identity} {text.mask_at} ".encode() + text.ids.tobytes()
-        return hashlib.sha256(content).hexdigest()[:32]
-
-    def _get(self, name: str) -> Entry | None:
-        if name in self._memory:
-            self._memory.move_to_end(name)
-            return self._memory[name]
-        return self._disk.get(name) if self._disk else None
-
-    def _add(self, texts: dict[str, Tokens]) -> Iterator[tuple[str, Entry]]:
-        names = list(texts)
-        for index, views in self._compute(list(texts.values())):
-            # Copies, since a view would keep its whole batch alive.
-            name, entry = names[index], {part: view.copy() for part, view in views.items()}
-            if not (self._disk and self._disk.put(name, entry)):
-                self._memory[name] = entry
-                self._used += _size(entry)
-                while self._used > self._most_bytes:
-                    self._used -= _size(self._memory.popitem(last=False)[1])
-            yield name, entry
-
-
-def _size(entry: Entry) -> int:
-    return sum(array.nbytes for array in entry.values())
-
-
 class DiskStore:
     """One file an entry; the least recently used go first. Several processes may share it."""
 
@@ -161,3 +91,73 @@ class DiskStore:
     def _give_up(self, error: OSError) -> None:
         self.capacity = 0
         notify(f"Keeping features in memory only: cannot use {self._folder} ({error.strerror}).")
+
+
+class FeatureCache:
+    """Entries go to `disk` if it takes them, and otherwise to at most `most_bytes` of memory.
+
+    An entry's name is a hash of `identity` and the token ids, which follow from the tokenizer,
+    template and text. With the weights in `identity`, no entry is ever stale.
+    """
+
+    def __init__(
+        self, compute: Compute, identity: str, most_bytes: float, disk: DiskStore | None = None
+    ) -> None:
+        self._compute, self._identity, self._disk = compute, identity, disk
+        self._most_bytes = most_bytes
+        self._memory: collections.OrderedDict[str, Entry] = collections.OrderedDict()
+        self._used = 0
+        # Training's next tasks are built in a thread, while validation may be under way.
+        self._lock = threading.Lock()
+
+    @property
+    def capacity(self) -> float:
+        return self._disk.capacity if self._disk and self._disk.capacity else self._most_bytes
+
+    def __call__(self, texts: Sequence[Tokens]) -> list[Entry]:
+        names = [self._name(text) for text in texts]
+        with self._lock:
+            found = {name: entry for name in names if (entry := self._get(name))}
+            new = {name: text for name, text in zip(names, texts, strict=True) if name not in found}
+            found.update(self._add(new))
+        return [found[name] for name in names]
+
+    def fill(self, texts: Iterable[Tokens], token_bytes: int) -> None:
+        """Computes ahead, in full batches, as many of `texts` as will not push each other out."""
+        room, seen, new = self.capacity / 2, set(), {}
+        for text in texts:
+            if (name := self._name(text)) not in seen:
+                seen.add(name)
+                if (room := room - len(text.ids) * token_bytes) < 0:
+                    break
+                if name not in self._memory and not (self._disk and name in self._disk):
+                    new[name] = text
+        with self._lock:
+            for _ in self._add(new):
+                pass
+
+    def _name(self, text: Tokens) -> str:
+        content = f"{self._identity} {text.mask_at} ".encode() + text.ids.tobytes()
+        return hashlib.sha256(content).hexdigest()[:32]
+
+    def _get(self, name: str) -> Entry | None:
+        if name in self._memory:
+            self._memory.move_to_end(name)
+            return self._memory[name]
+        return self._disk.get(name) if self._disk else None
+
+    def _add(self, texts: dict[str, Tokens]) -> Iterator[tuple[str, Entry]]:
+        names = list(texts)
+        for index, views in self._compute(list(texts.values())):
+            # Copies, since a view would keep its whole batch alive.
+            name, entry = names[index], {part: view.copy() for part, view in views.items()}
+            if not (self._disk and self._disk.put(name, entry)):
+                self._memory[name] = entry
+                self._used += _size(entry)
+                while self._used > self._most_bytes:
+                    self._used -= _size(self._memory.popitem(last=False)[1])
+            yield name, entry
+
+
+def _size(entry: Entry) -> int:
+    return sum(array.nbytes for array in entry.values())
