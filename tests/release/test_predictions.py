@@ -1,0 +1,47 @@
+"""With real models, the package predicts what release 0.1.0 did."""
+
+import functools
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.release.surface import python
+
+RECORDED = json.loads(Path(__file__).with_name("predictions.json").read_bytes())
+NUMBERS = ("probabilities", "similarities", "task_accuracies")
+
+
+@functools.cache
+def predicted(part):
+    # Real models need the compiler's optimiser, which this process has turned off.
+    env = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    return json.loads(python("-m", "tests.release.predictions", part, env=env))
+
+
+def assert_as_recorded(part, name):
+    for key, recorded in RECORDED[part][name].items():
+        found, where = predicted(part)[name][key], f"{name}: {key}"
+        if key in NUMBERS:
+            np.testing.assert_allclose(found, recorded, 0, 1e-5, err_msg=where, strict=True)
+        else:
+            assert found == recorded, where
+
+
+@pytest.mark.parametrize("name", RECORDED["methods"])
+def test_a_method_predicts_as_it_did(name):
+    assert_as_recorded("methods", name)
+
+
+@pytest.mark.parametrize("name", RECORDED["saved_auto"])
+def test_a_saved_auto_predicts_as_it_did(name):
+    """Users have such folders, so this holds in every later release."""
+    assert_as_recorded("saved_auto", name)
+
+
+def test_a_new_auto_fit_equals_the_recorded_one():
+    """The only test here that a release may retire, if it improves new fits on purpose."""
+    for name in RECORDED["new_auto"]:
+        assert_as_recorded("new_auto", name)
