@@ -1,6 +1,6 @@
 """Fetches a public dataset's files, and keeps them in the cache."""
 
-import urllib.request
+import tempfile
 from pathlib import Path
 
 from metaprompter_jax.errors import InputError, notify
@@ -8,14 +8,20 @@ from metaprompter_jax.progress import say
 from metaprompter_jax.storage import replacing
 
 
-def fetch(url: str, file: str) -> bytes:
+def fetch(url: str, file: str, sha256: str | None = None) -> bytes:
     """`file` is what a user could put under `raw_dir` instead."""
+    import pooch
+
     say(f"Downloading {url}")
-    try:
-        with urllib.request.urlopen(url, timeout=60) as response:
-            return response.read()
-    except OSError as error:
-        raise cannot_download(url, file, error) from error
+    pooch.get_logger().setLevel("WARNING")
+    # Not straight into the cache: a download must work where that is read-only.
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            return Path(pooch.retrieve(url, sha256, path=scratch)).read_bytes()
+        except OSError as error:
+            raise cannot_download(url, file, error) from error
+        except ValueError as error:
+            raise InputError(f"The download from {url} fails its SHA-256 check.") from error
 
 
 def cannot_download(url: str, file: str, error: Exception) -> InputError:

@@ -14,15 +14,18 @@ import jax
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.gpt2 import Gpt2
-from metaprompter_jax.models.hub import LANGUAGE, ModelKind, locate
-from metaprompter_jax.models.weights import load_encoder, load_gpt2
+from metaprompter_jax.models.families.gpt2 import Gpt2
+from metaprompter_jax.models.hub import Checkpoint, locate
+from metaprompter_jax.models.weights import load_weights
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.tokenizer import Tokenizer
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
 
 Network = Encoder | Gpt2
+"""A masked language model, or one that reads from left to right."""
+
+_first_process = functools.cache(os.getpid)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,11 +41,17 @@ class ModelId:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Backbone:
+class Pretrained:
     id: ModelId
     folder: Path
-    network: Network
+    files: tuple[str, ...]
+    """Relative to `folder`: every file that a copy of the model needs in order to load."""
     tokenizer: Tokenizer
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Backbone(Pretrained):
+    network: Network
 
     @property
     def encoder(self) -> Encoder:
@@ -78,29 +87,12 @@ class Backbone:
 
 def load_backbone(model: PathLike | None = None, revision: str | None = None) -> Backbone:
     """Loads a hub name or a local folder. Classifiers on the same model share one copy."""
-    name = DEFAULT_MODEL if model is None else model
-    return Backbone(*load_model(name, revision, LANGUAGE, _load))
+    check_not_forked()
+    return _load(locate(os.fspath(DEFAULT_MODEL if model is None else model), revision))
 
 
 def reload_backbone(recorded: ModelId, model: PathLike | None = None) -> Backbone:
     return reloaded(load_backbone, recorded, model)
-
-
-def load_model(
-    model: PathLike, revision: str | None, kind: ModelKind, read: Callable[[Path, tuple], tuple]
-) -> tuple[Any, ...]:
-    """The model's id and folder, then all that `read` gives after its hash of the weights.
-
-    `read` also gets the files' times, so that it can cache, yet reread a folder that has changed.
-    """
-    check_not_forked()
-    name = os.fspath(model)
-    folder, commit = locate(name, revision, kind)
-    paths = (folder / file for file in kind.files)
-    digest, *parts = read(
-        folder, tuple(path.is_file() and path.stat().st_mtime_ns for path in paths)
-    )
-    return ModelId(name if commit else str(folder), commit, digest), folder, *parts
 
 
 def reloaded(load: Callable[..., Any], recorded: ModelId, model: PathLike | None) -> Any:
@@ -121,40 +113,30 @@ def check_not_forked() -> None:
         )
 
 
-@functools.cache
-def _first_process() -> int:
-    return os.getpid()
-
-
 @functools.lru_cache(maxsize=2)
-def _load(folder: Path, stamps: tuple) -> tuple[str, Network, Tokenizer]:
-    config, tokenizer = read_settings(folder)
-    shape = EncoderConfig.from_hub(config, str(folder))
-    load = load_gpt2 if config["model_type"] == "gpt2" else load_encoder
-    network, digest = load(folder / "model.safetensors", shape)
-    return digest, network, Tokenizer(tokenizer, shape.max_tokens)
+def _load(found: Checkpoint) -> Backbone:
+    config, pretrained = read_settings(found)
+    network, digest = load_weights(found.folder, found.family, config, head=True)
+    identity = ModelId(found.name, found.commit, digest)
+    tokenizer = Tokenizer(pretrained, config.max_tokens)
+    return Backbone(identity, found.folder, found.files, tokenizer, network)
 
 
-def read_settings(folder: Path) -> tuple[dict[str, Any], Any]:
-    """The configuration and the Hugging Face tokenizer."""
-    transformers = _import_transformers()
+def read_settings(found: Checkpoint) -> tuple[EncoderConfig, Any]:
+    """The model's shape and its Hugging Face tokenizer."""
+    # Importing transformers takes seconds, and logs a notice that PyTorch is absent.
+    logger = logging.getLogger("transformers")
+    logger.addFilter(keep := lambda record: "PyTorch" not in record.getMessage())
+    import transformers
+
+    logger.removeFilter(keep)
+    folder = found.folder
     try:
-        config = transformers.AutoConfig.from_pretrained(folder)
-        return config.to_dict(), transformers.AutoTokenizer.from_pretrained(folder)
+        config = transformers.AutoConfig.from_pretrained(folder).to_dict()
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     except Exception as error:  # The tokenizers library raises bare Exceptions.
         raise InputError(f"The tokenizer or config.json in {folder} is damaged: {error}") from error
-
-
-def _import_transformers() -> Any:
-    """Imports transformers, which takes seconds, without its notice that PyTorch is absent."""
-
-    def keep(record: logging.LogRecord) -> bool:
-        return "PyTorch" not in record.getMessage()
-
-    logger = logging.getLogger("transformers")
-    logger.addFilter(keep)
-    try:
-        import transformers
-    finally:
-        logger.removeFilter(keep)
-    return transformers
+    for key, value in {"tie_word_embeddings": True, **found.family.required}.items():
+        if config.get(key, value) != value:
+            raise InputError(f"{folder} has {key}={config[key]!r}; only {value!r} is supported.")
+    return found.family.config(config), tokenizer

@@ -1,4 +1,4 @@
-"""The encoder of BERT, RoBERTa and XLM-RoBERTa, with its masked-word head."""
+"""The embeddings and layers that encoders share, and the masked language model on top of them."""
 
 from typing import Any, NamedTuple
 
@@ -8,14 +8,63 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.dropout import draw_seeds
-from metaprompter_jax.models.layer import Bias, Layer, layer_norm
-from metaprompter_jax.models.ops import gelu
-from metaprompter_jax.models.transformer import Prompts, Transformer
+from metaprompter_jax.models.layer import Bias, Layer, States, layer_norm
+from metaprompter_jax.models.ops import LayerSeeds, draw_seeds, dropout, gelu
 from metaprompter_jax.text.packing import PackedTexts
 
+Prompts = Float[Array, "texts length hidden"]
+
 # Jitted so that one trace serves every layer.
+_apply = jax.jit(Layer.__call__)
 _apply_beside = jax.jit(Layer.beside, static_argnames="outputs")
+
+
+class Transformer(nnx.Module):
+    """A pytree: pass it to a jitted function as an argument, so its weights are never constants.
+
+    Dropout is on wherever a random key is given.
+    """
+
+    def __init__(self, config: EncoderConfig, rngs: nnx.Rngs) -> None:
+        self.config = config
+        self.words = nnx.Embed(config.vocabulary, config.hidden, rngs=rngs)
+        self.positions = nnx.Embed(config.positions, config.hidden, rngs=rngs)
+        if config.token_types:
+            self.token_types = nnx.Embed(config.token_types, config.hidden, rngs=rngs)
+        self.embedding_norm = layer_norm(config, rngs)
+        # Not stacked and scanned: on a CPU, a scan copies every layer's weights and activations.
+        self.layers = nnx.List([Layer(config, rngs) for _ in range(config.layers)])
+
+    def __call__(
+        self,
+        packed: PackedTexts,
+        prompts: Prompts | None = None,
+        key: PRNGKeyArray | None = None,
+        bias: Bias | None = None,
+    ) -> States:
+        """The last layer's state for every token."""
+        inputs, seeds = self._inputs(packed, prompts, key, bias)
+        return _apply(self.layers[-1], inputs[-1], packed, seeds, bias)
+
+    def _inputs(
+        self,
+        packed: PackedTexts,
+        prompts: Prompts | None = None,
+        key: PRNGKeyArray | None = None,
+        bias: Bias | None = None,
+    ) -> tuple[list[States], LayerSeeds]:
+        """Each layer's input, and the last layer's dropout seeds."""
+        embedding_seed, seeds = draw_seeds(key, self.config.layers)
+        x = self.words(packed.ids)
+        if prompts is not None:
+            x = x.at[packed.prompt_rows].set(prompts, mode="drop", unique_indices=True)
+        x += self.positions(packed.positions + self.config.first_position)
+        if self.config.token_types:
+            x += self.token_types.embedding[:1]
+        inputs = [dropout(self.embedding_norm(x), self.config.hidden_dropout, embedding_seed)]
+        for index in range(self.config.layers - 1):
+            inputs.append(_apply(self.layers[index], inputs[-1], packed, seeds[index], bias))
+        return inputs, seeds[-1]
 
 
 class KeptText(NamedTuple):
@@ -49,7 +98,7 @@ class Encoder(Transformer):
 
     def mask_layers(self, packed: PackedTexts, depth: int) -> Float[Array, "texts depth hidden"]:
         """The top `depth` layers at each text's mask. The last is h."""
-        inputs, seeds = self._inputs(packed, None, None, None)
+        inputs, seeds = self._inputs(packed)
         below = [x[packed.mask_rows] for x in inputs[len(inputs) + 1 - depth :]]
         return jnp.stack([*below, self.layers[-1].at_mask(inputs[-1], packed, seeds)], axis=1)
 
@@ -57,7 +106,7 @@ class Encoder(Transformer):
         self, packed: PackedTexts, depth: int
     ) -> tuple[Float[Array, "texts hidden"], KeptText]:
         """h with no prompt, and each text as `resume` takes it for the top `depth` layers."""
-        inputs, seeds = self._inputs(packed, None, None, None)
+        inputs, seeds = self._inputs(packed)
         tokens = jnp.stack([self.layers[i].keys_and_values(inputs[i]) for i in range(-depth, 0)], 1)
         width = packed.grid.shape[1]
         return self.layers[-1].at_mask(inputs[-1], packed, seeds), KeptText(
@@ -84,9 +133,9 @@ class Encoder(Transformer):
         first = self.config.layers - depth
         return self.layers[first - 1].output_norm if first else self.embedding_norm
 
-    def states_below(self, packed: PackedTexts, depth: int) -> Float[Array, "tokens hidden"]:
+    def states_below(self, packed: PackedTexts, depth: int) -> States:
         """Every token's state on entering the top `depth` layers."""
-        return self._inputs(packed, None, None, None)[0][-depth]
+        return self._inputs(packed)[0][-depth]
 
     def word_vectors(self, ids: Int[Array, " *words"]) -> Float[Array, "*words hidden"]:
         return self.words.embedding[...][ids]

@@ -6,83 +6,86 @@ from pathlib import Path
 from typing import NamedTuple
 
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.models.config import SUPPORTED
+from metaprompter_jax.models.families import FAMILIES
+from metaprompter_jax.models.weights import Family
 from metaprompter_jax.progress import say
 
-_FILES = (
-    "config.json",
-    "model.safetensors",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.txt",
-    "vocab.json",
-    "merges.txt",
-    "sentencepiece.bpe.model",
-)
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
+_TOKENIZER = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt")
 
 
-class ModelKind(NamedTuple):
-    families: tuple[str, ...]
-    supported: str
+class Role(NamedTuple):
+    """What a model is loaded for."""
+
+    network: str
+    """The field of a `Family` that holds the network for this role."""
+    description: str
     needs: tuple[str, ...] = ()
     """Files beyond the weights and the tokenizer."""
 
     @property
     def files(self) -> tuple[str, ...]:
-        return (*_FILES, *self.needs)
+        # The weights come last, so that their presence marks a whole download.
+        return ("config.json", *_VOCABULARIES, *_TOKENIZER, *self.needs, "model.safetensors")
+
+    @property
+    def supported(self) -> str:
+        titles = (family.title for family in FAMILIES.values() if getattr(family, self.network))
+        return f"Supported: {', '.join(titles)}, {self.description}."
 
 
-LANGUAGE = ModelKind(("bert", "roberta", "xlm-roberta", "gpt2"), SUPPORTED)
-SENTENCE = ModelKind(
-    ("bert", "roberta", "xlm-roberta", "mpnet"),
-    "sentence-transformers folders of the BERT, RoBERTa, XLM-RoBERTa and MPNet families",
-    ("modules.json", "sentence_bert_config.json", "1_Pooling/config.json"),
-)
+LANGUAGE = Role("language", "with the head that predicts words")
+_MODULES = ("modules.json", "sentence_bert_config.json", "1_Pooling/config.json")
+SENTENCE = Role("sentence", "as sentence-transformers folders", _MODULES)
 
 
-def locate(
-    name: str, revision: str | None = None, kind: ModelKind = LANGUAGE
-) -> tuple[Path, str | None]:
-    """The folder with the model's files, and its hub commit. A cached model needs no network."""
+class Checkpoint(NamedTuple):
+    """A model on disk. It compares unequal once a file has changed, so it can key a cache."""
+
+    name: str
+    commit: str | None
+    folder: Path
+    family: Family
+    files: tuple[str, ...]
+    stamps: tuple[int, ...]
+
+
+def locate(name: str, revision: str | None = None, role: Role = LANGUAGE) -> Checkpoint:
+    """A cached model needs no network."""
     folder = Path(name).expanduser()
     if folder.is_dir():
         folder, commit = folder.resolve(), None
     elif not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
         raise InputError(f"The model {name!r} is neither a folder nor a Hugging Face name.")
     else:
-        folder = _cached(name, revision, kind) or _download(name, revision, kind)
+        folder = _cached(name, revision, role) or _download(name, revision, role)
         commit = folder.name
-    _check_family(folder / "config.json", name, kind)
-    if missing := _missing(folder, kind):
-        raise InputError(f"The model {name!r} has no {missing}. Supported: {kind.supported}.")
-    return folder, commit
+    family = _family(folder / "config.json", name, role)
+    if missing := _missing(folder, role):
+        raise InputError(f"The model {name!r} has no {missing}. {role.supported}")
+    files = tuple(file for file in role.files if (folder / file).is_file())
+    stamps = tuple((folder / file).stat().st_mtime_ns for file in files)
+    return Checkpoint(name if commit else str(folder), commit, folder, family, files, stamps)
 
 
-def _cached(name: str, revision: str | None, kind: ModelKind) -> Path | None:
-    import huggingface_hub
+def _cached(name: str, revision: str | None, role: Role) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
 
-    config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
-    folder = Path(config).parent if isinstance(config, str) else None
+    config = try_to_load_from_cache(name, "config.json", revision=revision)
     # An interrupted download may lack the tokenizer's settings, which say whether to lower-case.
-    if folder and not _missing(folder, kind):
-        settings = "tokenizer_config.json"
-        if huggingface_hub.try_to_load_from_cache(name, settings, revision=revision) is not None:
-            return folder
+    settings = try_to_load_from_cache(name, "tokenizer_config.json", revision=revision)
+    if isinstance(config, str) and settings and not _missing(Path(config).parent, role):
+        return Path(config).parent
     return None
 
 
-def _download(name: str, revision: str | None, kind: ModelKind) -> Path:
-    import huggingface_hub
+def _download(name: str, revision: str | None, role: Role) -> Path:
+    from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
     def fetch(file: str, revision: str | None) -> Path | None:
         try:
-            return Path(
-                huggingface_hub.hf_hub_download(name, file, revision=revision, tqdm_class=None)
-            )
+            return Path(hf_hub_download(name, file, revision=revision, tqdm_class=None))
         except RemoteEntryNotFoundError:
             return None
         except (OSError, ValueError) as error:
@@ -98,27 +101,24 @@ def _download(name: str, revision: str | None, kind: ModelKind) -> Path:
     config = fetch("config.json", revision)
     if config is None:
         raise InputError(f"The model {name!r} has no config.json.")
-    _check_family(config, name, kind)  # Before fetching gigabytes that we could not use.
+    _family(config, name, role)  # Before fetching gigabytes that we could not use.
     say(f"Downloading {name}")
-    # The weights come last, so that their presence marks a whole download.
-    for file in sorted(kind.files[1:], key=lambda file: file == "model.safetensors"):
+    for file in role.files[1:]:
         fetch(file, config.parent.name)
     return config.parent
 
 
-def _missing(folder: Path, kind: ModelKind) -> str | None:
-    for file in ("model.safetensors", *kind.needs):
-        if not (folder / file).is_file():
-            return file
-    if not any((folder / file).is_file() for file in _VOCABULARIES):
-        return "tokenizer.json"
-    return None
+def _missing(folder: Path, role: Role) -> str | None:
+    vocabulary = next((file for file in _VOCABULARIES if (folder / file).is_file()), None)
+    needed = ("model.safetensors", *role.needs, vocabulary or "tokenizer.json")
+    return next((file for file in needed if not (folder / file).is_file()), None)
 
 
-def _check_family(config: Path, name: str, kind: ModelKind) -> None:
+def _family(config: Path, name: str, role: Role) -> Family:
     try:
-        family = json.loads(config.read_text(encoding="utf-8")).get("model_type")
+        model_type = json.loads(config.read_text(encoding="utf-8")).get("model_type")
     except (FileNotFoundError, ValueError) as error:
         raise InputError(f"{config} is missing or damaged.") from error
-    if family not in kind.families:
-        raise InputError(f"{name} is a {family!r} model. Supported: {kind.supported}.")
+    if model_type not in FAMILIES or not getattr(FAMILIES[model_type], role.network):
+        raise InputError(f"{name} is a {model_type!r} model. {role.supported}")
+    return FAMILIES[model_type]

@@ -8,10 +8,10 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.dropout import LayerSeeds, Seed, dropout
-from metaprompter_jax.models.ops import gelu, move_rows, recomputed
+from metaprompter_jax.models.ops import LayerSeeds, Seed, dropout, gelu, move_rows, recomputed
 from metaprompter_jax.text.packing import PackedTexts
 
+States = Float[Array, "tokens hidden"]
 Bias = Float[Array, "#texts #heads width width"]
 
 
@@ -45,21 +45,13 @@ class Layer(nnx.Module):
         self.output_norm = layer_norm(config, rngs)
 
     def __call__(
-        self,
-        x: Float[Array, "tokens hidden"],
-        packed: PackedTexts,
-        seeds: LayerSeeds,
-        bias: Bias | None = None,
-    ) -> Float[Array, "tokens hidden"]:
+        self, x: States, packed: PackedTexts, seeds: LayerSeeds, bias: Bias | None = None
+    ) -> States:
         return self._finish(x, self.attend(x, packed, seeds, bias), seeds)
 
     def attend(
-        self,
-        x: Float[Array, "tokens hidden"],
-        packed: PackedTexts,
-        seeds: LayerSeeds,
-        bias: Bias | None,
-    ) -> Float[Array, "tokens hidden"]:
+        self, x: States, packed: PackedTexts, seeds: LayerSeeds, bias: Bias | None
+    ) -> States:
         """Self-attention within each text, before the output projection."""
         q, k, v = (
             self._heads(_to_grid(project(x), packed)).swapaxes(1, 2)
@@ -78,11 +70,7 @@ class Layer(nnx.Module):
         return move_rows(mixed.reshape(-1, self.config.hidden), packed.cells, packed.grid.ravel())
 
     def at_mask(
-        self,
-        x: Float[Array, "tokens hidden"],
-        packed: PackedTexts,
-        seeds: LayerSeeds,
-        bias: Bias | None = None,
+        self, x: States, packed: PackedTexts, seeds: LayerSeeds, bias: Bias | None = None
     ) -> Float[Array, "texts hidden"]:
         """The layer's output at each text's mask, with no dense work on any other token.
 
@@ -90,15 +78,13 @@ class Layer(nnx.Module):
         sum_i a_i (x_i W) = (sum_i a_i x_i) W. The key's bias cancels in the softmax.
         """
         grid = _to_grid(x, packed)
-        texts = jnp.arange(len(grid))
-        masks = grid[texts, packed.mask_columns]
+        masks = grid[jnp.arange(len(grid)), packed.mask_columns]
         q = self._heads(self.query(masks))
         probes = jnp.einsum("thd,ehd->the", q, self._heads(self.key.kernel[...]))
         scores = jnp.einsum("the,tke->thk", probes, grid) / math.sqrt(q.shape[-1])
         if bias is not None:
-            scores += jnp.take_along_axis(bias, packed.mask_columns[:, None, None, None], 2)[
-                :, :, 0
-            ]
+            columns = packed.mask_columns[:, None, None, None]
+            scores += jnp.take_along_axis(bias, columns, axis=2)[:, :, 0]
         weights = self._weights(scores, packed.filled[:, None, :], seeds.weights)
         mixed = jnp.einsum("the,ehd->thd", weights @ grid, self._heads(self.value.kernel[...]))
         assert self.value.bias is not None
@@ -106,7 +92,7 @@ class Layer(nnx.Module):
         mixed += jnp.einsum("thk,hd->thd", weights, self._heads(self.value.bias[...]))
         return self._finish(masks, mixed.reshape(masks.shape), seeds)
 
-    def keys_and_values(self, x: Float[Array, "tokens hidden"]) -> Float[Array, "tokens 2 hidden"]:
+    def keys_and_values(self, x: States) -> Float[Array, "tokens 2 hidden"]:
         return jnp.stack([self.key(x), self.value(x)], axis=1)
 
     def beside(
@@ -135,10 +121,7 @@ class Layer(nnx.Module):
         return x.reshape(*x.shape[:-1], self.config.heads, -1)
 
     def _weights(
-        self,
-        scores: Float[Array, "... width"],
-        filled: Bool[Array, "..."],
-        seed: Seed,
+        self, scores: Float[Array, "... width"], filled: Bool[Array, "..."], seed: Seed
     ) -> Float[Array, "... width"]:
         @recomputed
         def weigh(scores: Array) -> Array:
@@ -162,7 +145,5 @@ class Layer(nnx.Module):
         )
 
 
-def _to_grid(
-    x: Float[Array, "tokens hidden"], packed: PackedTexts
-) -> Float[Array, "texts width hidden"]:
+def _to_grid(x: States, packed: PackedTexts) -> Float[Array, "texts width hidden"]:
     return move_rows(x, packed.grid.ravel(), packed.cells).reshape(*packed.grid.shape, -1)

@@ -4,18 +4,25 @@ import dataclasses
 import functools
 import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
 from metaprompter_jax.errors import InputError, listed
-from metaprompter_jax.models.backbone import ModelId, load_model, read_settings, reloaded
-from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.hub import SENTENCE
-from metaprompter_jax.models.sentence_encoder import POOLINGS, SentenceEncoder
-from metaprompter_jax.models.weights import load_sentence_encoder
+from metaprompter_jax.models import backbone
+from metaprompter_jax.models.backbone import ModelId, Pretrained
+from metaprompter_jax.models.encoder import Transformer
+from metaprompter_jax.models.hub import SENTENCE, Checkpoint, locate
+from metaprompter_jax.models.weights import load_weights
 from metaprompter_jax.storage import PathLike
+from metaprompter_jax.text.packing import PackedTexts
 from metaprompter_jax.text.tokenizer import Tokenizer
 
+POOLINGS = ("cls", "max", "mean", "mean_sqrt_len_tokens")
 # Older folders have a switch for each pooling, and join the results in this order.
 _SWITCHES = {
     "cls_token": "cls",
@@ -27,12 +34,30 @@ _SWITCHES = {
 }
 
 
+class SentenceEncoder(nnx.Module):
+    """A transformer, pooled into one vector of `size` numbers for each text."""
+
+    def __init__(self, transformer: Transformer, pooling: tuple[str, ...]) -> None:
+        self.transformer, self.config, self.pooling = transformer, transformer.config, pooling
+        self.size = self.config.hidden * len(pooling)
+
+    def embed(self, packed: PackedTexts) -> Float[Array, "texts size"]:
+        """The results of the poolings, side by side."""
+        states = jnp.take(self.transformer(packed), packed.grid, axis=0, mode="fill", fill_value=0)
+        filled = packed.filled[..., None]
+        counts = jnp.maximum(filled.sum(axis=1), 1)
+        pooled = {
+            "cls": states[:, 0],
+            "max": jnp.where(filled, states, -jnp.inf).max(axis=1),
+            "mean": states.sum(axis=1) / counts,
+            "mean_sqrt_len_tokens": states.sum(axis=1) / jnp.sqrt(counts),
+        }
+        return jnp.concatenate([pooled[name] for name in self.pooling], axis=1)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
-class SentenceModel:
-    id: ModelId
-    folder: Path
+class SentenceModel(Pretrained):
     network: SentenceEncoder
-    tokenizer: Tokenizer
     lower_case: bool
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -41,27 +66,29 @@ class SentenceModel:
 
 def load_sentence_model(model: PathLike, revision: str | None = None) -> SentenceModel:
     """Loads a hub name or a local folder. Classifiers on the same model share one copy."""
-    return SentenceModel(*load_model(model, revision, SENTENCE, _load))
+    backbone.check_not_forked()
+    return _load(locate(os.fspath(model), revision, SENTENCE))
 
 
 def reload_sentence_model(recorded: ModelId, model: PathLike | None = None) -> SentenceModel:
-    return reloaded(load_sentence_model, recorded, model)
+    return backbone.reloaded(load_sentence_model, recorded, model)
 
 
 @functools.lru_cache(maxsize=2)
-def _load(folder: Path, stamps: tuple) -> tuple[str, SentenceEncoder, Tokenizer, bool]:
+def _load(found: Checkpoint) -> SentenceModel:
+    folder = found.folder
     try:
         pooling, declared = _pooling(folder), _json(folder / "sentence_bert_config.json")
     except (OSError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise InputError(f"A sentence-transformers file in {folder} is bad: {error}") from error
-    config, pretrained = read_settings(folder)
-    shape = EncoderConfig.from_hub(config, str(folder))
-    relative = config["model_type"] == "mpnet"
-    network, digest = load_sentence_encoder(folder / "model.safetensors", shape, pooling, relative)
-    most = min(declared.get("max_seq_length") or pretrained.model_max_length, shape.max_tokens)
+    config, pretrained = backbone.read_settings(found)
+    transformer, digest = load_weights(folder, found.family, config, head=False)
+    most = min(declared.get("max_seq_length") or pretrained.model_max_length, config.max_tokens)
     # The same weights, pooled otherwise, are another model.
-    identity = hashlib.sha256(" ".join([digest, *pooling]).encode()).hexdigest()
-    return identity, network, Tokenizer(pretrained, most), declared.get("do_lower_case", False)
+    digest = hashlib.sha256(" ".join([digest, *pooling]).encode()).hexdigest()
+    identity, tokenizer = ModelId(found.name, found.commit, digest), Tokenizer(pretrained, most)
+    network, lower_case = SentenceEncoder(transformer, pooling), bool(declared.get("do_lower_case"))
+    return SentenceModel(identity, folder, found.files, tokenizer, network, lower_case)
 
 
 def _pooling(folder: Path) -> tuple[str, ...]:

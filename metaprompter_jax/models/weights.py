@@ -1,60 +1,67 @@
-"""Reads a Hugging Face `model.safetensors` into a model. No weight is skipped in silence."""
+"""What a model family declares, and how its safetensors are read. No weight is skipped unsaid."""
 
+import dataclasses
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import safetensors
 import safetensors.numpy
 from flax import nnx
 
 from metaprompter_jax.errors import InputError, listed
-from metaprompter_jax.models.config import SUPPORTED, EncoderConfig
-from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.gpt2 import Gpt2
-from metaprompter_jax.models.sentence_encoder import SentenceEncoder
-from metaprompter_jax.models.weight_names import BERT, GPT2, SENTENCE, WeightNames
-
-Model = TypeVar("Model", Encoder, Gpt2, SentenceEncoder)
-Tensors = dict[str, np.ndarray]
+from metaprompter_jax.models.config import EncoderConfig
 
 
-def load_encoder(path: Path, config: EncoderConfig) -> tuple[Encoder, str]:
-    """The encoder, and a SHA-256 of its weights that does not depend on how the file names them."""
-    tensors = _read(path, BERT)
-    if not any(name.startswith("cls.predictions") for name in tensors):
-        raise InputError(f"{path} has no masked-word head. Supported: {SUPPORTED}.")
-    return _fill(lambda: Encoder(config, nnx.Rngs(0)), tensors, BERT, path)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Family:
+    """All that sets one architecture's checkpoints apart from another's."""
+
+    title: str
+    language: type[nnx.Module] | None = None
+    """The network with the head that predicts words, if the family can serve as `model`."""
+    sentence: type[nnx.Module] | None = None
+    """The `Transformer` to pool, if the family can serve as `sentence_model`."""
+    config: Callable[[Mapping[str, Any]], EncoderConfig]
+    """Reads the model's shape from its Hugging Face configuration."""
+    required: dict[str, Any]
+    """The settings of which the networks implement only one value."""
+    renamed: dict[str, str]
+    """Patterns that bring the names in any checkpoint of the family to those below."""
+    modules: dict[str, str]
+    layer_modules: dict[str, str]
+    """What checkpoints call our modules. Weights are hashed in the order of these names."""
+    tied: dict[str, str]
+    """Weights that a checkpoint may hold twice, by the copy's name."""
+    ignored: str
+    head: str = ""
+    """How the names in the masked-word head begin."""
+    fused: str | None = None
+    """The module that holds the query, key and value side by side, if one does."""
+    transposed: bool = True
+    """Whether a dense layer's weight is kept as [out, in]."""
+
+    def source(self, place: tuple) -> str:
+        """The checkpoint's name for one of our parameters."""
+        leaf = "bias" if place[-1] in ("bias", "head_bias") else "weight"
+        module = self.modules[place[0]]
+        if place[0] == "layers":
+            module += f".{place[1]}.{self.layer_modules[place[2]]}"
+        return f"{module}.{leaf}"
 
 
-def load_gpt2(path: Path, config: EncoderConfig) -> tuple[Gpt2, str]:
-    """As `load_encoder`. The checkpoint has the query, key and value side by side in one tensor."""
-    tensors = _read(path, GPT2)
-    for name in [name for name in tensors if ".c_attn." in name]:
-        parts = np.array_split(tensors.pop(name), 3, axis=-1)
-        for role, part in zip(("query", "key", "value"), parts, strict=True):
-            tensors[name.replace("c_attn", role)] = np.ascontiguousarray(part)
-    return _fill(lambda: Gpt2(config, nnx.Rngs(0)), tensors, GPT2, path)
-
-
-def load_sentence_encoder(
-    path: Path, config: EncoderConfig, pooling: tuple[str, ...], relative: bool
-) -> tuple[SentenceEncoder, str]:
-    def build() -> SentenceEncoder:
-        return SentenceEncoder(config, pooling, relative, nnx.Rngs(0))
-
-    return _fill(build, _read(path, SENTENCE), SENTENCE, path)
-
-
-def _fill(
-    build: Callable[[], Model], tensors: Tensors, names: WeightNames, path: Path
-) -> tuple[Model, str]:
-    graph, state = nnx.split(nnx.eval_shape(build))
-    variables = {names.source(place): (place, value) for place, value in nnx.to_flat_state(state)}
+def load_weights(folder: Path, family: Family, config: EncoderConfig, *, head: bool) -> tuple:
+    """The network, and a SHA-256 of its weights that does not depend on how the file names them."""
+    path = folder / "model.safetensors"
+    tensors = _read(path, family, head)
+    network: Any = family.language if head else family.sentence
+    if head and not any(re.match(family.head, name) for name in tensors):
+        raise InputError(f"{path} has no masked-word head, such as BERT and RoBERTa come with.")
+    graph, state = nnx.split(nnx.eval_shape(lambda: network(config, nnx.Rngs(0))))
+    variables = {family.source(place): (place, value) for place, value in nnx.to_flat_state(state)}
     if missing := sorted(set(variables) - set(tensors)):
         raise InputError(f"{path} lacks the weights {listed(missing, 5)}.")
     if unexpected := sorted(set(tensors) - set(variables)):
@@ -63,27 +70,33 @@ def _fill(
     for name, (place, variable) in sorted(variables.items()):
         tensor = tensors.pop(name)
         digest.update(tensor.data)
-        value = jnp.asarray(tensor)
-        if place[-1] == "kernel" and names.transposed:
-            value = value.T
+        is_transposed = place[-1] == "kernel" and family.transposed
+        value = jnp.asarray(tensor).T if is_transposed else jnp.asarray(tensor)
         if value.shape != variable.shape:
             raise InputError(f"{path}: {name} has shape {tensor.shape}, unlike config.json.")
         variable.set_value(value)
     return nnx.merge(graph, state), digest.hexdigest()
 
 
-def _read(path: Path, names: WeightNames) -> Tensors:
+def _read(path: Path, family: Family, head: bool) -> dict[str, np.ndarray]:
+    """A file's weights in float32, under the family's own names."""
     try:
         stored = safetensors.numpy.load_file(path)
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged or cut short: {error}") from error
     tensors = {}
     for name, tensor in stored.items():
-        for pattern, replacement in names.renamed.items():
+        for pattern, replacement in family.renamed.items():
             name = re.sub(pattern, replacement, name)
-        if not re.fullmatch(names.ignored, name):
+        if re.fullmatch(family.ignored, name) or (not head and re.match(family.head, name)):
+            continue
+        if family.fused and family.fused in name:
+            parts = np.array_split(tensor, 3, axis=0 if family.transposed else -1)
+            for role, part in zip(("query", "key", "value"), parts, strict=True):
+                tensors[name.replace(family.fused, role)] = np.ascontiguousarray(part, np.float32)
+        else:
             tensors[name] = tensor.astype(np.float32, copy=False)
-    for alias, name in names.tied.items():
+    for alias, name in family.tied.items():
         if alias in tensors:
             copy = tensors.pop(alias)
             if not np.array_equal(copy, tensors.setdefault(name, copy)):

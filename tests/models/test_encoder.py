@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from metaprompter_jax.models.dropout import draw_seeds, dropout
 from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.models.ops import draw_seeds, dropout
 from metaprompter_jax.text.packing import Shape, pack
 from metaprompter_jax.text.template import Template
 

@@ -11,9 +11,17 @@ import pytest
 
 from metaprompter_jax import InputError
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
+from metaprompter_jax.models.sentence_model import load_sentence_model
 from tests import tiny
 
 QUERY = "bert.encoder.layer.1.attention.self.query.weight"
+
+
+def copy_of(model, folder):
+    for file in model.files:
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        (folder / file).write_bytes((model.folder / file).read_bytes())
+    return folder
 
 
 @pytest.mark.parametrize(
@@ -68,6 +76,17 @@ def test_a_broken_folder_is_named(tmp_path):
         load_backbone(tmp_path)
     with pytest.raises(InputError, match="neither a folder nor"):
         load_backbone(tmp_path / "absent")
+
+
+@pytest.mark.parametrize(
+    ("write", "load"),
+    [(tiny.write_model, load_backbone), (tiny.write_sentence_model, load_sentence_model)],
+)
+def test_the_listed_files_make_a_whole_copy(tmp_path, write, load):
+    (write(tmp_path / "first") / "README.md").write_text("Not needed.")
+    first = load(tmp_path / "first")
+    assert "README.md" not in first.files
+    assert load(copy_of(first, tmp_path / "copy")).id.weights_sha256 == first.id.weights_sha256
 
 
 def test_a_cached_model_needs_no_network(monkeypatch):

@@ -12,7 +12,7 @@ def test_each_declared_pooling_ignores_padding(tmp_path):
     modes = ["mean", "cls", "max", "mean_sqrt_len_tokens"]
     model = load_sentence_model(tiny.write_sentence_model(tmp_path, modes))
     packed = pack([model.tokenizer.plain(x, 9) for x in ("cat dog", "tin " * 7)], Shape(16, 3, 16))
-    states = np.asarray(model.network(packed))[:4]
+    states = np.asarray(model.network.transformer(packed))[:4]
     expected = np.concatenate([states.mean(0), states[0], states.max(0), states.sum(0) / 2])
     np.testing.assert_allclose(model.network.embed(packed)[0], expected, atol=1e-5)
 

@@ -6,19 +6,17 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.dropout import LayerSeeds
-from metaprompter_jax.models.layer import Layer, layer_norm
+from metaprompter_jax.models.layer import Layer, States, layer_norm
+from metaprompter_jax.models.ops import LayerSeeds
+from metaprompter_jax.models.weights import Family
 from metaprompter_jax.text.packing import PackedTexts
 
 
 class Block(Layer):
     """The encoder layer's weights, but each norm comes before its part, and attention is causal."""
 
-    def causal(
-        self, x: Float[Array, "tokens hidden"], packed: PackedTexts
-    ) -> Float[Array, "tokens hidden"]:
-        width = packed.grid.shape[1]
-        bias = jnp.where(jnp.tri(width, dtype=bool), 0.0, -jnp.inf)[None, None]
+    def causal(self, x: States, packed: PackedTexts) -> States:
+        bias = jnp.where(jnp.tri(packed.grid.shape[1], dtype=bool), 0.0, -jnp.inf)[None, None]
         x += self.output(self.attend(self.attention_norm(x), packed, LayerSeeds(), bias))
         return x + self.down(jax.nn.gelu(self.up(self.output_norm(x)), approximate=True))
 
@@ -48,3 +46,40 @@ class Gpt2(nnx.Module):
 
     def word_logits(self, states: Float[Array, "texts hidden"]) -> Float[Array, "texts words"]:
         return self.words.attend(states)
+
+
+GPT2 = Family(
+    title="GPT-2",
+    language=Gpt2,
+    config=lambda config: EncoderConfig(
+        vocabulary=config["vocab_size"],
+        hidden=config["n_embd"],
+        layers=config["n_layer"],
+        heads=config["n_head"],
+        intermediate=config["n_inner"] or 4 * config["n_embd"],
+        positions=config["n_positions"],
+        epsilon=config["layer_norm_epsilon"],
+    ),
+    required={
+        "activation_function": "gelu_new",
+        "scale_attn_weights": True,
+        "scale_attn_by_inverse_layer_idx": False,
+    },
+    renamed={r"^transformer\.": ""},
+    tied={"lm_head.weight": "wte.weight"},
+    # The causal mask, which older checkpoints store.
+    ignored=r"h\.\d+\.attn\.(masked_)?bias",
+    modules={"words": "wte", "positions": "wpe", "layers": "h", "final_norm": "ln_f"},
+    layer_modules={
+        "attention_norm": "ln_1",
+        "query": "attn.query",
+        "key": "attn.key",
+        "value": "attn.value",
+        "output": "attn.c_proj",
+        "output_norm": "ln_2",
+        "up": "mlp.c_fc",
+        "down": "mlp.c_proj",
+    },
+    fused="c_attn",
+    transposed=False,
+)

@@ -1,0 +1,11 @@
+"""The model families, by the `model_type` in a checkpoint's config.json."""
+
+from metaprompter_jax.models.families import bert, gpt2
+
+FAMILIES = {
+    "bert": bert.BERT,
+    "roberta": bert.ROBERTA,
+    "xlm-roberta": bert.XLM_ROBERTA,
+    "mpnet": bert.MPNET,
+    "gpt2": gpt2.GPT2,
+}
