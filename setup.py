@@ -27,6 +27,8 @@ setup(
             "pytest-xdist>=3.6",
             "hypothesis>=6.100",
             "pandas>=2.2",
+            "beartype>=0.22",
+            "import-linter>=2.18",
             "ruff>=0.17",
             "mypy>=2",
         ],

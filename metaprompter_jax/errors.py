@@ -5,11 +5,25 @@ from collections.abc import Collection, Iterable
 
 
 class InputError(ValueError):
-    """A mistake that the user can mend. The command line shows its message without a traceback."""
+    """A mistake that the user can mend. The command line shows its message without a traceback.
+
+    Example:
+        >>> try:
+        ...     FewShotClassifier().fit(["Only one text"], ["one", "two"])
+        ... except InputError as error:
+        ...     print(error)
+        There are 1 texts but 2 labels.
+    """
 
 
 class Notice(UserWarning):
-    """The work goes on, but the user should know."""
+    """The work goes on, but the user should know.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=Notice):
+        ...     labels = classifier.predict(["cat " * 1000])  # No word of its being cut.
+    """
 
 
 class TextsCut(Notice):

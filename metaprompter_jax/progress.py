@@ -7,13 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    TextColumn,
-    TimeRemainingColumn,
-)
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 _SECONDS_BETWEEN_LINES = 20
 _display: contextvars.ContextVar[Progress | None] = contextvars.ContextVar("display", default=None)
@@ -21,7 +15,15 @@ _display: contextvars.ContextVar[Progress | None] = contextvars.ContextVar("disp
 
 @contextlib.contextmanager
 def show_progress() -> Iterator[None]:
-    """Shows a bar, with the time left, for any long work done inside the block."""
+    """Shows a bar, with the time left, for any long work done inside the block.
+
+    Returns:
+        A context manager. Bars go to standard error.
+
+    Example:
+        >>> with show_progress():
+        ...     predicted = classifier.predict(texts)
+    """
     console = Console(stderr=True)
     display = Progress(
         TextColumn("{task.description}", markup=False),

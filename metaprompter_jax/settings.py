@@ -1,51 +1,63 @@
 """Every setting, with its default and its limits. The command line makes its flags from these."""
 
 import dataclasses
+import inspect
 import math
 import numbers
 import re
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeVar
 
 from metaprompter_jax.errors import InputError, check_choice, listed
 
-# Where a preset departs from the fields' own defaults. Those are the paper's, and must stay so:
-# they stand in for settings that an older saved folder lacks.
-PRESETS: dict[str, dict[str, Any]] = {
-    "fast": {
-        "depth": 4,
-        "max_length": 128,
-        "prompt_length": 3,
-        "mix": 0.8,
-        "blend": "logs",
-        "name_shot": True,
-        "calibrate": True,
-        "inner_steps": 2,
-        "inner_rate": 1.0,
-        "steps": 200,
-        "warm_up": 0.9,
-        "outer_rate": 5e-3,
-        "decay": True,
-        "class_texts": 100,
-        "validate_every": 200,
-        "valid_tasks": 20,
-    },
-    "paper": {},
-    "frozen": {"max_length": 128, "prompt_length": 0, "mix": 1.0, "inner_steps": 0},
-    "finetune": {"prompts": 1, "prompt_length": 0, "mix": 1.0, "inner_rate": 1e-3},
-    "metaprompting": {
-        "prompts": 1,
-        "verbalizer": "label_words",
-        "inner_steps": 3,
-        "inner_rate": 5e-5,
-        "outer_rate": 5e-5,
-        "second_order": True,
-    },
+Function = TypeVar("Function", bound=Callable)
+
+
+class PresetSettings(NamedTuple):
+    """What is known of a preset without loading JAX. Its code is listed in `training.presets`."""
+
+    defaults: dict[str, Any]
+    """Where it departs from the fields' own defaults. Those are the paper's, and must stay so:
+    they stand in for settings that an older saved folder lacks."""
+    fixed: tuple[str, ...] = ()
+    """The defaults that it cannot do without."""
+    tunes_model: bool = False
+
+
+_FAST = {
+    "depth": 4,
+    "max_length": 128,
+    "prompt_length": 3,
+    "mix": 0.8,
+    "blend": "logs",
+    "name_shot": True,
+    "calibrate": True,
+    "inner_steps": 2,
+    "inner_rate": 1.0,
+    "steps": 200,
+    "warm_up": 0.9,
+    "outer_rate": 5e-3,
+    "decay": True,
+    "class_texts": 100,
+    "validate_every": 200,
+    "valid_tasks": 20,
 }
-# What a preset cannot do without.
-_STRUCTURAL = {
-    "frozen": ("prompt_length", "inner_steps"),
-    "finetune": ("prompts", "prompt_length"),
-    "metaprompting": ("prompts",),
+_FROZEN = {"max_length": 128, "prompt_length": 0, "mix": 1.0, "inner_steps": 0}
+_FINETUNE = {"prompts": 1, "prompt_length": 0, "mix": 1.0, "inner_rate": 1e-3}
+_METAPROMPTING = {
+    "prompts": 1,
+    "verbalizer": "label_words",
+    "inner_steps": 3,
+    "inner_rate": 5e-5,
+    "outer_rate": 5e-5,
+    "second_order": True,
+}
+PRESETS = {
+    "fast": PresetSettings(_FAST),
+    "paper": PresetSettings({}),
+    "frozen": PresetSettings(_FROZEN, ("prompt_length", "inner_steps")),
+    "finetune": PresetSettings(_FINETUNE, ("prompts", "prompt_length"), tunes_model=True),
+    "metaprompting": PresetSettings(_METAPROMPTING, ("prompts",), tunes_model=True),
 }
 DEFAULT_PRESET = "fast"
 DEFAULT_TEMPLATE = "{text}. Topic is about {mask}."
@@ -74,9 +86,7 @@ class Settings:
 class Recipe(Settings):
     """How a pool makes predictions. A saved pool or classifier records it."""
 
-    preset: str = setting(
-        "paper", "The variant of the method, with its defaults.", choices=tuple(PRESETS)
-    )
+    preset: str = setting("paper", "The variant of the method, with its defaults.", choices=PRESETS)
     depth: int = setting(0, "Top layers that the prompt runs through. Only for fast.", least=0)
     template: str = setting(DEFAULT_TEMPLATE, "Has {text}, {mask} and, optionally, {prompt}.")
     max_length: int = setting(220, "Tokens kept of each text.", least=1)
@@ -107,21 +117,22 @@ class Recipe(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.preset == "fast" and not self.depth:
+        defaults, fixed, _ = PRESETS[self.preset]
+        if "depth" in defaults and not self.depth:
             raise InputError("depth must be at least 1, not 0.")
-        if self.preset != "fast" and self.depth:
+        if "depth" not in defaults and self.depth:
             raise InputError(f"depth works only with the fast preset, not with {self.preset}.")
-        for name in _STRUCTURAL.get(self.preset, ()):
-            if getattr(self, name) != (fixed := PRESETS[self.preset][name]):
-                raise InputError(f"{name} must be {fixed} with preset={self.preset!r}.")
-        if self.prompt_length == 0 and self.preset not in ("frozen", "finetune"):
+        for name in fixed:
+            if getattr(self, name) != defaults[name]:
+                raise InputError(f"{name} must be {defaults[name]} with preset={self.preset!r}.")
+        if self.prompt_length == 0 and "prompt_length" not in fixed:
             raise InputError(f"prompt_length must be at least 1 with preset={self.preset!r}.")
         if self.verbalizer_settings and self.verbalizer == "label_words":
             raise InputError("verbalizer='label_words' has no verbalizer_settings.")
 
     @property
     def tunes_model(self) -> bool:
-        return self.preset in ("finetune", "metaprompting")
+        return PRESETS[self.preset].tunes_model
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -225,7 +236,7 @@ def preset_defaults(options: dict[str, Any]) -> dict[str, Any]:
     """The defaults, for every class's `take`, of the preset that `options` names."""
     name = options.get("preset") or DEFAULT_PRESET
     check_choice("preset", name, PRESETS)
-    return {"preset": name, **PRESETS[name]}
+    return {"preset": name, **PRESETS[name].defaults}
 
 
 def take_plan(settings: dict[str, Any]) -> tuple[Sampling, Schedule]:
@@ -242,10 +253,41 @@ def flattened(*groups: Settings) -> dict[str, Any]:
     return {name: value for group in groups for name, value in dataclasses.asdict(group).items()}
 
 
+def explained(field: dataclasses.Field) -> str:
+    """A setting's help, with its choices and defaults."""
+    meaning = field.metadata["help"]
+    if "choices" in field.metadata:
+        meaning += f" One of: {', '.join(field.metadata['choices'])}."
+    default = preset_defaults({}).get(field.name, field.default)
+    if default != "":
+        meaning += f" Default: {default}"
+    if default != field.default and field.name != "preset":
+        meaning += f" ({field.default} with the paper preset)"
+    return meaning
+
+
+def documents(*groups: type[Settings]) -> Callable[[Function], Function]:
+    """Adds these settings' help to the end of a docstring's `Args`."""
+
+    def document(function: Function) -> Function:
+        fields = (field for group in groups for field in dataclasses.fields(group))
+        lines = "".join(f"\n    {field.name}: {explained(field)}" for field in fields)
+        text = inspect.getdoc(function) or ""
+        function.__doc__ = text.replace("\n\nReturns:", f"{lines}\n\nReturns:")
+        return function
+
+    return document
+
+
 def refuse_unknown(options: dict[str, Any]) -> None:
     """Call with what is left once every class has taken its settings."""
     if options:
         raise InputError(f"Unknown settings: {listed(options)}.")
+
+
+def checked(group: type[Settings], name: str, value: Any) -> Any:
+    """A value that is held to the limits of that setting."""
+    return _checked(group.__dataclass_fields__[name], value)
 
 
 _KINDS: dict[Any, tuple[type, str]] = {

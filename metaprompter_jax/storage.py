@@ -21,15 +21,27 @@ from etils import epath
 from metaprompter_jax import __version__
 from metaprompter_jax.errors import InputError, listed
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = {"pool": 1, "run": 1, "classifier": 2}
 PathLike = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
+Fields = dict[str, Any]
+"""Plain values, which JSON can hold."""
 
 # What else each kind of save writes before its manifest.
 _COMPANIONS = {
     "pool": r"metrics\.jsonl|learning_curve\.png|run\.json|checkpoints|tensorboard",
     "classifier": r"classifier-model-[0-9a-f]{16}",
 }
+
+
+def grouped(**groups: Mapping[str, Any]) -> Arrays:
+    """Several parts' arrays together, each name after its part's."""
+    return {f"{part}.{name}": x for part, own in groups.items() for name, x in own.items()}
+
+
+def group(arrays: Arrays, part: str) -> Arrays:
+    prefix = f"{part}."
+    return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
 
 
 def is_remote(path: PathLike) -> bool:
@@ -107,7 +119,7 @@ def opened(folder: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], Arrays
 
 
 def write_manifest(folder: Path, kind: str, fields: Mapping[str, Any]) -> None:
-    header = {"kind": kind, "format_version": FORMAT_VERSION, "written_by": __version__}
+    header = {"kind": kind, "format_version": FORMAT_VERSIONS[kind], "written_by": __version__}
     with replacing(folder / f"{kind}.json") as scratch:
         scratch.write_text(json.dumps({**header, **fields}, indent=2) + "\n", encoding="utf-8")
 
@@ -120,13 +132,13 @@ def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
         raise InputError(f"{folder} is not a saved {kind}: {path} is missing.")
     try:
         manifest = json.loads(path.read_text(encoding="utf-8"))
-        newer = manifest["format_version"] > FORMAT_VERSION
+        newer = manifest["format_version"] > FORMAT_VERSIONS[kind]
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged, cut short or not a saved {kind}.") from error
     if newer:
         raise InputError(
             f"{path} has format version {manifest['format_version']}, and this release reads "
-            f"up to {FORMAT_VERSION}. Upgrade metaprompter_jax."
+            f"up to {FORMAT_VERSIONS[kind]}. Upgrade metaprompter_jax."
         )
     return manifest
 

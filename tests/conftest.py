@@ -19,6 +19,7 @@ os.environ.setdefault(
 # The threads of t-SNE spin while another worker has the core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 jax.config.update("jax_default_matmul_precision", "highest")
+jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None
 )

@@ -27,7 +27,7 @@ class Setup:
     tasks_per_step: int
 
 
-class Ours(Workbench):
+class Ours:
     """The step that `meta-train` takes, through the same objects."""
 
     def __init__(self, setup: Setup, preset: str) -> None:
@@ -40,7 +40,9 @@ class Ours(Workbench):
         paper = {"inner_steps": Recipe.inner_steps, "max_length": Recipe.max_length}
         rates = {"outer_rate": Schedule.outer_rate, "decay": False}
         own = {name: getattr(setup, name) for name in ("dropout", "dtype", "tasks_per_step")}
-        super().__init__(data, setup.model, preset=preset, **paper, **rates, **own)
+        self._bench = Workbench(
+            data, setup.model, preset=preset, class_texts=0, **paper, **rates, **own
+        )
 
     def device(self) -> dict[str, Any]:
         first = jax.local_devices()[0]
@@ -50,20 +52,20 @@ class Ours(Workbench):
 
     def describe(self, index: int) -> tuple:
         """What a PyTorch step needs for the same task."""
-        episode = self.sampler[index]
-        pieces = LabelPieces(*(part[episode.classes] for part in self.build.label_pieces))
-        return *self.build.sides(episode), pieces
+        episode = self._bench.sampler[index]
+        pieces = LabelPieces(*(part[episode.classes] for part in self._bench.build.label_pieces))
+        return *self._bench.build.sides(episode), pieces
 
     def start(self) -> tuple:
-        return str(self.backbone.folder), *map(np.asarray, self.stepper.trainable)
+        return str(self._bench.backbone.folder), *map(np.asarray, self._bench.stepper.trainable)
 
     def step(self, index: int) -> dict[str, float]:
         report, size = (
-            self.stepper(index + 1, self.tasks(index + 1))._asdict(),
-            self.schedule.tasks_per_step,
+            self._bench.stepper(index + 1, self._bench.tasks(index + 1))._asdict(),
+            self._bench.schedule.tasks_per_step,
         )
         sides = [self.describe(index * size + i)[:2] for i in range(size)]
-        config, recipe = self.backbone.encoder.config, self.recipe
+        config, recipe = self._bench.backbone.encoder.config, self._bench.recipe
         support, query = (
             sum(
                 recipe.prompt_length + (1 if recipe.depth else len(text.ids))
@@ -74,12 +76,12 @@ class Ours(Workbench):
         )
         # Only what the method needs: dense layers on real tokens, forward and backward.
         layer = 2 * config.hidden * (4 * config.hidden + 2 * config.intermediate)
-        passes = 2 * ((self.recipe.inner_steps + 1) * support + query)
+        passes = 2 * ((self._bench.recipe.inner_steps + 1) * support + query)
         return report | {"gflop": passes * ((recipe.depth or config.layers) - 1) * layer / 1e9}
 
     def matmul(self) -> float:
         """GFLOP/s of a bare product, of the shape of the model's largest."""
-        config, rng = self.backbone.encoder.config, np.random.default_rng(0)
+        config, rng = self._bench.backbone.encoder.config, np.random.default_rng(0)
         x = jax.device_put(rng.standard_normal((1024, config.hidden), np.float32))
         w = jax.device_put(rng.standard_normal((config.hidden, config.intermediate), np.float32))
         product, seconds = jax.jit(jax.numpy.matmul), []

@@ -9,7 +9,7 @@ from flax import nnx
 
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.weight_names import BERT
+from metaprompter_jax.models.families.bert import BERT
 
 _FIXED_WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "topic", "is", "about", "."]
 _CONFIG = EncoderConfig()

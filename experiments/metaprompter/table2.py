@@ -11,10 +11,10 @@ import jax
 from experiments import binary
 from experiments.metaprompter import runs, tasks
 from experiments.metaprompter.baselines import METAPROMPTING, TABLE_2
-from metaprompter_jax.features.presets.base import fresh_trainable
 from metaprompter_jax.models.backbone import Backbone, load_backbone
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.text.labels import label_pieces
+from metaprompter_jax.training.pools import build_preset
 
 OURS = {**METAPROMPTING, "MetaPrompter": {}}
 
@@ -25,7 +25,7 @@ DATASETS, SHOTS = tasks.define_columns()
 def millions_of_parameters(backbone: Backbone, system: str) -> float:
     recipe = Recipe.take(runs.resolved(runs.settings(DATASETS.value[0], 0, OURS[system])))
     pieces = label_pieces(backbone.tokenizer, ["topic"])
-    trainable = fresh_trainable(backbone.encoder, pieces, recipe, seed=0)
+    trainable = build_preset(backbone, recipe).start(pieces, seed=0)
     return sum(leaf.size for leaf in jax.tree.leaves(trainable)) / 1e6
 
 

@@ -18,14 +18,15 @@ from experiments.metaprompter import tasks
 from experiments.metaprompter.datasets import SETTINGS
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler, thinned
-from metaprompter_jax.features.presets.base import build_learner, build_prompting
+from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.maml import Task, predict_tasks
 from metaprompter_jax.methods.soft_verbalizers import ProtoVerb, Warp
 from metaprompter_jax.methods.verbalizers import RepVerb
 from metaprompter_jax.models.backbone import load_backbone
-from metaprompter_jax.settings import Recipe, Sampling
+from metaprompter_jax.settings import Caching, Recipe, Sampling
 from metaprompter_jax.text.labels import LabelPieces
+from metaprompter_jax.training.pools import build_preset
 
 CLASS_TEXTS = 40
 _WARP = {
@@ -65,7 +66,8 @@ def validation_tasks(dataset: str, shots: int) -> Task:
     backbone, recipe = load_backbone(tasks.MODEL.value), frozen_recipe(dataset)
     examples = thinned(load_dataset(dataset, binary.RAW_DIR.value)["valid"], CLASS_TEXTS, seed=0)
     sampler = Sampler(examples, Sampling(shots=shots), "valid")
-    build = TaskBuilder(backbone.tokenizer, build_prompting(backbone, recipe), recipe, examples)
+    preset = build_preset(backbone, recipe, FeatureCache.within(Caching()))
+    build = TaskBuilder(backbone.tokenizer, preset, examples)
     [batch] = build.stream([[sampler[i] for i in range(tasks.TASKS.value)]])
     # One shape for all datasets, so that each setting is compiled once.
     padding = ((0, 0), (0, 0), (0, -batch.label_pieces.ids.shape[-1] % 16))
@@ -74,8 +76,8 @@ def validation_tasks(dataset: str, shots: int) -> Task:
 
 
 def measure(verbalizer: Any) -> dict[str, Any]:
-    encoder = load_backbone(tasks.MODEL.value).encoder
-    learner = dataclasses.replace(build_learner(frozen_recipe("hwu64")), verbalizer=verbalizer)
+    preset = build_preset(load_backbone(tasks.MODEL.value), frozen_recipe("hwu64"))
+    encoder, learner = preset.encoder, dataclasses.replace(preset.learner, verbalizer=verbalizer)
 
     def accuracy(batch: Task) -> float:
         predicted = predict_tasks(learner, None, encoder, batch).argmax(-1)

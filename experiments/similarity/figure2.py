@@ -25,7 +25,7 @@ def measure(model: str) -> dict[str, Any] | None:
     if not (loaded := embedder(model)):
         return None
     usages = [usage for pair in as_word_pairs(dataset("wic")["test"].inputs) for usage in pair]
-    features = {"wic": SenseEmbedder.papers(loaded.backbone, loaded.layers)(usages)[0]}
+    features = {"wic": SenseEmbedder.papers(loaded.backbone, loaded.cache)(usages)[0]}
     for name in VARIANCE_RATIOS:
         features[name] = loaded.texts(dataset(name)["test"].inputs, TEMPLATES[name, "manual"])
     dimension = dominant_dimension(features["wic"])

@@ -4,7 +4,7 @@ Each text is embedded once, and kept in the cache for other draws, measures and 
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,21 +18,18 @@ from experiments.similarity.paper import SHOTS, TEMPLATES
 from metaprompter_jax.data.similarity_sets import Split, load_sick, load_sst2, load_wic
 from metaprompter_jax.data.word_pairs import as_word_pairs
 from metaprompter_jax.errors import InputError, notify
-from metaprompter_jax.estimators.fitted_word_pairs import FittedWordPairs
-from metaprompter_jax.features.cache import DiskStore, Entry, FeatureCache
-from metaprompter_jax.features.forward import layer_features
-from metaprompter_jax.features.senses import AUTO_TEMPLATES, auto_depth
+from metaprompter_jax.estimators.fits.word_pairs import FittedWordPairs
+from metaprompter_jax.features.cache import DiskStore, FeatureCache
+from metaprompter_jax.features.senses import AUTO_TEMPLATES, top_layers
 from metaprompter_jax.locations import cache_folder
 from metaprompter_jax.methods.logistic import fit_centroids
-from metaprompter_jax.models.backbone import Backbone, Network, load_backbone
+from metaprompter_jax.models.backbone import Backbone, load_backbone
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.text.template import Template
-from metaprompter_jax.text.tokenizer import Tokens
 
 DRAWS = flags.DEFINE_integer("draws", 5, "Draws of the training examples.", lower_bound=2)
 MODELS = flags.DEFINE_list("models", None, "Hugging Face names or folders. Default: the paper's.")
 
-_TEXTS_AT_ONCE = 4096
 _DISK_BYTES = 8e9
 
 
@@ -61,34 +58,16 @@ class Embedder:
 
     def __init__(self, backbone: Backbone) -> None:
         self.backbone = backbone
-        # As deep as any recipe looks, so that all of them share an entry.
-        self._depth = auto_depth(backbone)
-        identity = f"{backbone.id.weights_sha256} top {self._depth} layers"
-        disk = DiskStore(cache_folder("embeddings"), _DISK_BYTES)
-        self._cache = FeatureCache(self._compute, identity, 2e9, disk)
-
-    def layers(
-        self, network: Network, texts: Sequence[Tokens], depth: int
-    ) -> Float[np.ndarray, "texts depth hidden"]:
-        """Stands in for `layer_features`."""
-        return np.stack([entry["layers"][-depth:] for entry in self._cache(texts)])
+        self.cache = FeatureCache(2e9, DiskStore(cache_folder("embeddings"), _DISK_BYTES))
 
     def texts(self, texts: Sequence[Any], template: str) -> Float[np.ndarray, "texts hidden"]:
         encode, parsed = self.backbone.tokenizer.encode, Template(template)
         tokens = [encode(text, parsed, Recipe.max_length) for text in texts]
-        return self.layers(self.backbone.network, tokens, 1)[:, 0]
+        return top_layers(self.backbone, tokens, 1, self.cache)[:, 0]
 
     def fit_wic(self, similarity: str, train: Split) -> FittedWordPairs:
         pairs = as_word_pairs(train.inputs)
-        return FittedWordPairs.fit(self.backbone, similarity, pairs, train.labels, self.layers)
-
-    def _compute(self, texts: Sequence[Tokens]) -> Iterator[tuple[int, Entry]]:
-        # A part at a time, so that an interrupted run keeps most of its work.
-        order = sorted(range(len(texts)), key=lambda row: len(texts[row].ids))
-        for start in range(0, len(order), _TEXTS_AT_ONCE):
-            rows = order[start : start + _TEXTS_AT_ONCE]
-            part = layer_features(self.backbone.network, [texts[row] for row in rows], self._depth)
-            yield from ((row, {"layers": layers}) for row, layers in zip(rows, part, strict=True))
+        return FittedWordPairs.fit(self.backbone, similarity, pairs, train.labels, self.cache)
 
 
 @functools.lru_cache(maxsize=1)

@@ -22,12 +22,13 @@ def explained(model: str, opening: str) -> dict[str, Any] | None:
         raise InputError(f"No row of WiC's dev set starts with {opening!r}.")
     pairs = as_word_pairs(rows[:1])
     fits = (loaded.fit_wic("spearman", draw(wic["train"], seed)) for seed in range(DRAWS.value))
-    results = [fitted.explain(pairs)[0] for fitted in fits]
+    results = [(fitted.classes, *fitted.explain(pairs)) for fitted in fits]
+    [reasons] = results[0][2]
     return {
         "word": rows[0]["word"],
-        "similarity": round(results[0]["similarity"], 4),
-        "substitutes": [results[0]["substitutes1"], results[0]["substitutes2"]],
-        "predictions": [result["prediction"] for result in results],
+        "similarity": round(reasons["similarity"], 4),
+        "substitutes": [reasons["substitutes1"], reasons["substitutes2"]],
+        "predictions": [classes[probabilities.argmax()] for classes, probabilities, _ in results],
     }
 
 

@@ -1,4 +1,4 @@
-"""The backbone is trained too, so nothing that it computes can be cached."""
+"""MetaPrompting and fine-tuning: the backbone is trained too, so nothing can be cached."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from metaprompter_jax.features.presets.paper import InputPrompting, PromptBatch, prompted_features
+from metaprompter_jax.features.presets.paper import Paper, PromptBatch, prompted_features
 from metaprompter_jax.methods.maml import Key
 from metaprompter_jax.methods.pool import PromptPool
-from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.settings import Caching, Recipe
+from metaprompter_jax.settings import Schedule
+from metaprompter_jax.storage import Arrays
+from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.text.tokenizer import Tokens
 
 
@@ -39,25 +40,40 @@ def whole_model_features(
     return prompted_features(pool, model.encoder(like), batch, key)
 
 
-class WholeModelPrompting(InputPrompting):
-    """The way from tokens to features for the `finetune` and `metaprompting` presets."""
+class MetaPrompting(Paper):
+    """With an empty prompt, this is the `finetune` preset."""
+
+    memory_share = 0.5  # The weights' gradients need each dense layer's input as well.
 
     @staticmethod
-    def feature_function(second_order: bool) -> Callable[..., Array]:
+    def head(trainable: WholeModel, encoder: Encoder) -> Encoder:
+        return trainable.encoder(encoder)
+
+    def features(self) -> Callable[..., Array]:
         return whole_model_features
 
-    def __init__(
-        self, backbone: Backbone, recipe: Recipe, caching: Caching, second_order: bool = False
-    ) -> None:
-        super().__init__(backbone, recipe, caching, second_order)
-        # The weights' gradients need each dense layer's input as well.
-        self._memory /= 2
+    def start(self, pieces: LabelPieces, seed: int) -> WholeModel:
+        prompt = super().start(pieces, seed).values.reshape(-1, self.encoder.config.hidden)
+        return WholeModel.of(self.encoder, prompt)
+
+    @staticmethod
+    def rates(schedule: Schedule) -> WholeModel:
+        return WholeModel._make([schedule.outer_rate, schedule.model_rate])
+
+    @staticmethod
+    def stored(trainable: WholeModel) -> dict[str, Any]:
+        return trainable.weights | {"prompt": trainable.prompt}
+
+    @staticmethod
+    def restore(arrays: Arrays) -> WholeModel:
+        weights = {name: jnp.asarray(array) for name, array in arrays.items()}
+        return WholeModel(weights.pop("prompt"), weights)
 
     def expect(self, texts: Iterable[Tokens]) -> None:
         pass
 
     def _queries(self, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts hidden"]:
-        return np.zeros((len(texts), self._encoder.config.hidden), np.float32)
+        return np.zeros((len(texts), self.encoder.config.hidden), np.float32)
 
 
 def _name(path: tuple[Any, ...]) -> str:

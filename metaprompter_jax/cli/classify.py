@@ -22,6 +22,7 @@ def demo_flags(flags: Flags) -> None:
 
 
 def demo(**models: Any) -> None:
+    from metaprompter_jax.estimators.decision import DecisionRule
     from metaprompter_jax.tables.labelled import read_examples
 
     folder = importlib.resources.files("metaprompter_jax") / "demo"
@@ -29,8 +30,8 @@ def demo(**models: Any) -> None:
     print(f"Fitting on {len(train.texts)} model-written messages in {len(train.classes)} classes.")
     classifier = metaprompter_jax.FewShotClassifier(**models)
     probabilities = classifier.fit(train.texts, train.labels).predict_proba(test.texts)
-    predicted = classifier.classes_[probabilities.argmax(axis=1)]
-    rows = zip(test.texts, test.labels, predicted, probabilities.max(axis=1), strict=True)
+    predicted, confidence = DecisionRule()(classifier.classes_, probabilities)
+    rows = zip(test.texts, test.labels, predicted, confidence, strict=True)
     print_table(["new text", "label", "prediction", "confidence"], rows)
     print(f"{sum(predicted == test.labels)} of {len(predicted)} are right.")
     print("For your own data: metaprompter fit --train=FILE --output=FOLDER")
@@ -94,21 +95,10 @@ def evaluate(
     print_table(list(report["classes"][0]), (list(row.values()) for row in report["classes"]))
 
 
-def estimator(task: str) -> Any:
-    if task == "wic":
-        return metaprompter_jax.WordInContextClassifier
-    return metaprompter_jax.FewShotClassifier
-
-
 def load(folder: str, options: dict[str, Any]) -> Any:
     """Takes the models' places from `options`."""
-    from metaprompter_jax.estimators.saving import saved_task
-
-    task = saved_task(folder)
-    if task == "wic" and "sentence_model" in options:
-        raise InputError("This classifier has no sentence_model to relocate.")
-    places = {name: options.pop(name) for name in ("model", "sentence_model") if name in options}
-    return estimator(task).load(folder, **places)
+    places = (options.pop(name, None) for name in ("model", "sentence_model"))
+    return metaprompter_jax.load(folder, *places)
 
 
 def _classifier_flags(flags: Flags) -> None:

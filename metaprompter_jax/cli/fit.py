@@ -3,7 +3,7 @@
 import csv
 from typing import Any
 
-from metaprompter_jax.cli.classify import estimator, load
+from metaprompter_jax.cli.classify import load
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json, print_table
 from metaprompter_jax.errors import InputError
@@ -76,26 +76,29 @@ def fit(
         print_json(fitted.report_)
         return
     print_table(["label", "texts added" if classifier else "texts"], sizes.items())
-    if fitted.method_ == "auto":
+    if "views" in fitted.report_:
         _print_report(fitted.report_)
     counts = f"{sum(sizes.values())}{' more' * bool(classifier)} texts in {len(sizes)} classes"
     print(f"Fitted {fitted.method_} on {counts}. Saved to {output}")
 
 
 def _new(options: dict[str, Any]) -> Any:
+    from metaprompter_jax.estimators.loading import ESTIMATORS
+
     task = options.pop("task", "text")
     if task == "wic" and options.get("method") == "similarity":
         del options["method"]  # It is that task's only method.
-    classifier = estimator(task)()
+    classifier = ESTIMATORS[task]()
     if unusable := [name for name in options if name not in classifier.get_params()]:
         raise InputError(f"--task={task} cannot use --{unusable[0]}.")
     return classifier.set_params(**options)
 
 
 def _loaded(folder: str, options: dict[str, Any]) -> Any:
+    from metaprompter_jax.estimators.registry import Extends
+
     classifier = load(folder, options)
-    if classifier.method_ != "auto":
-        raise InputError(f"Examples can be added only with --method=auto, not to {folder}.")
+    classifier.able_to(Extends, "Adding examples")
     if words := options.pop("label_words", None):
         classifier.label_words = {**(classifier.label_words or {}), **words}
     if options:

@@ -11,7 +11,7 @@ from typing import Any
 from absl import flags
 
 from metaprompter_jax.errors import InputError, notify
-from metaprompter_jax.settings import FileFormat, Settings, preset_defaults
+from metaprompter_jax.settings import FileFormat, Settings, explained
 
 _DEFINE: dict[type, Any] = {
     int: flags.DEFINE_integer,
@@ -49,15 +49,7 @@ class Flags:
 
     def add_settings(self, *groups: type[Settings]) -> None:
         for field in (field for group in groups for field in dataclasses.fields(group)):
-            meaning = field.metadata["help"]
-            if "choices" in field.metadata:
-                meaning += f" One of: {', '.join(field.metadata['choices'])}."
-            default = preset_defaults({}).get(field.name, field.default)
-            if default != "":
-                meaning += f" Default: {default}"
-            if default != field.default and field.name != "preset":
-                meaning += f" ({field.default} with --preset=paper)"
-            self.add(field.name, meaning, type(field.default))
+            self.add(field.name, explained(field), type(field.default))
 
     def add_file_format(self, labelled: bool = True) -> None:
         self.add("text_column", "The column of texts. Repeat it to join several.", list)

@@ -6,20 +6,11 @@ import sys
 from typing import Any
 
 import metaprompter_jax
+from metaprompter_jax import settings
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json
 from metaprompter_jax.cli.processes import Signals, joined
 from metaprompter_jax.data.catalog import DATASETS
-from metaprompter_jax.settings import (
-    Caching,
-    Cluster,
-    Precision,
-    Recipe,
-    Running,
-    Sampling,
-    Schedule,
-    Trial,
-)
 
 
 def train_flags(flags: Flags) -> None:
@@ -31,11 +22,11 @@ def train_flags(flags: Flags) -> None:
     flags.add("train", "Your labelled file, in place of --dataset.", exists=True)
     flags.add("valid", "A file of other classes. Default: some of --train's.", exists=True)
     _shared_flags(flags)
-    flags.add_settings(Schedule, Running)
+    flags.add_settings(settings.Schedule, settings.Running)
 
 
 def train(output: str, **options: Any) -> None:
-    with joined(Cluster.take(options)) as prints:
+    with joined(settings.Cluster.take(options)) as prints:
         meta_train = metaprompter_jax.meta_train  # Ctrl-C during the import need save nothing.
         with Signals() as signals:
             result = meta_train(output=output, stop=signals, **options)
@@ -55,11 +46,11 @@ def test_flags(flags: Flags) -> None:
     flags.add("split", "The dataset's classes: train, valid or test. Default: test")
     flags.add("json", "Print one JSON object, with each task's accuracy.", bool)
     _shared_flags(flags)
-    flags.add_settings(Trial)
+    flags.add_settings(settings.Trial)
 
 
 def test(json: bool = False, **options: Any) -> None:
-    with joined(Cluster.take(options)) as prints:
+    with joined(settings.Cluster.take(options)) as prints:
         result = metaprompter_jax.meta_test(**options)
     if not prints:
         return
@@ -77,4 +68,6 @@ def _shared_flags(flags: Flags) -> None:
     flags.add_model()
     flags.add_label_words()
     flags.add_file_format()
-    flags.add_settings(Recipe, Sampling, Precision, Caching, Cluster)
+    flags.add_settings(
+        settings.Recipe, settings.Sampling, settings.Precision, settings.Caching, settings.Cluster
+    )

@@ -15,15 +15,18 @@ _BAO = "subset by Bao, Wu, Chang and Barzilay (2020)"
 _LIU = "Liu, Eshghi, Swietojanski and Rieser (2019). CC BY 4.0."
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Dataset:
     name: str
     credit: str
-    file: str
-    """Its place under `raw_dir`."""
     urls: tuple[str, ...]
     rows_sha256: str | None
     """Of the sorted rows, not of a file, since two datasets are assembled from several files."""
+
+    @property
+    def file(self) -> str:
+        """Its place under `raw_dir`."""
+        return f"{self.name.partition('_')[0]}/{self.name}.json"
 
     def splits(self) -> dict[str, dict[str, int]]:
         """For each split, its classes' names and their ids in the raw file."""
@@ -31,59 +34,33 @@ class Dataset:
         return json.loads(path.read_bytes())
 
 
+_CREDITS = {
+    "20news": "Newsgroup messages by Lang (1995); the 18,828-message version by Rennie.",
+    "amazon": f"Product reviews by He and McAuley (2016); {_BAO}.",
+    "amazon_16of24": f"16 of the 24 classes of reviews by He and McAuley (2016); {_BAO}.",
+    "huffpost": f"Headlines by Misra (2018); {_BAO}.",
+    "hwu64": f"Requests to an assistant in 64 intents, by {_LIU}",
+    "liu54": f"Requests to an assistant in 54 intents, by {_LIU}",
+    "reuters": f"Reuters-21578, Distribution 1.0 (Lewis, 1997); {_BAO}. For research only.",
+}
+# The others are at the authors' address.
+_URLS = {
+    "20news": ("http://qwone.com/~jason/20Newsgroups/20news-18828.tar.gz",),
+    "amazon_16of24": tuple(f"{_LAQDA}/0{fold}/valid.json" for fold in range(1, 6)),
+}
+_ROWS_SHA256 = {
+    "20news": "fae3bf57a6740d22bbfc52ca2f9fd3620662d856531b8f4657848d193904bf44",
+    "amazon_16of24": "c4cf5d70f1a876735fc9da2f94e308486721147d0d9d441265239bedfcd0fed4",
+    "huffpost": "c84a320997f0597eafccdfa911dfcaad834cf27bdc825d51918ca9debf703592",
+    "hwu64": "47472b16f7dbbb3fcf5db62aac3d23328db4f81784989159464be43abb991bfa",
+    "liu54": "35a2c0010bf4d3655f4b68c8ea8cedbada61b765ecb23f5ffae09be559bc6096",
+    "reuters": "7c00a45698e5e9143e1340a28d6305e2386b23872cbeb63dbbfdce7482aec398",
+}
 DATASETS = {
-    dataset.name: dataset
-    for dataset in (
-        Dataset(
-            name="20news",
-            credit="Newsgroup messages by Lang (1995); the 18,828-message version by Rennie.",
-            file="20news/20news.json",
-            urls=("http://qwone.com/~jason/20Newsgroups/20news-18828.tar.gz",),
-            rows_sha256="fae3bf57a6740d22bbfc52ca2f9fd3620662d856531b8f4657848d193904bf44",
-        ),
-        Dataset(
-            name="amazon",
-            credit=f"Product reviews by He and McAuley (2016); {_BAO}.",
-            file="amazon/amazon.json",
-            urls=(f"{_AUTHORS}/amazon.json",),
-            rows_sha256=None,
-        ),
-        Dataset(
-            name="amazon_16of24",
-            credit=f"16 of the 24 classes of reviews by He and McAuley (2016); {_BAO}.",
-            file="amazon/amazon_16of24.json",
-            urls=tuple(f"{_LAQDA}/0{fold}/valid.json" for fold in range(1, 6)),
-            rows_sha256="c4cf5d70f1a876735fc9da2f94e308486721147d0d9d441265239bedfcd0fed4",
-        ),
-        Dataset(
-            name="huffpost",
-            credit=f"Headlines by Misra (2018); {_BAO}.",
-            file="huffpost/huffpost.json",
-            urls=(f"{_AUTHORS}/huffpost.json",),
-            rows_sha256="c84a320997f0597eafccdfa911dfcaad834cf27bdc825d51918ca9debf703592",
-        ),
-        Dataset(
-            name="hwu64",
-            credit=f"Requests to an assistant in 64 intents, by {_LIU}",
-            file="hwu64/hwu64.json",
-            urls=(f"{_AUTHORS}/hwu64.json",),
-            rows_sha256="47472b16f7dbbb3fcf5db62aac3d23328db4f81784989159464be43abb991bfa",
-        ),
-        Dataset(
-            name="liu54",
-            credit=f"Requests to an assistant in 54 intents, by {_LIU}",
-            file="liu54/liu54.json",
-            urls=(f"{_AUTHORS}/liu54.json",),
-            rows_sha256="35a2c0010bf4d3655f4b68c8ea8cedbada61b765ecb23f5ffae09be559bc6096",
-        ),
-        Dataset(
-            name="reuters",
-            credit=f"Reuters-21578, Distribution 1.0 (Lewis, 1997); {_BAO}. For research only.",
-            file="reuters/reuters.json",
-            urls=(f"{_AUTHORS}/reuters.json",),
-            rows_sha256="7c00a45698e5e9143e1340a28d6305e2386b23872cbeb63dbbfdce7482aec398",
-        ),
+    name: Dataset(
+        name, credit, _URLS.get(name, (f"{_AUTHORS}/{name}.json",)), _ROWS_SHA256.get(name)
     )
+    for name, credit in _CREDITS.items()
 }
 
 

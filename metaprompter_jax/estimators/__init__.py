@@ -1,1 +1,1 @@
-"""Classifiers with scikit-learn's interface."""
+"""The two classifiers, the table of methods, saving and loading."""

@@ -1,34 +1,52 @@
 """What the two classifiers have in common."""
 
-import abc
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from metaprompter_jax.data.examples import MAX_FIT_ROWS, Label
+from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.data.examples import MAX_FIT_ROWS, Examples, Label
 from metaprompter_jax.errors import InputError, listed
-from metaprompter_jax.estimators.saving import SavedClassifier, load_classifier, save_classifier
+from metaprompter_jax.estimators.decision import Answers, DecisionRule
+from metaprompter_jax.estimators.registry import METHODS, Explains, Fitted, method_name
+from metaprompter_jax.estimators.saving import load_classifier, save_classifier
+from metaprompter_jax.models.backbone import check_not_forked
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.tables.columns import Columns
+from metaprompter_jax.text.labels import check_label_words
 
 
-class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
+class Classifier(ClassifierMixin, BaseEstimator):
     task: str
     """`text` or `wic`, as `fit --task` has it."""
+    _inputs: Any
+    """Checks what the user gave."""
 
-    @abc.abstractmethod
-    def predict_proba(self, texts: Any, /) -> Float[np.ndarray, "texts classes"]: ...
+    def answer(self, inputs: Any, rule: DecisionRule, explain: bool = False) -> list[dict]:
+        """For each input, its `prediction` and `confidence`, and if asked for, the reasons."""
+        if not explain:
+            return self._decide(inputs, rule).rows()
+        probabilities, reasons = self.able_to(Explains, "explain").explain(self._inputs(inputs))
+        rows = rule(self.classes_, probabilities).rows()
+        return [row | own for row, own in zip(rows, reasons, strict=True)]
+
+    def able_to(self, ability: Any, action: str) -> Any:
+        """The fit, if it follows that protocol."""
+        if not isinstance(fitted := self._ready(), ability):
+            raise InputError(f"{action} needs method='auto', not {self.method_!r}.")
+        return fitted
 
     def save(self, folder: PathLike, include_models: bool = False) -> None:
-        """With `include_models` the folder holds the models too, and works offline anywhere."""
+        """Writes a folder that `load` reads, in this version or any later one.
+
+        Args:
+            folder: New, empty, or an earlier classifier's, which is replaced.
+            include_models: Copy the models too, so that the folder works offline anywhere.
+        """
         check_is_fitted(self)
-        saved = SavedClassifier(
-            self._fitted, self.method_, self.columns_, self.get_params(deep=False)
-        )
-        save_classifier(folder, saved, include_models)
+        save_classifier(folder, self, self._fitted, include_models)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -36,13 +54,17 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         return tags
 
     @classmethod
-    def _load(
-        cls, folder: PathLike, model: PathLike | None, sentence_model: PathLike | None = None
-    ) -> Self:
-        saved = load_classifier(folder, model, sentence_model, cls.task)
-        return cls(**saved.parameters)._adopt(saved.fitted, saved.method, saved.columns)
+    def _load(cls, folder: PathLike, **places: PathLike | None) -> Self:
+        parameters, *state = load_classifier(folder, cls.task, **places)
+        return cls(**parameters)._adopt(*state)
 
-    def _adopt(self, fitted: Any, method: str, columns: Columns | None) -> Self:
+    def _fit(self, arguments: Arguments, examples: Examples, classes: list[Label]) -> Self:
+        name = method_name(arguments.method, self.task)
+        arguments.refuse_all_but(METHODS[name].takes)
+        check_label_words(arguments.label_words, classes)
+        return self._adopt(METHODS[name].fit(arguments, examples, classes), name, None)
+
+    def _adopt(self, fitted: Fitted, method: str, columns: Columns | None) -> Self:
         self._fitted = fitted
         # Objects, so that predictions are the very strings that were given.
         named = isinstance(fitted.classes[0], str)
@@ -53,14 +75,14 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         self.columns_ = columns
         return self
 
-    def _predict(self, inputs: Any, min_confidence: float | None, unknown: Any) -> np.ndarray:
-        check_confidence(min_confidence)
+    def _ready(self) -> Fitted:
+        check_is_fitted(self)
+        check_not_forked()
+        return self._fitted
+
+    def _decide(self, inputs: Any, rule: DecisionRule) -> Answers:
         probabilities = self.predict_proba(inputs)
-        labels = self.classes_[probabilities.argmax(axis=1)]
-        if min_confidence is not None:
-            labels = labels.astype(object)
-            labels[probabilities.max(axis=1) < min_confidence] = unknown
-        return labels
+        return rule(self.classes_, probabilities)
 
 
 def check_trainable(labels: list[Label], texts: int | None = None) -> None:
@@ -69,8 +91,3 @@ def check_trainable(labels: list[Label], texts: int | None = None) -> None:
         raise InputError(f"fit needs two classes or more, but got [{listed(set(labels))}].")
     if texts > MAX_FIT_ROWS:
         raise InputError(f"{texts:,} texts pass the limit of {MAX_FIT_ROWS:,}.")
-
-
-def check_confidence(min_confidence: float | None) -> None:
-    if min_confidence is not None and not 0 <= min_confidence <= 1:
-        raise InputError(f"min_confidence must be from 0 to 1, not {min_confidence}.")

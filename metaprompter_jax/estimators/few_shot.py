@@ -7,12 +7,12 @@ import numpy as np
 from jaxtyping import Float
 from sklearn.utils.validation import check_is_fitted
 
+from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import Examples, as_examples, as_labels, as_list, as_texts
 from metaprompter_jax.errors import InputError, Notice, listed
 from metaprompter_jax.estimators.base import Classifier, check_trainable
-from metaprompter_jax.estimators.explanations import explain
-from metaprompter_jax.estimators.fitted_auto import FittedAuto
-from metaprompter_jax.estimators.methods import Arguments
+from metaprompter_jax.estimators.decision import DecisionRule
+from metaprompter_jax.estimators.registry import METHODS, Extends, method_name
 from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import WordsByLabel, check_label_words, names_have_meaning
@@ -44,9 +44,15 @@ class FewShotClassifier(Classifier):
         report_: What `auto` chose, its estimated accuracy, and the examples that it gets wrong.
         takes_pairs_: Whether it was fitted on pairs of texts.
         columns_: The file's columns, if the command line fitted it, and otherwise None.
+
+    Example:
+        >>> classifier = FewShotClassifier(model=model, sentence_model=sentence_model)
+        >>> classifier.fit(texts, labels).predict(["cat dog horse"]).tolist()
+        ['animal']
     """
 
     task = "text"
+    _inputs = staticmethod(as_texts)
 
     def __init__(
         self,
@@ -74,19 +80,37 @@ class FewShotClassifier(Classifier):
         self.seed = seed
 
     def fit(self, texts: Any, labels: Any) -> Self:
-        """A text is a string or a pair of strings. Classes may have any sizes."""
+        """Learns from the examples, and forgets any earlier ones.
+
+        Args:
+            texts: A list, array or column of strings, or of pairs of strings.
+            labels: All strings or all numbers. Classes may have any sizes.
+
+        Returns:
+            The classifier itself.
+        """
         arguments, examples = Arguments(**self.get_params(deep=False)), as_examples(texts, labels)
         check_trainable(examples.labels)
-        return self._adopt(arguments.fit(examples, examples.classes), arguments.kind, None)
+        return self._fit(arguments, examples, examples.classes)
 
     def partial_fit(self, texts: Any, labels: Any, classes: Any = None) -> Self:
-        """Adds examples, of old classes or new, without encoding the earlier ones again.
+        """Adds examples, without encoding the earlier ones again.
 
-        scikit-learn's `classes` is not needed, and is ignored.
+        Args:
+            texts: As for `fit`.
+            labels: Of old classes or new.
+            classes: scikit-learn's list of all classes. It is not needed, and is ignored.
+
+        Returns:
+            The classifier itself.
+
+        Example:
+            >>> classifier.partial_fit(["red green blue"], ["paint"]).classes_.tolist()[-2:]
+            ['paint', 'sport']
         """
         if not hasattr(self, "_fitted"):
             return self.fit(texts, labels)
-        fitted, more = self._auto("partial_fit"), as_examples(texts, labels)
+        fitted, more = self.able_to(Extends, "partial_fit"), as_examples(texts, labels)
         if more.labels and isinstance(more.labels[0], str) != isinstance(fitted.classes[0], str):
             raise InputError(
                 f"The label {more.labels[0]!r} and the earlier {fitted.classes[0]!r} differ: "
@@ -95,41 +119,92 @@ class FewShotClassifier(Classifier):
         labels = as_labels([*fitted.classes, *more.labels], len(fitted.classes) + len(more.labels))
         check_trainable(labels, len(fitted.examples.texts) + len(more.texts))
         check_label_words(self.label_words, labels)
-        return self._adopt(fitted.extended(more, self.label_words), "auto", self.columns_)
+        return self._adopt(fitted.extended(more, self.label_words), self.method_, self.columns_)
 
     @classmethod
     def from_labels(cls, labels: Any, **arguments: Any) -> Self:
-        """A zero-shot classifier, from class names alone. It takes the constructor's arguments."""
+        """A zero-shot classifier, from class names alone.
+
+        Args:
+            labels: The classes. Where they are codes, give `label_words` too.
+            **arguments: The constructor's.
+
+        Returns:
+            A fitted classifier, to which `partial_fit` can add examples.
+
+        Example:
+            >>> models = {"model": model, "sentence_model": sentence_model}
+            >>> FewShotClassifier.from_labels(["sport", "fruit"], **models).classes_.tolist()
+            ['fruit', 'sport']
+        """
         classifier, names = cls(**arguments), as_list(labels, "labels")
         classes = sorted(set(as_labels(names, len(names))))
         check_trainable(classes)
         checked = Arguments(**classifier.get_params(deep=False))
-        if checked.kind != "auto" or checked.pool is not None:
+        if not METHODS[method_name(checked.method, cls.task)].zero_shot or checked.pool is not None:
             raise InputError("Zero-shot prediction needs method='auto', and no pool.")
         check_label_words(checked.label_words, classes)
         if not names_have_meaning(classes, checked.label_words):
             raise InputError(
                 f"The labels {listed(classes)} are codes. Describe them in label_words."
             )
-        return classifier._adopt(checked.fit(Examples([], []), classes), "auto", None)
+        return classifier._fit(checked, Examples([], []), classes)
 
     def predict_proba(self, texts: Any) -> Float[np.ndarray, "texts classes"]:
-        """Columns are in the order of `classes_`. A row does not depend on the other texts."""
-        check_is_fitted(self)
-        return self._fitted.probabilities(as_texts(texts))
+        """Each class's probability. A row does not depend on the other texts.
+
+        Args:
+            texts: Strings, or pairs of strings if it was fitted on pairs.
+
+        Returns:
+            A row for each text, with columns in the order of `classes_`.
+
+        Example:
+            >>> classifier.predict_proba(["golf polo"]).shape
+            (1, 3)
+        """
+        return self._ready().probabilities(as_texts(texts))
 
     def predict(
         self, texts: Any, min_confidence: float | None = None, unknown: Any = None
     ) -> np.ndarray:
-        """Labels as given, or `unknown` where the top probability is below the minimum."""
-        return self._predict(texts, min_confidence, unknown)
+        """The likeliest class of each text.
+
+        Args:
+            texts: As for `predict_proba`.
+            min_confidence: The least probability at which to answer.
+            unknown: The answer below that probability.
+
+        Returns:
+            The labels, as they were given to `fit`.
+
+        Example:
+            >>> classifier.predict(["golf polo"], min_confidence=1, unknown="?").tolist()
+            ['?']
+        """
+        return self._decide(texts, DecisionRule(min_confidence, unknown)).labels
 
     def explain(self, texts: Any) -> list[dict[str, Any]]:
-        """For each text: `prediction`, `confidence`, `nearest` examples and `words` at the mask."""
-        return explain(self._auto("explain"), as_texts(texts))
+        """Why each text gets its label.
+
+        Args:
+            texts: As for `predict_proba`.
+
+        Returns:
+            For each text: `prediction`, `confidence`, `nearest` examples and `words` at the mask.
+
+        Example:
+            >>> classifier.explain(["golf polo"])[0]["nearest"][0]["label"]
+            'sport'
+        """
+        return self.answer(texts, DecisionRule(), explain=True)
 
     def warm_up(self) -> Self:
-        """Compiles for single texts of every length, so that no request waits for the compiler."""
+        """Compiles for single texts of every length, so that no request waits for the compiler.
+
+        Returns:
+            The classifier itself.
+        """
         check_is_fitted(self)
         with warnings.catch_warnings(action="ignore", category=Notice):
             # Padded lengths are at least a third apart, and no model takes over 512 tokens.
@@ -142,11 +217,14 @@ class FewShotClassifier(Classifier):
     def load(
         cls, folder: PathLike, model: PathLike | None = None, sentence_model: PathLike | None = None
     ) -> Self:
-        """The other arguments say where the same weights are now, if they have moved."""
-        return cls._load(folder, model, sentence_model)
+        """Reads a folder from `save` or from the command's `fit`.
 
-    def _auto(self, action: str) -> FittedAuto:
-        check_is_fitted(self)
-        if not isinstance(self._fitted, FittedAuto):
-            raise InputError(f"{action} needs method='auto', not {self.method_!r}.")
-        return self._fitted
+        Args:
+            folder: The saved classifier.
+            model: Where its masked model is now, if that has moved. The weights must be the same.
+            sentence_model: The same for its sentence encoder.
+
+        Returns:
+            The fitted classifier.
+        """
+        return cls._load(folder, model=model, sentence_model=sentence_model)

@@ -11,7 +11,9 @@ from sklearn import metrics
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, Label, as_string, fold, is_empty
 from metaprompter_jax.data.word_pairs import UnplacedWordError
 from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.estimators.base import Classifier, check_confidence
+from metaprompter_jax.estimators.base import Classifier
+from metaprompter_jax.estimators.decision import DecisionRule
+from metaprompter_jax.estimators.registry import Explains
 from metaprompter_jax.progress import bar
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.storage import PathLike
@@ -24,10 +26,6 @@ from metaprompter_jax.text.template import Text
 
 _ROWS_AT_ONCE = 1024
 _ADDED = ("prediction", "confidence")
-_EXPLAINED = {
-    "text": (*_ADDED, "nearest", "words"),
-    "wic": (*_ADDED, "similarity", "substitutes1", "substitutes2"),
-}
 
 
 def _read_text(table: Table, row: Row, columns: Columns) -> Text | None:
@@ -69,17 +67,17 @@ def predict_file(
     explain: bool = False,
 ) -> None:
     """Streams the file's rows to `output`, each with a prediction and its confidence."""
-    check_confidence(min_confidence)
-    if explain and classifier.task != "wic" and classifier.method_ != "auto":
-        raise InputError("--explain is for classifiers fitted with --method=auto or --task=wic.")
+    rule, reasons = DecisionRule(min_confidence), ()
+    if explain:
+        reasons = classifier.able_to(Explains, "--explain").explains
     earlier, read = _expected(classifier), _READERS[classifier.task]
-    added = _EXPLAINED[classifier.task] if explain else _ADDED
+    added = (*_ADDED, *reasons)
     with open_table(path, form, columns, earlier, lines_allowed=True) as table:
         found = table.header.resolve(columns, labelled=False, earlier=earlier)
         _check_pairs(classifier, found)
         total = _count_and_check(table, found, read)
         inputs = ((row[1], read(table, row, found)) for row in table)
-        rows = _predicted(classifier, inputs, total, min_confidence or 0, added)
+        rows = _predicted(classifier, inputs, total, rule, added)
         write_table(output, _output_names(table.header.names, added), rows)
 
 
@@ -107,7 +105,7 @@ def evaluate_file(
         )
     if unseen := sorted(set(truth) - set(names)):
         notify(f"Training never saw the labels {listed(unseen)}. Their rows count as wrong.")
-    predicted = [names[i] for i in classifier.predict_proba(inputs).argmax(axis=1)]
+    predicted = [as_string(row["prediction"]) for row in classifier.answer(inputs, DecisionRule())]
     present = {*truth, *predicted}
     labels = [name for name in names if name in present] + unseen
     scores = metrics.precision_recall_fscore_support(
@@ -181,7 +179,7 @@ def _predicted(
     classifier: Classifier,
     rows: Iterator[tuple[Sequence[Any], Any]],
     total: int,
-    minimum: float,
+    rule: DecisionRule,
     added: Sequence[str],
 ) -> Iterator[list[Any]]:
     """Takes each row's cells and input. Yields the cells, and then those named in `added`."""
@@ -189,26 +187,17 @@ def _predicted(
     with bar("Predicting", total) as advance:
         while block := list(itertools.islice(rows, _ROWS_AT_ONCE)):
             inputs = [given for _, given in block if given is not None]
-            results = iter(
-                classifier.explain(inputs) if added != _ADDED else _results(classifier, inputs)
-            )
+            results = iter(classifier.answer(inputs, rule, explain=added != _ADDED))
             for cells, given in block:
                 if given is None:
                     empty += 1
                     yield [*cells, *[None] * len(added)]
                     continue
                 result = next(results)
-                label = result["prediction"] if result["confidence"] >= minimum else None
-                yield [*cells, label, *(_cell(result[name]) for name in added[1:])]
+                yield [*cells, result["prediction"], *(_cell(result[name]) for name in added[1:])]
             advance(len(block))
     if empty:
         notify(f"Rows with an empty text, which get no prediction: {empty:,}.")
-
-
-def _results(classifier: Classifier, inputs: list[Any]) -> Iterator[dict[str, Any]]:
-    labels = classifier.classes_.tolist()
-    for probabilities in classifier.predict_proba(inputs):
-        yield {"prediction": labels[probabilities.argmax()], "confidence": probabilities.max()}
 
 
 def _cell(value: float | list[Any]) -> float | str:

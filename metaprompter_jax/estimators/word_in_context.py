@@ -4,19 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
-from sklearn.utils.validation import check_is_fitted
 
-from metaprompter_jax.data.examples import as_labels
+from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.data.examples import Examples, as_labels
 from metaprompter_jax.data.word_pairs import as_word_pairs
-from metaprompter_jax.errors import InputError, check_choice, listed
+from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.estimators.base import Classifier, check_trainable
-from metaprompter_jax.estimators.fitted_word_pairs import FittedWordPairs
-from metaprompter_jax.methods.similarity import MEASURES
-from metaprompter_jax.models.backbone import load_backbone
-from metaprompter_jax.settings import Sampling
+from metaprompter_jax.estimators.decision import DecisionRule
 from metaprompter_jax.storage import PathLike
-
-DEFAULT_MODEL = "FacebookAI/roberta-base"
 
 
 class WordInContextClassifier(Classifier):
@@ -34,9 +29,17 @@ class WordInContextClassifier(Classifier):
     Attributes:
         classes_: The two labels, sorted.
         columns_: The file's columns, if the command line fitted it, and otherwise None.
+
+    Example:
+        >>> same = {"word": "cat", "sentence1": "cat dog", "sentence2": "cat horse"}
+        >>> other = {"word": "cat", "sentence1": "cat dog", "sentence2": "iron tin cat"}
+        >>> classifier = WordInContextClassifier(model=model, similarity="cosine")
+        >>> classifier.fit([same, other], [True, False]).predict([same]).tolist()
+        [True]
     """
 
     task = "wic"
+    _inputs = staticmethod(as_word_pairs)
 
     def __init__(
         self, *, model: PathLike | None = None, similarity: str = "auto", seed: int = 0
@@ -46,40 +49,72 @@ class WordInContextClassifier(Classifier):
         self.seed = seed
 
     def fit(self, rows: Any, labels: Any) -> Self:
-        """Any two labels will do: which one means "the same" is learned."""
-        check_choice("similarity", self.similarity, ("auto", *MEASURES))
-        Sampling(seed=self.seed)
-        pairs = as_word_pairs(rows)
+        """Learns how alike two uses of a word are when they mean the same.
+
+        Args:
+            rows: A list of mappings, or a data frame.
+            labels: Any two will do: which one means "the same" is learned.
+
+        Returns:
+            The classifier itself.
+        """
+        arguments = Arguments(method="word_in_context", **self.get_params(deep=False))
+        pairs: list[Any] = as_word_pairs(rows)
         labels = as_labels(labels, len(pairs))
         if len(classes := sorted(set(labels))) > 2:
             raise InputError(
                 f"Word-in-Context has two labels, for same and different, not {listed(classes)}."
             )
         check_trainable(labels)
-        backbone = load_backbone(DEFAULT_MODEL if self.model is None else self.model)
-        fitted = FittedWordPairs.fit(backbone, self.similarity, pairs, labels)
-        return self._adopt(fitted, "word_in_context", None)
+        return self._fit(arguments, Examples(pairs, labels), classes)
 
     def predict_proba(self, rows: Any) -> Float[np.ndarray, "rows 2"]:
-        """Columns are in the order of `classes_`. A result does not depend on the other rows."""
-        check_is_fitted(self)
-        return self._fitted.probabilities(as_word_pairs(rows))
+        """Each label's probability. A result does not depend on the other rows.
+
+        Args:
+            rows: As for `fit`.
+
+        Returns:
+            Two columns, in the order of `classes_`.
+        """
+        return self._ready().probabilities(as_word_pairs(rows))
 
     def predict(
         self, rows: Any, min_confidence: float | None = None, unknown: Any = None
     ) -> np.ndarray:
-        """Labels as given, or `unknown` where the top probability is below the minimum."""
-        return self._predict(rows, min_confidence, unknown)
+        """The likelier label of each row.
+
+        Args:
+            rows: As for `fit`.
+            min_confidence: The least probability at which to answer.
+            unknown: The answer below that probability.
+
+        Returns:
+            The labels, as they were given to `fit`.
+        """
+        return self._decide(rows, DecisionRule(min_confidence, unknown)).labels
 
     def explain(self, rows: Any) -> list[dict[str, Any]]:
-        """For each row: `prediction`, `confidence`, `similarity`, `substitutes1`, `substitutes2`.
+        """Why each row gets its label.
 
-        The last two are the model's five likeliest substitutes for the word in each sentence.
+        Args:
+            rows: As for `fit`.
+
+        Returns:
+            For each row: `prediction`, `confidence`, `similarity`, and the model's five likeliest
+            substitutes for the word in each sentence, as `substitutes1` and `substitutes2`.
         """
-        check_is_fitted(self)
-        return self._fitted.explain(as_word_pairs(rows))
+        return self.answer(rows, DecisionRule(), explain=True)
 
     @classmethod
     def load(cls, folder: PathLike, model: PathLike | None = None) -> Self:
-        """`model` says where the same weights are now, if they have moved."""
-        return cls._load(folder, model)
+        """Reads a folder from `save` or from the command's `fit`.
+
+        Args:
+            folder: The saved classifier.
+            model: Where its model is now, if that has moved. The weights must be the same.
+
+        Returns:
+            The fitted classifier.
+        """
+        return cls._load(folder, model=model)

@@ -8,17 +8,47 @@ import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
+from jaxtyping import Float
 
 from metaprompter_jax.errors import notify
+from metaprompter_jax.locations import cache_folder
+from metaprompter_jax.settings import Caching
 from metaprompter_jax.storage import replacing
 from metaprompter_jax.text.tokenizer import Tokens
 
+_TEXTS_AT_ONCE = 4096
+
 Entry = dict[str, np.ndarray]
-Compute = Callable[[Sequence[Tokens]], Iterable[tuple[int, Entry]]]
-"""Yields each text's index and entry, in any order."""
+Rows = Float[np.ndarray, "texts ..."]
+
+
+class Extractor(NamedTuple):
+    """A way of computing entries. With the weights in `identity`, no entry is ever stale."""
+
+    identity: str
+    compute: Callable[[Sequence[Tokens]], Iterable[tuple[int, Entry]]]
+    """Yields each text's index and entry, in any order."""
+
+    @classmethod
+    def of_rows(cls, identity: str, encode: Callable[[Sequence[Tokens]], Rows]) -> "Extractor":
+        def compute(texts: Sequence[Tokens]) -> Iterator[tuple[int, Entry]]:
+            # A part at a time, so that an interrupted run keeps most of its work.
+            order = sorted(range(len(texts)), key=lambda row: len(texts[row].ids))
+            for start in range(0, len(order), _TEXTS_AT_ONCE):
+                rows = order[start : start + _TEXTS_AT_ONCE]
+                found = encode([texts[row] for row in rows])
+                yield from ((row, {"row": own}) for row, own in zip(rows, found, strict=True))
+
+        return cls(f"row {identity}", compute)
+
+    def name(self, text: Tokens) -> str:
+        """The token ids stand for the tokenizer, the template and the text."""
+        content = f"{self.identity} {text.mask_at} ".encode() + text.ids.tobytes()
+        return hashlib.sha256(content).hexdigest()[:32]
 
 
 class DiskStore:
@@ -30,10 +60,9 @@ class DiskStore:
         self.capacity = 0.0
         """What it may hold: at most `most_bytes` and half of the room on the disk. 0 if none."""
         try:
-            if most_bytes:
-                folder.mkdir(0o700, parents=True, exist_ok=True)  # Features reveal their texts.
-                self._used = sum(size for _, size, _ in self._files())
-                self.capacity = min(most_bytes, (shutil.disk_usage(folder).free + self._used) / 2)
+            folder.mkdir(0o700, parents=True, exist_ok=True)  # Features reveal their texts.
+            self._used = sum(size for _, size, _ in self._files())
+            self.capacity = min(most_bytes, (shutil.disk_usage(folder).free + self._used) / 2)
         except OSError as error:
             self._give_up(error)
 
@@ -94,69 +123,75 @@ class DiskStore:
 
 
 class FeatureCache:
-    """Entries go to `disk` if it takes them, and otherwise to at most `most_bytes` of memory.
+    """Entries go to `disk` if it takes them, and otherwise to at most `most_bytes` of memory."""
 
-    An entry's name is a hash of `identity` and the token ids, which follow from the tokenizer,
-    template and text. With the weights in `identity`, no entry is ever stale.
-    """
-
-    def __init__(
-        self, compute: Compute, identity: str, most_bytes: float, disk: DiskStore | None = None
-    ) -> None:
-        self._compute, self._identity, self._disk = compute, identity, disk
-        self._most_bytes = most_bytes
+    def __init__(self, most_bytes: float, disk: DiskStore | None = None) -> None:
+        self.most_bytes, self.disk = most_bytes, disk
         self._memory: collections.OrderedDict[str, Entry] = collections.OrderedDict()
         self._used = 0
         # Training's next tasks are built in a thread, while validation may be under way.
         self._lock = threading.Lock()
 
-    @property
-    def capacity(self) -> float:
-        return self._disk.capacity if self._disk and self._disk.capacity else self._most_bytes
+    @classmethod
+    def within(cls, caching: Caching) -> "FeatureCache":
+        size = caching.cache_disk_gb * 1e9
+        disk = DiskStore(cache_folder("features"), size) if size else None
+        return cls(caching.cache_memory_gb * 1e9, disk)
 
-    def __call__(self, texts: Sequence[Tokens]) -> list[Entry]:
-        names = [self._name(text) for text in texts]
+    def entries(self, extractor: Extractor, texts: Sequence[Tokens]) -> list[Entry]:
+        names = [extractor.name(text) for text in texts]
         with self._lock:
             found = {name: entry for name in names if (entry := self._get(name))}
             new = {name: text for name, text in zip(names, texts, strict=True) if name not in found}
-            found.update(self._add(new))
+            found.update(self._add(extractor, new))
         return [found[name] for name in names]
 
-    def fill(self, texts: Iterable[Tokens], token_bytes: int) -> None:
+    def rows(self, extractor: Extractor, texts: Sequence[Tokens]) -> Rows:
+        return np.array([entry["row"] for entry in self.entries(extractor, texts)])
+
+    def fill(self, extractor: Extractor, texts: Iterable[Tokens], token_bytes: int = 0) -> None:
         """Computes ahead, in full batches, as many of `texts` as will not push each other out."""
-        room, seen, new = self.capacity / 2, set(), {}
+        room, seen, new = ((self.disk and self.disk.capacity) or self.most_bytes) / 2, set(), {}
         for text in texts:
-            if (name := self._name(text)) not in seen:
+            if (name := extractor.name(text)) not in seen:
                 seen.add(name)
                 if (room := room - len(text.ids) * token_bytes) < 0:
                     break
-                if name not in self._memory and not (self._disk and name in self._disk):
+                if name not in self._memory and not (self.disk and name in self.disk):
                     new[name] = text
         with self._lock:
-            for _ in self._add(new):
+            for _ in self._add(extractor, new):
                 pass
-
-    def _name(self, text: Tokens) -> str:
-        content = f"{self._identity} {text.mask_at} ".encode() + text.ids.tobytes()
-        return hashlib.sha256(content).hexdigest()[:32]
 
     def _get(self, name: str) -> Entry | None:
         if name in self._memory:
             self._memory.move_to_end(name)
             return self._memory[name]
-        return self._disk.get(name) if self._disk else None
+        return self.disk.get(name) if self.disk else None
 
-    def _add(self, texts: dict[str, Tokens]) -> Iterator[tuple[str, Entry]]:
+    def _add(self, extractor: Extractor, texts: dict[str, Tokens]) -> Iterator[tuple[str, Entry]]:
         names = list(texts)
-        for index, views in self._compute(list(texts.values())):
+        for index, views in extractor.compute(list(texts.values())):
             # Copies, since a view would keep its whole batch alive.
             name, entry = names[index], {part: view.copy() for part, view in views.items()}
-            if not (self._disk and self._disk.put(name, entry)):
+            if not (self.disk and self.disk.put(name, entry)):
                 self._memory[name] = entry
                 self._used += _size(entry)
-                while self._used > self._most_bytes:
+                while self._used > self.most_bytes:
                     self._used -= _size(self._memory.popitem(last=False)[1])
             yield name, entry
+
+
+def through(
+    cache: FeatureCache | None,
+    identity: str,
+    encode: Callable[[Sequence[Tokens]], Rows],
+    texts: Sequence[Tokens],
+) -> Rows:
+    """`encode(texts)`, by way of the cache if there is one."""
+    if cache is None or not texts:
+        return encode(texts)
+    return cache.rows(Extractor.of_rows(identity, encode), texts)
 
 
 def _size(entry: Entry) -> int:

@@ -23,7 +23,25 @@ TaskIndices = Sequence[int]
 BATCH_TOKENS = 1024
 
 encode_masks = jax.jit(Encoder.mask_states)
-"""The jitted feature extractor: `encode_masks(encoder, packed)`."""
+encode_masks.__doc__ = """The jitted feature extractor: h, the last layer at each text's mask.
+
+Args:
+    self: The encoder, such as `Workbench.backbone.encoder`.
+    packed: A batch from `packed_batches`.
+    prompts: Vectors for each text's prompt, if it was packed with room for one.
+    key: For dropout. None turns it off.
+    bias: Added to the attention scores.
+
+Returns:
+    A row for each of the batch's slots. The texts come first, and then padding.
+
+Example:
+    >>> from metaprompter_jax.features.forward import packed_batches
+    >>> backbone = Workbench((texts, labels), model, ways=3, shots=2, queries=2).backbone
+    >>> [(rows, packed)] = packed_batches([backbone.tokenizer.cloze("cat dog is", ".")])
+    >>> encode_masks(backbone.encoder, packed)[: len(rows)].shape[0]
+    1
+"""
 _masks = tuned_jit(Encoder.mask_states)
 _top_layers = tuned_jit(
     lambda network, packed, depth: network.mask_layers(packed, depth).reshape(len(packed.grid), -1),

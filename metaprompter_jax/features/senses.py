@@ -1,21 +1,21 @@
 """A vector for what a word means in its sentence: the paper's, or that of our `auto` recipe."""
 
 import dataclasses
+import functools
 import importlib.resources
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
 from jaxtyping import Float
 
+from metaprompter_jax.features.cache import FeatureCache, through
 from metaprompter_jax.features.forward import layer_features
-from metaprompter_jax.models.backbone import Backbone, Network
+from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.text.tokenizer import Tokens, report_cuts
 from metaprompter_jax.text.usages import MASKED_TEMPLATE, Usage, encode_usage, papers_template
 
-Embed = Callable[[Network, Sequence[Tokens], int], Float[np.ndarray, "texts depth hidden"]]
-"""`layer_features`, or a cache in front of it."""
 Vectors = Float[np.ndarray, "usages hidden"]
 
 # What could stand beside the word, what could replace it, and what it is said to mean.
@@ -31,6 +31,15 @@ def auto_depth(backbone: Backbone) -> int:
     return max(1, backbone.network.config.layers // 3)
 
 
+def top_layers(
+    backbone: Backbone, texts: Sequence[Tokens], depth: int, cache: FeatureCache | None = None
+) -> Float[np.ndarray, "texts depth hidden"]:
+    """A cache holds as many layers as any recipe reads, so that all of them share an entry."""
+    held = max(depth, auto_depth(backbone)) if cache else depth
+    encode = functools.partial(layer_features, backbone.network, depth=held)
+    return through(cache, f"top {held} {backbone.id.weights_sha256}", encode, texts)[:, -depth:]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class SenseEmbedder:
     """A view is one of the top `depth` layers, at the mask of one template.
@@ -44,15 +53,15 @@ class SenseEmbedder:
     depth: int = 1
     spread: Float[np.ndarray, "2 views hidden"] | None = None
     """Each dimension's mean and deviation over neutral sentences."""
-    embed: Embed = layer_features
+    cache: FeatureCache | None = None
 
     @classmethod
-    def papers(cls, backbone: Backbone, embed: Embed = layer_features) -> Self:
-        return cls(backbone, [papers_template(backbone.tokenizer)], embed=embed)
+    def papers(cls, backbone: Backbone, cache: FeatureCache | None = None) -> Self:
+        return cls(backbone, [papers_template(backbone.tokenizer)], cache=cache)
 
     @classmethod
-    def auto(cls, backbone: Backbone, embed: Embed = layer_features) -> Self:
-        plain = cls.papers(backbone, embed)
+    def auto(cls, backbone: Backbone, cache: FeatureCache | None = None) -> Self:
+        plain = cls.papers(backbone, cache)
         templates = plain.templates if backbone.tokenizer.causal else AUTO_TEMPLATES
         plain = dataclasses.replace(plain, templates=templates, depth=auto_depth(backbone))
         neutral = np.concatenate(list(plain._views(plain._tokens(_neutral_usages()))))
@@ -84,7 +93,7 @@ class SenseEmbedder:
         for start in range(0, len(tokens), _USAGES_AT_ONCE):
             part = tokens[start : start + _USAGES_AT_ONCE]
             texts = [text for own in part for text in own]
-            layers = self.embed(self.backbone.network, texts, self.depth)
+            layers = top_layers(self.backbone, texts, self.depth, self.cache)
             yield layers.reshape(len(part), -1, layers.shape[-1])
 
 

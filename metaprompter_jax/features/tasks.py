@@ -10,7 +10,7 @@ import numpy as np
 from metaprompter_jax.data.episodes import Episode
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.features.forward import TaskIndices
-from metaprompter_jax.features.presets.base import Prompting
+from metaprompter_jax.features.presets.base import Preset
 from metaprompter_jax.features.recipes import name_texts
 from metaprompter_jax.methods.maml import Labelled, Task
 from metaprompter_jax.settings import Recipe
@@ -28,21 +28,21 @@ def tokenize(tokenizer: Tokenizer, recipe: Recipe, text: Text, prompted: bool = 
 
 
 class TaskBuilder:
-    """Tokenises each text, and has `prompting` cache it, when it is first drawn."""
+    """Tokenises each text, and has the preset cache it, when it is first drawn."""
 
     def __init__(
         self,
         tokenizer: Tokenizer,
-        prompting: Prompting,
-        recipe: Recipe,
+        preset: Preset,
         examples: Examples,
         label_words: WordsByLabel | None = None,
     ) -> None:
         self.label_pieces = label_pieces(tokenizer, examples.classes, label_words)
         self.drawn: dict[int, Tokens] = {}
-        self._tokenize = functools.partial(tokenize, tokenizer, recipe)
-        self._names = list(map(self._tokenize, name_texts(recipe, examples.classes, label_words)))
-        self._prompting, self._texts = prompting, examples.texts
+        self._tokenize = functools.partial(tokenize, tokenizer, preset.recipe)
+        names = name_texts(preset.recipe, examples.classes, label_words)
+        self._names = list(map(self._tokenize, names))
+        self._preset, self._texts = preset, examples.texts
 
     def __call__(self, episodes: Sequence[Episode], rows: TaskIndices | None = None) -> Task:
         """A meta-batch, or those `rows` of it: every array has a leading axis of tasks."""
@@ -56,7 +56,7 @@ class TaskBuilder:
 
         support, query = (
             Labelled(batch, targets(len(side[0])))
-            for batch, side in zip(self._prompting.batches(*sides, rows=rows), sides, strict=True)
+            for batch, side in zip(self._preset.batches(*sides, rows=rows), sides, strict=True)
         )
         return Task(support, query, LabelPieces(*(part[classes] for part in self.label_pieces)))
 
@@ -75,7 +75,7 @@ class TaskBuilder:
                 sides = (
                     side for tasks, rows in block for row in rows for side in self.sides(tasks[row])
                 )
-                self._prompting.expect(itertools.chain.from_iterable(sides))
+                self._preset.expect(itertools.chain.from_iterable(sides))
                 ahead = thread.submit(self, *block[0])
                 for following in block[1:]:
                     ready, ahead = ahead.result(), thread.submit(self, *following)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Shaped
 
 from metaprompter_jax.methods.verbalizers import Features, Head, LogProbs, Support, Verbalizer
 from metaprompter_jax.models.ops import tuned_jit
@@ -19,6 +19,7 @@ TASKS = "tasks"
 """The name of the mesh's one axis."""
 
 Key = PRNGKeyArray | None
+TaskKeys = Shaped[PRNGKeyArray, " tasks"] | None
 Targets = Float[Array, "texts classes"]
 
 
@@ -47,6 +48,8 @@ class Learner:
     inner_steps: int = 5
     inner_rate: float = 0.1
     second_order: bool = False
+    loss: Callable[..., Float[Array, ""]] | None = None
+    """What the outer loop lowers, in place of `task_loss` and with its arguments."""
 
 
 def is_finite(trainable: PyTree) -> bool:
@@ -120,11 +123,12 @@ def meta_loss(
     trainable: PyTree,
     frozen: PyTree,
     tasks: Task,
-    keys: Key,
+    keys: TaskKeys,
     weights: Float[Array, " tasks"] | None = None,
 ) -> Float[Array, ""]:
     """The mean query loss, or a weighted sum. `tasks` and `keys` have a leading axis of tasks."""
-    each = jax.vmap(lambda task, key: task_loss(learner, trainable, frozen, task, key))(tasks, keys)
+    loss = learner.loss or task_loss
+    each = jax.vmap(lambda task, key: loss(learner, trainable, frozen, task, key))(tasks, keys)
     return each.mean() if weights is None else jnp.sum(each * weights)
 
 
@@ -136,13 +140,32 @@ def outer_step(
     optimizer_state: Any,
     frozen: PyTree,
     tasks: Task,
-    keys: Key,
+    keys: TaskKeys,
     weights: Float[Array, " tasks"] | None = None,
     mesh: Mesh | None = None,
 ) -> tuple[PyTree, Any, Float[Array, ""]]:
-    """One meta-update. Returns the new parameters, the optimiser's state and the loss.
+    """One meta-update. It is jitted, with `learner`, `optimizer` and `mesh` static.
 
-    With a mesh, each device takes its own tasks, and `weights` must be given.
+    Args:
+        learner: The features, head, verbalizer and inner loop.
+        optimizer: Any Optax optimiser.
+        trainable: What is meta-learned, such as a prompt pool.
+        optimizer_state: Its state.
+        frozen: The encoder, which gets no gradient.
+        tasks: A meta-batch, with a leading axis of tasks.
+        keys: One for each task's dropout, or None for no dropout.
+        weights: Each task's weight in the loss. By default they count equally.
+        mesh: With one, each device takes its own tasks, and `weights` must be given.
+
+    Returns:
+        The new `trainable`, the optimiser's new state, and the loss before the update.
+
+    Example:
+        >>> bench = Workbench((texts, labels), model, ways=3, shots=2, queries=2)
+        >>> static, arrays = bench.step_arguments()
+        >>> pool, state, loss = outer_step(*static, *arrays)
+        >>> pool.values.shape[:2]
+        (8, 3)
     """
 
     def loss_and_grads(shared: tuple[PyTree, PyTree], own: tuple) -> tuple[Array, PyTree]:

@@ -23,18 +23,59 @@ def unit(x: Float[Array, "*batch hidden"]) -> Float[Array, "*batch hidden"]:
 
 @jax.jit
 def cosine(a: Vectors, b: Vectors) -> Scores:
+    """a · b / (|a| |b|).
+
+    Args:
+        a: Vectors along the last axis.
+        b: The same. Leading axes broadcast.
+
+    Returns:
+        One value from -1 to 1 for each pair of vectors.
+
+    Example:
+        >>> import numpy as np
+        >>> round(float(cosine(np.array([3.0, 4.0]), np.array([1.0, 0.0]))), 3)
+        0.6
+    """
     return jnp.einsum("...h,...h->...", unit(jnp.asarray(a)), unit(jnp.asarray(b)))
 
 
 @jax.jit
 def pruned_cosine(a: Vectors, b: Vectors, dimension: Int[ArrayLike, ""]) -> Scores:
-    """The cosine with one dimension set to zero: see `dominant_dimension`."""
+    """The cosine with one dimension set to zero.
+
+    Args:
+        a: Vectors along the last axis.
+        b: The same. Leading axes broadcast.
+        dimension: The one to leave out: see `dominant_dimension`.
+
+    Returns:
+        One value from -1 to 1 for each pair of vectors.
+
+    Example:
+        >>> import numpy as np
+        >>> round(float(pruned_cosine(np.array([3.0, 4, 90]), np.array([1.0, 0, 80]), 2)), 3)
+        0.6
+    """
     return cosine(*(jnp.asarray(x).at[..., dimension].set(0) for x in (a, b)))
 
 
 @jax.jit
 def spearman(a: Vectors, b: Vectors) -> Scores:
-    """The correlation of the ranks, which is the cosine of the centred ranks."""
+    """The correlation of the ranks, which is the cosine of the centred ranks.
+
+    Args:
+        a: Vectors along the last axis.
+        b: The same. Leading axes broadcast.
+
+    Returns:
+        One value from -1 to 1 for each pair of vectors.
+
+    Example:
+        >>> import numpy as np
+        >>> round(float(spearman(np.array([1.0, 2, 90]), np.array([1.0, 3, 2]))), 3)
+        0.5
+    """
     return cosine(centred_ranks(a), centred_ranks(b))
 
 

@@ -35,6 +35,19 @@ class Warp(Settings, Verbalizer):
     """P(y) = softmax(w_y · (t(h) - mu)), with each w_y fitted by cross-entropy.
 
     After Hambardzumyan, Khachatrian and May (2021). t is the masked-word head's transform.
+
+    Args:
+        start: Where the vectors start: at the label `words`' embeddings, or at `zero`.
+        transform: Score t(h), rather than h.
+        center: Subtract the support's mean, mu.
+        steps: Adam's steps.
+        rate: Adam's rate.
+
+    Example:
+        >>> verbalizer = Warp(start="zero")
+        >>> classifier = FewShotClassifier(method=verbalizer, model=model).fit(texts, labels)
+        >>> classifier.predict(["golf chess polo"]).tolist()
+        ['sport']
     """
 
     start: str = setting("words", "Where the vectors start.", choices=("words", "zero"))
@@ -76,6 +89,20 @@ class ProtoVerb(Settings, Verbalizer):
     """P(y) = softmax(scale cos(W (h - mu), c_y)), with W and c fitted by `contrastive_loss`.
 
     After Cui, Hu, Ding, Huang and Liu (2022).
+
+    Args:
+        size: Dimensions of the projection W.
+        center: Subtract the support's mean, mu.
+        steps: Adam's steps.
+        rate: Adam's rate.
+        inner_scale: Multiplies cosines in the losses.
+        scale: Multiplies cosines in a prediction.
+
+    Example:
+        >>> verbalizer = ProtoVerb(center=True)
+        >>> classifier = FewShotClassifier(method=verbalizer, model=model).fit(texts, labels)
+        >>> classifier.predict(["golf chess polo"]).tolist()
+        ['sport']
     """
 
     size: int = setting(64, "Dimensions of the projection.", least=1)

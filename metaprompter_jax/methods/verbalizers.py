@@ -43,7 +43,20 @@ class Support(NamedTuple):
 
 
 class Verbalizer(abc.ABC):
-    """Pure and differentiable. Subclasses should be frozen dataclasses: jit keys on them."""
+    """Pure and differentiable. Subclasses should be frozen dataclasses: jit keys on them.
+
+    Example:
+        >>> import jax
+        >>> class Nearest(Verbalizer):
+        ...     def fit(self, support):
+        ...         return support.features, support.targets
+        ...     def log_probs(self, state, features):
+        ...         cosines = cosine(features[:, None], state[0][None])
+        ...         return jax.numpy.log(jax.nn.softmax(50 * cosines) @ state[1])
+        >>> classifier = FewShotClassifier(method=Nearest(), model=model).fit(texts, labels)
+        >>> classifier.predict(["golf chess polo"]).tolist()
+        ['sport']
+    """
 
     @abc.abstractmethod
     def fit(self, support: Support) -> Any:
@@ -72,8 +85,16 @@ class ClassMeans(NamedTuple):
 class RepVerb(Verbalizer):
     """P(y) = softmax(rho cos(h - mu, v_y - mu)), where v_y is the mean feature of class y.
 
-    `center` sets mu: `support`, `none` (the poster), or `task` (the authors' code: support and
-    queries together, so that a prediction depends on the other queries).
+    Args:
+        center: Sets mu: `support`, `none` (the poster), or `task` (the authors' code: support and
+            queries together, so that a prediction depends on the other queries).
+        scale: rho, in a prediction.
+        inner_scale: rho, in MAML's inner loop.
+
+    Example:
+        >>> classifier = FewShotClassifier(method=RepVerb(scale=20), model=model).fit(texts, labels)
+        >>> classifier.predict(["golf chess polo"]).tolist()
+        ['sport']
     """
 
     center: str = "support"

@@ -131,7 +131,11 @@ class Tokenizer:
 
 def report_cuts(texts: Iterable[Tokens]) -> None:
     """One notice for all the texts that were cut."""
-    if limits := [text.cut_to for text in texts if text.cut_to is not None]:
+    report_limits(text.cut_to for text in texts)
+
+
+def report_limits(cuts: Iterable[int | None]) -> None:
+    if limits := [limit for limit in cuts if limit is not None]:
         warnings.warn(TextsCut(len(limits), max(limits)), stacklevel=3)
 
 

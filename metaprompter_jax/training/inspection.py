@@ -8,26 +8,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.data.examples import Label
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.features.forward import mask_features
-from metaprompter_jax.features.presets.base import build_learner, build_prompting, limit_depth
-from metaprompter_jax.features.tasks import TaskBuilder, tokenize
+from metaprompter_jax.features.tasks import tokenize
 from metaprompter_jax.methods.maml import encode_support
 from metaprompter_jax.methods.pool import PromptPool, attention
 from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.methods.verbalizers import Verbalizer
-from metaprompter_jax.models.backbone import Backbone, load_backbone, reload_backbone
+from metaprompter_jax.models.backbone import Backbone, reload_backbone
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import tuned_jit
-from metaprompter_jax.settings import Sampling, refuse_unknown
+from metaprompter_jax.settings import Sampling
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import WordsByLabel, check_label_words, words_for
 from metaprompter_jax.text.packing import Shape, pack
 from metaprompter_jax.text.tokenizer import Tokens
-from metaprompter_jax.training.inputs import Data, DataReader
-from metaprompter_jax.training.pools import load_pool, resolve_recipe
+from metaprompter_jax.training.pools import load_pool
+from metaprompter_jax.training.setup import Data, Setup, read_data
 
 _states_below = tuned_jit(Encoder.states_below, static_argnums=2)
 
@@ -47,17 +45,13 @@ def embed_task(
     **settings: Any,
 ) -> EmbeddedTask:
     """The queries and labels of `meta_test`'s first task, on the frozen model, by verbalizer."""
-    episodes, examples = Sampling.take(settings), DataReader.take(settings)(input)
-    options = {"preset": "frozen"} | settings
-    recipe = resolve_recipe(options, examples.texts[0], None)
-    refuse_unknown(options)
-    if recipe.preset != "frozen":
-        raise InputError(f"embed_task uses the frozen model, not preset={recipe.preset!r}.")
-    episode, backbone = Sampler(examples, episodes, "test")[0], load_backbone(model)
-    recipe = limit_depth(recipe, backbone)
-    build = TaskBuilder(backbone.tokenizer, build_prompting(backbone, recipe), recipe, examples)
-    task = jax.tree.map(lambda part: part[0], build([episode]))
-    support = encode_support(build_learner(recipe), None, backbone.encoder, task, None)
+    sampling, examples = Sampling.take(settings), read_data(input, settings)
+    if (preset := settings.get("preset") or "frozen") != "frozen":
+        raise InputError(f"embed_task uses the frozen model, not preset={preset!r}.")
+    setup = Setup({"test": examples}, ["test"], sampling, settings | {"preset": preset}, model)
+    [episode] = setup.episodes("test", 1)
+    task = jax.tree.map(lambda part: part[0], setup.builders["test"]([episode]))
+    support = encode_support(setup.preset.learner, None, setup.backbone.encoder, task, None)
     spaces = {
         name: own.embed(own.fit(support), task.query.batch) for name, own in verbalizers.items()
     }
@@ -80,7 +74,7 @@ def inspect_pool(
     model: PathLike | None = None,
 ) -> PoolByTopic:
     """`pool` is a folder from `meta_train`, and `input` a labelled file or `(texts, labels)`."""
-    saved, examples = load_pool(pool), DataReader.take({})(input)
+    saved, examples = load_pool(pool), read_data(input, {})
     if not isinstance(saved.pool, PromptPool):
         raise InputError(f"{pool} holds one prompt and a tuned model, not a pool.")
     check_label_words(label_words, examples.classes)

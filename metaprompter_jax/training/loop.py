@@ -1,31 +1,24 @@
-"""The outer loop's control: validation, early stopping, and when to keep what."""
+"""The outer loop, on all devices: validation, early stopping, and when to keep what."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
+import numpy as np
 from jaxtyping import PyTree
 
-from metaprompter_jax.errors import InputError
+from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.methods.maml import is_finite
 from metaprompter_jax.progress import bar, say
-from metaprompter_jax.settings import Schedule
-
-
-@dataclasses.dataclass(frozen=True)
-class TrainingResult:
-    """Where a run stands. A checkpoint holds this beside the arrays."""
-
-    steps: int = 0
-    """Outer steps taken."""
-    best_step: int = 0
-    """The step of the pool that was kept."""
-    valid_accuracy: float | None = None
-    """That pool's accuracy on the validation tasks, if there were any."""
-    checks_without_gain: int = 0
-    finished: bool = False
-    """False if the run was asked to stop before its end."""
+from metaprompter_jax.settings import Running, Schedule
+from metaprompter_jax.storage import Fields, PathLike, is_remote
+from metaprompter_jax.training.checkpoints import Checkpoints, TrainingResult
+from metaprompter_jax.training.logs import Logs
+from metaprompter_jax.training.pools import SavedPool, save_pool
+from metaprompter_jax.training.setup import Setup
 
 
 def run_loop(
@@ -69,3 +62,56 @@ def run_loop(
             if after_step(state, {"step": step, **metrics}):
                 break
     return state
+
+
+def run(
+    setup: Setup, schedule: Schedule, running: Running, output: PathLike, record: Fields, stop: Any
+) -> TrainingResult:
+    """One run, from its start or from the checkpoint in `output`. Process 0 alone has logs."""
+    stepper, size = setup.stepper(schedule), schedule.tasks_per_step
+    devices = stepper.devices
+    if (padded := devices.padded(size)) > size:
+        notify(
+            f"tasks_per_step={size} does not divide over {devices.count} devices, "
+            f"so each step is padded to {padded} with tasks of zero weight."
+        )
+    with contextlib.ExitStack() as stack:
+        checkpoints = stack.enter_context(contextlib.closing(Checkpoints(output, stepper)))
+        start, rows = checkpoints.restore()
+        if start.steps:
+            say(f"Going on from step {start.steps}.")
+        if (traced := running.profile_step) and not start.steps < traced <= schedule.steps:
+            notify(f"profile_step={traced} is not among the steps left, so nothing is traced.")
+        logs = stack.enter_context(Logs(output, rows)) if jax.process_index() == 0 else None
+        episodes = (setup.episodes("train", size, i) for i in range(start.steps, schedule.steps))
+        meta_batches = setup.builders["train"].stream(episodes, devices.own_rows)
+        stack.callback(meta_batches.close)
+
+        def take_step(step: int) -> tuple[PyTree, dict[str, float]]:
+            tasks = next(meta_batches)
+            with logs.trace() if logs and step == traced else contextlib.nullcontext():
+                report = stepper(step, tasks)
+            return stepper.trainable, {"loss": report.loss, "seconds": report.seconds}
+
+        def keep(pool: PyTree, step: int, accuracy: float | None) -> None:
+            training = record | {"step": step, "valid_accuracy": accuracy}
+            if logs:
+                save_pool(output, SavedPool(pool, setup.backbone.id, setup.asked_recipe, training))
+
+        def validate(pool: PyTree) -> float:
+            scores = setup.accuracies(pool, stepper.frozen, "valid", schedule.valid_tasks)
+            return float(np.mean(scores))
+
+        def after_step(state: TrainingResult, row: dict[str, Any]) -> bool:
+            if logs:
+                logs.add(row)
+            stopping, every = devices.anyone(stop.is_set()), running.checkpoint_every
+            if stopping or state.finished or (every and state.steps % every == 0):
+                checkpoints.save(state, logs.rows if logs else [])
+                if logs:
+                    logs.publish()
+            return stopping
+
+        # A whole model, or a bucket, is too slow to write after every step.
+        keep_every = 50 if setup.recipe.tunes_model or is_remote(output) else 1
+        return run_loop(schedule, take_step, validate, keep, after_step, start, keep_every)

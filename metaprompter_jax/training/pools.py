@@ -1,26 +1,35 @@
-"""The folder that `meta-train` writes."""
+"""A pool with its recipe: the preset that runs it, and the folder that keeps it."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
+from jaxtyping import PyTree
 
 from metaprompter_jax import storage
-from metaprompter_jax.baselines.metaprompting import WholeModel
-from metaprompter_jax.errors import InputError
-from metaprompter_jax.methods.pool import PromptPool
-from metaprompter_jax.models.backbone import ModelId
-from metaprompter_jax.settings import Recipe, preset_defaults
+from metaprompter_jax.baselines.metaprompting import MetaPrompting
+from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.features.cache import FeatureCache
+from metaprompter_jax.features.presets.base import Frozen, Preset
+from metaprompter_jax.features.presets.fast import Fast
+from metaprompter_jax.features.presets.paper import Paper
+from metaprompter_jax.models.backbone import Backbone, ModelId
+from metaprompter_jax.settings import PRESETS, Caching, Recipe, preset_defaults
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.template import Template, Text, default_template
 
+PRESET_CLASSES: dict[str, type[Preset]] = {
+    "fast": Fast,
+    "paper": Paper,
+    "frozen": Frozen,
+    "finetune": MetaPrompting,
+    "metaprompting": MetaPrompting,
+}
 # A pool was trained around these, and means nothing with others.
 _FIXED = ("preset", "depth", "template", "prompts", "prompt_length")
 
 
 class SavedPool(NamedTuple):
-    pool: PromptPool | WholeModel
+    pool: PyTree
     model: ModelId
     recipe: Recipe
     training: dict[str, Any]
@@ -44,25 +53,39 @@ def resolve_recipe(options: dict[str, Any], example: Text, saved: SavedPool | No
     return recipe
 
 
+def limit_depth(recipe: Recipe, backbone: Backbone) -> Recipe:
+    """The default depth gives way to a shallow model. Any other is the user's mistake."""
+    layers = backbone.encoder.config.layers
+    if recipe.depth <= layers:
+        return recipe
+    if recipe.depth != PRESETS[recipe.preset].defaults["depth"]:
+        raise InputError(f"depth must be at most the model's {layers} layers, not {recipe.depth}.")
+    notify(f"The model has {layers} layers, so depth is {layers}, not {recipe.depth}.")
+    return dataclasses.replace(recipe, depth=layers)
+
+
+def build_preset(
+    backbone: Backbone,
+    recipe: Recipe,
+    cache: FeatureCache | None = None,
+    second_order: bool = False,
+) -> Preset:
+    """Without a cache it gets one of its own, which leaves no trace of a text on disk."""
+    cache = cache or FeatureCache.within(Caching(cache_disk_gb=0))
+    return PRESET_CLASSES[recipe.preset](backbone, recipe, cache, second_order)
+
+
 def save_pool(folder: PathLike, saved: SavedPool) -> None:
     fields = {
         "model": dataclasses.asdict(saved.model),
         "recipe": dataclasses.asdict(saved.recipe),
         "training": saved.training,
     }
-    arrays = saved.pool._asdict()
-    storage.save(folder, "pool", fields, arrays.pop("weights", {}) | arrays)
+    storage.save(folder, "pool", fields, PRESET_CLASSES[saved.recipe.preset].stored(saved.pool))
 
 
 def load_pool(folder: PathLike) -> SavedPool:
     with storage.opened(folder, "pool") as (fields, arrays):
         model, recipe = ModelId(**fields["model"]), Recipe(**fields["recipe"])
-        if recipe.tunes_model:
-            weights = {name: jnp.asarray(array) for name, array in arrays.items()}
-            tuned = WholeModel(weights.pop("prompt"), weights)
-            return SavedPool(tuned, model, recipe, fields["training"])
-        return SavedPool(pool_from(arrays), model, recipe, fields["training"])
-
-
-def pool_from(arrays: Mapping[str, Any]) -> PromptPool:
-    return PromptPool(jnp.asarray(arrays["keys"]), jnp.asarray(arrays["values"]))
+        pool = PRESET_CLASSES[recipe.preset].restore(arrays)
+        return SavedPool(pool, model, recipe, fields["training"])

@@ -1,4 +1,4 @@
-"""Runs the jitted outer step, keeping the time to compile apart from the time to run."""
+"""The jitted outer step with its AdamW. The time to compile is kept apart from the time to run."""
 
 import dataclasses
 import math
@@ -6,14 +6,45 @@ import time
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PyTree
+import optax
+from jaxtyping import Array, Float, PyTree
 
 from metaprompter_jax.features.devices import Devices
-from metaprompter_jax.methods.maml import Key, Learner, Task, outer_step
+from metaprompter_jax.features.presets.base import Preset
+from metaprompter_jax.methods.maml import Task, TaskKeys, outer_step
 from metaprompter_jax.models.ops import TUNING
 from metaprompter_jax.settings import Schedule
-from metaprompter_jax.training import optimizer
+
+
+class AdamWState(NamedTuple):
+    """It holds its schedule, so that one compiled step serves all. Checkpoints name its fields."""
+
+    moments: optax.OptState
+    rates: PyTree
+    weight_decay: Float[Array, ""]
+    pace: Float[Array, ""]
+    """The share of the cosine that each step covers: 0 for a constant rate."""
+
+
+def start_adamw(
+    trainable: PyTree, schedule: Schedule = Schedule(), rates: PyTree = None
+) -> AdamWState:
+    rates = schedule.outer_rate if rates is None else rates
+    numbers = (rates, schedule.weight_decay, schedule.decay / schedule.steps)
+    return AdamWState(optax.scale_by_adam().init(trainable), *jax.tree.map(jnp.float32, numbers))
+
+
+def _update(grads: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, AdamWState]:
+    share = (1 + jnp.cos(jnp.pi * state.pace * state.moments.count)) / 2
+    adamw = optax.adamw(share, weight_decay=state.weight_decay)
+    updates, (moments, *_) = adamw.update(grads, (state.moments, *adamw.init(params)[1:]), params)
+    rates = jax.tree.broadcast(state.rates, params)
+    return jax.tree.map(jnp.multiply, rates, updates), state._replace(moments=moments)
+
+
+ADAMW = optax.GradientTransformation(start_adamw, _update)
 
 
 class StepReport(NamedTuple):
@@ -25,13 +56,11 @@ class StepReport(NamedTuple):
 class Stepper:
     """Holds the parameters and AdamW's state on every device. Each call takes one step."""
 
-    def __init__(
-        self, learner: Learner, schedule: Schedule, trainable: PyTree, frozen: PyTree, seed: int
-    ) -> None:
-        self._learner, self._schedule, self._seed = learner, schedule, seed
+    def __init__(self, preset: Preset, schedule: Schedule, trainable: PyTree, seed: int) -> None:
+        self._learner, self._schedule, self._seed = preset.learner, schedule, seed
         self.devices = Devices()
         self.trainable, self.optimizer_state, self.frozen = self.devices.replicate(
-            (trainable, optimizer.start(trainable, schedule), frozen)
+            (trainable, start_adamw(trainable, schedule, preset.rates(schedule)), preset.encoder)
         )
         self._compiled: dict[tuple, Any] = {}
 
@@ -57,9 +86,9 @@ class Stepper:
             (tasks, self.devices.own_weights(schedule.tasks_per_step))
         )
         state = (self.trainable, self.optimizer_state, self.frozen)
-        return (learner, optimizer.ADAMW), (*state, tasks, self._task_keys(step), weights)
+        return (learner, ADAMW), (*state, tasks, self._task_keys(step), weights)
 
-    def _task_keys(self, step: int) -> Key:
+    def _task_keys(self, step: int) -> TaskKeys:
         """From the seed and the step alone, whatever the run's history and devices."""
         if not self._schedule.dropout:
             return None

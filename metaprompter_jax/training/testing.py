@@ -1,38 +1,21 @@
 """Meta-testing: a pool's mean accuracy over sampled tasks."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import PyTree
 
 from metaprompter_jax.data.catalog import SPLITS
 from metaprompter_jax.data.datasets import load_dataset
-from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.errors import InputError, check_choice
 from metaprompter_jax.features.devices import Devices
-from metaprompter_jax.features.presets.base import (
-    build_learner,
-    build_prompting,
-    fresh_trainable,
-    limit_depth,
-)
-from metaprompter_jax.features.recipes import ignore_coded_names
-from metaprompter_jax.features.tasks import TaskBuilder
-from metaprompter_jax.models.backbone import load_backbone, reload_backbone
-from metaprompter_jax.settings import Caching, Precision, Sampling, Trial, flattened, refuse_unknown
+from metaprompter_jax.settings import Sampling, Trial, documents, flattened
 from metaprompter_jax.storage import PathLike
-from metaprompter_jax.text.labels import (
-    WordsByLabel,
-    check_label_words,
-    label_pieces,
-    report_shared_words,
-)
-from metaprompter_jax.text.tokenizer import report_cuts
-from metaprompter_jax.training.evaluation import task_accuracies
-from metaprompter_jax.training.inputs import Data, DataReader, describe
+from metaprompter_jax.text.labels import WordsByLabel
 from metaprompter_jax.training.intervals import half_width
-from metaprompter_jax.training.pools import load_pool, resolve_recipe
+from metaprompter_jax.training.pools import load_pool
+from metaprompter_jax.training.setup import SHARED, Data, Setup, describe, given_settings, read_data
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +30,7 @@ class MetaTestResult:
     settings: dict[str, Any]
 
 
+@documents(*SHARED, Trial)
 def meta_test(
     *,
     pool: PathLike | None = None,
@@ -56,61 +40,85 @@ def meta_test(
     raw_dir: PathLike | None = None,
     model: PathLike | None = None,
     label_words: WordsByLabel | None = None,
-    **settings: Any,
+    text_column: str | Sequence[str] | None = None,
+    text_pair_column: str | None = None,
+    label_column: str | None = None,
+    tasks: int | None = None,
+    preset: str | None = None,
+    depth: int | None = None,
+    template: str | None = None,
+    max_length: int | None = None,
+    prompts: int | None = None,
+    prompt_length: int | None = None,
+    verbalizer: str | None = None,
+    verbalizer_settings: str | None = None,
+    mix: float | None = None,
+    blend: str | None = None,
+    name_shot: bool | None = None,
+    center: str | None = None,
+    word_score: str | None = None,
+    calibrate: bool | None = None,
+    inner_steps: int | None = None,
+    inner_rate: float | None = None,
+    ways: int | None = None,
+    shots: int | None = None,
+    queries: int | None = None,
+    seed: int | None = None,
+    dtype: str | None = None,
+    cache_disk_gb: float | None = None,
+    cache_memory_gb: float | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    **unknown: None,
 ) -> MetaTestResult:
     """Scores a saved pool, or without one the untrained pool that `meta_train` would start from.
 
-    Give a public `dataset` (its `split` is `test` by default), or `input` as a file or
-    `(texts, labels)`. `settings` are the command's other flags, such as `tasks=40` or `shots=1`.
+    A setting that is left as None takes the pool's value, or else the preset's default.
+
+    Args:
+        pool: A folder from `meta_train`.
+        dataset: The name of a public dataset, in place of `input`.
+        input: A labelled file, or `(texts, labels)`.
+        split: The dataset's classes: `train`, `valid` or, by default, `test`.
+        raw_dir: Where the dataset's raw files are. By default they are downloaded.
+        model: A Hugging Face name or a local folder. With a pool, where its model is now.
+        label_words: Maps a label to a list of words. The default is the words of its name.
+        text_column: A file's column of texts, or several to join. Default: found by its name.
+        text_pair_column: Its column with the second text of each pair.
+        label_column: Its column of labels.
+
+    Returns:
+        The mean accuracy with its interval, each task's accuracy, and the settings that were used.
+
+    Example:
+        >>> task = {"ways": 3, "shots": 2, "queries": 2, "model": model}
+        >>> result = meta_test(input=(texts, labels), preset="frozen", tasks=4, **task)
+        >>> len(result.task_accuracies)
+        4
     """
-    episodes, trial = Sampling.take(settings), Trial.take(settings)
-    precision = Precision.take(settings)
-    read, caching = DataReader.take(settings), Caching.take(settings)
+    options = given_settings(locals(), Trial)
+    sampling, trial = Sampling.take(options), Trial.take(options)
     if split is not None:
         check_choice("split", split, SPLITS)
     if dataset is not None and input is None:
         splits = load_dataset(dataset, raw_dir)
     elif dataset is None and input is not None and raw_dir is None and split is None:
-        splits = {"test": read(input)}
+        splits = {"test": read_data(input, options)}
     else:
         raise InputError("Give either dataset (with split and raw_dir, if any) or input.")
     split = split or "test"
-    examples = splits[split]
     saved = None if pool is None else load_pool(pool)
-    recipe = resolve_recipe(settings, examples.texts[0], saved)
-    refuse_unknown(settings)
-    precision.check(recipe)
-    check_label_words(label_words, [label for part in splits.values() for label in part.classes])
-    recipe = ignore_coded_names(recipe, examples.classes, label_words)
-    sampler, learner = Sampler(examples, episodes, split), build_learner(recipe)
-
-    backbone = reload_backbone(saved.model, model) if saved else load_backbone(model)
-    backbone = backbone.in_dtype(precision.dtype)
-    recipe = limit_depth(recipe, backbone)
-    prompting = build_prompting(backbone, recipe, caching)
-    build = TaskBuilder(backbone.tokenizer, prompting, recipe, examples, label_words)
-    report_shared_words(examples.classes, build.label_pieces)
-    prompts: PyTree
-    if saved:
-        prompts = saved.pool
-    else:
-        pieces = label_pieces(
-            backbone.tokenizer, splits.get("train", examples).classes, label_words
-        )
-        prompts = fresh_trainable(backbone.encoder, pieces, recipe, episodes.seed)
-    tasks = [sampler[i] for i in range(trial.tasks)]
-    prompts, encoder = Devices().replicate((prompts, backbone.encoder))
-    scores = task_accuracies(learner, prompts, encoder, build, tasks)
-    report_cuts(build.drawn.values())
-
+    setup = Setup(splits, [split], sampling, options, model, label_words, saved=saved)
+    start, encoder = Devices().replicate((setup.start, setup.backbone.encoder))
+    scores = setup.accuracies(start, encoder, split, trial.tasks)
+    setup.report_cuts()
     resolved = {
         "data": dataset or describe(input),
         "split": split if dataset else None,
-        "model": dataclasses.asdict(backbone.id),
+        "model": dataclasses.asdict(setup.backbone.id),
         "pool": saved.training if saved else None,
         "label_words": label_words,
-        **flattened(recipe, episodes, trial, precision),
+        **flattened(setup.recipe, sampling, trial, setup.precision),
     }
-    return MetaTestResult(
-        float(np.mean(scores)), half_width(scores), scores, sampler.fingerprint(tasks), resolved
-    )
+    tasks_hash = setup.samplers[split].fingerprint(setup.episodes(split, trial.tasks))
+    return MetaTestResult(float(np.mean(scores)), half_width(scores), scores, tasks_hash, resolved)

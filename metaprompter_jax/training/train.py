@@ -4,52 +4,24 @@ import contextlib
 import hashlib
 import json
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jaxtyping import PyTree
 
-from metaprompter_jax.data.datasets import load_dataset
-from metaprompter_jax.data.episodes import Sampler, hold_out, thinned
-from metaprompter_jax.data.examples import Examples
-from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.features.presets.base import (
-    build_learner,
-    build_prompting,
-    fresh_trainable,
-    limit_depth,
-)
-from metaprompter_jax.features.recipes import ignore_coded_names
-from metaprompter_jax.features.tasks import TaskBuilder
-from metaprompter_jax.models.backbone import load_backbone
+from metaprompter_jax import settings
+from metaprompter_jax.data.episodes import hold_out
+from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.progress import say
-from metaprompter_jax.settings import (
-    Caching,
-    Precision,
-    Recipe,
-    Running,
-    Sampling,
-    Schedule,
-    flattened,
-    refuse_unknown,
-    take_plan,
-)
-from metaprompter_jax.storage import PathLike, is_remote
-from metaprompter_jax.text.labels import (
-    WordsByLabel,
-    check_label_words,
-    report_shared_words,
-    words_for,
-)
-from metaprompter_jax.text.tokenizer import report_cuts
-from metaprompter_jax.training.inputs import Data, DataReader, describe
-from metaprompter_jax.training.loop import TrainingResult
-from metaprompter_jax.training.pools import SavedPool, resolve_recipe, save_pool
-from metaprompter_jax.training.run import Run
-from metaprompter_jax.training.run_folder import claimed, record_or_compare
-from metaprompter_jax.training.step import Stepper
+from metaprompter_jax.settings import Precision, Recipe, Running, Sampling, Schedule, flattened
+from metaprompter_jax.storage import PathLike, check_target
+from metaprompter_jax.text.labels import WordsByLabel, words_for
+from metaprompter_jax.training.checkpoints import TrainingResult, claimed, record_or_compare
+from metaprompter_jax.training.loop import run
+from metaprompter_jax.training.setup import SHARED, Data, Setup, describe, given_settings, take_data
 
 
+@settings.documents(*SHARED, Schedule, Running)
 def meta_train(
     *,
     output: PathLike,
@@ -60,105 +32,104 @@ def meta_train(
     model: PathLike | None = None,
     label_words: WordsByLabel | None = None,
     stop: threading.Event | None = None,
-    **settings: Any,
+    text_column: str | Sequence[str] | None = None,
+    text_pair_column: str | None = None,
+    label_column: str | None = None,
+    preset: str | None = None,
+    depth: int | None = None,
+    template: str | None = None,
+    max_length: int | None = None,
+    prompts: int | None = None,
+    prompt_length: int | None = None,
+    verbalizer: str | None = None,
+    verbalizer_settings: str | None = None,
+    mix: float | None = None,
+    blend: str | None = None,
+    name_shot: bool | None = None,
+    center: str | None = None,
+    word_score: str | None = None,
+    calibrate: bool | None = None,
+    inner_steps: int | None = None,
+    inner_rate: float | None = None,
+    ways: int | None = None,
+    shots: int | None = None,
+    queries: int | None = None,
+    seed: int | None = None,
+    steps: int | None = None,
+    tasks_per_step: int | None = None,
+    outer_rate: float | None = None,
+    model_rate: float | None = None,
+    decay: bool | None = None,
+    weight_decay: float | None = None,
+    warm_up: float | None = None,
+    class_texts: int | None = None,
+    second_order: bool | None = None,
+    dropout: bool | None = None,
+    validate_every: int | None = None,
+    valid_tasks: int | None = None,
+    patience: int | None = None,
+    checkpoint_every: int | None = None,
+    profile_step: int | None = None,
+    dtype: str | None = None,
+    cache_disk_gb: float | None = None,
+    cache_memory_gb: float | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    **unknown: None,
 ) -> TrainingResult:
-    """Meta-learns a prompt pool, and writes it, with its learning curve, to the folder `output`.
+    """Meta-learns a prompt pool, and writes it with its learning curve. The same call resumes.
 
-    Give a public `dataset`, or `train` (and, optionally, `valid`) as a file or `(texts, labels)`.
-    `settings` are the command's other flags, such as `steps=200` or `inner_steps=3`.
-    Once `stop` is set, the run saves after its current step and returns. The same call resumes it.
+    A setting that is left as None takes the preset's default.
+
+    Args:
+        output: A folder, or a `gs://` path.
+        dataset: The name of a public dataset, in place of `train`.
+        train: A labelled file, or `(texts, labels)`.
+        valid: The same, with other classes. By default some of `train`'s are held out.
+        raw_dir: Where the dataset's raw files are. By default they are downloaded.
+        model: A Hugging Face name or a local folder. By default, bert-base-uncased.
+        label_words: Maps a label to a list of words. The default is the words of its name.
+        stop: Once this is set, the run saves after its current step and returns.
+        text_column: A file's column of texts, or several to join. Default: found by its name.
+        text_pair_column: Its column with the second text of each pair.
+        label_column: Its column of labels.
+
+    Returns:
+        The steps taken, and the step and validation accuracy of the pool that was kept.
+
+    Example:
+        >>> task = {"ways": 3, "shots": 2, "queries": 2, "model": model}
+        >>> plan = {"steps": 2, "validate_every": 0}
+        >>> meta_train(train=(texts, labels), output="pool", **task, **plan).steps
+        2
     """
-    episodes, schedule = take_plan(settings)
-    running, precision = Running.take(settings), Precision.take(settings)
-    caching, reader = Caching.take(settings), DataReader.take(settings)
-    most = schedule.class_texts and max(schedule.class_texts, episodes.shots + episodes.queries)
-    splits = _splits(dataset, train, valid, raw_dir, reader, most, episodes.seed)
-    recipe = resolve_recipe(settings, splits["train"].texts[0], None)
-    refuse_unknown(settings)
-    precision.check(recipe)
-    if recipe.preset == "frozen":
+    options = given_settings(locals(), Schedule, Running)
+    running = Running.take(options)
+    splits, sampling, schedule = take_data(options, dataset, train, valid, raw_dir)
+    if preset == "frozen":
         raise InputError("preset='frozen' has nothing to train. It is for meta-test.")
-    check_label_words(label_words, [label for part in splits.values() for label in part.classes])
     if schedule.validate_every and "valid" not in splits:
-        splits["train"], splits["valid"] = hold_out(splits["train"], episodes)
+        splits["train"], splits["valid"] = hold_out(splits["train"], sampling)
         say(f"Held out for validation: {listed(splits['valid'].classes)}.")
     used = ("train", "valid") if schedule.validate_every else ("train",)
-    samplers = {split: Sampler(splits[split], episodes, split) for split in used}
-    suited = ignore_coded_names(recipe, splits["train"].classes, label_words)
-    learner = build_learner(suited, schedule.second_order)
+    check_target(output, "pool")
+    setup = Setup(splits, used, sampling, options, model, label_words, schedule.second_order)
+    plan, is_first = flattened(sampling, schedule, setup.precision), jax.process_index() == 0
 
-    is_first = jax.process_index() == 0
     with claimed(output) if is_first else contextlib.nullcontext():
-        backbone = load_backbone(model).in_dtype(precision.dtype)
-        recipe = limit_depth(recipe, backbone)
-        prompting = build_prompting(backbone, recipe, caching, schedule.second_order)
-        builders = {
-            split: TaskBuilder(backbone.tokenizer, prompting, suited, splits[split], label_words)
-            for split in used
-        }
-        pieces = builders["train"].label_pieces
-        report_shared_words(splits["train"].classes, pieces)
-        plan = flattened(episodes, schedule, precision)
         if is_first:
             inputs = {
-                "data": _digest([(splits[split].texts, splits[split].labels) for split in used]),
-                "label_words": _digest(
-                    [words_for(splits[split].classes, label_words) for split in used]
-                ),
-                "model": backbone.id.weights_sha256,
+                "data": _digest([(splits[x].texts, splits[x].labels) for x in used]),
+                "label_words": _digest([words_for(splits[x].classes, label_words) for x in used]),
+                "model": setup.backbone.id.weights_sha256,
             }
             defaults = flattened(Recipe(), Sampling(), Schedule(), Precision())
-            record_or_compare(output, flattened(recipe) | plan, inputs, defaults)
-
-        def keep(pool: PyTree, step: int, accuracy: float | None) -> None:
-            record = {"data": dataset or describe(train), "step": step, "valid_accuracy": accuracy}
-            if is_first:
-                save_pool(output, SavedPool(pool, backbone.id, recipe, record | plan))
-
-        start = fresh_trainable(backbone.encoder, pieces, recipe, episodes.seed)
-        result = Run(
-            output=output,
-            schedule=schedule,
-            running=running,
-            learner=learner,
-            stepper=Stepper(learner, schedule, start, backbone.encoder, episodes.seed),
-            samplers=samplers,
-            builders=builders,
-            keep=keep,
-            # A whole model, or a bucket, is too slow to write after every step.
-            keep_every=50 if recipe.tunes_model or is_remote(output) else 1,
-            stop=stop or threading.Event(),
-        )()
-    report_cuts(text for builder in builders.values() for text in builder.drawn.values())
+            record_or_compare(output, flattened(setup.asked_recipe) | plan, inputs, defaults)
+        record = {"data": dataset or describe(train)} | plan
+        result = run(setup, schedule, running, output, record, stop or threading.Event())
+    setup.report_cuts()
     return result
 
 
 def _digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
-
-
-def _splits(
-    dataset: str | None,
-    train: Data | None,
-    valid: Data | None,
-    raw_dir: PathLike | None,
-    read: DataReader,
-    most: int,
-    seed: int,
-) -> dict[str, Examples]:
-    """Each split, with at most `most` texts a class."""
-    if dataset is not None and train is None and valid is None:
-        whole = load_dataset(dataset, raw_dir)
-        return {split: thinned(examples, most, seed) for split, examples in whole.items()}
-    if dataset is not None or train is None or raw_dir is not None:
-        raise InputError(
-            "Give either dataset (with raw_dir, if any) or train (with valid, if any)."
-        )
-    splits = {"train": read(train, most, seed)}
-    if valid is not None:
-        splits["valid"] = read(valid, most, seed)
-        if shared := [
-            label for label in splits["valid"].classes if label in splits["train"].classes
-        ]:
-            notify(f"Validation will flatter the pool: it shares the classes {listed(shared)}.")
-    return splits

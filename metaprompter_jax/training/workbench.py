@@ -2,47 +2,51 @@
 
 from typing import Any
 
-from metaprompter_jax.data.episodes import Sampler
-from metaprompter_jax.features.presets.base import (
-    build_learner,
-    build_prompting,
-    fresh_trainable,
-    limit_depth,
-)
-from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.maml import Task
-from metaprompter_jax.models.backbone import load_backbone
-from metaprompter_jax.settings import Caching, Precision, refuse_unknown, take_plan
 from metaprompter_jax.storage import PathLike
-from metaprompter_jax.training.inputs import Data, DataReader
-from metaprompter_jax.training.pools import resolve_recipe
-from metaprompter_jax.training.step import Stepper
+from metaprompter_jax.text.labels import WordsByLabel
+from metaprompter_jax.training.setup import Data, Setup, take_data
 
 
 class Workbench:
-    """Takes `meta_train`'s settings, and writes nothing. `stepper(n, tasks(n))` takes step n."""
+    """The run that `meta_train` makes with `validate_every=0`, one step at a time.
 
-    def __init__(self, train: Data, model: PathLike | None = None, **settings: Any) -> None:
-        episodes, self.schedule = take_plan(settings)
-        dtype, examples = Precision.take(settings).dtype, DataReader.take(settings)(train)
-        recipe = resolve_recipe(settings, examples.texts[0], None)
-        refuse_unknown(settings)
-        self.backbone = load_backbone(model).in_dtype(dtype)
-        self.recipe, second_order = limit_depth(recipe, self.backbone), self.schedule.second_order
-        self.sampler = Sampler(examples, episodes)
-        self.learner = build_learner(self.recipe, second_order)
-        prompting = build_prompting(
-            self.backbone, self.recipe, Caching(cache_disk_gb=0), second_order
-        )
-        self.build = TaskBuilder(self.backbone.tokenizer, prompting, self.recipe, examples)
-        encoder = self.backbone.encoder
-        start = fresh_trainable(encoder, self.build.label_pieces, self.recipe, episodes.seed)
-        self.stepper = Stepper(self.learner, self.schedule, start, encoder, episodes.seed)
+    Args:
+        train: A labelled file, or `(texts, labels)`.
+        model: A Hugging Face name or a local folder. By default, bert-base-uncased.
+        label_words: Maps a label to a list of words. The default is the words of its name.
+        **settings: Those of `meta_train`. Nothing is written unless `cache_disk_gb` is given.
+
+    Attributes:
+        stepper: `stepper(n, tasks(n))` takes step n. `stepper.trainable` is the pool.
+        learner: The static half of MAML, as `outer_step` takes it.
+
+    Example:
+        >>> bench = Workbench((texts, labels), model, ways=3, shots=2, queries=2)
+        >>> bench.stepper(1, bench.tasks(1)).loss > 0
+        True
+    """
+
+    def __init__(
+        self,
+        train: Data,
+        model: PathLike | None = None,
+        label_words: WordsByLabel | None = None,
+        **settings: Any,
+    ) -> None:
+        options = {"cache_disk_gb": 0} | settings
+        splits, sampling, self.schedule = take_data(options, None, train)
+        second_order = self.schedule.second_order
+        setup = Setup(splits, ["train"], sampling, options, model, label_words, second_order)
+        self.backbone, self.recipe, self._setup = setup.backbone, setup.recipe, setup
+        self.learner = setup.preset.learner
+        self.sampler, self.build = setup.samplers["train"], setup.builders["train"]
+        self.stepper = setup.stepper(self.schedule)
 
     def tasks(self, step: int = 1) -> Task:
         """That step's meta-batch, with a leading axis of tasks."""
         size = self.schedule.tasks_per_step
-        episodes = [self.sampler[(step - 1) * size + i] for i in range(size)]
+        episodes = self._setup.episodes("train", size, step - 1)
         return self.build(episodes, self.stepper.devices.own_rows(size))
 
     def step_arguments(self, step: int = 1) -> tuple[tuple[Any, ...], tuple[Any, ...]]:

@@ -6,8 +6,13 @@ import zipfile
 import pytest
 
 from metaprompter_jax import InputError
-from metaprompter_jax.data.similarity_files import DOWNLOADS, Download
-from metaprompter_jax.data.similarity_sets import load_sick, load_sst2, load_wic
+from metaprompter_jax.data.similarity_sets import (
+    DOWNLOADS,
+    Download,
+    load_sick,
+    load_sst2,
+    load_wic,
+)
 from tests import tiny
 
 

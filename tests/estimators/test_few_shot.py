@@ -16,13 +16,12 @@ from sklearn.model_selection import GridSearchCV
 from metaprompter_jax import FewShotClassifier, InputError, Notice
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.data.examples import Examples
-from metaprompter_jax.estimators.fitted import _support_task
-from metaprompter_jax.features.presets.base import build_learner, build_prompting
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.maml import predict_tasks
 from metaprompter_jax.settings import Sampling
 from metaprompter_jax.text.labels import LabelPieces
-from metaprompter_jax.training.pools import load_pool
+from metaprompter_jax.training.adaptation import _support_task
+from metaprompter_jax.training.pools import build_preset, load_pool
 from tests import tiny
 
 TOPICS = ("sport", "animal", "fruit")
@@ -55,10 +54,9 @@ def test_a_prediction_does_not_depend_on_the_other_queries(fitted):
 def test_fit_and_predict_do_what_meta_test_does(pool_folder, backbone):
     saved, examples = load_pool(pool_folder), Examples(*tiny.corpus())
     episode = Sampler(examples, Sampling(ways=3, shots=2, queries=2))[0]
-    task = TaskBuilder(
-        backbone.tokenizer, build_prompting(backbone, saved.recipe), saved.recipe, examples
-    )([episode])
-    scores = predict_tasks(build_learner(saved.recipe), saved.pool, backbone.encoder, task)
+    preset = build_preset(backbone, saved.recipe)
+    task = TaskBuilder(backbone.tokenizer, preset, examples)([episode])
+    scores = predict_tasks(preset.learner, saved.pool, backbone.encoder, task)
     expected = softmax(np.asarray(scores), axis=-1)
     texts, labels = np.array(examples.texts), np.array(examples.labels)
     support, query = episode.support.ravel(), episode.query.ravel()
@@ -196,12 +194,12 @@ def test_use_after_a_fork_is_an_error(fitted):
 
 @pytest.mark.parametrize(("most", "sizes"), [(2, [1, 1]), (4, [2, 1, 1]), (99, [6, 1, 2])])
 def test_where_memory_is_short_classes_take_turns_in_adapting(most, sizes):
-    prompting = SimpleNamespace(
+    preset = SimpleNamespace(
         most_texts=lambda _: most, batches=lambda groups, rows: [np.array(groups)]
     )
     class_ids = np.array([0] * 6 + [1, 2, 2])
     pieces = LabelPieces(np.arange(3)[:, None], np.ones((3, 1)))
-    task = _support_task(prompting, list(range(9)), class_ids, pieces)
+    task = _support_task(preset, list(range(9)), class_ids, pieces)
     assert task.support.targets.sum(0).tolist() == sizes
     named = task.label_pieces.ids[task.support.targets.argmax(1), 0]
     assert named.tolist() == class_ids[task.support.batch].tolist()

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metaprompter_jax import Notice
-from metaprompter_jax.features.cache import DiskStore, FeatureCache
+from metaprompter_jax.features.cache import DiskStore, Extractor, FeatureCache
 from metaprompter_jax.text.tokenizer import Tokens
 
 BYTES = 1000
@@ -17,7 +17,8 @@ class Counted:
 
     def __init__(self, memory=0, disk=None, identity="model"):
         self.computed = []
-        self.cache = FeatureCache(self.compute, identity, memory * BYTES, disk)
+        self.cache = FeatureCache(memory * BYTES, disk)
+        self.extractor = Extractor(identity, self.compute)
 
     def compute(self, texts):
         for index, text in reversed(list(enumerate(texts))):
@@ -27,7 +28,8 @@ class Counted:
     def ask(self, *numbers):
         """Checks the answer, and returns what had to be computed."""
         self.computed.clear()
-        assert [entry["value"][-1] for entry in self.cache(texts(numbers))] == list(numbers)
+        entries = self.cache.entries(self.extractor, texts(numbers))
+        assert [entry["value"][-1] for entry in entries] == list(numbers)
         return sorted(self.computed)
 
 
@@ -77,7 +79,7 @@ def test_other_users_cannot_read_the_features(tmp_path):
 
 def test_filling_ahead_stops_before_it_would_evict():
     cache = Counted(memory=6)
-    cache.cache.fill(texts([5, 5, 4, 3, 2, 1]), BYTES)
+    cache.cache.fill(cache.extractor, texts([5, 5, 4, 3, 2, 1]), BYTES)
     assert cache.ask(1, 2, 3, 4, 5) == [1, 2]
 
 

@@ -3,14 +3,13 @@ import numpy as np
 import pytest
 from scipy.special import erf, softmax
 
-from metaprompter_jax.estimators.fitted import NO_DISK
 from metaprompter_jax.features.forward import mask_features
 from metaprompter_jax.features.presets import fast
-from metaprompter_jax.features.presets.base import build_prompting
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.text.template import Template
+from metaprompter_jax.training.pools import build_preset
 from tests import tiny
 
 TEXTS = ["cat red " * n for n in (3, 1, 5, 2, 4)]
@@ -28,10 +27,10 @@ def random_pool(length, hidden=tiny.HIDDEN):
 
 def both_routes(backbone, depth, pool):
     """Features as a classifier gets them, and as MAML does through the half-precision cache."""
-    prompting = build_prompting(backbone, Recipe(preset="fast", depth=depth), NO_DISK)
-    [batch] = jax.tree.map(lambda x: x[0], prompting.batches([tokenize(backbone)], rows=[0]))
-    stored = jax.jit(cached.CachedFeatures())(pool, backbone.encoder, batch, None)
-    return prompting.encode(pool, tokenize(backbone)), stored
+    preset = build_preset(backbone, Recipe(preset="fast", depth=depth))
+    [batch] = jax.tree.map(lambda x: x[0], preset.batches([tokenize(backbone)], rows=[0]))
+    stored = jax.jit(fast.CachedFeatures())(pool, backbone.encoder, batch, None)
+    return preset.encode(pool, tokenize(backbone)), stored
 
 
 @pytest.mark.parametrize(("name", "depth"), [(None, 1), (None, 2), ("FacebookAI/roberta-base", 4)])
@@ -97,12 +96,12 @@ def test_a_prompt_acts_as_defined(backbone, depth):
 
 
 def test_micro_batches_change_neither_features_nor_gradients(backbone, monkeypatch):
-    prompting = build_prompting(backbone, Recipe(preset="fast", depth=2))
-    [batch] = jax.tree.map(lambda x: x[0], prompting.batches([tokenize(backbone)], rows=[0]))
+    preset = build_preset(backbone, Recipe(preset="fast", depth=2))
+    [batch] = jax.tree.map(lambda x: x[0], preset.batches([tokenize(backbone)], rows=[0]))
 
     def run():
         def first_columns(pool):
-            return cached.CachedFeatures()(pool, backbone.encoder, batch, jax.random.key(0))[:, 0]
+            return fast.CachedFeatures()(pool, backbone.encoder, batch, jax.random.key(0))[:, 0]
 
         return jax.jit(lambda p: (first_columns(p), jax.grad(lambda p: first_columns(p).sum())(p)))(
             random_pool(3)
@@ -116,7 +115,7 @@ def test_micro_batches_change_neither_features_nor_gradients(backbone, monkeypat
 def test_other_weights_or_another_depth_never_meet_an_old_entry(backbone, tmp_path):
     other = load_backbone(tiny.write_model(tmp_path, tiny.weights(seed=1)))
     for own, depth in ((backbone, 2), (other, 2), (other, 1)):
-        [batch] = build_prompting(own, Recipe(preset="fast", depth=depth)).batches(
+        [batch] = build_preset(own, Recipe(preset="fast", depth=depth)).batches(
             [tokenize(own)], rows=[0]
         )
         assert batch.kept.tokens.shape[3] == depth

@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 from metaprompter_jax.features import forward
-from metaprompter_jax.features.presets.base import build_prompting, fresh_pool
 from metaprompter_jax.features.presets.paper import (
     TextSize,
     prompt_batches,
@@ -13,6 +12,7 @@ from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.text.labels import label_pieces
 from metaprompter_jax.text.template import Template
+from metaprompter_jax.training.pools import build_preset
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,9 @@ def tokens(backbone):
 
 def test_micro_batches_change_neither_features_nor_gradients(backbone, tokens):
     encoder = backbone.encoder
-    pool = fresh_pool(encoder, label_pieces(backbone.tokenizer, ["cat", "iron"]), Recipe(), 0)
+    pool = build_preset(backbone, Recipe()).start(
+        label_pieces(backbone.tokenizer, ["cat", "iron"]), 0
+    )
     queries = forward.mask_features(encoder, tokens)
     weights = np.random.default_rng(0).normal(size=queries.shape).astype(np.float32)
 
@@ -39,7 +41,7 @@ def test_micro_batches_change_neither_features_nor_gradients(backbone, tokens):
     assert (len(whole.queries), len(split.queries)) == (1, 4)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), run(whole), run(split))
     np.testing.assert_allclose(
-        run(whole)[0], build_prompting(backbone, Recipe()).encode(pool, tokens), atol=1e-5
+        run(whole)[0], build_preset(backbone, Recipe()).encode(pool, tokens), atol=1e-5
     )
 
 

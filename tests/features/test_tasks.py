@@ -4,11 +4,11 @@ import pytest
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.features.forward import mask_features
-from metaprompter_jax.features.presets.base import build_prompting
 from metaprompter_jax.features.recipes import name_texts
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.settings import Recipe, Sampling
 from metaprompter_jax.text.template import Template
+from metaprompter_jax.training.pools import build_preset
 from tests import tiny
 
 
@@ -16,8 +16,8 @@ def test_each_class_gets_its_words_as_one_more_example_and_never_as_a_query(back
     recipe = Recipe(preset="fast", depth=1, name_shot=True)
     examples = Examples(*tiny.corpus(4, ("sport", "animal", "fruit")))
     episode = Sampler(examples, Sampling(ways=3, shots=2, queries=2))[0]
-    prompting, words = build_prompting(backbone, recipe), {"animal": ["cat", "dog"]}
-    task = TaskBuilder(backbone.tokenizer, prompting, recipe, examples, words)([episode])
+    preset, words = build_preset(backbone, recipe), {"animal": ["cat", "dog"]}
+    task = TaskBuilder(backbone.tokenizer, preset, examples, words)([episode])
 
     names = [["cat dog", "fruit", "sport"][index] for index in episode.classes]
     tokens = [backbone.tokenizer.encode(name, Template(recipe.template), 50) for name in names]

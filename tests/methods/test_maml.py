@@ -11,15 +11,24 @@ from jax.flatten_util import ravel_pytree
 
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.data.examples import Examples
-from metaprompter_jax.features.presets.base import build_learner, build_prompting, fresh_pool
+from metaprompter_jax.features.presets.base import Preset
 from metaprompter_jax.features.presets.paper import prompted_features
+from metaprompter_jax.features.recipes import build_verbalizer
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods import maml
 from metaprompter_jax.settings import Recipe, Sampling
+from metaprompter_jax.training.pools import build_preset
 from tests import tiny
 
 RECIPE = Recipe(prompts=3, prompt_length=2, inner_steps=2, inner_rate=1.0)
-FIRST, SECOND = build_learner(RECIPE), build_learner(RECIPE, second_order=True)
+FIRST = maml.Learner(
+    features=prompted_features,
+    head=Preset.head,
+    verbalizer=build_verbalizer(RECIPE),
+    inner_steps=2,
+    inner_rate=1.0,
+)
+SECOND = dataclasses.replace(FIRST, second_order=True)
 SGD = optax.sgd(1.0)
 loss_and_grad = jax.jit(jax.value_and_grad(maml.task_loss, argnums=1), static_argnums=0)
 
@@ -36,9 +45,11 @@ def one(tasks, index):
 def problem(backbone):
     texts, labels = tiny.corpus()
     examples = Examples([" ".join(t.split()[: 1 + i % 6]) for i, t in enumerate(texts)], labels)
-    build = TaskBuilder(backbone.tokenizer, build_prompting(backbone, RECIPE), RECIPE, examples)
+    preset = build_preset(backbone, RECIPE)
+    assert preset.learner == FIRST
+    build = TaskBuilder(backbone.tokenizer, preset, examples)
     sampler = Sampler(examples, Sampling(ways=3, shots=2, queries=2))
-    pool = fresh_pool(backbone.encoder, build.label_pieces, RECIPE, 0)
+    pool = preset.start(build.label_pieces, 0)
     return pool, backbone.encoder, build([sampler[i] for i in range(3)])
 
 

@@ -4,16 +4,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaprompter_jax.features.presets.base import fresh_pool
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.text.labels import label_pieces
+from metaprompter_jax.training.pools import build_preset
 
 
 def test_the_default_pool_has_55296_parameters_and_starts_from_label_words():
     bert = load_backbone()
-    pool = fresh_pool(bert.encoder, label_pieces(bert.tokenizer, ["cat", "red_dog"]), Recipe(), 0)
+    pool = build_preset(bert, Recipe()).start(label_pieces(bert.tokenizer, ["cat", "red_dog"]), 0)
     assert sum(leaf.size for leaf in jax.tree.leaves(pool)) == 55_296
     words = bert.encoder.words.embedding[np.array(bert.tokenizer.word_pieces("cat red dog"))]
     np.testing.assert_array_equal(

@@ -38,7 +38,7 @@ def scored(verbalizer, known, queries):
 def test_warp_starts_as_the_masked_word_head_without_its_bias(backbone):
     known, queries = support(backbone, near(LABELS, 0)), near(LABELS, 1)
     ids = known.label_pieces.ids[:, 0]
-    logits = backbone.encoder.word_logits(queries, ids) - backbone.encoder.head_bias[...][ids]
+    logits = backbone.encoder.word_logits(queries, ids) - backbone.encoder.head_bias[...][ids][None]
     ours = scored(Warp(steps=0, center=False, transform=True), known, queries)
     np.testing.assert_allclose(np.exp(ours), softmax(logits, 1), atol=1e-5)
 
@@ -46,7 +46,7 @@ def test_warp_starts_as_the_masked_word_head_without_its_bias(backbone):
 def test_warps_first_step_from_zero_is_the_sign_of_each_centred_class_mean(backbone):
     features = near(LABELS, 0)
     warp = Warp(start="zero", transform=False, center=True, steps=1, rate=0.1)
-    means = features.reshape(3, 2, -1).mean(1) - features.mean(0)
+    means = features.reshape(3, 2, -1).mean(1) - features.mean(0, keepdims=True)
     vectors = warp.fit(support(backbone, features)).vectors
     np.testing.assert_allclose(vectors, 0.1 * np.sign(means), atol=1e-4)
 

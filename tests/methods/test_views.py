@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from metaprompter_jax.methods.blend import build_views, combine, mask_pays, weigh_views
+from metaprompter_jax.methods.confidence import Doubt, full_class_factor
+from metaprompter_jax.methods.weighing import Prior, weigh
 from scipy.spatial.distance import cdist
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 
 from metaprompter_jax.methods import views
-from metaprompter_jax.methods.blend import build_views, combine, mask_pays, weigh_views
-from metaprompter_jax.methods.confidence import Doubt, full_class_factor
 from metaprompter_jax.methods.views import Labels
-from metaprompter_jax.methods.weighing import Prior, weigh
 
 IDS = np.array([0, 0, 0, 1, 1, 2, 0])
 LABELS = Labels.of(IDS, 3)

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from metaprompter_jax import InputError
-from metaprompter_jax.features.readers import SentenceReader
 from metaprompter_jax.models.sentence_model import load_sentence_model, reload_sentence_model
 from metaprompter_jax.text.packing import Shape, pack
 from tests import tiny
@@ -19,7 +18,7 @@ def test_each_declared_pooling_ignores_padding(tmp_path):
 
 def test_the_declared_length_holds(tmp_path):
     model = load_sentence_model(tiny.write_sentence_model(tmp_path, max_seq_length=6))
-    [tokens] = SentenceReader(model, 128).tokens("cat [SEP] dog " * 9)
+    tokens = model.tokenizer.plain("cat [SEP] dog " * 9, 128)
     assert (len(tokens.ids), tokens.cut_to, tokens.ids.tolist().count(3)) == (6, 4, 1)
 
 

@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -19,6 +20,13 @@ HERE = Path(__file__).parent
 RESULTS = json.loads((HERE / "surface.json").read_bytes())["results"]
 TEXTS, LABELS = tiny.corpus()
 FITTED = ("classes_", "method_", "report_", "takes_pairs_", "columns_")
+
+
+@pytest.fixture(autouse=True)
+def as_users_run_it():
+    """JAX allows rank promotion by default, and the page on a new verbalizer relied on that."""
+    with jax.numpy_rank_promotion("allow"):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import read_examples
 from metaprompter_jax.tables.reader import open_table
 from metaprompter_jax.tables.writers import write_table
-from metaprompter_jax.training.inputs import DataReader
+from metaprompter_jax.training.setup import read_data
 
 TEXTS = ['a, "b"; é', "two\nlines", "c", "d"]
 LABELS = ["NA", "007", "None", "true"]
@@ -207,7 +207,7 @@ def test_xlsx_keeps_a_codes_zeros_and_names_a_formula_with_no_result(tmp_path):
     book.active["B2"].number_format = book.active["B4"].number_format = "000"
     book.save(tmp_path / "a.xlsx")
     with pytest.warns(Notice, match="no stored result, first in C4"):
-        assert DataReader.take({})(tmp_path / "a.xlsx").labels == ["007", "010", "7"]
+        assert read_data(tmp_path / "a.xlsx", {}).labels == ["007", "010", "7"]
 
 
 def test_dates_stay_dates_in_xlsx(tmp_path):
@@ -229,9 +229,9 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path, name):
 
 
 def test_a_sample_of_a_file_is_capped_by_class_and_checked_on_every_row(tmp_path):
-    path, reader = tmp_path / "a.csv", DataReader.take({})
+    path = tmp_path / "a.csv"
     path.write_text("text,label\n" + "a,Card\nb,card\nc,card \nd,card\ne,loan\n" * 9)
-    assert sorted(reader(path, most=2).labels) == ["card", "card", "loan", "loan"]
+    assert sorted(read_data(path, {}, most=2).labels) == ["card", "card", "loan", "loan"]
     path.write_text("cat,question\n" + "dog,order\n" * 99 + "red,question\n")
     with pytest.raises(InputError, match="seems to have no header"):
-        reader(path, most=1)
+        read_data(path, {}, most=1)

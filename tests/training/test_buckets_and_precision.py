@@ -9,9 +9,9 @@ from etils.epath import backend
 from metaprompter_jax import InputError, meta_test
 from metaprompter_jax.features.forward import mask_features
 from metaprompter_jax.settings import Cluster
+from metaprompter_jax.training.checkpoints import claimed
 from metaprompter_jax.training.logs import Logs
 from metaprompter_jax.training.pools import load_pool, save_pool
-from metaprompter_jax.training.run_folder import claimed
 from tests import tiny
 
 

@@ -3,7 +3,7 @@ import optax
 import pytest
 
 from metaprompter_jax.settings import Schedule
-from metaprompter_jax.training.optimizer import ADAMW, start
+from metaprompter_jax.training.step import ADAMW, start_adamw
 
 
 @pytest.mark.parametrize("decay", [False, True])
@@ -11,7 +11,7 @@ def test_it_follows_optaxs_adamw(decay):
     theirs = optax.adamw(optax.cosine_decay_schedule(0.1, 5) if decay else 0.1, weight_decay=0.3)
     values, *grads = np.random.default_rng(0).standard_normal((6, 4), np.float32)
     schedule = Schedule(steps=5, outer_rate=0.1, weight_decay=0.3, decay=decay)
-    state, their_state = start(values, schedule), theirs.init(values)
+    state, their_state = start_adamw(values, schedule), theirs.init(values)
     for grad in grads:
         update, state = ADAMW.update(grad, state, values)
         expected, their_state = theirs.update(grad, their_state, values)

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import filelock
@@ -7,11 +8,10 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from metaprompter_jax import InputError, Notice, meta_test, meta_train
+from metaprompter_jax import InputError, Notice, Workbench, meta_test, meta_train
 from metaprompter_jax.methods.pool import PromptPool
-from metaprompter_jax.models.backbone import load_backbone
-from metaprompter_jax.models.weights import load_encoder
 from metaprompter_jax.settings import Schedule
+from metaprompter_jax.tables.labelled import read_examples
 from metaprompter_jax.training.loop import TrainingResult, run_loop
 from metaprompter_jax.training.pools import load_pool
 from tests import tiny
@@ -21,6 +21,13 @@ DATA = tiny.corpus()
 
 def metrics(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def read_requests():
+    """Model-written requests. Four classes are for testing, and the rest for training."""
+    examples, _ = read_examples(Path(__file__).with_name("requests.csv"))
+    parts = examples.only(examples.classes[4:]), examples.only(examples.classes[:4])
+    return [(part.texts, part.labels) for part in parts]
 
 
 def scripted(kept, accuracies=(), nan_at=None, **schedule):
@@ -46,12 +53,28 @@ def test_training_lowers_the_loss_and_logs_each_step(pool_folder):
     assert np.mean(losses[-20:]) < np.mean(losses[:10]) - 0.02
 
 
-def test_the_backbone_is_unchanged_by_training(small, model, tmp_path):
-    used = load_backbone(model).encoder
-    meta_train(train=DATA, output=tmp_path, steps=3, validate_every=0, **small)
-    assert load_backbone(model).encoder is used
-    fresh, _ = load_encoder(model / "model.safetensors", used.config)
-    jax.tree.map(np.testing.assert_array_equal, used, fresh)
+@pytest.mark.parametrize(("preset", "tuned"), [("fast", False), ("finetune", True)])
+def test_only_a_preset_that_tunes_the_model_steps_its_weights(small, backbone, preset, tuned):
+    bench = Workbench(DATA, preset=preset, **small)
+    before = bench.stepper.trainable
+    bench.stepper(1, bench.tasks(1))
+    moved = jax.tree.map(lambda old, new: int((old != new).sum()), before, bench.stepper.trainable)
+    # Some weights, such as the keys' biases, have no gradient, and start too near zero to decay.
+    pool, model = 8 * (1 + 3) * tiny.HIDDEN, sum(x.size for x in jax.tree.leaves(backbone.encoder))
+    assert sum(jax.tree.leaves(moved)) == pytest.approx(model if tuned else pool, rel=0.1)
+
+
+def test_meta_training_on_real_weights_improves_accuracy_on_unseen_classes(tmp_path):
+    settings = {"model": "distilbert/distilroberta-base", "ways": 3, "shots": 1, "queries": 4}
+    train, test = read_requests()
+    meta_train(train=train, output=tmp_path, steps=60, validate_every=0, warm_up=1.0, **settings)
+    trained, untrained = (
+        meta_test(pool=pool, input=test, tasks=40, inner_steps=0, **settings)
+        for pool in (tmp_path, None)
+    )
+    assert trained.tasks_hash == untrained.tasks_hash
+    paired = scipy.stats.ttest_rel(trained.task_accuracies, untrained.task_accuracies)
+    assert paired.confidence_interval().low > 0
 
 
 def test_a_seed_fixes_the_run_and_the_best_pool_is_the_one_saved(small, tmp_path):
@@ -123,15 +146,17 @@ def test_wrong_settings_are_refused_by_name(small, tmp_path, settings, message):
 
 
 def test_meta_test_pairs_pools_on_the_same_tasks(small, pool_folder):
+    # The tiny model's class means need no training, but its label words do.
+    small = small | {"tasks": 60, "verbalizer": "label_words"}
     trained, untrained = (
-        meta_test(pool=p, input=DATA, tasks=8, **small) for p in (pool_folder, None)
+        meta_test(pool=p, input=tiny.corpus(12, seed=1), **small) for p in (pool_folder, None)
     )
     assert trained.tasks_hash == untrained.tasks_hash
-    assert trained.tasks_hash != meta_test(input=DATA, tasks=8, seed=1, **small).tasks_hash
     assert (
-        trained.accuracy == pytest.approx(np.mean(trained.task_accuracies))
-        and trained.accuracy > 0.6
+        trained.tasks_hash != meta_test(input=tiny.corpus(12, seed=1), seed=1, **small).tasks_hash
     )
+    assert trained.accuracy == pytest.approx(np.mean(trained.task_accuracies))
+    assert trained.accuracy > untrained.accuracy
     low, high = scipy.stats.ttest_1samp(untrained.task_accuracies, 0).confidence_interval()
     assert untrained.interval == pytest.approx((high - low) / 2)
 

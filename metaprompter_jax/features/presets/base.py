@@ -1,104 +1,122 @@
-"""Joins a preset's way of prompting to the one pool, verbalizer and MAML."""
+"""A preset is all that one variant of the method brings to the one trainer and evaluator."""
 
-import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+import abc
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, PyTree
+from jaxtyping import Array, Float, PyTree
 
-from metaprompter_jax.baselines.metaprompting import WholeModel, WholeModelPrompting
-from metaprompter_jax.errors import InputError, notify
-from metaprompter_jax.features.forward import TaskIndices
-from metaprompter_jax.features.presets.fast import CachedPrompting
-from metaprompter_jax.features.presets.frozen import NoPrompting
-from metaprompter_jax.features.presets.paper import InputPrompting
+from metaprompter_jax.features.cache import Extractor, FeatureCache
+from metaprompter_jax.features.forward import TaskIndices, activation_memory, mask_features
 from metaprompter_jax.features.recipes import build_verbalizer
-from metaprompter_jax.methods.maml import Learner
+from metaprompter_jax.methods.maml import Key, Learner
 from metaprompter_jax.methods.pool import PromptPool, init_pool
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.settings import PRESETS, Caching, Recipe
+from metaprompter_jax.settings import Recipe, Schedule
+from metaprompter_jax.storage import Arrays
 from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.text.tokenizer import Tokens
 
 
-class Prompting(Protocol):
-    """Turns tokens into the batches that its feature function takes."""
+class Preset(abc.ABC):
+    """By default it trains a prompt pool on a frozen model, with the queries' cross-entropy."""
 
-    def expect(self, texts: Iterable[Tokens]) -> None:
-        """A hint that these texts will soon be asked for, in this order."""
+    loss: ClassVar[Any] = None
+    """`Learner.loss`, as a static method."""
+    uses_disk: ClassVar[bool] = True
+    memory_share: ClassVar[float] = 1.0
 
+    def __init__(
+        self, backbone: Backbone, recipe: Recipe, cache: FeatureCache, second_order: bool = False
+    ) -> None:
+        self.encoder, self.recipe = backbone.encoder, recipe
+        self.cache = cache if self.uses_disk else FeatureCache(cache.most_bytes)
+        self.memory = self.memory_share * activation_memory(second_order)
+        self.extractor = self.cached(backbone)
+        self.learner = Learner(
+            features=self.features(),
+            head=self.head,
+            loss=self.loss,
+            verbalizer=build_verbalizer(recipe),
+            inner_steps=recipe.inner_steps,
+            inner_rate=recipe.inner_rate,
+            second_order=second_order,
+        )
+
+    @abc.abstractmethod
+    def features(self) -> Callable[..., Array]:
+        """`features(trainable, encoder, batch, key)`. jit keys on it, so make no closure."""
+
+    @abc.abstractmethod
     def batches(self, *sides: Sequence[Sequence[Tokens]], rows: TaskIndices) -> Sequence[PyTree]:
         """A batch for the supports and one for the queries, each with a leading axis of `rows`.
 
         Shapes follow from all of the tasks, so that every process arrives at the same ones.
         """
 
-    def most_texts(self, texts: Sequence[Tokens]) -> int:
-        """How many such texts one batch should hold, to stay within memory."""
-
-    def encode(
-        self, pool: PromptPool, texts: Sequence[Tokens]
-    ) -> Float[np.ndarray, "texts hidden"]:
+    @abc.abstractmethod
+    def encode(self, trainable: Any, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts hidden"]:
         """Features for any number of texts, with no gradient."""
 
+    @staticmethod
+    def head(trainable: Any, encoder: Encoder) -> Encoder:
+        return encoder
 
-_KINDS: dict[str, Any] = {
-    "fast": CachedPrompting,
-    "paper": InputPrompting,
-    "frozen": NoPrompting,
-    "finetune": WholeModelPrompting,
-    "metaprompting": WholeModelPrompting,
-}
+    def cached(self, backbone: Backbone) -> Extractor:
+        """What is kept of each text between tasks. By default, h with no prompt."""
+        return Extractor.of_rows(backbone.fingerprint, lambda x: mask_features(self.encoder, x))
 
+    def expect(self, texts: Iterable[Tokens]) -> None:
+        """A hint that these texts will soon be asked for, in this order."""
+        self.cache.fill(self.extractor, texts)
 
-def build_prompting(
-    backbone: Backbone, recipe: Recipe, caching: Caching = Caching(), second_order: bool = False
-) -> Prompting:
-    return _KINDS[recipe.preset](backbone, recipe, caching, second_order)
+    def most_texts(self, texts: Sequence[Tokens]) -> int:
+        """How many such texts one batch should hold, to stay within memory."""
+        return len(texts)
 
+    def start(self, pieces: LabelPieces, seed: int) -> Any:
+        """What the loops train, before they have: a pool drawn from the label words' embeddings."""
+        vectors = self.encoder.word_vectors(jnp.asarray(np.unique(pieces.ids[pieces.weights > 0])))
+        shape = (self.recipe.prompts, self.recipe.prompt_length)
+        return init_pool(jax.random.key(seed), vectors, *shape)
 
-def build_learner(recipe: Recipe, second_order: bool = False) -> Learner:
-    return Learner(
-        features=_KINDS[recipe.preset].feature_function(second_order),
-        head=WholeModel.encoder if recipe.tunes_model else frozen_head,
-        verbalizer=build_verbalizer(recipe),
-        inner_steps=recipe.inner_steps,
-        inner_rate=recipe.inner_rate,
-        second_order=second_order,
-    )
+    @staticmethod
+    def rates(schedule: Schedule) -> PyTree:
+        """AdamW's rate, or one for each part of what is trained."""
+        return schedule.outer_rate
 
+    @staticmethod
+    def stored(trainable: Any) -> Arrays:
+        return trainable._asdict()
 
-def limit_depth(recipe: Recipe, backbone: Backbone) -> Recipe:
-    """The default depth gives way to a shallow model. Any other is the user's mistake."""
-    layers = backbone.encoder.config.layers
-    if recipe.depth <= layers:
-        return recipe
-    if recipe.depth != PRESETS["fast"]["depth"]:
-        raise InputError(f"depth must be at most the model's {layers} layers, not {recipe.depth}.")
-    notify(f"The model has {layers} layers, so depth is {layers}, not {recipe.depth}.")
-    return dataclasses.replace(recipe, depth=layers)
+    @staticmethod
+    def restore(arrays: Arrays) -> Any:
+        return PromptPool(jnp.asarray(arrays["keys"]), jnp.asarray(arrays["values"]))
 
 
-def frozen_head(trainable: Any, encoder: Encoder) -> Encoder:
-    return encoder
+def given_features(
+    trainable: None, encoder: Encoder, batch: Float[Array, "texts hidden"], key: Key
+) -> Float[Array, "texts hidden"]:
+    return batch
 
 
-def fresh_trainable(
-    encoder: Encoder, pieces: LabelPieces, recipe: Recipe, seed: int
-) -> PromptPool | WholeModel | None:
-    """What the preset's inner and outer loops change, before they have."""
-    if recipe.preset == "frozen":
+class Frozen(Preset):
+    """No prompt and no adaptation: a text's feature is computed once, and is its whole batch."""
+
+    def features(self) -> Callable[..., Array]:
+        return given_features
+
+    def start(self, pieces: LabelPieces, seed: int) -> None:
         return None
-    pool = fresh_pool(encoder, pieces, recipe, seed)
-    if recipe.tunes_model:
-        return WholeModel.of(encoder, pool.values.reshape(-1, encoder.config.hidden))
-    return pool
 
+    def batches(
+        self, *sides: Sequence[Sequence[Tokens]], rows: TaskIndices
+    ) -> list[Float[np.ndarray, "tasks texts hidden"]]:
+        return [np.stack([self.encode(None, groups[row]) for row in rows]) for groups in sides]
 
-def fresh_pool(encoder: Encoder, pieces: LabelPieces, recipe: Recipe, seed: int) -> PromptPool:
-    """An untrained pool whose values are word embeddings of the label pieces."""
-    vectors = encoder.word_vectors(jax.numpy.asarray(np.unique(pieces.ids[pieces.weights > 0])))
-    return init_pool(jax.random.key(seed), vectors, recipe.prompts, recipe.prompt_length)
+    def encode(self, trainable: None, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts hidden"]:
+        return self.cache.rows(self.extractor, texts)

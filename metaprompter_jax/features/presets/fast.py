@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from metaprompter_jax.features.cache import DiskStore, Entry, FeatureCache
+from metaprompter_jax.features.cache import Entry, Extractor
 from metaprompter_jax.features.devices import over_local_devices
 from metaprompter_jax.features.forward import (
     TaskIndices,
@@ -17,14 +17,13 @@ from metaprompter_jax.features.forward import (
     collect,
     packed_batches,
 )
-from metaprompter_jax.locations import cache_folder
+from metaprompter_jax.features.presets.base import Preset
 from metaprompter_jax.methods.maml import Key
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder, KeptText
 from metaprompter_jax.models.ops import tuned_jit
-from metaprompter_jax.settings import Caching, Recipe
 from metaprompter_jax.text.packing import PackedTexts, round_up
 from metaprompter_jax.text.tokenizer import Tokens
 
@@ -60,56 +59,43 @@ class CachedFeatures:
         return jax.lax.map(jax.checkpoint(encode), texts, batch_size=-(-most // 3))
 
 
-class CachedPrompting:
-    """The `fast` preset's way from tokens to features."""
+class Fast(Preset):
+    def features(self) -> CachedFeatures:
+        return CachedFeatures(self.memory)
 
-    @staticmethod
-    def feature_function(second_order: bool) -> CachedFeatures:
-        return CachedFeatures(activation_memory(second_order))
-
-    def __init__(
-        self, backbone: Backbone, recipe: Recipe, caching: Caching, second_order: bool = False
-    ) -> None:
-        self._encoder, self._recipe = backbone.encoder, recipe
-        self._memory = activation_memory(second_order)
-        self._sees_texts_again = caching.cache_disk_gb > 0
-        config = backbone.encoder.config
-        self._token_bytes = recipe.depth * 2 * config.hidden * np.float16().nbytes
-        self._cache = FeatureCache(
-            functools.partial(_entries, backbone.encoder, recipe.depth),
-            f"{_LAYOUT} {backbone.fingerprint} {recipe.depth}",
-            caching.cache_memory_gb * 1e9,
-            DiskStore(cache_folder("features"), caching.cache_disk_gb * 1e9),
-        )
+    def cached(self, backbone: Backbone) -> Extractor:
+        identity = f"{_LAYOUT} {backbone.fingerprint} {self.recipe.depth}"
+        return Extractor(identity, functools.partial(_entries, self.encoder, self.recipe.depth))
 
     def expect(self, texts: Iterable[Tokens]) -> None:
-        self._cache.fill(texts, self._token_bytes)
+        token_bytes = self.recipe.depth * 2 * self.encoder.config.hidden * np.float16().nbytes
+        self.cache.fill(self.extractor, texts, token_bytes)
 
     def batches(self, *sides: Sequence[Sequence[Tokens]], rows: TaskIndices) -> list[CachedBatch]:
         width = _width([text for groups in sides for group in groups for text in group])
         return [self._batch([groups[row] for row in rows], width) for groups in sides]
 
     def most_texts(self, texts: Sequence[Tokens]) -> int:
-        depth, length = self._recipe.depth, self._recipe.prompt_length
-        return _texts_that_fit(self._memory, self._encoder.config, depth, length, _width(texts))
+        depth, length = self.recipe.depth, self.recipe.prompt_length
+        return _texts_that_fit(self.memory, self.encoder.config, depth, length, _width(texts))
 
     def encode(
         self, pool: PromptPool, texts: Sequence[Tokens]
     ) -> Float[np.ndarray, "texts hidden"]:
-        if self._sees_texts_again and texts:
+        if self.cache.disk and texts:  # They may be seen again.
             self.expect(texts)
             parts = (texts[start : start + 25] for start in range(0, len(texts), 25))
             batches = (self._batch([part], _width(part)) for part in parts)
-            return np.concatenate([_resume(pool, self._encoder, batch) for batch in batches])
+            return np.concatenate([_resume(pool, self.encoder, batch) for batch in batches])
 
         def run(encoder: Encoder, rows: np.ndarray, packed: PackedTexts) -> Array:
-            return _keep_and_resume(pool, encoder, packed, self._recipe.depth)
+            return _keep_and_resume(pool, encoder, packed, self.recipe.depth)
 
-        return collect(run, self._encoder, texts, self._encoder.config.hidden)
+        return collect(run, self.encoder, texts, self.encoder.config.hidden)
 
     def _batch(self, groups: Sequence[Sequence[Tokens]], width: int) -> CachedBatch:
         texts = [text for group in groups for text in group]
-        entries = self._cache(texts)
+        entries = self.cache.entries(self.extractor, texts)
         tokens = np.zeros((len(texts), width, *entries[0]["tokens"].shape[1:]), np.float16)
         visible = np.zeros((len(texts), width), bool)
         for row, (text, entry) in enumerate(zip(texts, entries, strict=True)):

@@ -1,23 +1,20 @@
 """The paper's prompting: the prompt enters with the word embeddings, so every layer runs again."""
 
-import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from metaprompter_jax.features.cache import Entry, FeatureCache
-from metaprompter_jax.features.forward import TaskIndices, activation_memory, collect, mask_features
+from metaprompter_jax.features.forward import TaskIndices, collect
+from metaprompter_jax.features.presets.base import Preset
 from metaprompter_jax.methods.maml import Key
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
-from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import tuned_jit
-from metaprompter_jax.settings import Caching, Recipe
 from metaprompter_jax.text.packing import PackedTexts, Shape, balanced_groups, pack, round_up
 from metaprompter_jax.text.tokenizer import Tokens
 
@@ -61,43 +58,19 @@ def prompted_features(
     return states.reshape(-1, hidden)[batch.order]
 
 
-class InputPrompting:
-    """The `paper` preset's way from tokens to features."""
+class Paper(Preset):
+    uses_disk = False  # q(x) is a small part of its work.
 
-    @staticmethod
-    def feature_function(second_order: bool) -> Callable[..., Array]:
+    def features(self) -> Callable[..., Array]:
         return prompted_features
 
-    def __init__(
-        self, backbone: Backbone, recipe: Recipe, caching: Caching, second_order: bool = False
-    ) -> None:
-        self._encoder, self._length = backbone.encoder, recipe.prompt_length
-        compute = functools.partial(query_entries, backbone.encoder)
-        self._cache = FeatureCache(compute, "q(x)", caching.cache_memory_gb * 1e9)
-        self._memory = activation_memory(second_order)
-
-    def expect(self, texts: Iterable[Tokens]) -> None:
-        self._cache.fill(texts, token_bytes=0)
-
     def batches(self, *sides: Sequence[Sequence[Tokens]], rows: TaskIndices) -> list[PromptBatch]:
-        size = TextSize.of([group for groups in sides for group in groups], self._length)
-        most = size.texts_that_fit(self._encoder.config, self._memory / len(sides[0]))
-        return [
-            stack(
-                prompt_batches(
-                    groups,
-                    {row: self._queries(groups[row]) for row in rows},
-                    self._length,
-                    size,
-                    most,
-                    rows,
-                )
-            )
-            for groups in sides
-        ]
-
-    def most_texts(self, texts: Sequence[Tokens]) -> int:
-        return len(texts)
+        length = self.recipe.prompt_length
+        size = TextSize.of([group for groups in sides for group in groups], length)
+        most = size.texts_that_fit(self.encoder.config, self.memory / len(sides[0]))
+        queries = ({row: self._queries(groups[row]) for row in rows} for groups in sides)
+        each = zip(sides, queries, strict=True)
+        return [stack(prompt_batches(*side, length, size, most, rows)) for side in each]
 
     def encode(
         self, pool: PromptPool, texts: Sequence[Tokens]
@@ -107,14 +80,12 @@ class InputPrompting:
         def run(encoder: Encoder, rows: np.ndarray, packed: PackedTexts) -> Array:
             return _prompted(pool, encoder, packed, queries[np.resize(rows, len(packed.grid))])
 
-        return collect(run, self._encoder, texts, self._encoder.config.hidden, self._length)
+        return collect(
+            run, self.encoder, texts, self.encoder.config.hidden, self.recipe.prompt_length
+        )
 
     def _queries(self, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts hidden"]:
-        return np.array([entry["query"] for entry in self._cache(texts)])
-
-
-def query_entries(encoder: Encoder, texts: Sequence[Tokens]) -> Iterable[tuple[int, Entry]]:
-    return enumerate({"query": query} for query in mask_features(encoder, texts))
+        return self.cache.rows(self.extractor, texts).reshape(-1, self.encoder.config.hidden)
 
 
 class TextSize(NamedTuple):

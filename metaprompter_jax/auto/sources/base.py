@@ -1,0 +1,89 @@
+"""What `auto` asks of a source of features."""
+
+import abc
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.auto.views import Inputs, Labels, View
+from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.features.cache import FeatureCache
+from metaprompter_jax.models.references import Models
+from metaprompter_jax.storage import Arrays, Fields
+from metaprompter_jax.text.labels import WordsByLabel
+from metaprompter_jax.text.template import Text
+
+Reasons = list[dict[str, Any]]
+
+
+class Reading(NamedTuple):
+    features: Inputs
+    cuts: Sequence[int | None] = ()
+    """For each text, the tokens that it was cut to, if it was."""
+
+
+class Classes(NamedTuple):
+    labels: list[Label]
+    words: WordsByLabel | None
+    are_named: bool
+    """Whether their words mean something, and are not codes."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Source(abc.ABC):
+    """Reads texts, and offers views of what it read. Subclasses are frozen dataclasses."""
+
+    cache: FeatureCache | None = None
+    """For studies that read the same texts in many fits. It is not saved."""
+    discount: ClassVar[float] = 1.0
+    """Multiplies the priors of the other sources' views, where this says much the same."""
+    explains: ClassVar[tuple[str, ...]] = ()
+    """The keys of what `explain` gives."""
+
+    @classmethod
+    @abc.abstractmethod
+    def create(cls, arguments: Arguments, example: Text, classes: list[Label]) -> Self | None:
+        """None if it has no part in such a fit."""
+
+    @abc.abstractmethod
+    def read(self, texts: Sequence[Text]) -> Reading:
+        """The inputs that its views score. A row must not depend on the other texts."""
+
+    @abc.abstractmethod
+    def learn(self, features: Inputs, labels: Labels, classes: Classes) -> tuple[Self, list[View]]:
+        """From the examples' features: itself, with all that `read` now needs, and its views."""
+
+    @abc.abstractmethod
+    def stored(self) -> tuple[Fields, Arrays]:
+        """Plain values and arrays."""
+
+    @classmethod
+    @abc.abstractmethod
+    def restore(cls, models: Models, fields: Fields, arrays: Arrays) -> Self: ...
+
+    @property
+    def models(self) -> Models:
+        return {}
+
+    def cost(self, texts: Sequence[Text]) -> float | None:
+        """The log loss that it must save on these examples in order to stay. None: it stays."""
+        return None
+
+    def adapted(self, examples: Examples, words: WordsByLabel | None) -> Self:
+        """Called once, before the first examples are read."""
+        return self
+
+    def read_examples(self, texts: Sequence[Text]) -> Reading:
+        """What `learn` takes. It is stored, so that no example is read twice."""
+        return self.read(texts)
+
+    def describe(self, is_used: bool) -> dict[str, Any]:
+        """Its entries in the report."""
+        return {}
+
+    def explain(
+        self, texts: Sequence[Text], inputs: Any, examples: Examples, known: Any
+    ) -> Reasons:
+        """`inputs` and `known`, the examples' features, are None if it is not in use."""
+        return [{} for _ in texts]

@@ -1,0 +1,123 @@
+"""A meta-trained prompt pool, adapted to the examples. It takes the plain mask's place."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.auto.sources.base import Classes, Reading, Source
+from metaprompter_jax.auto.sources.mask import MaskSource, masked_start
+from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior, View
+from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.features.presets.base import Preset
+from metaprompter_jax.features.recipes import name_texts
+from metaprompter_jax.features.tasks import tokenize
+from metaprompter_jax.methods.pool import PromptPool
+from metaprompter_jax.methods.verbalizers import Support, Verbalizer
+from metaprompter_jax.models.backbone import Backbone
+from metaprompter_jax.models.references import ModelRef, Models
+from metaprompter_jax.settings import Recipe
+from metaprompter_jax.storage import Arrays, Fields, group, grouped
+from metaprompter_jax.text.labels import WordsByLabel, label_pieces
+from metaprompter_jax.text.template import Text
+from metaprompter_jax.text.tokenizer import Tokens
+from metaprompter_jax.training.adaptation import VerbalizerHead, adapted_pool, with_names
+from metaprompter_jax.training.pools import build_preset
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class PoolSource(Source):
+    """The adapted pool has seen every example, so leave-one-out uses the pool as it was."""
+
+    backbone: Backbone
+    recipe: Recipe
+    start: PromptPool
+    pool: PromptPool
+    head: Any = None
+    """A `VerbalizerHead`, once it has learned."""
+    discount = 0.5
+    explains = MaskSource.explains
+
+    @classmethod
+    def create(cls, arguments: Arguments, example: Text, classes: list[Label]) -> Self | None:
+        if arguments.pool is None:
+            return None
+        backbone, recipe, pool = masked_start(arguments, example, classes)
+        return pool and cls(backbone=backbone, recipe=recipe, start=pool, pool=pool)
+
+    def adapted(self, examples: Examples, words: WordsByLabel | None) -> Self:
+        support = with_names(examples, self.recipe, words)
+        pieces = label_pieces(self.backbone.tokenizer, examples.classes, words)
+        task = (self._tokens(support.texts), support.class_ids, pieces)
+        return dataclasses.replace(self, pool=adapted_pool(self._preset(), self.start, *task))
+
+    def read_examples(self, texts: Sequence[Text]) -> Reading:
+        """h with the pool as it was, and beside that as adapted."""
+        tokens, preset = self._tokens(texts), self._preset()
+        both = [preset.encode(pool, tokens) for pool in (self.start, self.pool)]
+        return Reading(np.concatenate(both, axis=1), [text.cut_to for text in tokens])
+
+    def read(self, texts: Sequence[Text]) -> Reading:
+        """The log-probabilities."""
+        tokens = self._tokens(texts)
+        found = self.head.probabilities(self._preset().encode(self.pool, tokens))
+        return Reading(np.log(np.maximum(found, 1e-30)), [text.cut_to for text in tokens])
+
+    def learn(self, features: Inputs, labels: Labels, classes: Classes) -> tuple[Self, list[View]]:
+        if names := name_texts(self.recipe, classes.labels, classes.words):
+            features = np.concatenate([features, self.read_examples(names).features])
+        before, after = np.split(features, 2, axis=1)
+        ids = np.append(labels.ids, np.arange(len(names))).astype(np.int32)
+        pieces = label_pieces(self.backbone.tokenizer, classes.labels, classes.words)
+        head = VerbalizerHead(self.backbone, self.recipe, pieces, after, ids)
+        held_out = np.zeros((len(labels.checked), labels.classes))
+        if len(labels.checked):
+            held_out[:] = _held_out(head.verbalizer, head.support(before), labels.checked)
+        fit = LinearFit(np.eye(labels.classes), np.zeros(labels.classes), held_out)
+        return dataclasses.replace(self, head=head), [View("prompt pool", Prior(0.35, 0.1), fit)]
+
+    def describe(self, is_used: bool) -> dict[str, Any]:
+        return self._unprompted().describe(is_used)
+
+    def explain(self, texts: Sequence[Text], *rest: Any) -> list[dict[str, Any]]:
+        return self._unprompted().explain(texts, *rest)
+
+    @property
+    def models(self) -> Models:
+        return {"model": ModelRef(self.backbone.id)}
+
+    def stored(self) -> tuple[Fields, Arrays]:
+        recipe, arrays = self.head.stored()
+        return recipe, grouped(head=arrays, start=self.start._asdict(), pool=self.pool._asdict())
+
+    @classmethod
+    def restore(cls, models: Models, fields: Fields, arrays: Arrays) -> Self:
+        head = VerbalizerHead.restore(models["model"].model, fields, group(arrays, "head"))
+        start, pool = (Preset.restore(group(arrays, name)) for name in ("start", "pool"))
+        return cls(backbone=head.backbone, recipe=head.recipe, start=start, pool=pool, head=head)
+
+    def _preset(self) -> Preset:
+        return build_preset(self.backbone, self.recipe, self.cache)
+
+    def _tokens(self, texts: Sequence[Text]) -> list[Tokens]:
+        return [tokenize(self.backbone.tokenizer, self.recipe, text) for text in texts]
+
+    def _unprompted(self) -> MaskSource:
+        template, length = self.recipe.template, self.recipe.max_length
+        return MaskSource(ref=self.models["model"], template=template, max_length=length)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _held_out(
+    verbalizer: Verbalizer, support: Support, rows: Int[Array, " checked"]
+) -> Float[Array, "checked classes"]:
+    def without(row: Array) -> Array:
+        state = verbalizer.fit(support._replace(targets=support.targets.at[row].set(0)))
+        return verbalizer.log_probs(state, support.features[row][None])[0]
+
+    return jax.lax.map(without, rows, batch_size=32)

@@ -1,0 +1,1 @@
+"""The methods other than `auto`: how each fits, scores new texts, and is stored."""

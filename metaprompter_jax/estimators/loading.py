@@ -1,0 +1,31 @@
+"""Opens whichever classifier a folder holds."""
+
+from typing import Any
+
+from metaprompter_jax.estimators.few_shot import FewShotClassifier
+from metaprompter_jax.estimators.saving import saved_task
+from metaprompter_jax.estimators.word_in_context import WordInContextClassifier
+from metaprompter_jax.storage import PathLike
+
+ESTIMATORS: dict[str, Any] = {"text": FewShotClassifier, "wic": WordInContextClassifier}
+
+
+def load(
+    folder: PathLike, model: PathLike | None = None, sentence_model: PathLike | None = None
+) -> Any:
+    """Reads a folder from `save` or from the command's `fit`.
+
+    Args:
+        folder: The saved classifier.
+        model: Where its masked model is now, if that has moved. The weights must be the same.
+        sentence_model: The same for its sentence encoder.
+
+    Returns:
+        A fitted `FewShotClassifier` or `WordInContextClassifier`.
+
+    Example:
+        >>> classifier.save("classifier")
+        >>> load("classifier").predict(["golf polo"]).tolist()
+        ['sport']
+    """
+    return ESTIMATORS[saved_task(folder)]._load(folder, model=model, sentence_model=sentence_model)

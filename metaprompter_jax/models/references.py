@@ -1,0 +1,25 @@
+"""A model that is known by its id, and loaded when it is first needed, which may be never."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from metaprompter_jax.models.backbone import ModelId, reload_backbone
+from metaprompter_jax.storage import PathLike
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ModelRef:
+    id: ModelId
+    reload: Callable[[ModelId, PathLike | None], Any] = reload_backbone
+    place: PathLike | None = None
+    """Where it is, if not where `id` says."""
+
+    @functools.cached_property
+    def model(self) -> Any:
+        return self.reload(self.id, self.place)
+
+
+Models = dict[str, ModelRef]
+"""By role, such as `model` and `sentence_model`."""

@@ -1,0 +1,171 @@
+"""The one set-up for tasks, which training, testing, the workbench and the figures share."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import PyTree
+
+from metaprompter_jax import settings
+from metaprompter_jax.data.datasets import load_dataset
+from metaprompter_jax.data.episodes import Episode, Sampler, thin, thinned
+from metaprompter_jax.data.examples import Examples, Label, as_examples
+from metaprompter_jax.errors import InputError, listed, notify
+from metaprompter_jax.features.cache import FeatureCache
+from metaprompter_jax.features.devices import Devices
+from metaprompter_jax.features.recipes import ignore_coded_names
+from metaprompter_jax.features.tasks import TaskBuilder
+from metaprompter_jax.methods.maml import predict_tasks
+from metaprompter_jax.models.backbone import load_backbone, reload_backbone
+from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.progress import bar
+from metaprompter_jax.settings import Caching, FileFormat, Precision, Recipe, Sampling, Schedule
+from metaprompter_jax.storage import PathLike
+from metaprompter_jax.tables.columns import Columns
+from metaprompter_jax.tables.labelled import read_examples
+from metaprompter_jax.text import labels
+from metaprompter_jax.text.tokenizer import report_cuts
+from metaprompter_jax.training.pools import SavedPool, build_preset, limit_depth, resolve_recipe
+from metaprompter_jax.training.step import Stepper
+
+Data = PathLike | tuple[Sequence[Any], Sequence[Label]]
+"""A labelled file, or `(texts, labels)`."""
+
+SHARED = (Recipe, Sampling, Precision, Caching, FileFormat)
+"""The settings of both meta-training and meta-testing."""
+
+
+def given_settings(arguments: dict[str, Any], *own: type[settings.Settings]) -> dict[str, Any]:
+    """The settings among a function's `locals()`. Its `**unknown` must be empty."""
+    settings.refuse_unknown(arguments["unknown"])
+    names = [field.name for group in (*SHARED, *own) for field in dataclasses.fields(group)]
+    names += ["text_column", "text_pair_column", "label_column"]
+    return {name: arguments[name] for name in names if arguments[name] is not None}
+
+
+def read_data(source: Data, options: dict[str, Any], most: int = 0, seed: int = 0) -> Examples:
+    """Keeps at most `most` texts of each class, and of a file holds no more. 0 is no limit."""
+    if isinstance(source, str | os.PathLike):
+        columns, form = Columns.take(dict(options)), FileFormat.take(dict(options))
+        choose = functools.partial(thin, most=most, seed=seed)
+        return read_examples(source, columns, form, choose=choose)[0]
+    if not isinstance(source, tuple | list) or len(source) != 2:
+        raise InputError("Give the data as a file's path, or as (texts, labels).")
+    examples = as_examples(*source)
+    if not examples.texts:
+        raise InputError("The data has no texts.")
+    return thinned(examples, most, seed)
+
+
+def describe(source: Data | None) -> str | None:
+    """A file's name for the record."""
+    return os.path.basename(source) if isinstance(source, str | os.PathLike) else None
+
+
+def take_data(
+    options: dict[str, Any],
+    dataset: str | None,
+    train: Data | None,
+    valid: Data | None = None,
+    raw_dir: PathLike | None = None,
+) -> tuple[dict[str, Examples], Sampling, Schedule]:
+    """Each split, with at most `class_texts` texts a class, and the plan that says so."""
+    sampling, schedule = settings.take_plan(options)
+    most = schedule.class_texts and max(schedule.class_texts, sampling.shots + sampling.queries)
+    if dataset is not None and train is None and valid is None:
+        whole = load_dataset(dataset, raw_dir)
+        splits = {split: thinned(own, most, sampling.seed) for split, own in whole.items()}
+    elif dataset is None and train is not None and raw_dir is None:
+        splits = {"train": read_data(train, options, most, sampling.seed)}
+    else:
+        raise InputError(
+            "Give either dataset (with raw_dir, if any) or train (with valid, if any)."
+        )
+    if valid is not None:
+        splits["valid"] = read_data(valid, options, most, sampling.seed)
+        if shared := [x for x in splits["valid"].classes if x in splits["train"].classes]:
+            notify(f"Validation will flatter the pool: it shares the classes {listed(shared)}.")
+    return splits, sampling, schedule
+
+
+class Setup:
+    """A model and a preset, with a sampler and a task builder for each of the `used` splits.
+
+    It takes what is left of `options`, and checks all that it can before it loads the model.
+    """
+
+    def __init__(
+        self,
+        splits: Mapping[str, Examples],
+        used: Sequence[str],
+        sampling: Sampling,
+        options: dict[str, Any],
+        model: PathLike | None,
+        label_words: labels.WordsByLabel | None = None,
+        second_order: bool = False,
+        saved: SavedPool | None = None,
+    ) -> None:
+        main = splits[used[0]]
+        self.precision, caching = Precision.take(options), Caching.take(options)
+        asked = resolve_recipe(options, main.texts[0], saved)
+        Columns.take(options), FileFormat.take(options)  # They are for `read_data`.
+        settings.refuse_unknown(options)
+        self.precision.check(asked)
+        labels.check_label_words(
+            label_words, [x for split in splits.values() for x in split.classes]
+        )
+        self.samplers = {split: Sampler(splits[split], sampling, split) for split in used}
+        recipe = ignore_coded_names(asked, main.classes, label_words)
+
+        backbone = reload_backbone(saved.model, model) if saved else load_backbone(model)
+        self.backbone = backbone.in_dtype(self.precision.dtype)
+        self.recipe = limit_depth(recipe, self.backbone)
+        self.asked_recipe = dataclasses.replace(asked, depth=self.recipe.depth)
+        """What a pool records: later classes may have names where these have codes."""
+        cache, tokenizer = FeatureCache.within(caching), backbone.tokenizer
+        self.preset = build_preset(self.backbone, self.recipe, cache, second_order)
+        self.builders = {
+            split: TaskBuilder(tokenizer, self.preset, splits[split], label_words) for split in used
+        }
+        labels.report_shared_words(main.classes, self.builders[used[0]].label_pieces)
+        pieces = labels.label_pieces(tokenizer, splits.get("train", main).classes, label_words)
+        self.start = saved.pool if saved else self.preset.start(pieces, sampling.seed)
+
+    def stepper(self, schedule: Schedule) -> Stepper:
+        return Stepper(self.preset, schedule, self.start, self.samplers["train"].settings.seed)
+
+    def episodes(self, split: str, count: int, batch: int = 0) -> list[Episode]:
+        """The split's first `count` tasks, or a later batch of that size."""
+        return [self.samplers[split][batch * count + i] for i in range(count)]
+
+    def accuracies(self, pool: PyTree, encoder: Encoder, split: str, count: int) -> list[float]:
+        """Adapts the pool to each task afresh, and gives the share of its queries that are right.
+
+        Each device takes one task at a time. `pool` and `encoder` must be on all of them.
+        """
+        learner, build = self.preset.learner, self.builders[split]
+        episodes = self.episodes(split, count)
+        devices, accuracies = Devices(), []
+        rounds = [
+            episodes[at : at + devices.count] for at in range(0, len(episodes), devices.count)
+        ]
+        with bar("Evaluating", len(episodes)) as advance:
+            for real, tasks in zip(rounds, build.stream(rounds, devices.own_rows), strict=True):
+                scores = predict_tasks(
+                    learner, pool, encoder, devices.shard(tasks), mesh=devices.mesh
+                )
+                log_probs = devices.gather(scores)[: len(real)]
+                if np.isnan(log_probs).any():
+                    raise InputError("A task's predictions became NaN. Try a lower inner_rate.")
+                # Every task has its queries in the same order of classes.
+                accuracies += np.mean(
+                    log_probs.argmax(-1) == tasks.query.targets[0].argmax(-1), 1
+                ).tolist()
+                advance(len(real))
+        return accuracies
+
+    def report_cuts(self) -> None:
+        report_cuts(text for build in self.builders.values() for text in build.drawn.values())

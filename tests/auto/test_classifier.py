@@ -1,0 +1,161 @@
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+from metaprompter_jax import FewShotClassifier, InputError, Notice
+from metaprompter_jax.features import forward
+from tests import tiny
+
+TEXTS, LABELS = tiny.corpus(6, ("sport", "animal", "fruit"))
+NEW, TRUTH = tiny.corpus(4, ("sport", "animal", "fruit"), seed=1)
+
+
+@pytest.fixture(scope="module", params=["plain", "pool"])
+def arguments(request, models):
+    return models | (
+        {"pool": str(request.getfixturevalue("pool_folder"))} if request.param == "pool" else {}
+    )
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """Every sequence of ids that a model is run on."""
+    seen, pack = [], forward.pack
+
+    def spy(texts, *rest):
+        seen.extend(text.ids.tolist() for text in texts)
+        return pack(texts, *rest)
+
+    monkeypatch.setattr(forward, "pack", spy)
+    return seen
+
+
+def test_the_report_finds_a_planted_mistake(arguments):
+    report = FewShotClassifier(**arguments).fit(TEXTS, ["fruit", *LABELS[1:]]).report_
+    assert report["estimated_accuracy"] == pytest.approx(17 / 18)
+    assert report["confused"] == [{"label": "fruit", "taken_for": "sport", "texts": 1}]
+    [suspect] = report["mislabelled"]
+    assert (suspect["index"], suspect["text"], suspect["looks_like"]) == (0, TEXTS[0], "sport")
+    assert ("prompt pool" in [view["view"] for view in report["views"]]) == ("pool" in arguments)
+
+
+def test_random_labels_get_no_flattering_estimate(arguments):
+    texts, labels = tiny.corpus(30, ("sport", "animal"))
+    fitted = FewShotClassifier(**arguments).fit(texts, np.random.default_rng(0).permutation(labels))
+    assert fitted.report_["estimated_accuracy"] < 0.7
+    assert fitted.predict_proba(NEW).max(axis=1).mean() < 0.7
+
+
+def test_a_fit_that_is_no_better_than_guessing_says_so(models):
+    with pytest.warns(Notice, match="no better than always naming"):
+        FewShotClassifier(**models).fit(TEXTS[:6] * 2, ["A1"] * 6 + ["A2"] * 6)
+
+
+def test_a_class_is_added_to_a_saved_classifier_without_the_old_texts(arguments, encoded, tmp_path):
+    FewShotClassifier(**arguments).fit(TEXTS[:12], LABELS[:12]).save(tmp_path)
+    grown = FewShotClassifier.load(tmp_path)
+    encoded.clear()
+    grown.partial_fit(TEXTS[12:], LABELS[12:])
+    old = {tiny.VOCABULARY.index(word) for text in TEXTS[:12] for word in text.split()}
+    assert encoded and not old & {token for ids in encoded for token in ids}
+    assert grown.score(NEW, TRUTH) == 1
+    if "pool" not in arguments:
+        whole = FewShotClassifier(**arguments).fit(TEXTS, LABELS)
+        np.testing.assert_allclose(grown.predict_proba(NEW), whole.predict_proba(NEW), atol=1e-4)
+    with pytest.raises(InputError, match="only strings or only numbers"):
+        grown.partial_fit(["cat"], [1])
+
+
+def test_a_folder_with_its_models_works_anywhere(models, pool_folder, tmp_path):
+    own = {name: shutil.copytree(path, tmp_path / "models" / name) for name, path in models.items()}
+    fitted = [
+        FewShotClassifier(pool=pool, **own).fit(TEXTS, LABELS) for pool in (None, pool_folder)
+    ]
+    expected = [classifier.explain(NEW) for classifier in fitted]
+    for index, classifier in enumerate(fitted):
+        classifier.save(tmp_path / f"full{index}", include_models=True)
+    fitted[0].save(tmp_path / "light")
+    shutil.rmtree(tmp_path / "models")
+    for index, classifier in enumerate(fitted):
+        loaded = FewShotClassifier.load(
+            shutil.move(tmp_path / f"full{index}", tmp_path / f"{index}")
+        )
+        assert loaded.report_ == classifier.report_
+        np.testing.assert_allclose(
+            *([row["confidence"] for row in x] for x in (loaded.explain(NEW), expected[index]))
+        )
+    assert FewShotClassifier.load(tmp_path / "light", **models).score(NEW, TRUTH) == 1
+
+
+def test_a_model_that_does_not_pay_is_tried_on_a_sample_and_never_run_again(models, encoded):
+    texts, labels = tiny.corpus(60, ("sport", "animal", "fruit"))
+    fitted = FewShotClassifier(**models).fit([f"{text} " * 8 for text in texts], labels)
+    assert not fitted.report_["model_is_used"]
+    fitted.predict(NEW)
+    assert sum(tiny.VOCABULARY.index("[MASK]") in ids for ids in encoded) == 96
+
+
+@pytest.mark.filterwarnings("ignore:.*cut to")
+def test_the_sentence_encoder_reads_on_where_the_mask_stops(models, encoded, monkeypatch, tmp_path):
+    monkeypatch.setattr("metaprompter_jax.auto.sources.mask.MAX_LENGTH", 4)
+    FewShotClassifier(**models).fit(TEXTS, LABELS).save(tmp_path)
+    encoded.clear()
+    FewShotClassifier.load(tmp_path).predict(["cat " * 12])
+    assert [ids.count(tiny.VOCABULARY.index("cat")) for ids in encoded] == [12, 4]
+
+
+def test_explain_gives_the_nearest_examples_and_the_heads_top_words(models, backbone):
+    fitted = FewShotClassifier(template="{text} is {mask}", **models).fit(TEXTS, LABELS)
+    [found] = fitted.explain(TEXTS[7:8])
+    assert found["nearest"][0] == {
+        "text": TEXTS[7],
+        "label": "animal",
+        "similarity": pytest.approx(1),
+    }
+    assert found["confidence"] == fitted.predict_proba(TEXTS[7:8]).max()
+    h = forward.mask_features(backbone.encoder, [backbone.tokenizer.cloze(f"{TEXTS[7]} is", "")])
+    ranked = [tiny.VOCABULARY[i] for i in np.argsort(-backbone.encoder.word_logits(h)[0])]
+    assert found["words"] == [word for word in ranked if word.isalpha()][:5]
+    assert fitted.explain([]) == []
+
+
+def test_zero_shot_on_real_models():
+    classifier = FewShotClassifier.from_labels(
+        [2, 1], label_words={1: ["cooking"], 2: ["football"]},
+        sentence_model="sentence-transformers/all-MiniLM-L6-v2",
+    )  # fmt: skip
+    assert classifier.predict(["He scored twice", "Fry the onions"]).tolist() == [2, 1]
+
+
+def test_what_needs_auto_or_names_says_so(models):
+    with pytest.raises(InputError, match="codes"):
+        FewShotClassifier.from_labels(["A1", "A2"], **models)
+    other = FewShotClassifier(method="repverb", model=models["model"]).fit(TEXTS, LABELS)
+    for call in (lambda: other.explain(NEW), lambda: other.partial_fit(NEW, TRUTH)):
+        with pytest.raises(InputError, match="needs method='auto'"):
+            call()
+
+
+@pytest.mark.filterwarnings("ignore:.*cut to")
+def test_after_warm_up_no_text_compiles(models, caplog):
+    fitted = FewShotClassifier(**models).fit(TEXTS, LABELS).warm_up()
+    with jax.log_compiles():
+        for words in range(70):
+            fitted.predict(["cat " * words])
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x)(1)
+    assert "Compiling" in caplog.text
+
+
+def test_the_multilingual_models_carry_english_examples_to_other_languages():
+    english = {
+        "food": ["The soup was too salty", "We baked fresh bread", "I ordered a pizza"],
+        "weather": ["It will rain tomorrow", "The wind is very cold", "A storm is coming"],
+    }
+    texts = [text for own in english.values() for text in own]
+    classifier = FewShotClassifier(language="multilingual").fit(texts, np.repeat([*english], 3))
+    new = ["Завтра будет снег", "这个蛋糕很好吃", "Heute scheint die Sonne", "Me gusta la paella"]
+    assert classifier.predict(new).tolist() == ["weather", "food", "weather", "food"]
+    assert "xlm-roberta" in classifier.report_["model"]

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import normalize
+
+from metaprompter_jax.auto import views
+from metaprompter_jax.auto.ensemble import Ensemble, Novelty, full_class_factor, weigh, weigh_views
+from metaprompter_jax.auto.views import Labels, Prior, View
+
+IDS = np.array([0, 0, 0, 1, 1, 2, 0])
+LABELS = Labels.of(IDS, 3)
+
+
+@given(seed=st.integers(0, 999), size=st.sampled_from([3, 12]))
+def test_ridge_and_its_leave_one_out_match_refitting_in_scikit_learn(seed, size):
+    x, targets = np.random.default_rng(seed).normal(1, 1, (7, size)), np.eye(3)[IDS]
+
+    def refitted(rows):
+        return Ridge(0.5).fit(x[rows], targets[rows]).predict(x) - targets[rows].mean(0)
+
+    view = views.ridge(x, LABELS, 0.5)
+    np.testing.assert_allclose(x @ view.weights + view.bias, refitted(np.arange(7)), atol=1e-9)
+    expected = [refitted(np.arange(7) != row)[row] for row in (0, 1, 2, 3, 4, 6)]
+    np.testing.assert_allclose(view.held_out, expected, atol=1e-9)
+
+
+def test_class_means_leave_the_example_out_and_keep_the_name_in():
+    x, names = np.split(normalize(np.random.default_rng(0).normal(size=(10, 4))), [7])
+    means = names + np.stack([x[1] + x[2] + x[6], x[3] + x[4], x[5]])
+    held_out = views.class_means(x, LABELS, names).held_out
+    np.testing.assert_allclose(held_out[0], 1 - cdist(x[:1], means, "cosine")[0])
+
+
+def test_weighing_recovers_the_true_temperature_and_ignores_noise():
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(2, 4000, 3))
+    truth = (2 * scores[0] + rng.gumbel(size=(4000, 3))).argmax(1)
+    assert weigh(scores, truth, [Prior(1, 5)] * 2).weights == pytest.approx([2, 0], abs=0.1)
+    assert weigh(scores[:, :0], truth[:0], [Prior(1, 5), Prior(3, 1)]).weights.tolist() == [1, 3]
+
+
+def clusters(rng, ids, noise):
+    return normalize(np.eye(40)[ids] + rng.normal(0, noise, (len(ids), 40)))
+
+
+def test_a_text_like_no_class_gets_no_confidence_but_keeps_its_order():
+    rng, labels = np.random.default_rng(0), Labels.of(np.repeat([0, 1], 8), 2)
+    means = views.class_means(clusters(rng, labels.ids, 0.05), labels, np.zeros((2, 40)))
+    found = [("sentence", View("means", Prior(12, 3), means, tells_novelty=True))]
+    ensemble = Ensemble.of(found, weigh_views(found, labels), labels)
+    texts = {"sentence": normalize(np.eye(40)[[1, 1]] + np.eye(40)[[1, 9]] * [[1], [3]])}
+    near, far = ensemble.probabilities(texts)[:, 1]
+    assert near > 0.95 and 0.5 < far < 0.52
+    assert ensemble._replace(novelty=None).probabilities(texts)[1, 1] > 0.9
+
+
+@pytest.mark.parametrize(("cosine", "factor"), [(9, 1), (-9, 1.5), (np.log(8.9), 1.14)])
+def test_the_scores_are_sharpened_by_what_novelty_takes(cosine, factor):
+    # A share of 0.1 leaves 0.75 of p = 7 / 9, whose odds of 3.5 are 3 to the power of 1.14.
+    novelty = Novelty(np.eye(2), np.array(0), np.array(1))
+    found = novelty.compensation(np.log([[0.75, 0.25]]), np.array([[cosine, -10.0]]))
+    assert found == pytest.approx(factor, abs=0.002)
+
+
+def test_the_scores_are_sharpened_most_for_small_classes():
+    # The class of one is never left out, and the six other examples' classes average 10 / 3.
+    assert full_class_factor(LABELS) == pytest.approx(1.18)
+    assert full_class_factor(Labels.of(np.repeat([0, 1], 60), 2)) == pytest.approx(1.01)
+    assert full_class_factor(Labels.of(np.arange(3), 3)) == 1

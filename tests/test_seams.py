@@ -1,0 +1,120 @@
+"""A source, a method and a preset, each added from outside the package."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import metaprompter_jax
+from metaprompter_jax import FewShotClassifier, InputError, Workbench, meta_test, meta_train
+from metaprompter_jax.auto import views
+from metaprompter_jax.auto.sources import SOURCES
+from metaprompter_jax.auto.sources.base import Reading, Source
+from metaprompter_jax.cli.main import main
+from metaprompter_jax.estimators.registry import METHODS, Method
+from metaprompter_jax.features.presets.fast import Fast
+from metaprompter_jax.settings import PRESETS
+from metaprompter_jax.training.pools import PRESET_CLASSES, load_pool
+from tests import tiny
+
+# The tiny models ignore case, so only the new source can tell these classes apart.
+QUIET, TOPICS = tiny.corpus(8, ("sport", "animal"))
+TEXTS, LABELS = QUIET + [text.upper() for text in QUIET], ["quiet"] * 16 + ["loud"] * 16
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Capitals(Source):
+    price: float = 2.0
+
+    @classmethod
+    def create(cls, arguments, example, classes):
+        return cls()
+
+    def cost(self, texts):
+        return self.price
+
+    def read(self, texts):
+        return Reading(np.array([float(text.isupper()) for text in texts]).reshape(-1, 1))
+
+    def learn(self, features, labels, classes):
+        return self, [views.View("capitals", views.Prior(2, 3), views.ridge(features, labels, 0.1))]
+
+    def stored(self):
+        return {"price": self.price}, {}
+
+    @classmethod
+    def restore(cls, models, fields, arrays):
+        return cls(**fields)
+
+
+def titles(classifier):
+    return [view["view"] for view in classifier.report_["views"]]
+
+
+def test_a_new_source_is_weighed_extended_saved_and_loaded(models, monkeypatch, tmp_path):
+    new, truth = ["cat polo", "CAT POLO"], ["quiet", "loud"]
+    with pytest.warns(metaprompter_jax.Notice):
+        assert FewShotClassifier(**models).fit(TEXTS, LABELS).score(new, truth) == 0.5
+    monkeypatch.setitem(SOURCES, "capitals", Capitals)
+    FewShotClassifier(**models).fit(TEXTS[2:], LABELS[2:]).save(tmp_path)
+    loaded = metaprompter_jax.load(tmp_path).partial_fit(TEXTS[:2], LABELS[:2])
+    assert loaded.score(new, truth) == 1 and "capitals" in titles(loaded)
+    monkeypatch.delitem(SOURCES, "capitals")
+    with pytest.raises(InputError, match="not 'capitals'"):
+        metaprompter_jax.load(tmp_path)
+
+
+def test_a_source_that_saves_less_than_its_cost_is_dropped(models, monkeypatch):
+    monkeypatch.setitem(SOURCES, "capitals", Capitals)
+    assert "capitals" not in titles(FewShotClassifier(**models).fit(TEXTS, TOPICS * 2))
+
+
+@dataclasses.dataclass
+class Shares:
+    """Gives every text the classes' shares of the examples."""
+
+    classes: list
+    shares: np.ndarray
+    takes_pairs = False
+    models: dict = dataclasses.field(default_factory=dict)
+
+    def probabilities(self, texts):
+        return np.tile(self.shares, (len(texts), 1))
+
+    def stored(self):
+        return {}, {"shares": self.shares}
+
+
+def test_a_new_method_serves_python_the_command_and_saving(monkeypatch, tmp_path, capsys):
+    def fit(arguments, examples, classes):
+        return Shares(classes, np.bincount(examples.class_ids) / len(examples.texts))
+
+    method = Method(fit, lambda models, classes, fields, arrays: Shares(classes, arrays["shares"]))
+    monkeypatch.setitem(METHODS, "shares", method)
+    data, folder = tiny.write_csv(tmp_path / "a.csv", TEXTS[:20], LABELS[:20]), tmp_path / "saved"
+    assert main(["fit", "--method=shares", f"--train={data}", f"--output={folder}"]) == 0
+    assert main(["evaluate", f"--classifier={folder}", f"--input={data}"]) == 0
+    assert "Accuracy 80.00%" in capsys.readouterr().out
+    assert metaprompter_jax.load(folder).predict_proba(["cat"]).tolist() == [[0.2, 0.8]]
+    with pytest.raises(InputError, match="cannot use pool"):
+        FewShotClassifier(method="shares", pool="pool").fit(TEXTS, LABELS)
+
+
+class Shrinking(Fast):
+    @staticmethod
+    def loss(learner, pool, encoder, task, key):
+        return jnp.sum(pool.keys**2)
+
+
+def test_a_new_preset_brings_its_loss_to_the_one_trainer(small, monkeypatch, tmp_path):
+    monkeypatch.setitem(PRESETS, "shrinking", PRESETS["fast"])
+    monkeypatch.setitem(PRESET_CLASSES, "shrinking", Shrinking)
+    data, plan = tiny.corpus(), {"steps": 1, "outer_rate": 1e-3, "weight_decay": 0.0}
+    keys = Workbench(data, preset="shrinking", **small).stepper.trainable.keys
+    meta_train(train=data, output=tmp_path, preset="shrinking", validate_every=0, **plan, **small)
+    # Adam's first step is its rate, against the gradient's sign.
+    np.testing.assert_allclose(
+        load_pool(tmp_path).pool.keys, keys - 1e-3 * np.sign(keys), atol=1e-5
+    )
+    assert meta_test(pool=tmp_path, input=data, tasks=2, **small).settings["preset"] == "shrinking"
