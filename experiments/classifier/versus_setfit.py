@@ -3,7 +3,8 @@
     python -m experiments.classifier.versus_setfit --raw_dir=DATA
 
 Each fit has a new process, and its time includes imports, loading and compiling. An interval is a
-95% Student interval over the test texts, each averaged over the draws.
+95% Student interval over the draws. They share their test texts, so the lead also gets an interval
+over those texts, each averaged over the draws.
 """
 
 import functools
@@ -77,8 +78,14 @@ def measure(system: str, name: str, seed: int) -> dict[str, Any]:
     return figures | {"right": "".join(map(str, right.astype(int)))}
 
 
+def interval(values: np.ndarray) -> str:
+    width = half_width(values.tolist())
+    return "" if width is None else f"± {100 * width:.1f}"
+
+
 def shown(values: np.ndarray, sign: str = "") -> str:
-    return f"{100 * values.mean():{sign}.1f} ± {100 * half_width(values.tolist()):.1f}"
+    """The mean and its interval over draws, from a row for each draw and a column for each text."""
+    return f"{100 * values.mean():{sign}.1f} {interval(values.mean(axis=1))}".rstrip()
 
 
 def main() -> None:
@@ -93,22 +100,22 @@ def main() -> None:
                 for seed in range(DRAWS.value)
             ]
             if not all(run and "right" in run for run in runs):
-                rows.append([name, system, "not run", *[""] * 5])
+                rows.append([name, system, "not run", *[""] * 6])
                 continue
-            right[system] = np.mean([list(map(int, run["right"])) for run in runs], axis=0)
-            lead = (
-                shown(right["auto"] - right[system], "+")
-                if system in PEERS and "auto" in right
-                else ""
-            )
+            right[system] = np.array([list(map(int, run["right"])) for run in runs])
+            lead = ["", ""]
+            if system in PEERS and "auto" in right:
+                paired = right["auto"] - right[system]
+                lead = [shown(paired, "+"), interval(paired.mean(axis=0))]
             costs = (
                 f"{np.mean([run[figure] for run in runs]):.3g}"
                 for figure in ("fit_seconds", "texts_per_second", "latency", "peak_gb")
             )
             capped = ", capped" * any(run.get("max_steps", -1) > 0 for run in runs)
-            rows.append([name, system + capped, shown(right[system]), lead, *costs])
+            rows.append([name, system + capped, shown(right[system]), *lead, *costs])
     costs_header = ["fit, s", "texts a second", "one text, s", "peak GB"]
-    binary.print_markdown(["set", "system", "accuracy", "auto's lead", *costs_header], rows)
+    header = ["set", "system", "accuracy", "auto's lead", "its interval over texts"]
+    binary.print_markdown([*header, *costs_header], rows)
 
 
 if __name__ == "__main__":

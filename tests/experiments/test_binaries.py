@@ -141,7 +141,22 @@ def test_the_studies_of_auto(models, tmp_path):
         "--draws=1",
         "--texts=20",
     )
-    assert "| sst2 | auto | 100.0 ± 0.0 |" in table
+    assert "| sst2 | auto | 100.0 |" in table
+
+
+def test_the_lead_over_setfit_has_an_interval_over_draws_and_one_over_texts(tmp_path):
+    costs = dict.fromkeys(("fit_seconds", "texts_per_second", "latency", "peak_gb"), 1)
+    auto = {"system": "auto", "model": None, "sentence_model": None}
+    records = [
+        {"cell": cell | {"set": "sst2", "texts": 4, "draw": draw}, "right": right, **costs}
+        for cell, draws in ((auto, ["1111"] * 3), ({"system": "setfit"}, ["1000", "1100", "1110"]))
+        for draw, right in enumerate(draws)
+    ]
+    (tmp_path / "out.json").write_text(json.dumps(records))
+    flags = ["--norun", "--sets=sst2", "--texts=4", f"--output={tmp_path / 'out.json'}"]
+    # By hand, with a table of Student's t: 4.303 x 25 / sqrt(3), and 3.182 x 43.03 / sqrt(4).
+    row = "| sst2 | setfit | 50.0 ± 62.1 | +50.0 ± 62.1 | ± 68.5 |"
+    assert row in run("classifier.versus_setfit", *flags)
 
 
 def test_the_similarity_binaries(model, tmp_path):
