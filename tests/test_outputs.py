@@ -1,0 +1,125 @@
+import errno
+import os
+import signal
+import stat
+import subprocess
+import sys
+
+import pytest
+
+from metaprompter_jax import InputError
+from metaprompter_jax.outputs import check_distinct, replacing
+
+
+def contents(folder):
+    return {path.name: path.read_text() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+def test_a_link_and_a_mode_are_kept(tmp_path, mode):
+    real, link = tmp_path / "real", tmp_path / "link"
+    real.write_text("old")
+    real.chmod(mode)
+    link.symlink_to("real")
+    with replacing(link) as scratch:
+        scratch.write_text("new")
+        assert real.read_text() == "old" and not scratch.stat().st_mode & 0o077
+    assert link.is_symlink() and stat.S_IMODE(real.stat().st_mode) == mode
+    assert contents(tmp_path) == {"real": "new", "link": "new"}
+
+
+def test_a_new_file_of_the_longest_name_gets_the_usual_mode(tmp_path):
+    (tmp_path / "usual").touch()
+    with replacing(tmp_path / ("a" * 255)) as scratch:
+        scratch.write_text("new")
+    assert (tmp_path / ("a" * 255)).stat().st_mode == (tmp_path / "usual").stat().st_mode
+
+
+def test_a_full_disk_names_the_output_and_keeps_the_old_file(tmp_path):
+    (tmp_path / "a").write_text("old")
+    with pytest.raises(OSError, match=r"No space.*/a'$"), replacing(tmp_path / "a") as scratch:
+        scratch.write_text("ne")
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert contents(tmp_path) == {"a": "old"}
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_a_signal_leaves_nothing_behind(tmp_path, number):
+    (tmp_path / "a").write_text("old")
+    code = f"""
+import signal, sys
+from metaprompter_jax.outputs import replacing
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+with replacing(sys.argv[1] + "/a") as first, replacing(sys.argv[1] + "/b"):
+    first.write_text("ne")
+    signal.raise_signal({int(number)})
+"""
+    done = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True)
+    assert done.returncode in (128 + number, -number)
+    assert contents(tmp_path) == {"a": "old"}
+
+
+def test_a_programs_own_handler_stays(tmp_path):
+    heard = []
+    usual = signal.signal(signal.SIGTERM, lambda number, frame: heard.append(number))
+    try:
+        with replacing(tmp_path / "a") as scratch:
+            signal.raise_signal(signal.SIGTERM)
+            scratch.write_text("new")
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    assert heard and contents(tmp_path) == {"a": "new"}
+
+
+@pytest.fixture
+def places(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("saved")
+    for name in ("in.csv", "old.csv", "saved/classifier.json", "saved/train.csv"):
+        (tmp_path / name).write_text(name)
+    os.symlink("in.csv", "soft.csv")
+    os.symlink("saved", "alias")
+    os.link("in.csv", "hard.csv")
+    os.link("saved/classifier.json", "hard.json")
+
+
+@pytest.mark.parametrize(
+    ("output", "source"),
+    [
+        ("saved/../in.csv", "in.csv"),
+        ("soft.csv", "in.csv"),
+        ("in.csv", "soft.csv"),
+        ("hard.csv", "in.csv"),
+        ("alias", "saved"),
+        ("alias/classifier.json", "saved"),
+        ("hard.json", "alias"),
+        ("saved", "alias/classifier.json"),
+    ],
+)
+def test_an_output_may_not_replace_an_input(places, output, source):
+    with pytest.raises(InputError, match=f"--output would replace .*--input={source}"):
+        check_distinct({"--output": output}, {"--model": "roberta-base", "--input": source})
+
+
+@pytest.mark.parametrize(
+    ("output", "source"),
+    [("old.csv", "in.csv"), ("saved/new.csv", "saved"), ("saved", "saved/train.csv")],
+)
+def test_an_output_may_lie_beside_an_input(places, output, source):
+    check_distinct({"--output": output, "--plot": None}, {"--input": source})
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("alias/new.png", "saved/new.png"), ("in.csv", "hard.csv"), ("new", "new/pool.json")],
+)
+def test_an_output_may_not_replace_another(places, first, second):
+    with pytest.raises(InputError, match="would both write"):
+        check_distinct({"--output": first, "--plot": second}, {})
+
+
+def test_redirected_standard_input_is_an_input(places, monkeypatch):
+    with open("in.csv") as file, pytest.raises(InputError, match="standard input"):
+        monkeypatch.setattr(sys, "stdin", file)
+        check_distinct({"--output": "soft.csv"}, {"--input": "-"})
