@@ -12,7 +12,7 @@ from absl import app, flags, logging
 from experiments import provenance
 from metaprompter_jax.cli.main import run_plainly
 from metaprompter_jax.locations import enable_compilation_cache
-from metaprompter_jax.storage import replacing
+from metaprompter_jax.outputs import replacing
 
 RESULTS = Path(__file__).parent / "results"
 

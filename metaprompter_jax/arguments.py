@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from metaprompter_jax.errors import InputError, check_choice
 from metaprompter_jax.settings import Recipe, Sampling, checked
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.storage import PathLike, check_path
 
 
 class DefaultModels(NamedTuple):
@@ -47,6 +47,9 @@ class Arguments:
 
     def __post_init__(self) -> None:
         check_choice("language", self.language, LANGUAGES)
+        for name in ("model", "sentence_model", "pool"):
+            if (place := getattr(self, name)) is not None:
+                check_path(name, place)
         object.__setattr__(self, "seed", checked(Sampling, "seed", self.seed))
         if self.max_length is not None:
             object.__setattr__(self, "max_length", checked(Recipe, "max_length", self.max_length))

@@ -1,6 +1,9 @@
 """Where this package keeps what it can make again."""
 
+import contextlib
+import glob
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -8,11 +11,28 @@ import platformdirs
 
 from metaprompter_jax.errors import notify
 
+COMPILED_BYTES = 1e9
+
 
 def cache_folder(name: str) -> Path:
     """A folder under `METAPROMPTER_CACHE`, by default the user's cache folder."""
     root = os.environ.get("METAPROMPTER_CACHE") or platformdirs.user_cache_dir("metaprompter")
     return Path(root).expanduser() / name
+
+
+def trim(folder: Path, most_bytes: float) -> int:
+    """Removes the least recently used files until the rest fit. Gives the size of those."""
+    files = []
+    for path in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):  # Other processes share the folder.
+            status = path.stat()
+            files.append((status.st_mtime_ns, status.st_size, path))
+    used = sum(size for _, size, _ in files)
+    for _, size, path in sorted(files):
+        if used > most_bytes:
+            path.unlink(missing_ok=True)
+            used -= size
+    return used
 
 
 def enable_compilation_cache() -> None:
@@ -25,8 +45,31 @@ def enable_compilation_cache() -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
+        trim(folder, COMPILED_BYTES)
     except OSError as error:
         notify(f"Working without a cache: cannot write to {folder} ({error.strerror}).")
         return
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+
+
+def drop_damaged_entries(warning: str) -> bool:
+    """Takes one of JAX's warnings, and says whether it is now dealt with.
+
+    JAX never overwrites an entry, so one that a full disk cut short would fail on every run. Its
+    warning names only the function, all of whose entries go.
+    """
+    found = re.match(
+        r"Error (reading|writing) persistent compilation cache entry for '(.+?)'", warning
+    )
+    if not found:
+        return False
+    import jax
+
+    folder = Path(jax.config.values["jax_compilation_cache_dir"])
+    try:
+        for path in folder.glob(f"{glob.escape(found[2])}-*"):
+            path.unlink(missing_ok=True)
+    except OSError:
+        return False
+    return found[1] == "reading"

@@ -2,6 +2,8 @@
 
 The arrays go to a file named after their hash, and the manifest is then swapped in by one rename.
 Wherever a save is interrupted, the folder still holds a whole old version or a whole new one.
+Saves take turns, and a load waits for a save. A folder may come from a stranger, so its manifest
+can name nothing but the folder's own parts.
 """
 
 import contextlib
@@ -9,8 +11,10 @@ import hashlib
 import json
 import os
 import re
+import shutil
+import sys
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +24,19 @@ from etils import epath
 
 from metaprompter_jax import __version__
 from metaprompter_jax.errors import InputError, listed
+from metaprompter_jax.interrupts import raise_lost_interrupt
+from metaprompter_jax.outputs import PathLike, replacing
 
 FORMAT_VERSIONS = {"pool": 1, "run": 1, "classifier": 2}
-PathLike = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
 Fields = dict[str, Any]
 """Plain values, which JSON can hold."""
 
+MODEL_COPY = r"classifier-model-[0-9a-f]{16}"
 # What else each kind of save writes before its manifest.
 _COMPANIONS = {
     "pool": r"metrics\.jsonl|learning_curve\.png|run\.json|checkpoints|tensorboard",
-    "classifier": r"classifier-model-[0-9a-f]{16}",
+    "classifier": MODEL_COPY,
 }
 
 
@@ -48,25 +54,15 @@ def is_remote(path: PathLike) -> bool:
     return os.fspath(path).startswith("gs://")
 
 
+def check_path(name: str, value: object) -> None:
+    if not isinstance(value, str | os.PathLike) or "\0" in os.fsdecode(value):
+        raise InputError(f"{name} must be a name or a path, not {value!r:.60}.")
+
+
 def as_path(path: PathLike) -> Any:
     """A `pathlib.Path`, or its like for a bucket."""
+    check_path("folder", path)
     return epath.Path(path) if is_remote(path) else Path(path)
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path that becomes `path` only if the block succeeds."""
-    if is_remote(path):
-        yield path  # An object in a bucket appears whole or not at all.
-        return
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def check_target(folder: PathLike, kind: str) -> None:
@@ -87,41 +83,84 @@ def check_target(folder: PathLike, kind: str) -> None:
         )
 
 
-def save(folder: PathLike, kind: str, fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
-    """Writes `<kind>.json` and `<kind>-<hash>.safetensors`, replacing an earlier save."""
+def save(
+    folder: PathLike,
+    kind: str,
+    fields: Mapping[str, Any],
+    arrays: Mapping[str, Any],
+    copy_models: Callable[[Path], Fields] = lambda folder: {},
+) -> None:
+    """Writes `<kind>.json` and `<kind>-<hash>.safetensors`, replacing an earlier save.
+
+    `copy_models` may write folders beside them, and gives the fields that name those.
+    """
     place = as_path(folder)
-    data = safetensors.numpy.save({name: np.ascontiguousarray(a) for name, a in arrays.items()})
-    name = _arrays_name(kind, data)
+    tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     place.mkdir(parents=True, exist_ok=True)
-    with replacing(place / name) as scratch:
-        scratch.write_bytes(data)
-    write_manifest(place, kind, {"arrays": name, **fields})
-    for entry in place.iterdir():
-        if entry.name != name and re.fullmatch(_arrays_pattern(kind), entry.name):
-            entry.unlink()
+    with _locked(place, for_saving=True) as is_alone:
+        check_target(place, kind)
+        earlier = _named(read_manifest(place, kind)) if (place / f"{kind}.json").exists() else set()
+        # With no lock, another save may be about to delete a file of the same contents.
+        data = safetensors.numpy.save(tensors, None if is_alone else {"save": uuid.uuid4().hex})
+        manifest = {"arrays": _arrays_name(kind, data), **fields, **copy_models(place)}
+        _write(place / manifest["arrays"], data)
+        raise_lost_interrupt()
+        write_manifest(place, kind, manifest)
+        for entry in place.iterdir():
+            is_part = re.fullmatch(f"{_arrays_pattern(kind)}|{MODEL_COPY}", entry.name)
+            if (
+                is_part
+                and entry.name not in _named(manifest)
+                and (is_alone or entry.name in earlier)
+            ):
+                remove(entry)
 
 
 @contextlib.contextmanager
-def opened(folder: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], Arrays]]:
-    """Yields the manifest and arrays. A field that the block finds missing counts as damage."""
+def opened(folder: PathLike, kind: str) -> Iterator[tuple[Fields, Arrays]]:
+    """Yields the manifest and arrays. A field that the block cannot use counts as damage."""
     place = as_path(folder)
-    manifest = read_manifest(place, kind)
-    try:
-        path = place / manifest["arrays"]
-        if not path.is_file():
-            raise InputError(f"{path} is missing, so the {kind} cannot be loaded.")
-        data = path.read_bytes()
-        if _arrays_name(kind, data) != path.name:
-            raise InputError(f"{path} is damaged or cut short.")
-        yield manifest, safetensors.numpy.load(data)
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{place / kind}.json is damaged: bad or missing field {error}") from error
+    with _locked(place, for_saving=False):
+        try:
+            yield _read(place, kind)
+        except InputError:
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(
+                f"{place / kind}.json is damaged: bad or missing field {error}"
+            ) from error
+
+
+def part(folder: Path, kind: str, name: object, pattern: str) -> Path:
+    """The place of a file or folder that the manifest names."""
+    if not (isinstance(name, str) and re.fullmatch(pattern, name)):
+        raise InputError(
+            f"{folder / kind}.json names {name!r:.80}, which is no part of a saved {kind}. "
+            "It is damaged, or was edited to point outside its folder."
+        )
+    return folder / name
+
+
+def remove(path: Path) -> None:
+    """Of a link, only the link itself."""
+    if isinstance(path, Path) and path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def is_saved_folder(folder: Path) -> bool:
+    for kind in FORMAT_VERSIONS:
+        with contextlib.suppress(InputError, OSError):
+            if "arrays" in read_manifest(folder, kind):
+                return True
+    return False
 
 
 def write_manifest(folder: Path, kind: str, fields: Mapping[str, Any]) -> None:
     header = {"kind": kind, "format_version": FORMAT_VERSIONS[kind], "written_by": __version__}
-    with replacing(folder / f"{kind}.json") as scratch:
-        scratch.write_text(json.dumps({**header, **fields}, indent=2) + "\n", encoding="utf-8")
+    text = json.dumps({**header, **fields}, indent=2, default=_plain) + "\n"
+    _write(folder / f"{kind}.json", text.encode())
 
 
 def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
@@ -131,9 +170,9 @@ def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"{folder} is not a saved {kind}: {path} is missing.")
     try:
-        manifest = json.loads(path.read_text(encoding="utf-8"))
+        manifest = json.loads(path.read_text(encoding="utf-8-sig"))
         newer = manifest["format_version"] > FORMAT_VERSIONS[kind]
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged, cut short or not a saved {kind}.") from error
     if newer:
         raise InputError(
@@ -141,6 +180,60 @@ def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
             f"up to {FORMAT_VERSIONS[kind]}. Upgrade metaprompter_jax."
         )
     return manifest
+
+
+def _read(place: Path, kind: str) -> tuple[Fields, Arrays]:
+    manifest = read_manifest(place, kind)
+    path = part(place, kind, manifest["arrays"], _arrays_pattern(kind))
+    try:
+        data = path.read_bytes() if path.is_file() else None
+    except FileNotFoundError:
+        data = None
+    if data is None:
+        if read_manifest(place, kind)["arrays"] != path.name:
+            return _read(place, kind)  # Where there are no locks, a save may come in between.
+        raise InputError(f"{path} is missing, so the {kind} cannot be loaded.")
+    with contextlib.suppress(safetensors.SafetensorError):
+        if _arrays_name(kind, data) == path.name:
+            return manifest, safetensors.numpy.load(data)
+    raise InputError(f"{path} is damaged or cut short.")
+
+
+def _write(path: Path, data: bytes) -> None:
+    # A link here may be a stranger's, or lead into a store of old versions: it is not followed.
+    is_link = isinstance(path, Path) and path.is_symlink()
+    target = path.with_name(f".{uuid.uuid4().hex}") if is_link else path
+    with replacing(target) as scratch:
+        as_path(scratch).write_bytes(data)
+    if is_link:
+        target.replace(path)
+
+
+@contextlib.contextmanager
+def _locked(place: Path, for_saving: bool) -> Iterator[bool]:
+    """Yields whether the folder is held. Buckets, Windows and some network disks cannot do it.
+
+    The lock is on the folder itself, so it leaves no file and works where that is read-only.
+    """
+    with contextlib.ExitStack() as stack:
+        is_held = False
+        if sys.platform != "win32" and isinstance(place, Path):
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                handle = os.open(place, os.O_RDONLY | os.O_DIRECTORY)
+                stack.callback(os.close, handle)
+                fcntl.flock(handle, fcntl.LOCK_EX if for_saving else fcntl.LOCK_SH)
+                is_held = True
+        yield is_held
+
+
+def _named(manifest: Fields) -> set[str]:
+    return {str(value) for key, value in manifest.items() if key == "arrays" or "_folder" in key}
+
+
+def _plain(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist()
 
 
 def _arrays_name(kind: str, data: bytes) -> str:

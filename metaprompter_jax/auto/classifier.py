@@ -74,10 +74,9 @@ class FittedAuto:
                     features[name] = np.concatenate([tried, others])[np.argsort([*rows, *rest])]
         return cls._learn(sources, named, examples, features)
 
-    def extended(self, more: Examples, words: WordsByLabel | None) -> Self:
+    def extended(self, more: Examples, classes: list[Label], words: WordsByLabel | None) -> Self:
         """Reads only the new texts. A source that was dropped stays so, and a pool as adapted."""
         self._check_kind(more.texts)
-        classes = sorted({*self.classes, *more.labels})
         if not self.examples.texts:
             return self.fit(self.sources, classes, more, words)
         new = _features({x: self.sources[x].read_examples(more.texts) for x in self.features})
@@ -151,6 +150,13 @@ class FittedAuto:
         examples = Examples(as_texts(fields["texts"]), fields["labels"])
         ensemble = Ensemble(weights, arrays["bias"], Novelty(**novelty) if novelty else None)
         features = group(arrays, "features")
+        sizes = {
+            len(examples.texts),
+            len(_class_ids(examples, classes)),
+            *map(len, features.values()),
+        }
+        if len(sizes) > 1 or len(classes) != len(ensemble.bias) or set(weights) - set(sources):
+            raise ValueError("examples, classes or sources")
         return cls(sources, classes, examples, features, ensemble, fields["report"])
 
     def _inputs(self, texts: Sequence[Text]) -> Arrays:

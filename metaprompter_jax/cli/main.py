@@ -12,7 +12,8 @@ from metaprompter_jax import __version__
 from metaprompter_jax.cli import classify, fit, meta
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, Notice, TextsCut
-from metaprompter_jax.locations import enable_compilation_cache
+from metaprompter_jax.interrupts import interruptible
+from metaprompter_jax.locations import drop_damaged_entries, enable_compilation_cache
 from metaprompter_jax.progress import show_progress
 
 
@@ -42,7 +43,7 @@ def run_plainly(job: Callable[[], None]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with show_progress(), _plain_notices():
+        with interruptible(), show_progress(), _plain_notices():
             job()
         sys.stdout.flush()
     except BrokenPipeError:
@@ -88,7 +89,7 @@ def _plain_notices() -> Iterator[None]:
     def show(message: Warning | str, *details: Any) -> None:
         if isinstance(message, TextsCut):
             cuts.append(message)
-        elif str(message) not in shown:
+        elif not drop_damaged_entries(str(message)) and str(message) not in shown:
             shown.add(str(message))
             print(f"notice: {message}", file=sys.stderr)
 

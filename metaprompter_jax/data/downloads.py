@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.outputs import replacing
 from metaprompter_jax.progress import say
-from metaprompter_jax.storage import replacing
 
 
 def fetch(url: str, file: str, sha256: str | None = None) -> bytes:

@@ -46,7 +46,10 @@ class Examples:
 def as_texts(texts: Any) -> list[Text]:
     """A list of texts or of pairs, from a list, a NumPy array or a pandas column."""
     checked: list[Text] = []
-    for row, text in enumerate(as_list(texts, "texts")):
+    rows = as_list(texts, "texts")
+    if _columns(texts) > 2:
+        rows = list(map(_joined, rows))
+    for row, text in enumerate(rows):
         if isinstance(text, list | tuple | np.ndarray) and len(text) in (1, 2):
             parts = tuple(text)
         else:
@@ -62,16 +65,24 @@ def as_texts(texts: Any) -> list[Text]:
 
 def as_examples(texts: Any, labels: Any) -> Examples:
     """Checks training data. Labels stay as given."""
-    texts = as_texts(texts)
+    given, texts = texts, as_texts(texts)
     for row, text in enumerate(texts):
         check_training_text(text, f"texts[{row}]")
     labels = as_labels(labels, len(texts))
-    if texts and not isinstance(texts[0], str) and tuple(labels) in zip(*texts, strict=True):
-        raise InputError("One of the two columns of texts holds the labels. Leave it out.")
+    rows = as_list(given, "texts") if _columns(given) else [halves(text) for text in texts]
+    columns = list(zip(*rows, strict=True))
+    if len(columns) > 1 and [*map(str, labels)] in ([*map(str, column)] for column in columns):
+        raise InputError("One of the columns of texts holds the labels. Leave it out.")
     return Examples(texts, labels)
 
 
 def as_labels(labels: Any, count: int) -> list[Label]:
+    if labels is None:
+        raise InputError("A classifier requires y to be passed, but the target y is None.")
+    if _columns(labels) == 1:
+        from sklearn.utils import column_or_1d
+
+        labels = column_or_1d(np.asarray(labels, dtype=object), warn=True)
     labels = [x.item() if isinstance(x, np.generic) else x for x in as_list(labels, "labels")]
     if len(labels) != count:
         raise InputError(f"There are {count} texts but {len(labels)} labels.")
@@ -88,6 +99,21 @@ def as_labels(labels: Any, count: int) -> list[Label]:
         if len(group) > 1:
             notify(f"The labels {listed(group)} differ only in case or spaces, and stay apart.")
     return labels
+
+
+def as_classes(labels: Any) -> list[Label]:
+    names = as_list(labels, "classes")
+    return sorted(set(as_labels(names, len(names))))
+
+
+def check_not_continuous(labels: list[Label]) -> None:
+    """A few values with fractions, such as half stars, are still classes."""
+    classes = set(labels)
+    if any(isinstance(x, float) and x % 1 for x in classes) and len(classes) > len(labels) / 2:
+        raise InputError(
+            f"Unknown label type: continuous. {len(labels):,} texts have {len(classes):,} "
+            "different numbers, as for a regression. If they are classes, give them as strings."
+        )
 
 
 def well_formed(text: str) -> str:
@@ -112,6 +138,22 @@ def spellings(labels: Iterable[Label]) -> dict[str, list[Label]]:
     for label, _ in collections.Counter(labels).most_common():
         groups[fold(label)].append(label)
     return groups
+
+
+def _columns(values: Any) -> int:
+    """Of a data frame or a matrix, and otherwise 0."""
+    return values.shape[1] if getattr(values, "ndim", 1) == 2 else 0
+
+
+def _joined(cells: Iterable[Any]) -> str:
+    """Three columns or more are one text, as repeats of `--text_column` are."""
+    parts = []
+    for column, cell in enumerate(cells):
+        if isinstance(cell, str):
+            parts.append(cell.strip())
+        elif repr(cell) != "<NA>" and as_string(cell):
+            raise InputError(f"Column {column} of texts holds {cell!s:.40}, which is not text.")
+    return "\n".join(filter(None, parts))
 
 
 def _is_label(label: Any) -> bool:

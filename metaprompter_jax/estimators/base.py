@@ -1,5 +1,6 @@
 """What the two classifiers have in common."""
 
+import dataclasses
 from typing import Any, Self
 
 import numpy as np
@@ -8,14 +9,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, Examples, Label
-from metaprompter_jax.errors import InputError, listed
+from metaprompter_jax.errors import InputError
 from metaprompter_jax.estimators.decision import Answers, DecisionRule
+from metaprompter_jax.estimators.model_copies import Copy
 from metaprompter_jax.estimators.registry import METHODS, Explains, Fitted, method_name
-from metaprompter_jax.estimators.saving import load_classifier, save_classifier
+from metaprompter_jax.estimators.saving import save_classifier
+from metaprompter_jax.interrupts import interruptible
 from metaprompter_jax.models.backbone import check_not_forked
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.tables.columns import Columns
-from metaprompter_jax.text.labels import check_label_words
+from metaprompter_jax.text.labels import words_by_label
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
@@ -53,19 +56,23 @@ class Classifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
 
-    @classmethod
-    def _load(cls, folder: PathLike, **places: PathLike | None) -> Self:
-        parameters, *state = load_classifier(folder, cls.task, **places)
-        return cls(**parameters)._adopt(*state)
-
     def _fit(self, arguments: Arguments, examples: Examples, classes: list[Label]) -> Self:
         name = method_name(arguments.method, self.task)
         arguments.refuse_all_but(METHODS[name].takes)
-        check_label_words(arguments.label_words, classes)
-        return self._adopt(METHODS[name].fit(arguments, examples, classes), name, None)
+        words = words_by_label(arguments.label_words, classes)
+        arguments = dataclasses.replace(arguments, label_words=words)
+        with interruptible():
+            fitted = METHODS[name].fit(arguments, examples, classes)
+        # A refit on a folder's copy still records the original.
+        earlier = getattr(self, "model_copies_", {}).items()
+        copies = {role: copy for role, copy in earlier if getattr(self, role) == copy.folder}
+        return self._adopt(fitted, name, None, copies)
 
-    def _adopt(self, fitted: Fitted, method: str, columns: Columns | None) -> Self:
-        self._fitted = fitted
+    def _adopt(
+        self, fitted: Fitted, method: str, columns: Columns | None, copies: dict[str, Copy]
+    ) -> Self:
+        """Takes on all of a fit's state at once."""
+        self._fitted, self.model_copies_ = fitted, copies
         # Objects, so that predictions are the very strings that were given.
         named = isinstance(fitted.classes[0], str)
         self.classes_ = np.array(fitted.classes, dtype=object if named else None)
@@ -88,6 +95,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 def check_trainable(labels: list[Label], texts: int | None = None) -> None:
     texts = len(labels) if texts is None else texts
     if len(set(labels)) < 2:
-        raise InputError(f"fit needs two classes or more, but got [{listed(set(labels))}].")
+        got = f"one class, {labels[0]!r}" if labels else "none"
+        raise InputError(f"fit needs two classes or more, but got {got}.")
     if texts > MAX_FIT_ROWS:
         raise InputError(f"{texts:,} texts pass the limit of {MAX_FIT_ROWS:,}.")

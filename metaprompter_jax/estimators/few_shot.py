@@ -8,14 +8,27 @@ from jaxtyping import Float
 from sklearn.utils.validation import check_is_fitted
 
 from metaprompter_jax.arguments import Arguments
-from metaprompter_jax.data.examples import Examples, as_examples, as_labels, as_list, as_texts
+from metaprompter_jax.data.examples import (
+    Examples,
+    as_classes,
+    as_examples,
+    as_texts,
+    check_not_continuous,
+)
 from metaprompter_jax.errors import InputError, Notice, listed
 from metaprompter_jax.estimators.base import Classifier, check_trainable
 from metaprompter_jax.estimators.decision import DecisionRule
-from metaprompter_jax.estimators.registry import METHODS, Extends, method_name
+from metaprompter_jax.estimators.registry import METHODS, Extends, Method, method_name
+from metaprompter_jax.estimators.saving import load_classifier
+from metaprompter_jax.interrupts import interruptible
 from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.storage import PathLike
-from metaprompter_jax.text.labels import WordsByLabel, check_label_words, names_have_meaning
+from metaprompter_jax.text.labels import (
+    WordsByLabel,
+    check_label_words,
+    names_have_meaning,
+    words_by_label,
+)
 
 
 class FewShotClassifier(Classifier):
@@ -91,6 +104,7 @@ class FewShotClassifier(Classifier):
         """
         arguments, examples = Arguments(**self.get_params(deep=False)), as_examples(texts, labels)
         check_trainable(examples.labels)
+        check_not_continuous(examples.labels)
         return self._fit(arguments, examples, examples.classes)
 
     def partial_fit(self, texts: Any, labels: Any, classes: Any = None) -> Self:
@@ -99,7 +113,8 @@ class FewShotClassifier(Classifier):
         Args:
             texts: As for `fit`.
             labels: Of old classes or new.
-            classes: scikit-learn's list of all classes. It is not needed, and is ignored.
+            classes: As in scikit-learn, all of the classes, including those with no example yet.
+                It is optional, and a later call may bring more.
 
         Returns:
             The classifier itself.
@@ -108,18 +123,29 @@ class FewShotClassifier(Classifier):
             >>> classifier.partial_fit(["red green blue"], ["paint"]).classes_.tolist()[-2:]
             ['paint', 'sport']
         """
-        if not hasattr(self, "_fitted"):
+        is_first = not hasattr(self, "_fitted")
+        if is_first and classes is None:
             return self.fit(texts, labels)
-        fitted, more = self.able_to(Extends, "partial_fit"), as_examples(texts, labels)
-        if more.labels and isinstance(more.labels[0], str) != isinstance(fitted.classes[0], str):
+        more, named = as_examples(texts, labels), [] if classes is None else as_classes(classes)
+        if stray := [label for label in more.classes if named and label not in named]:
+            raise InputError(f"The labels {listed(stray)} are not among classes, {listed(named)}.")
+        if is_first:
+            check_trainable(named, len(more.texts))
+            arguments = Arguments(**self.get_params(deep=False))
+            if named != more.classes and not self._method(arguments).zero_shot:
+                raise InputError("A class with no example needs method='auto'.")
+            return self._fit(arguments, more, named)
+        fitted, new = self.able_to(Extends, "partial_fit"), named or more.classes
+        if new and isinstance(new[0], str) != isinstance(fitted.classes[0], str):
             raise InputError(
-                f"The label {more.labels[0]!r} and the earlier {fitted.classes[0]!r} differ: "
+                f"The label {new[0]!r} and the earlier {fitted.classes[0]!r} differ: "
                 "use only strings or only numbers."
             )
-        labels = as_labels([*fitted.classes, *more.labels], len(fitted.classes) + len(more.labels))
-        check_trainable(labels, len(fitted.examples.texts) + len(more.texts))
-        check_label_words(self.label_words, labels)
-        return self._adopt(fitted.extended(more, self.label_words), self.method_, self.columns_)
+        every = as_classes([*fitted.classes, *new])
+        check_trainable(every, len(fitted.examples.texts) + len(more.texts))
+        with interruptible():
+            grown = fitted.extended(more, every, words_by_label(self.label_words, every))
+        return self._adopt(grown, self.method_, self.columns_, self.model_copies_)
 
     @classmethod
     def from_labels(cls, labels: Any, **arguments: Any) -> Self:
@@ -137,11 +163,10 @@ class FewShotClassifier(Classifier):
             >>> FewShotClassifier.from_labels(["sport", "fruit"], **models).classes_.tolist()
             ['fruit', 'sport']
         """
-        classifier, names = cls(**arguments), as_list(labels, "labels")
-        classes = sorted(set(as_labels(names, len(names))))
+        classifier, classes = cls(**arguments), as_classes(labels)
         check_trainable(classes)
         checked = Arguments(**classifier.get_params(deep=False))
-        if not METHODS[method_name(checked.method, cls.task)].zero_shot or checked.pool is not None:
+        if not cls._method(checked).zero_shot or checked.pool is not None:
             raise InputError("Zero-shot prediction needs method='auto', and no pool.")
         check_label_words(checked.label_words, classes)
         if not names_have_meaning(classes, checked.label_words):
@@ -227,4 +252,8 @@ class FewShotClassifier(Classifier):
         Returns:
             The fitted classifier.
         """
-        return cls._load(folder, model=model, sentence_model=sentence_model)
+        return load_classifier(folder, {cls.task: cls}, model=model, sentence_model=sentence_model)
+
+    @classmethod
+    def _method(cls, arguments: Arguments) -> Method:
+        return METHODS[method_name(arguments.method, cls.task)]

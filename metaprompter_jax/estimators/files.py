@@ -1,11 +1,13 @@
 """Fitting, predicting and evaluating on users' files."""
 
 import collections
+import contextlib
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from sklearn import metrics
 
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, Label, as_string, fold, is_empty
@@ -48,7 +50,11 @@ def fit_file(
     if adding:
         _check_pairs(classifier, found)
         known = {as_string(label): label for label in classifier.classes_.tolist()}
-        labels = [known.get(label, label) for label in _respelled(labels, list(known))]
+        labels = [
+            known.get(x, _typed(x, classifier.classes_)) for x in _respelled(labels, [*known])
+        ]
+        if words := classifier.label_words:  # JSON's keys are text too.
+            classifier.label_words = {_typed(x, classifier.classes_): words[x] for x in words}
         if new := sorted(set(labels) - set(known.values())):
             notify(f"New classes: {listed(new, 20)}.")
         classifier.partial_fit(inputs, labels).columns_ = classifier.columns_ or found
@@ -142,6 +148,15 @@ def _respelled(labels: Sequence[str], names: Sequence[str]) -> list[str]:
         label if label in exact else folded.get(fold(label)) or loosened.get(loose(label), label)
         for label in labels
     ]
+
+
+def _typed(label: Any, classes: np.ndarray) -> Label:
+    """A file's label as a number, where the classes are numbers."""
+    if isinstance(label, str) and not isinstance(classes[0], str):
+        for kind in (int, float):
+            with contextlib.suppress(ValueError):
+                return kind(label)
+    return label
 
 
 def _expected(classifier: Classifier) -> Columns | None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from metaprompter_jax.estimators.few_shot import FewShotClassifier
-from metaprompter_jax.estimators.saving import saved_task
+from metaprompter_jax.estimators.saving import load_classifier
 from metaprompter_jax.estimators.word_in_context import WordInContextClassifier
 from metaprompter_jax.storage import PathLike
 
@@ -28,4 +28,4 @@ def load(
         >>> load("classifier").predict(["golf polo"]).tolist()
         ['sport']
     """
-    return ESTIMATORS[saved_task(folder)]._load(folder, model=model, sentence_model=sentence_model)
+    return load_classifier(folder, ESTIMATORS, model=model, sentence_model=sentence_model)

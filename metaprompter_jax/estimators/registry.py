@@ -43,7 +43,9 @@ class Explains(Protocol):
 class Extends(Protocol):
     examples: Examples
 
-    def extended(self, more: Examples, words: WordsByLabel | None) -> Fitted: ...
+    def extended(
+        self, more: Examples, classes: list[Label], words: WordsByLabel | None
+    ) -> Fitted: ...
 
 
 class Method(NamedTuple):

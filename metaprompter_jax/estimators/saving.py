@@ -1,24 +1,22 @@
 """The folder that a classifier is saved as."""
 
 import dataclasses
-import os
-import shutil
-import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from metaprompter_jax import storage
+from metaprompter_jax.data.examples import as_classes
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.estimators.migration import migrated
+from metaprompter_jax.estimators.model_copies import Copy, find_copy, model_fields
 from metaprompter_jax.estimators.registry import METHODS, OWN_VERBALIZER, Fitted
 from metaprompter_jax.features.recipes import build_verbalizer
-from metaprompter_jax.models.backbone import Backbone, ModelId, reload_backbone
+from metaprompter_jax.models.backbone import ModelId, reload_backbone
 from metaprompter_jax.models.references import ModelRef
-from metaprompter_jax.models.sentence_model import SentenceModel, reload_sentence_model
+from metaprompter_jax.models.sentence_model import reload_sentence_model
 from metaprompter_jax.settings import Recipe
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.storage import Fields, PathLike
 from metaprompter_jax.tables.columns import Columns
 
 _ROLES: dict[str, Any] = {"model": reload_backbone, "sentence_model": reload_sentence_model}
@@ -26,33 +24,34 @@ _ESTIMATORS = {"text": "FewShotClassifier", "wic": "WordInContextClassifier"}
 
 
 def save_classifier(folder: PathLike, estimator: Any, fitted: Fitted, include_models: bool) -> None:
+    storage.check_target(folder, "classifier")
     if include_models and storage.is_remote(folder):
         raise InputError("include_models needs a local folder, since models are read from one.")
-    storage.check_target(folder, "classifier")
-    recipe, arrays = fitted.stored()
-    parameters = {name: _plain(value) for name, value in estimator.get_params(deep=False).items()}
+    (recipe, arrays), parameters = fitted.stored(), estimator.get_params(deep=False)
+    copies: dict[str, Copy] = estimator.model_copies_
+    for role, copy in copies.items():
+        if parameters[role] == copy.folder:
+            parameters[role] = copy.argument
     if words := parameters.get("label_words"):
         # As pairs, because JSON would turn a numeric label into a string if it were a key.
-        parameters["label_words"] = [[_plain(label), list(words[label])] for label in words]
+        parameters["label_words"] = list(words.items())
     if estimator.method_ == OWN_VERBALIZER:
         parameters["method"] = recipe["verbalizer"]
-    fields: dict[str, Any] = {
+    fields = {
         "method": estimator.method_,
         "recipe": recipe,
         "classes": fitted.classes,
         "columns": estimator.columns_ and dataclasses.asdict(estimator.columns_),
         "parameters": parameters,
     }
-    for role, ref in fitted.models.items():
-        fields[role] = dataclasses.asdict(ref.model.id if ref.place else ref.id)
-        fields[f"{role}_folder"] = _copy_model(ref.model, Path(folder)) if include_models else None
-    storage.save(folder, "classifier", fields, arrays)
 
+    def copy_models(place: Path) -> Fields:
+        found: Fields = {}
+        for role, ref in fitted.models.items():
+            found |= model_fields(place, role, ref, copies.get(role), include_models)
+        return found
 
-def saved_task(folder: PathLike) -> str:
-    """`text` or `wic`."""
-    with storage.opened(folder, "classifier") as (fields, _):
-        return METHODS[fields["method"]].task
+    storage.save(folder, "classifier", fields, arrays, copy_models)
 
 
 def holds_models(folder: PathLike) -> bool:
@@ -60,50 +59,39 @@ def holds_models(folder: PathLike) -> bool:
         return any(fields.get(f"{role}_folder") for role in _ROLES)
 
 
-def load_classifier(folder: PathLike, task: str, **places: Any) -> tuple[Any, ...]:
-    """The constructor's arguments, the fit, its method and its columns.
-
-    `places` says, by role, where a model is if it has moved.
-    """
-    if (own := saved_task(folder)) != task:
-        raise InputError(f"{folder} holds a {_ESTIMATORS[own]}, not a {_ESTIMATORS[task]}.")
+def load_classifier(folder: PathLike, estimators: Mapping[str, Any], **places: Any) -> Any:
+    """`estimators` has the classes that will do, by task. `places` says where models have moved."""
+    for role, place in places.items():
+        storage.check_path(role, "" if place is None else place)
     with storage.opened(folder, "classifier") as stored:
         fields, arrays = migrated(*stored)
-        columns, parameters, models = fields["columns"], fields["parameters"], {}
+        method, columns, parameters = (
+            METHODS[fields["method"]],
+            fields["columns"],
+            fields["parameters"],
+        )
+        if method.task not in estimators:
+            [wanted] = (own.__name__ for own in estimators.values())
+            raise InputError(f"{folder} holds a {_ESTIMATORS[method.task]}, not a {wanted}.")
         if parameters.get("label_words"):
             parameters["label_words"] = dict(parameters["label_words"])
+        models, copies = {}, {}
         for role, reload in _ROLES.items():
-            place = places.get(role)
-            if place is None and (copy := fields.get(f"{role}_folder")):
-                place = Path(folder, copy).resolve()
+            place, copy = places.get(role), find_copy(storage.as_path(folder), fields, role)
+            if place is None and copy:
+                copy.check()
+                place, copies[role] = copy.folder, copy
             if role in fields:
                 models[role] = ModelRef(ModelId(**fields[role]), reload, place)
             elif place is not None:
                 raise InputError(f"This classifier has no {role} to relocate.")
             parameters |= {} if place is None else {role: place}
-        method = METHODS[fields["method"]]
+        if as_classes(fields["classes"]) != fields["classes"]:
+            raise ValueError("classes")
         fitted = method.restore(models, fields["classes"], fields["recipe"], arrays)
         if fields["method"] == OWN_VERBALIZER:
             parameters["method"] = build_verbalizer(Recipe(**fields["recipe"]))
         columns = columns and Columns(**columns | {"text": tuple(columns["text"])})
-        return parameters, fitted, fields["method"], columns
-
-
-def _copy_model(model: Backbone | SentenceModel, folder: Path) -> str:
-    """Copies under a name of its own, so that an earlier save stays whole until it is replaced."""
-    target = folder / f"classifier-model-{model.id.weights_sha256[:16]}"
-    if not target.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
-            copy = Path(scratch, "model")
-            for name in model.files:
-                (copy / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(model.folder / name, copy / name)
-            copy.rename(target)
-    return target.name
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value.item() if isinstance(value, np.generic) else value
+        return estimators[method.task](**parameters)._adopt(
+            fitted, fields["method"], columns, copies
+        )

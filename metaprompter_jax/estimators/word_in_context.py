@@ -11,6 +11,7 @@ from metaprompter_jax.data.word_pairs import as_word_pairs
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.estimators.base import Classifier, check_trainable
 from metaprompter_jax.estimators.decision import DecisionRule
+from metaprompter_jax.estimators.saving import load_classifier
 from metaprompter_jax.storage import PathLike
 
 
@@ -117,4 +118,4 @@ class WordInContextClassifier(Classifier):
         Returns:
             The fitted classifier.
         """
-        return cls._load(folder, model=model)
+        return load_classifier(folder, {cls.task: cls}, model=model)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import hashlib
+import math
 import os
 import shutil
 import threading
@@ -15,9 +16,9 @@ import safetensors.numpy
 from jaxtyping import Float
 
 from metaprompter_jax.errors import notify
-from metaprompter_jax.locations import cache_folder
+from metaprompter_jax.locations import cache_folder, trim
+from metaprompter_jax.outputs import replacing
 from metaprompter_jax.settings import Caching
-from metaprompter_jax.storage import replacing
 from metaprompter_jax.text.tokenizer import Tokens
 
 _TEXTS_AT_ONCE = 4096
@@ -61,7 +62,7 @@ class DiskStore:
         """What it may hold: at most `most_bytes` and half of the room on the disk. 0 if none."""
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)  # Features reveal their texts.
-            self._used = sum(size for _, size, _ in self._files())
+            self._used = trim(folder, math.inf)
             self.capacity = min(most_bytes, (shutil.disk_usage(folder).free + self._used) / 2)
         except OSError as error:
             self._give_up(error)
@@ -90,7 +91,8 @@ class DiskStore:
             return False
         try:
             if self._used + len(data) > self.capacity:
-                self._make_room()
+                # A tenth at once, so that the folder is seldom listed.
+                self._used = trim(self._folder, 0.9 * self.capacity)
             with replacing(self._folder / name) as scratch:
                 scratch.write_bytes(data)
         except OSError as error:
@@ -98,24 +100,6 @@ class DiskStore:
             return False
         self._used += len(data)
         return True
-
-    def _make_room(self) -> None:
-        """Frees a tenth at once, so that the folder is seldom listed."""
-        files = sorted(self._files(), reverse=True)
-        self._used = sum(size for _, size, _ in files)
-        while self._used > 0.9 * self.capacity:
-            _, size, path = files.pop()
-            path.unlink(missing_ok=True)
-            self._used -= size
-
-    def _files(self) -> list[tuple[int, int, Path]]:
-        """(time of last use, size, path)."""
-        files = []
-        for path in self._folder.iterdir():
-            with contextlib.suppress(FileNotFoundError):
-                status = path.stat()
-                files.append((status.st_mtime_ns, status.st_size, path))
-        return files
 
     def _give_up(self, error: OSError) -> None:
         self.capacity = 0

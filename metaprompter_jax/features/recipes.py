@@ -1,9 +1,13 @@
 """Builds the verbalizer that a recipe names."""
 
 import dataclasses
+import importlib.util
+import itertools
 import json
 import pkgutil
-from collections.abc import Hashable, Sequence
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
 from typing import Any
 
 from metaprompter_jax.errors import InputError, listed, notify
@@ -16,10 +20,13 @@ from metaprompter_jax.methods.verbalizers import (
     Verbalizer,
 )
 from metaprompter_jax.settings import Recipe
+from metaprompter_jax.storage import is_saved_folder
 from metaprompter_jax.text.labels import WordsByLabel, names_have_meaning, words_for
 from metaprompter_jax.text.template import Template
 
 _BUILT_IN: dict[str, type[Verbalizer]] = {"repverb": RepVerb, "warp": Warp, "protoverb": ProtoVerb}
+TEXT_BY_TEXT = "Centring on the examples alone, so that no prediction depends on other texts."
+_CODES = "The labels are codes, not words, so their names go unused. See label_words."
 
 
 def build_verbalizer(recipe: Recipe) -> Verbalizer:
@@ -68,11 +75,34 @@ def ignore_coded_names(
     if names_have_meaning(labels, label_words):
         return recipe
     suited = dataclasses.replace(recipe, mix=1.0) if _is_mixed(recipe) else recipe
-    if isinstance(warp := build_verbalizer(suited), Warp) and warp.start == "words":
-        suited = with_verbalizer(suited, dataclasses.replace(warp, start="zero"))
+    if (unnamed := without_names(own := build_verbalizer(suited))) != own:
+        return with_verbalizer(suited, unnamed)
     if suited != recipe:
-        notify("The labels are codes, not words, so their names go unused. See label_words.")
+        notify(_CODES)
     return suited
+
+
+def without_names(verbalizer: Verbalizer) -> Verbalizer:
+    """For classes that have codes for names."""
+    if isinstance(verbalizer, Warp) and verbalizer.start == "words":
+        notify(_CODES)
+        return dataclasses.replace(verbalizer, start="zero")
+    return _with_parts(verbalizer, without_names)
+
+
+def text_by_text(verbalizer: Verbalizer) -> Verbalizer:
+    """For a classifier, whose predictions must not depend on their batch."""
+    if isinstance(verbalizer, RepVerb) and verbalizer.center == "task":
+        notify(TEXT_BY_TEXT)
+        return dataclasses.replace(verbalizer, center="support")
+    return _with_parts(verbalizer, text_by_text)
+
+
+def _with_parts(verbalizer: Verbalizer, change: Callable[[Verbalizer], Verbalizer]) -> Verbalizer:
+    if not isinstance(verbalizer, Mixture):
+        return verbalizer
+    first, second = change(verbalizer.first), change(verbalizer.second)
+    return dataclasses.replace(verbalizer, first=first, second=second)
 
 
 def _is_mixed(recipe: Recipe) -> bool:
@@ -95,7 +125,10 @@ def _plug_in(name: str) -> type[Verbalizer]:
         known = listed([*_BUILT_IN, "label_words"])
         raise InputError(f"verbalizer must be one of {known} or module:Name, not {name!r}.")
     try:
+        _refuse_saved_code(name)
         found = pkgutil.resolve_name(name)
+    except InputError:
+        raise
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(
             f"The verbalizer {name!r} cannot be imported: {error}. Is it on PYTHONPATH?"
@@ -104,3 +137,19 @@ def _plug_in(name: str) -> type[Verbalizer]:
     if not (isinstance(found, type) and issubclass(found, Verbalizer)):
         raise InputError(f"{name} is not a subclass of {Verbalizer.__module__}.Verbalizer.")
     return found
+
+
+def _refuse_saved_code(name: str) -> None:
+    """A saved folder may lie on Python's path. Each package is checked before it is imported."""
+    parts = name.partition(":")[0].split(".")
+    for module in itertools.accumulate(parts, "{}.{}".format):
+        if module in sys.modules or not (spec := importlib.util.find_spec(module)):
+            continue
+        places = [*(spec.submodule_search_locations or ()), spec.origin]
+        for place in (Path(place).absolute() for place in places if place):
+            for folder in (place, *place.parents, *place.resolve().parents):
+                if is_saved_folder(folder):
+                    raise InputError(
+                        f"The verbalizer {name!r} is inside the saved folder {folder}, and code "
+                        "in a saved folder is never run. If you trust it, move or install it."
+                    )

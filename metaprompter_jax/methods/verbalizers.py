@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from metaprompter_jax.methods.similarity import unit
+from metaprompter_jax.settings import Recipe, checked
 from metaprompter_jax.text.labels import LabelPieces
 
 Features = Float[Array, "texts hidden"]
@@ -101,6 +102,9 @@ class RepVerb(Verbalizer):
     scale: float = 10.0
     inner_scale: float = 1.0
 
+    def __post_init__(self) -> None:
+        checked(Recipe, "center", self.center)
+
     def fit(self, support: Support) -> ClassMeans:
         sizes = support.targets.sum(axis=0)
         return ClassMeans(support.targets.T @ support.features / sizes[:, None], sizes.sum())
@@ -143,6 +147,9 @@ class LabelWords(Verbalizer):
 
     score: str = "logits"
     calibrate: bool = False
+
+    def __post_init__(self) -> None:
+        checked(Recipe, "word_score", self.score)
 
     def fit(self, support: Support) -> WordScorer:
         pieces = support.label_pieces

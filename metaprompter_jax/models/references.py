@@ -20,6 +20,9 @@ class ModelRef:
     def model(self) -> Any:
         return self.reload(self.id, self.place)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ModelRef, (self.id, self.reload, self.place)
+
 
 Models = dict[str, ModelRef]
 """By role, such as `model` and `sentence_model`."""

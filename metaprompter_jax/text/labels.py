@@ -47,6 +47,28 @@ def check_label_words(label_words: WordsByLabel | None, labels: Sequence[Hashabl
             raise InputError(f"label_words[{label!r}] must be a list of words, not {words!r}.")
 
 
+def words_by_label(label_words: Any, classes: Sequence[Any]) -> WordsByLabel | None:
+    """Checks a classifier's `label_words`, whose classes scikit-learn may have numbered.
+
+    `cross_val_predict` and its ensembles turn the sorted labels into 0, 1, 2 and so on.
+    """
+    keys = list(label_words) if isinstance(label_words, Mapping) else []
+    are_numbers = all(type(label) is int and label >= 0 for label in classes)
+    are_names = all(isinstance(key, str) and not key.isdigit() for key in keys)
+    are_others = not any(isinstance(key, str) for key in keys) and classes[-1] == len(classes) - 1
+    if set(keys) <= set(classes) or not (are_numbers and (are_names or are_others)):
+        check_label_words(label_words, classes)
+        return label_words
+    check_label_words(label_words, keys)
+    if len(keys) <= max(classes):
+        notify(
+            "The labels are numbered, and label_words does not name all of them, so it is unused."
+        )
+        return None
+    notify(f"The labels are numbered from 0, and are taken to stand for {listed(sorted(keys))}.")
+    return {i: label_words[key] for i, key in enumerate(sorted(keys)) if i in classes}
+
+
 def words_for(labels: Sequence[Hashable], label_words: WordsByLabel | None) -> list[list[str]]:
     """The words given for each label, or else those of its name."""
     given = label_words or {}

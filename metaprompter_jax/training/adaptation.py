@@ -51,7 +51,7 @@ def starting_point(
     options |= {name: value for name, value in given.items() if value is not None}
     recipe = resolve_recipe(options, example, saved)
     if recipe.center == "task":
-        notify("Centring on the examples alone, so that no prediction depends on other texts.")
+        notify(recipes.TEXT_BY_TEXT)
         recipe = dataclasses.replace(recipe, center="support")
     recipe = recipes.ignore_coded_names(recipe, classes, arguments.label_words)
     if saved:
@@ -116,7 +116,7 @@ class VerbalizerHead:
     """Takes the place of the recipe's. It need be nameable only if it is saved."""
 
     def __post_init__(self) -> None:
-        self.verbalizer = self.own or recipes.build_verbalizer(self.recipe)
+        self.verbalizer = recipes.text_by_text(self.own or recipes.build_verbalizer(self.recipe))
         self.state = self.verbalizer.fit(self.support(self.features))
 
     def support(self, features: Float[np.ndarray, "examples hidden"]) -> Support:

@@ -23,7 +23,7 @@ from metaprompter_jax.models.backbone import load_backbone, reload_backbone
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.progress import bar
 from metaprompter_jax.settings import Caching, FileFormat, Precision, Recipe, Sampling, Schedule
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.storage import PathLike, check_path
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import read_examples
 from metaprompter_jax.text import labels
@@ -109,6 +109,7 @@ class Setup:
         saved: SavedPool | None = None,
     ) -> None:
         main = splits[used[0]]
+        check_path("model", "" if model is None else model)
         self.precision, caching = Precision.take(options), Caching.take(options)
         asked = resolve_recipe(options, main.texts[0], saved)
         Columns.take(options), FileFormat.take(options)  # They are for `read_data`.

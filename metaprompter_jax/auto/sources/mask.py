@@ -17,6 +17,7 @@ from metaprompter_jax.features.forward import layer_features, top_words
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import in_blocks
 from metaprompter_jax.models.references import ModelRef, Models
+from metaprompter_jax.settings import Recipe, checked
 from metaprompter_jax.storage import Arrays, Fields
 from metaprompter_jax.text.labels import label_pieces, report_shared_words
 from metaprompter_jax.text.template import Template, Text
@@ -107,7 +108,10 @@ class MaskSource(Source):
 
     @classmethod
     def restore(cls, models: Models, fields: Fields, arrays: Arrays) -> Self:
-        return cls(ref=models["model"], **fields)
+        length = checked(Recipe, "max_length", fields["max_length"])
+        return cls(
+            ref=models["model"], template=Template(fields["template"]).source, max_length=length
+        )
 
     def _tokens(self, texts: Sequence[Text]) -> list[Tokens]:
         encode, template = self.ref.model.tokenizer.encode, Template(self.template)

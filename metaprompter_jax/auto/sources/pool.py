@@ -69,16 +69,20 @@ class PoolSource(Source):
         return Reading(np.log(np.maximum(found, 1e-30)), [text.cut_to for text in tokens])
 
     def learn(self, features: Inputs, labels: Labels, classes: Classes) -> tuple[Self, list[View]]:
-        if names := name_texts(self.recipe, classes.labels, classes.words):
+        # A verbalizer needs an example of each class. The others get the mean score.
+        present, ids = np.unique(labels.ids, return_inverse=True)
+        known = [classes.labels[i] for i in present]
+        if names := name_texts(self.recipe, known, classes.words):
             features = np.concatenate([features, self.read_examples(names).features])
         before, after = np.split(features, 2, axis=1)
-        ids = np.append(labels.ids, np.arange(len(names))).astype(np.int32)
-        pieces = label_pieces(self.backbone.tokenizer, classes.labels, classes.words)
+        ids = np.append(ids, np.arange(len(names))).astype(np.int32)
+        pieces = label_pieces(self.backbone.tokenizer, known, classes.words)
         head = VerbalizerHead(self.backbone, self.recipe, pieces, after, ids)
-        held_out = np.zeros((len(labels.checked), labels.classes))
+        held_out = np.zeros((len(labels.checked), len(known)))
         if len(labels.checked):
             held_out[:] = _held_out(head.verbalizer, head.support(before), labels.checked)
-        fit = LinearFit(np.eye(labels.classes), np.zeros(labels.classes), held_out)
+        weights = np.eye(labels.classes)[present] + (labels.sizes == 0) / len(known)
+        fit = LinearFit(weights, np.zeros(labels.classes), held_out @ weights)
         return dataclasses.replace(self, head=head), [View("prompt pool", Prior(0.35, 0.1), fit)]
 
     def describe(self, is_used: bool) -> dict[str, Any]:

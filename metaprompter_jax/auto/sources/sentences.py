@@ -19,6 +19,7 @@ from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.models import sentence_model
 from metaprompter_jax.models.ops import tuned_jit
 from metaprompter_jax.models.references import ModelRef, Models
+from metaprompter_jax.settings import Recipe, checked
 from metaprompter_jax.storage import Arrays, Fields
 from metaprompter_jax.text.labels import words_for
 from metaprompter_jax.text.template import Text, halves
@@ -115,4 +116,5 @@ class SentenceSource(Source):
 
     @classmethod
     def restore(cls, models: Models, fields: Fields, arrays: Arrays) -> Self:
-        return cls(model=models["sentence_model"].model, **fields)
+        length, pairs = checked(Recipe, "max_length", fields["max_length"]), fields["takes_pairs"]
+        return cls(model=models["sentence_model"].model, max_length=length, takes_pairs=pairs)

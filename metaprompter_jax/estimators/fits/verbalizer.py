@@ -11,6 +11,7 @@ from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.features.forward import mask_features
 from metaprompter_jax.features.presets.base import Preset
+from metaprompter_jax.features.recipes import without_names
 from metaprompter_jax.features.tasks import tokenize
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.methods.verbalizers import Verbalizer
@@ -18,7 +19,7 @@ from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.storage import Arrays, Fields
-from metaprompter_jax.text.labels import label_pieces, report_shared_words
+from metaprompter_jax.text.labels import label_pieces, names_have_meaning, report_shared_words
 from metaprompter_jax.text.template import Template, Text
 from metaprompter_jax.text.tokenizer import Tokens, report_cuts
 from metaprompter_jax.training import adaptation
@@ -36,6 +37,8 @@ class FittedVerbalizer:
     def fit(cls, arguments: Arguments, examples: Examples, classes: list[Label]) -> Self:
         """`arguments.method` is a verbalizer, or names one."""
         own = arguments.method if isinstance(arguments.method, Verbalizer) else None
+        if own and not names_have_meaning(classes, arguments.label_words):
+            own = without_names(own)
         alone = {"mix": 1.0, "inner_steps": 0, "verbalizer": None if own else arguments.method}
         model = arguments.defaults.papers
         backbone, recipe, _ = starting_point(arguments, examples.texts[0], classes, model, **alone)

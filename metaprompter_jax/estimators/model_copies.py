@@ -1,0 +1,104 @@
+"""The copies of its models that a classifier's folder may hold."""
+
+import hashlib
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from metaprompter_jax import storage
+from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.models.backbone import ModelId
+from metaprompter_jax.models.references import ModelRef
+from metaprompter_jax.outputs import replacing
+from metaprompter_jax.storage import Fields
+
+Digests = dict[str, str]
+"""The SHA-256 of each file, by its path within the copy."""
+
+# What a model is read from. Anything else, such as a file manager's notes, does no harm.
+_SUFFIXES = (".json", ".txt", ".model", ".safetensors")
+
+
+class Copy(NamedTuple):
+    """A copy that a classifier was loaded from, and what it stands in for."""
+
+    folder: Path
+    digests: Digests | None
+    """Format 1 has none."""
+    original: ModelId
+    argument: Any
+    """What the classifier's constructor was given for this model."""
+
+    def check(self) -> None:
+        if not self.folder.is_dir():
+            raise InputError(f"{self.folder} is missing. Save the classifier again.")
+        if self.digests is None:
+            return
+        found = {name: _digest(self.folder / name) for name in _model_files(self.folder)}
+        for name in sorted({*found, *self.digests}):
+            if found.get(name) != self.digests.get(name):
+                fault = "missing" if name not in found else "damaged, cut short or not part of it"
+                raise InputError(
+                    f"The saved model's file {self.folder / name} is {fault}. Save the classifier "
+                    "again, or say where the model is with model or sentence_model."
+                )
+
+    @property
+    def is_whole(self) -> bool:
+        try:
+            self.check()
+        except InputError:
+            return False
+        return True
+
+
+def find_copy(folder: Path, fields: Fields, role: str) -> Copy | None:
+    if not (name := fields.get(f"{role}_folder")):
+        return None
+    place = storage.part(folder, "classifier", name, storage.MODEL_COPY).absolute()
+    original, argument = ModelId(**fields[role]), fields["parameters"].get(role)
+    return Copy(place, fields.get(f"{role}_files"), original, argument)
+
+
+def model_fields(
+    folder: Path, role: str, ref: ModelRef, copy: Copy | None, include: bool
+) -> Fields:
+    """What the manifest says of one model. With `include`, it is copied into `folder`."""
+    identity = copy.original if copy else ref.model.id if ref.place else ref.id
+    is_replaced = copy and copy.folder.parent.resolve() == folder.resolve()
+    if is_replaced and not (include or identity.commit or Path(identity.name).is_dir()):
+        notify(f"The copy of {identity.name} stays in the folder, since the original is gone.")
+        include = True
+    name = digests = None
+    if include:
+        source = (
+            ModelRef(identity, ref.reload, copy.folder if copy.is_whole else None) if copy else ref
+        )
+        name, digests = _copy(source.model, folder)
+    return {role: vars(identity), f"{role}_folder": name, f"{role}_files": digests}
+
+
+def _copy(model: Any, folder: Path) -> tuple[str, Digests]:
+    """The name follows from the contents, so an earlier save stays whole until it is replaced."""
+    digests = {name: _digest(model.folder / name) for name in sorted(model.files)}
+    target = folder / f"classifier-model-{hashlib.sha256(repr(digests).encode()).hexdigest()[:16]}"
+    if not Copy(target, digests, model.id, None).is_whole:
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+            for name in digests:
+                Path(scratch, "model", name).parent.mkdir(parents=True, exist_ok=True)
+                with replacing(Path(scratch, "model", name)) as file:
+                    shutil.copyfile(model.folder / name, file)
+            storage.remove(target)
+            Path(scratch, "model").rename(target)
+    return target.name, digests
+
+
+def _model_files(folder: Path) -> list[str]:
+    paths = (path for path in folder.rglob("[!.]*") if path.suffix in _SUFFIXES and path.is_file())
+    return [path.relative_to(folder).as_posix() for path in paths]
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,301 @@
+"""Saved folders that are shared, edited, damaged or sent by a stranger."""
+
+import concurrent.futures
+import contextlib
+import gc
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from metaprompter_jax import (
+    FewShotClassifier,
+    InputError,
+    Notice,
+    load,
+    locations,
+    meta_test,
+    storage,
+)
+from metaprompter_jax.auto import classifier as auto
+from metaprompter_jax.cli.main import main
+from tests import tiny
+
+TEXTS, LABELS = tiny.corpus(4, ("sport", "animal", "fruit"))
+PLUG_IN = """
+import dataclasses, pathlib
+from metaprompter_jax import RepVerb
+pathlib.Path({marker!r}).touch()
+@dataclasses.dataclass(frozen=True)
+class X(RepVerb): pass
+"""
+
+
+@pytest.fixture(scope="module")
+def fitted(models):
+    return FewShotClassifier(**models).fit(TEXTS, LABELS)
+
+
+def edit(path, change):
+    change(manifest := json.loads(path.read_text()))
+    path.write_text(json.dumps(manifest))
+
+
+def assert_same(folder, fitted):
+    np.testing.assert_array_equal(load(folder).predict_proba(TEXTS), fitted.predict_proba(TEXTS))
+
+
+@pytest.mark.parametrize("locks", [True, False])
+def test_simultaneous_saves_and_loads_always_meet_one_whole_version(tmp_path, monkeypatch, locks):
+    if not locks:  # As in a bucket.
+        monkeypatch.setattr(storage, "_locked", lambda *_, **__: contextlib.nullcontext(False))
+
+    def save(number):
+        storage.save(tmp_path, "classifier", {"number": number}, {"x": np.full(9999, number)})
+
+    def work(turn):
+        if turn % 2:
+            save(turn % 3)
+        with storage.opened(tmp_path, "classifier") as (fields, arrays):
+            assert arrays["x"][0] == fields["number"]
+
+    save(0)
+    with concurrent.futures.ThreadPoolExecutor(6) as threads:
+        list(threads.map(work, range(300)))
+    assert len(list(tmp_path.iterdir())) == 2 or not locks
+
+
+def test_ctrl_c_in_a_garbage_collection_callback_stops_a_fit(fitted, models, tmp_path, monkeypatch):
+    def interrupt(phase, info):
+        gc.callbacks.remove(interrupt)
+        signal.raise_signal(signal.SIGINT)
+
+    def report(*arguments, usual=auto.build_report):
+        gc.callbacks.append(interrupt)
+        gc.collect()
+        return usual(*arguments)
+
+    fitted.save(folder := tmp_path / "saved")
+    monkeypatch.setattr(auto, "build_report", report)
+    data = tiny.write_csv(tmp_path / "a.csv", TEXTS[:8], LABELS[:8])
+    flags = [f"--{name}={value}" for name, value in models.items()]
+    assert main(["fit", f"--train={data}", f"--output={folder}", *flags]) == 130
+    assert_same(folder, fitted)
+    loaded = load(folder)
+    for call in (loaded.fit, loaded.partial_fit):
+        with pytest.raises(KeyboardInterrupt):
+            call(TEXTS[:8], ["new"] * 4 + ["newer"] * 4)
+    assert loaded.classes_.tolist() == ["animal", "fruit", "sport"]
+
+
+@pytest.mark.parametrize("kind", ["classifier", "pool"])
+@pytest.mark.parametrize(
+    ("file", "on_path", "name"),
+    [
+        ("sent/module.py", ".", "sent.module:X"),
+        ("sent/__init__.py", ".", "sent:X"),
+        ("sent/inner/__init__.py", ".", "sent.inner.deeper:X"),
+        ("sent/module.py", "sent", "module:X"),
+    ],
+)
+def test_code_in_a_saved_folder_never_runs(
+    model, pool_folder, tmp_path, monkeypatch, kind, file, on_path, name
+):
+    folder, marker = tmp_path / "sent", tmp_path / "ran"
+    if kind == "pool":
+        shutil.copytree(pool_folder, folder)
+    else:
+        FewShotClassifier(method="repverb", model=model).fit(TEXTS, LABELS).save(folder)
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text(PLUG_IN.format(marker=str(marker)))
+    edit(folder / f"{kind}.json", lambda manifest: manifest["recipe"].update(verbalizer=name))
+    monkeypatch.syspath_prepend(tmp_path / on_path)
+    with pytest.raises(InputError, match="code in a saved folder is never run"):
+        load(folder) if kind == "classifier" else meta_test(pool=folder, input=tiny.corpus(20))
+    assert not marker.exists()
+
+
+def test_a_plug_in_beside_the_folder_still_loads(model, tmp_path, monkeypatch):
+    fitted = FewShotClassifier(method="repverb", model=model).fit(TEXTS, LABELS)
+    fitted.save(folder := tmp_path / "saved")
+    (tmp_path / "trusted.py").write_text(PLUG_IN.format(marker=str(tmp_path / "ran")))
+    edit(folder / "classifier.json", lambda own: own["recipe"].update(verbalizer="trusted:X"))
+    monkeypatch.syspath_prepend(tmp_path)
+    assert_same(folder, fitted)
+    assert (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("field", ["arrays", "model_folder", "sentence_model_folder"])
+@pytest.mark.parametrize("absolute", [False, True])
+def test_a_manifest_cannot_point_outside_its_folder(fitted, tmp_path, field, absolute):
+    fitted.save(folder := tmp_path / "saved", include_models=True)
+    name = json.loads((folder / "classifier.json").read_text())[field]
+    outside = shutil.move(folder / name, tmp_path / name)
+    edit(
+        folder / "classifier.json",
+        lambda own: own.update({field: str(outside) if absolute else f"../{name}"}),
+    )
+    with pytest.raises(InputError, match="no part of a saved classifier"):
+        load(folder)
+    fitted.save(folder)
+    assert os.path.exists(outside)
+
+
+def test_a_save_follows_no_link_out_of_the_folder(fitted, tmp_path):
+    fitted.save(store := tmp_path / "store", include_models=True)
+    before = {path: path.read_bytes() for path in store.rglob("*") if path.is_file()}
+    (folder := tmp_path / "linked").mkdir()
+    for path in store.iterdir():
+        (folder / path.name).symlink_to(path)
+    load(folder).partial_fit(["iron tin"], ["metal"]).save(folder)
+    assert "metal" in load(folder).classes_
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-9])
+
+
+@pytest.mark.parametrize(
+    ("file", "damage"),
+    [
+        ("vocab.txt", cut),
+        ("model.safetensors", cut),
+        ("1_Pooling/config.json", os.remove),
+        ("added_tokens.json", lambda path: path.write_text('{"cat dog": 1}')),
+    ],
+)
+@pytest.mark.parametrize("from_the_copy", [False, True])
+def test_a_damaged_copy_is_named_and_a_save_mends_it(fitted, tmp_path, file, damage, from_the_copy):
+    fitted.save(tmp_path, include_models=True)
+    mender = load(tmp_path) if from_the_copy else fitted
+    copy = json.loads((tmp_path / "classifier.json").read_text())["sentence_model_folder"]
+    damage(tmp_path / copy / file)
+    with pytest.raises(InputError, match=f"{copy}/{file}"):
+        load(tmp_path)
+    mender.save(tmp_path, include_models=True)
+    assert_same(tmp_path, fitted)
+
+
+def test_a_save_without_models_removes_the_copies_and_names_the_originals(fitted, tmp_path):
+    fitted.save(tmp_path, include_models=True)
+    load(tmp_path).save(tmp_path)
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".safetensors"]
+    assert load(tmp_path).get_params() == fitted.get_params()
+    assert_same(tmp_path, fitted)
+
+
+def test_the_only_copy_of_a_model_is_not_removed(tmp_path):
+    model = tiny.write_model(tmp_path / "model")
+    fitted = FewShotClassifier(method="repverb", model=model).fit(TEXTS, LABELS)
+    fitted.save(folder := tmp_path / "saved", include_models=True)
+    shutil.rmtree(model)
+    with pytest.warns(Notice, match="the original is gone"):
+        load(folder).save(folder)
+    assert_same(folder, fitted)
+
+
+def test_a_dropped_model_need_not_be_there_to_save(models, tmp_path):
+    model, (texts, labels) = (
+        tiny.write_model(tmp_path / "model"),
+        tiny.corpus(40, ("sport", "fruit")),
+    )
+    fitted = FewShotClassifier(**models | {"model": model}).fit(
+        [f"{x} " * 8 for x in texts], labels
+    )
+    assert not fitted.report_["model_is_used"]
+    fitted.save(tmp_path / "first")
+    shutil.rmtree(model)
+    load(tmp_path / "first").save(tmp_path / "second")
+    assert_same(tmp_path / "second", fitted)
+
+
+@pytest.mark.parametrize("method", ["auto", "repverb", "similarity"])
+def test_numpy_arguments_are_saved(models, tmp_path, method):
+    own = models if method == "auto" else {"model": models["model"]}
+    numpy = {"max_length": np.int64(9), "seed": np.uint8(1), "method": np.str_(method)}
+    words = {np.str_("sport"): np.array(["golf"])} if method == "auto" else None
+    fitted = FewShotClassifier(label_words=words, **numpy, **own).fit(TEXTS, np.array(LABELS))
+    fitted.save(tmp_path)
+    assert load(tmp_path).max_length == 9
+    assert_same(tmp_path, fitted)
+
+
+def test_an_argument_that_is_no_path_is_named(fitted, tmp_path):
+    fitted.save(tmp_path)
+    for name in ("model", "sentence_model", "folder"):
+        with pytest.raises(InputError, match=f"^{name} must be a name or a path, not 123"):
+            load(**{"folder": tmp_path, name: 123})
+    with pytest.raises(InputError, match=r"^pool must be"):
+        FewShotClassifier(pool=123).fit(TEXTS, LABELS)
+
+
+def places(value, path=()):
+    parts = (
+        value.items()
+        if isinstance(value, dict)
+        else enumerate(value)
+        if isinstance(value, list)
+        else ()
+    )
+    return [path] * bool(path) + [
+        x for key, own in list(parts)[:12] for x in places(own, (*path, key))
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::metaprompter_jax.Notice")
+@given(data=st.data(), value=st.sampled_from([None, 0, -1, [], {}, [1], 1.5, True, ...]))
+def test_a_damaged_manifest_is_refused_or_still_works(fitted, tmp_path_factory, data, value):
+    def damage(manifest):
+        *parents, last = data.draw(st.sampled_from(places(manifest)))
+        for key in parents:
+            manifest = manifest[key]
+        manifest.pop(last) if value is ... else manifest.__setitem__(last, value)
+
+    fitted.save(folder := tmp_path_factory.mktemp("damaged"))
+    edit(folder / "classifier.json", damage)
+    try:
+        loaded = load(folder)
+    except InputError as error:
+        assert str(error)
+    else:
+        assert set(loaded.predict(TEXTS)) <= set(LABELS)
+
+
+def test_a_compiled_function_that_was_cut_short_is_replaced(tmp_path):
+    job = """
+import sys, jax
+from metaprompter_jax import locations
+from metaprompter_jax.cli.main import run_plainly
+locations.enable_compilation_cache()
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+sys.exit(run_plainly(lambda: print(jax.jit(lambda x: x + 1)(1))))
+"""
+    own = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
+
+    def run():
+        env = own | {"METAPROMPTER_CACHE": str(tmp_path)}
+        done = subprocess.run([sys.executable, "-c", job], env=env, capture_output=True, text=True)
+        assert done.stdout == "2\n" and "compilation cache" not in done.stderr
+
+    run()
+    [entry] = (tmp_path / "compiled").iterdir()
+    size = entry.stat().st_size
+    os.truncate(entry, 20)
+    run()
+    assert entry.stat().st_size > size / 2
+
+
+def test_a_cache_is_trimmed_from_its_oldest_files(tmp_path):
+    for age in range(5):
+        (tmp_path / str(age)).write_bytes(bytes(10))
+        os.utime(tmp_path / str(age), (100 - age, 100 - age))
+    assert locations.trim(tmp_path, 25) == 20
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["0", "1"]
