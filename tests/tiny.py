@@ -75,6 +75,18 @@ def write_model(folder, tensors=None, **changes):
     return folder
 
 
+def write_shards(folder):
+    """The model of `write_model`, with its weights in three files."""
+    (write_model(folder) / "model.safetensors").unlink()
+    tensors = weights()
+    shards = {name: f"model-{index % 3}.safetensors" for index, name in enumerate(tensors)}
+    for shard in set(shards.values()):
+        own = {name: tensor for name, tensor in tensors.items() if shards[name] == shard}
+        safetensors.numpy.save_file(own, folder / shard)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    return folder
+
+
 def write_sentence_model(folder, pooling="mean", modules=("Transformer", "Pooling"), **declared):
     tensors = {name: tensor for name, tensor in weights(2).items() if name.startswith("bert.")}
     (write_model(folder, tensors) / "1_Pooling").mkdir(exist_ok=True)

@@ -8,7 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.layer import Bias, Layer, States, layer_norm
+from metaprompter_jax.models.layer import Bias, Dense, Layer, States, layer_norm, precision
 from metaprompter_jax.models.ops import LayerSeeds, draw_seeds, dropout, gelu
 from metaprompter_jax.text.packing import PackedTexts
 
@@ -81,7 +81,7 @@ class KeptText(NamedTuple):
 class Encoder(Transformer):
     def __init__(self, config: EncoderConfig, rngs: nnx.Rngs) -> None:
         super().__init__(config, rngs)
-        self.head_dense = nnx.Linear(config.hidden, config.hidden, rngs=rngs)
+        self.head_dense = Dense(config.hidden, config.hidden, rngs=rngs)
         self.head_norm = layer_norm(config, rngs)
         self.head_bias = nnx.Param(jnp.zeros(config.vocabulary))
 
@@ -151,4 +151,5 @@ class Encoder(Transformer):
         vectors, bias = self.words.embedding[...], self.head_bias[...]
         if ids is not None:
             vectors, bias = vectors[ids], bias[ids]
-        return jnp.tensordot(self.head_states(states), vectors, axes=(-1, -1)) + bias[None]
+        states = self.head_states(states)
+        return jnp.tensordot(states, vectors, (-1, -1), precision=precision(vectors)) + bias[None]

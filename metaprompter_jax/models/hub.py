@@ -1,124 +1,132 @@
-"""Finds a model's files, in a local folder or on the Hugging Face hub."""
+"""Models' names on the Hugging Face hub, their cached files, and downloads."""
 
-import json
+import dataclasses
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Self
 
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.models.families import FAMILIES
-from metaprompter_jax.models.weights import Family
-from metaprompter_jax.progress import say
 
-_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
-_TOKENIZER = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt")
-
-
-class Role(NamedTuple):
-    """What a model is loaded for."""
-
-    network: str
-    """The field of a `Family` that holds the network for this role."""
-    description: str
-    needs: tuple[str, ...] = ()
-    """Files beyond the weights and the tokenizer."""
-
-    @property
-    def files(self) -> tuple[str, ...]:
-        # The weights come last, so that their presence marks a whole download.
-        return ("config.json", *_VOCABULARIES, *_TOKENIZER, *self.needs, "model.safetensors")
-
-    @property
-    def supported(self) -> str:
-        titles = (family.title for family in FAMILIES.values() if getattr(family, self.network))
-        return f"Supported: {', '.join(titles)}, {self.description}."
+# The names from before every model had an owner. The hub redirects them, but its cache does not.
+_LEGACY = {
+    "google-bert/": (
+        r"bert-(base|large)-((multilingual-|german-|german-dbmdz-)?(un)?cased|chinese)"
+        r"(-whole-word-masking)?(-finetuned-\w+)?"
+    ),
+    "FacebookAI/": r"(xlm-)?roberta-(base|large)(-mnli|-finetuned-.+)?",
+    "distilbert/": (
+        r"distilbert-base-(multilingual-|german-)?(un)?cased(-distilled-squad|-finetuned-.+)?"
+        r"|distilroberta-base|distilgpt2"
+    ),
+    "openai-community/": r"gpt2(-medium|-large|-xl)?|roberta-\w+-openai-detector|openai-gpt",
+    # Of families that are refused once their configuration has been read.
+    "": r"(albert|camembert|t5|transfo-xl|xlm-[cm]lm|xlnet)-.+|ctrl",
+}
+_NAME = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(\w[\w./-]*))?")
 
 
-LANGUAGE = Role("language", "with the head that predicts words")
-_MODULES = ("modules.json", "sentence_bert_config.json", "1_Pooling/config.json")
-SENTENCE = Role("sentence", "as sentence-transformers folders", _MODULES)
+class HubError(InputError):
+    """A file could not be downloaded."""
 
 
-class Checkpoint(NamedTuple):
-    """A model on disk. It compares unequal once a file has changed, so it can key a cache."""
+def full_name(name: str) -> str:
+    """As in sentence-transformers, a name with no owner is theirs, unless it is a legacy name."""
+    if "/" in name:
+        return name
+    owners = (owner for owner, pattern in _LEGACY.items() if re.fullmatch(pattern, name))
+    return next(owners, "sentence-transformers/") + name
+
+
+@dataclasses.dataclass(frozen=True)
+class Repository:
+    """A model on the hub. The revision is a branch, a tag or a commit."""
 
     name: str
-    commit: str | None
-    folder: Path
-    family: Family
-    files: tuple[str, ...]
-    stamps: tuple[int, ...]
+    revision: str | None = None
 
-
-def locate(name: str, revision: str | None = None, role: Role = LANGUAGE) -> Checkpoint:
-    """A cached model needs no network."""
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        folder, commit = folder.resolve(), None
-    elif not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
-        raise InputError(f"The model {name!r} is neither a folder nor a Hugging Face name.")
-    else:
-        folder = _cached(name, revision, role) or _download(name, revision, role)
-        commit = folder.name
-    family = _family(folder / "config.json", name, role)
-    if missing := _missing(folder, role):
-        raise InputError(f"The model {name!r} has no {missing}. {role.supported}")
-    files = tuple(file for file in role.files if (folder / file).is_file())
-    stamps = tuple((folder / file).stat().st_mtime_ns for file in files)
-    return Checkpoint(name if commit else str(folder), commit, folder, family, files, stamps)
-
-
-def _cached(name: str, revision: str | None, role: Role) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
-
-    config = try_to_load_from_cache(name, "config.json", revision=revision)
-    # An interrupted download may lack the tokenizer's settings, which say whether to lower-case.
-    settings = try_to_load_from_cache(name, "tokenizer_config.json", revision=revision)
-    if isinstance(config, str) and settings and not _missing(Path(config).parent, role):
-        return Path(config).parent
-    return None
-
-
-def _download(name: str, revision: str | None, role: Role) -> Path:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import RemoteEntryNotFoundError
-
-    def fetch(file: str, revision: str | None) -> Path | None:
-        try:
-            return Path(hf_hub_download(name, file, revision=revision, tqdm_class=None))
-        except RemoteEntryNotFoundError:
-            return None
-        except (OSError, ValueError) as error:
-            # A mirror of the hub may answer with a bare 404, which the client takes for an outage.
-            response = getattr(error.__cause__, "response", None)
-            if file != "config.json" and getattr(response, "status_code", None) == 404:
-                return None
+    @classmethod
+    def parse(cls, model: str, revision: str | None = None) -> Self:
+        """From `NAME` or `NAME@REVISION`, with the name as it was written."""
+        match = _NAME.fullmatch(model)
+        if not match or ".." in f"{model} {revision}" or "--" in match[1]:
             raise InputError(
-                f"The model {name!r} is not a folder, and could not be downloaded from "
-                f"Hugging Face: {str(error).strip().splitlines()[0]}"
-            ) from error
+                f"The model {model!r} is neither a folder nor a Hugging Face name, such as "
+                "OWNER/NAME or OWNER/NAME@REVISION."
+            )
+        return cls(match[1], revision or match[2])
 
-    config = fetch("config.json", revision)
-    if config is None:
-        raise InputError(f"The model {name!r} has no config.json.")
-    _family(config, name, role)  # Before fetching gigabytes that we could not use.
-    say(f"Downloading {name}")
-    for file in role.files[1:]:
-        fetch(file, config.parent.name)
-    return config.parent
+    def cached(self, file: str) -> Path | None:
+        found = self._look_up(file)
+        return Path(found) if isinstance(found, str) else None
+
+    def has_asked_for(self, file: str) -> bool:
+        """Whether the cache holds the file, or knows that the hub has none."""
+        return self._look_up(file) is not None
+
+    def download_config(self) -> Path:
+        """The first file. Its folder is named for the commit, and will hold the others."""
+        if config := self.download("config.json"):
+            return config
+        raise InputError(f"The model {self.name!r} has no config.json.")
+
+    def download(self, file: str) -> Path | None:
+        """None if the model has no such file."""
+        from huggingface_hub import errors, hf_hub_download
+
+        try:
+            return Path(hf_hub_download(self.name, file, revision=self.revision, tqdm_class=None))
+        except errors.RemoteEntryNotFoundError:
+            return None
+        except Exception as error:  # The client's transports share no base class.
+            # The client reports most failures as a miss in its cache, with the cause attached.
+            is_wrapped = isinstance(error, errors.LocalEntryNotFoundError)
+            cause = (is_wrapped and error.__cause__) or error
+            # A mirror of the hub may answer with a bare 404.
+            if file != "config.json" and _status(cause) == 404:
+                return None
+            raise HubError(self._explain(file, cause)) from error
+
+    def _look_up(self, file: str) -> object:
+        from huggingface_hub import try_to_load_from_cache
+
+        return try_to_load_from_cache(self.name, file, revision=self.revision)
+
+    def _explain(self, file: str, cause: BaseException) -> str:
+        from huggingface_hub import constants, errors
+
+        model, page = f"The model {self.name!r}", f"https://huggingface.co/{self.name}"
+        log_in = "run `hf auth login` or set HF_TOKEN"
+        if isinstance(cause, errors.GatedRepoError):
+            return f"{model} is gated. Ask for access at {page}, then {log_in}."
+        if isinstance(cause, errors.RevisionNotFoundError):
+            return (
+                f"{model} has no revision {self.revision!r}. Give a branch, a tag or a commit "
+                f"from {page}, or leave the revision out."
+            )
+        if _status(cause) in (401, 403, 404):
+            at = f" at revision {self.revision!r}" if self.revision else ""
+            return (
+                f"{model} is not a folder, and Hugging Face does not offer it{at} (HTTP "
+                f"{_status(cause)}). Check the spelling. If the model is private, or your token "
+                f"has expired, {log_in}."
+            )
+        if isinstance(cause, errors.OfflineModeIsEnabled):
+            return (
+                f"{model} is not in the cache, and HF_HUB_OFFLINE is set. Unset it for one "
+                "download, or give a folder that holds the model."
+            )
+        if isinstance(cause, OSError) and cause.strerror:
+            return (
+                f"{model} cannot be written to {constants.HF_HUB_CACHE} ({cause.strerror}). Make "
+                "room there, or set HF_HOME to another folder."
+            )
+        reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
+        return (
+            f"{model} could not be downloaded: the transfer of {file} failed ({reason}). Check "
+            "the connection and try again; finished files are kept. Or give a folder that holds "
+            "the model."
+        )
 
 
-def _missing(folder: Path, role: Role) -> str | None:
-    vocabulary = next((file for file in _VOCABULARIES if (folder / file).is_file()), None)
-    needed = ("model.safetensors", *role.needs, vocabulary or "tokenizer.json")
-    return next((file for file in needed if not (folder / file).is_file()), None)
-
-
-def _family(config: Path, name: str, role: Role) -> Family:
-    try:
-        model_type = json.loads(config.read_text(encoding="utf-8")).get("model_type")
-    except (FileNotFoundError, ValueError) as error:
-        raise InputError(f"{config} is missing or damaged.") from error
-    if model_type not in FAMILIES or not getattr(FAMILIES[model_type], role.network):
-        raise InputError(f"{name} is a {model_type!r} model. {role.supported}")
-    return FAMILIES[model_type]
+def _status(error: BaseException) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)

@@ -20,14 +20,19 @@ def layer_norm(config: EncoderConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
     return nnx.LayerNorm(config.hidden, epsilon=config.epsilon, use_fast_variance=False, rngs=rngs)
 
 
+def precision(kernel: Array) -> jax.lax.Precision | None:
+    """Unless told otherwise, a TPU multiplies float32 as bfloat16, and a GPU as TF32."""
+    return None if kernel.dtype == jnp.bfloat16 else jax.lax.Precision.HIGHEST
+
+
 class Dense(nnx.Linear):
     """Multiplies in its kernel's precision. All that follows is in the input's again."""
 
     def __call__(self, inputs: Array, out_sharding: object = None) -> Array:
         assert self.bias is not None
         kernel = self.kernel[...]
-        product = (inputs.astype(kernel.dtype) @ kernel).astype(inputs.dtype)
-        return product + jnp.broadcast_to(self.bias[...], product.shape)
+        product = jnp.matmul(inputs.astype(kernel.dtype), kernel, precision=precision(kernel))
+        return product.astype(inputs.dtype) + jnp.broadcast_to(self.bias[...], product.shape)
 
 
 class Layer(nnx.Module):
@@ -63,10 +68,11 @@ class Layer(nnx.Module):
             q, k, v = (part.swapaxes(1, 2).astype(jnp.bfloat16) for part in (q, k, v))
             mixed = jax.nn.dot_product_attention(q, k, v, bias=bias, mask=filled).astype(x.dtype)
         else:
-            scores = jnp.einsum("thqd,thkd->thqk", q, k) / math.sqrt(q.shape[-1])
+            scores = self._einsum("thqd,thkd->thqk", q, k) / math.sqrt(q.shape[-1])
             if bias is not None:
                 scores += bias
-            mixed = (self._weights(scores, filled, seeds.weights) @ v).swapaxes(1, 2)
+            weights = self._weights(scores, filled, seeds.weights)
+            mixed = self._einsum("thqk,thkd->thqd", weights, v).swapaxes(1, 2)
         return move_rows(mixed.reshape(-1, self.config.hidden), packed.cells, packed.grid.ravel())
 
     def at_mask(
@@ -80,16 +86,17 @@ class Layer(nnx.Module):
         grid = _to_grid(x, packed)
         masks = grid[jnp.arange(len(grid)), packed.mask_columns]
         q = self._heads(self.query(masks))
-        probes = jnp.einsum("thd,ehd->the", q, self._heads(self.key.kernel[...]))
-        scores = jnp.einsum("the,tke->thk", probes, grid) / math.sqrt(q.shape[-1])
+        probes = self._einsum("thd,ehd->the", q, self._heads(self.key.kernel[...]))
+        scores = self._einsum("the,tke->thk", probes, grid) / math.sqrt(q.shape[-1])
         if bias is not None:
             columns = packed.mask_columns[:, None, None, None]
             scores += jnp.take_along_axis(bias, columns, axis=2)[:, :, 0]
         weights = self._weights(scores, packed.filled[:, None, :], seeds.weights)
-        mixed = jnp.einsum("the,ehd->thd", weights @ grid, self._heads(self.value.kernel[...]))
+        averages = self._einsum("thk,tke->the", weights, grid)
+        mixed = self._einsum("the,ehd->thd", averages, self._heads(self.value.kernel[...]))
         assert self.value.bias is not None
         # After dropout the weights no longer sum to one.
-        mixed += jnp.einsum("thk,hd->thd", weights, self._heads(self.value.bias[...]))
+        mixed += self._einsum("thk,hd->thd", weights, self._heads(self.value.bias[...]))
         return self._finish(masks, mixed.reshape(masks.shape), seeds)
 
     def keys_and_values(self, x: States) -> Float[Array, "tokens 2 hidden"]:
@@ -108,14 +115,17 @@ class Layer(nnx.Module):
         # The two parts are never joined, since that would copy the kept one on every pass.
         keys = [self._heads(part) for part in (kept[:, 0].astype(x.dtype), self.key(x))]
         values = [self._heads(part) for part in (kept[:, 1].astype(x.dtype), self.value(x))]
-        scores = jnp.concatenate([jnp.einsum("qhd,khd->hqk", q, k) for k in keys], axis=-1)
+        scores = jnp.concatenate([self._einsum("qhd,khd->hqk", q, k) for k in keys], axis=-1)
         filled = jnp.append(visible, jnp.ones(len(x), bool))[None, None]
         weights = self._weights(scores / math.sqrt(q.shape[-1]), filled, seeds.weights)
         old, new = (
-            jnp.einsum("hqk,khd->qhd", part, v)
+            self._einsum("hqk,khd->qhd", part, v)
             for part, v in zip(jnp.split(weights, [len(kept)], axis=-1), values, strict=True)
         )
         return self._finish(x[:outputs], (old + new).reshape(outputs, -1), seeds)
+
+    def _einsum(self, subscripts: str, left: Array, right: Array) -> Array:
+        return jnp.einsum(subscripts, left, right, precision=precision(self.query.kernel[...]))
 
     def _heads(self, x: Float[Array, "... hidden"]) -> Float[Array, "... heads size"]:
         return x.reshape(*x.shape[:-1], self.config.heads, -1)

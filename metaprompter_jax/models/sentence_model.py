@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import json
 import os
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,14 @@ from jaxtyping import Array, Float
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.models import backbone
 from metaprompter_jax.models.backbone import ModelId, Pretrained
+from metaprompter_jax.models.checkpoint import (
+    SENTENCE,
+    Checkpoint,
+    locate,
+    read_json,
+    sentence_modules,
+)
 from metaprompter_jax.models.encoder import Transformer
-from metaprompter_jax.models.hub import SENTENCE, Checkpoint, locate
 from metaprompter_jax.models.weights import load_weights
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.packing import PackedTexts
@@ -65,7 +70,7 @@ class SentenceModel(Pretrained):
 
 
 def load_sentence_model(model: PathLike, revision: str | None = None) -> SentenceModel:
-    """Loads a hub name or a local folder. Classifiers on the same model share one copy."""
+    """Loads a folder, `NAME` or `NAME@REVISION`. Classifiers on one model share one copy."""
     backbone.check_not_forked()
     return _load(locate(os.fspath(model), revision, SENTENCE))
 
@@ -77,13 +82,14 @@ def reload_sentence_model(recorded: ModelId, model: PathLike | None = None) -> S
 @functools.lru_cache(maxsize=2)
 def _load(found: Checkpoint) -> SentenceModel:
     folder = found.folder
-    try:
-        pooling, declared = _pooling(folder), _json(folder / "sentence_bert_config.json")
-    except (OSError, KeyError, TypeError, json.JSONDecodeError) as error:
-        raise InputError(f"A sentence-transformers file in {folder} is bad: {error}") from error
+    pooling = _pooling(folder / sentence_modules(folder)[0][1] / "config.json")
+    declared = read_json(folder / "sentence_bert_config.json")
     config, pretrained = backbone.read_settings(found)
-    transformer, digest = load_weights(folder, found.family, config, head=False)
-    most = min(declared.get("max_seq_length") or pretrained.model_max_length, config.max_tokens)
+    transformer, digest = load_weights(found.weights, found.family, config, head=False)
+    most = declared.get("max_seq_length") or pretrained.model_max_length
+    if not isinstance(most, int | float) or most < 3:
+        raise InputError(f"{folder} declares a length of {most!r} tokens, which holds no text.")
+    most = int(min(most, config.max_tokens))
     # The same weights, pooled otherwise, are another model.
     digest = hashlib.sha256(" ".join([digest, *pooling]).encode()).hexdigest()
     identity, tokenizer = ModelId(found.name, found.commit, digest), Tokenizer(pretrained, most)
@@ -91,21 +97,11 @@ def _load(found: Checkpoint) -> SentenceModel:
     return SentenceModel(identity, folder, found.files, tokenizer, network, lower_case)
 
 
-def _pooling(folder: Path) -> tuple[str, ...]:
-    modules = [module["type"].rpartition(".")[2] for module in _json(folder / "modules.json")]
-    if modules not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
-        raise InputError(
-            f"{folder} has the modules {listed(modules)}. Supported: a Transformer, a Pooling "
-            "and, optionally, a Normalize."
-        )
-    config = _json(folder / "1_Pooling/config.json")
+def _pooling(path: Path) -> tuple[str, ...]:
+    config = read_json(path)
     switched = [name for switch, name in _SWITCHES.items() if config.get(f"pooling_mode_{switch}")]
     named = config.get("pooling_mode", switched)
-    pooling = (named,) if isinstance(named, str) else tuple(named)
-    if not pooling or not set(pooling) <= set(POOLINGS):
-        raise InputError(f"{folder} pools by [{listed(pooling)}]. Supported: {listed(POOLINGS)}.")
+    pooling = tuple(named) if isinstance(named, list) else (named,)
+    if not pooling or any(name not in POOLINGS for name in pooling):
+        raise InputError(f"{path} pools by [{listed(pooling)}]. Supported: {listed(POOLINGS)}.")
     return pooling
-
-
-def _json(path: Path) -> Any:
-    return json.loads(path.read_bytes())

@@ -53,13 +53,16 @@ class Family:
         return f"{module}.{leaf}"
 
 
-def load_weights(folder: Path, family: Family, config: EncoderConfig, *, head: bool) -> tuple:
+def load_weights(paths: list[Path], family: Family, config: EncoderConfig, *, head: bool) -> tuple:
     """The network, and a SHA-256 of its weights that does not depend on how the file names them."""
-    path = folder / "model.safetensors"
-    tensors = _read(path, family, head)
+    path = paths[0] if len(paths) == 1 else paths[0].parent
+    tensors = _read(paths, family, head)
     network: Any = family.language if head else family.sentence
     if head and not any(re.match(family.head, name) for name in tensors):
-        raise InputError(f"{path} has no masked-word head, such as BERT and RoBERTa come with.")
+        raise InputError(
+            f"{path} has no masked-word head, such as BERT and RoBERTa come with. If it is a "
+            "sentence encoder, give it as sentence_model (--sentence_model) instead."
+        )
     graph, state = nnx.split(nnx.eval_shape(lambda: network(config, nnx.Rngs(0))))
     variables = {family.source(place): (place, value) for place, value in nnx.to_flat_state(state)}
     if missing := sorted(set(variables) - set(tensors)):
@@ -78,12 +81,21 @@ def load_weights(folder: Path, family: Family, config: EncoderConfig, *, head: b
     return nnx.merge(graph, state), digest.hexdigest()
 
 
-def _read(path: Path, family: Family, head: bool) -> dict[str, np.ndarray]:
-    """A file's weights in float32, under the family's own names."""
+def read_safetensors(path: Path) -> dict[str, np.ndarray]:
     try:
-        stored = safetensors.numpy.load_file(path)
-    except safetensors.SafetensorError as error:
+        return safetensors.numpy.load_file(path)
+    except (safetensors.SafetensorError, OSError) as error:
         raise InputError(f"{path} is damaged or cut short: {error}") from error
+
+
+def _read(paths: list[Path], family: Family, head: bool) -> dict[str, np.ndarray]:
+    """The weights in float32, under the family's own names."""
+    stored: dict[str, np.ndarray] = {}
+    for path in paths:
+        shard = read_safetensors(path)
+        if repeated := sorted(stored.keys() & shard.keys()):
+            raise InputError(f"{path} repeats the weights {listed(repeated, 5)} of another shard.")
+        stored |= shard
     tensors = {}
     for name, tensor in stored.items():
         for pattern, replacement in family.renamed.items():

@@ -1,13 +1,10 @@
-import hashlib
-import http.server
-import os
+import json
 import socket
-import subprocess
-import sys
-import threading
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from metaprompter_jax import InputError
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
@@ -98,27 +95,105 @@ def test_a_cached_model_needs_no_network(monkeypatch):
     assert reload_backbone(first).id == first
 
 
-def test_a_mirror_that_answers_a_bare_404_for_absent_files(model, tmp_path):
-    class Mirror(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            path = model / self.path.rpartition("/")[2]
-            data = path.read_bytes() if path.is_file() else b""
-            self.send_response(200 if data else 404)
-            self.send_header("Content-Length", str(len(data)))
-            if data:
-                self.send_header("ETag", hashlib.sha1(data).hexdigest())
-                self.send_header("X-Repo-Commit", "a" * 40)
-            self.end_headers()
-            self.wfile.write(data if self.command == "GET" else b"")
+def amend(path, **changes):
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes))
 
-        do_HEAD = do_GET
 
-    code = "from metaprompter_jax.models.hub import locate; print(locate('some/model')[1])"
-    with http.server.HTTPServer(("127.0.0.1", 0), Mirror) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
-        done = subprocess.run(
-            [sys.executable, "-c", code], env=os.environ | hub, capture_output=True, text=True
-        )
-        server.shutdown()
-    assert done.stdout.strip() == "a" * 40, done.stderr
+def test_shards_give_the_same_model_and_are_among_its_files(tmp_path, backbone):
+    sharded = load_backbone(tiny.write_shards(tmp_path / "sharded"))
+    assert sharded.id.weights_sha256 == backbone.id.weights_sha256
+    copy = copy_of(sharded, tmp_path / "copy")
+    assert load_backbone(copy).id.weights_sha256 == backbone.id.weights_sha256
+    safetensors.numpy.save_file(tiny.weights(), copy / "model-1.safetensors")
+    with pytest.raises(InputError, match="repeats the weights"):
+        load_backbone(copy)
+    (copy / "model-1.safetensors").unlink()
+    with pytest.raises(InputError, match=r"has no model-1\.safetensors"):
+        load_backbone(copy)
+
+
+def test_weights_in_bfloat16_are_read_as_float32(tmp_path):
+    tensors = {name: tensor.astype(jnp.bfloat16) for name, tensor in tiny.weights().items()}
+    kernel = load_backbone(tiny.write_model(tmp_path, tensors)).encoder.layers[1].query.kernel[...]
+    assert kernel.dtype == np.float32
+    np.testing.assert_array_equal(kernel.T, tensors[QUERY].astype(np.float32))
+
+
+def test_a_pickle_is_not_read_and_the_remedy_is_given(tmp_path):
+    (tiny.write_model(tmp_path) / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
+    with pytest.raises(InputError, match=r"pytorch_model\.bin is never read.*save_pretrained"):
+        load_backbone(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["ByT5Tokenizer", "BertJapaneseTokenizer", "PhobertTokenizer"])
+def test_a_tokenizer_with_no_fast_version_is_named(tmp_path, name):
+    amend(tiny.write_model(tmp_path) / "tokenizer_config.json", tokenizer_class=name)
+    with pytest.raises(InputError, match="has no fast version"):
+        load_backbone(tmp_path)
+
+
+def test_a_model_in_the_wrong_role_is_pointed_to_the_right_one(models, tmp_path):
+    for encoder in (models["sentence_model"], tiny.write_model(tmp_path, model_type="mpnet")):
+        with pytest.raises(InputError, match="--sentence_model"):
+            load_backbone(encoder)
+    with pytest.raises(InputError, match="--model"):
+        load_sentence_model(models["model"])
+
+
+def test_code_in_the_folder_never_runs(tmp_path, monkeypatch):
+    folder, mark = tiny.write_sentence_model(tmp_path / "model"), tmp_path / "ran"
+    (folder / "own.py").write_text(f"open({str(mark)!r}, 'w').close()")
+    amend(folder / "config.json", auto_map={"AutoConfig": "own.Config"})
+    classes = {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": ["own.Own", "own.Own"]}}
+    amend(folder / "tokenizer_config.json", **classes)
+    modules = [{"type": "own.Transformer"}, {"type": "own.Pooling"}]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    # Unless told, transformers may ask whether to run the code.
+    monkeypatch.setattr("builtins.input", lambda *_: "y")
+    with pytest.raises(InputError):
+        load_sentence_model(folder)
+    assert not mark.exists()
+
+
+@pytest.mark.parametrize("path", ["../other", "a/../../other", "..\\other", "{}/other", "C:x", 3])
+def test_no_path_leads_out_of_the_folder(tmp_path, path):
+    path = path.format(tmp_path) if isinstance(path, str) else path
+    folder = tiny.write_shards(tmp_path / "sharded")
+    amend(folder / "model.safetensors.index.json", weight_map={QUERY: path})
+    with pytest.raises(InputError, match="not inside the model's folder"):
+        load_backbone(folder)
+    folder = tiny.write_sentence_model(tmp_path / "sentences")
+    modules = [{"type": "Transformer", "path": ""}, {"type": "Pooling", "path": path}]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    with pytest.raises(InputError, match="not inside the model's folder"):
+        load_sentence_model(folder)
+
+
+@pytest.mark.parametrize(
+    ("file", "key"),
+    [
+        ("config.json", "configuration_files"),
+        ("tokenizer_config.json", "fast_tokenizer_files"),
+        ("tokenizer_config.json", "vocab"),
+        ("special_tokens_map.json", "vocab_file"),
+    ],
+)
+def test_a_setting_that_names_another_file_is_refused(tmp_path, file, key):
+    amend(tiny.write_model(tmp_path) / file, **{key: "../other.json"})
+    with pytest.raises(InputError, match=f"{file} sets {key}"):
+        load_backbone(tmp_path)
+
+
+def test_a_stale_path_in_the_tokenizers_settings_is_set_aside(tmp_path):
+    (other := tmp_path / "other.txt").write_text("\n".join(reversed(tiny.VOCABULARY)))
+    folder = tiny.write_model(tmp_path / "model")
+    amend(folder / "tokenizer_config.json", vocab_file=str(other), tokenizer_file=str(other))
+    assert load_backbone(folder).tokenizer.word_pieces("cat") == [tiny.VOCABULARY.index("cat")]
+
+
+@pytest.mark.parametrize("content", ["", "[1]", "{}", '{"model_type": []}', "[" * 100_000], ids=len)
+@pytest.mark.parametrize("file", ["config.json", "modules.json", "1_Pooling/config.json"])
+def test_damaged_settings_are_an_input_error(tmp_path, file, content):
+    (tiny.write_sentence_model(tmp_path) / file).write_text(content)
+    with pytest.raises(InputError, match=tmp_path.name):
+        load_sentence_model(tmp_path)

@@ -6,7 +6,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.layer import Layer, States, layer_norm
+from metaprompter_jax.models.layer import Layer, States, layer_norm, precision
 from metaprompter_jax.models.ops import LayerSeeds
 from metaprompter_jax.models.weights import Family
 from metaprompter_jax.text.packing import PackedTexts
@@ -45,7 +45,8 @@ class Gpt2(nnx.Module):
         return self.final_norm(jnp.stack(states[-depth:], axis=1))
 
     def word_logits(self, states: Float[Array, "texts hidden"]) -> Float[Array, "texts words"]:
-        return self.words.attend(states)
+        vectors = self.words.embedding[...]
+        return jnp.matmul(states, vectors.T, precision=precision(vectors))
 
 
 GPT2 = Family(

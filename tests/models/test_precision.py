@@ -1,0 +1,60 @@
+"""A CPU multiplies in float32 whatever it is told, so these read the lowered program."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from metaprompter_jax.models.config import EncoderConfig
+from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.models.families import FAMILIES
+from metaprompter_jax.models.sentence_model import SentenceEncoder
+from metaprompter_jax.text.packing import Shape, pack
+from metaprompter_jax.text.tokenizer import Tokens
+
+CONFIG = EncoderConfig(vocabulary=20, hidden=8, layers=2, heads=2, intermediate=12, positions=16)
+PACKED = pack([Tokens(np.arange(5), mask_at=3, prompt_at=2)], Shape(8, 2, 8), prompt_length=2)
+
+
+def products(function, network):
+    """The matrix products in the function and its gradient, whatever the global default."""
+    with jax.default_matmul_precision("default"):
+        text = jax.jit(jax.value_and_grad(function)).lower(network).as_text()
+    return [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+
+
+def every_pass(network):
+    total = network.word_logits(network.mask_layers(PACKED, 2)[:, -1]).sum()
+    if isinstance(network, Encoder):
+        prompts, key = jnp.ones((2, 2, network.config.hidden)), jax.random.key(0)
+        states, kept = network.keep(PACKED, 2)
+        total += network.resume(jax.tree.map(lambda x: x[0], kept), prompts[0], key).sum()
+        total += network(PACKED, prompts, key).sum()
+        total += network.word_logits(states, jnp.arange(3)).sum()
+    return total
+
+
+def distinct(role):
+    return list(dict.fromkeys(filter(None, (getattr(own, role) for own in FAMILIES.values()))))
+
+
+@pytest.mark.parametrize("network", distinct("language"))
+def test_a_float32_language_model_multiplies_in_float32(network):
+    found = products(every_pass, nnx.eval_shape(lambda: network(CONFIG, nnx.Rngs(0))))
+    assert found and [line for line in found if "[HIGHEST, HIGHEST]" not in line] == []
+
+
+@pytest.mark.parametrize("transformer", distinct("sentence"))
+def test_a_sentence_encoder_multiplies_in_float32(transformer):
+    network = nnx.eval_shape(lambda: SentenceEncoder(transformer(CONFIG, nnx.Rngs(0)), ("mean",)))
+    found = products(lambda own: own.embed(PACKED).sum(), network)
+    assert found and [line for line in found if "[HIGHEST, HIGHEST]" not in line] == []
+
+
+def test_bfloat16_layers_keep_the_fast_products_and_the_head_does_not(backbone):
+    encoder = backbone.in_dtype("bfloat16").encoder
+    layers = products(lambda own: own.mask_states(PACKED).sum(), encoder)
+    head = products(lambda own: own.word_logits(jnp.ones((1, own.config.hidden))).sum(), encoder)
+    assert layers and not any("HIGHEST" in line for line in layers)
+    assert head and all("[HIGHEST, HIGHEST]" in line for line in head)
