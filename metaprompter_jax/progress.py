@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from metaprompter_jax.escaping import printable
+
 _SECONDS_BETWEEN_LINES = 20
 _display: contextvars.ContextVar[Progress | None] = contextvars.ContextVar("display", default=None)
 
@@ -48,6 +50,7 @@ def show_progress() -> Iterator[None]:
 def say(message: str) -> None:
     """Logs a line of progress, if progress is being shown."""
     if display := _display.get():
+        message = printable(message, keep="\n")
         display.console.print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 

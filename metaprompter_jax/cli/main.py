@@ -12,6 +12,7 @@ from metaprompter_jax import __version__
 from metaprompter_jax.cli import classify, fit, meta
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, Notice, TextsCut
+from metaprompter_jax.escaping import printable
 from metaprompter_jax.interrupts import interruptible
 from metaprompter_jax.locations import drop_damaged_entries, enable_compilation_cache
 from metaprompter_jax.progress import show_progress
@@ -51,7 +52,7 @@ def run_plainly(job: Callable[[], None]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}", keep="\n"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
@@ -91,7 +92,7 @@ def _plain_notices() -> Iterator[None]:
             cuts.append(message)
         elif not drop_damaged_entries(str(message)) and str(message) not in shown:
             shown.add(str(message))
-            print(f"notice: {message}", file=sys.stderr)
+            print(printable(f"notice: {message}", keep="\n"), file=sys.stderr)
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", Notice)

@@ -1,7 +1,5 @@
 """Results on standard output."""
 
-import json
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,9 +8,11 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from metaprompter_jax.escaping import as_json, printable
+
 
 def print_json(result: dict[str, Any]) -> None:
-    print(json.dumps(result))
+    print(as_json(result))
 
 
 def print_table(names: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
@@ -25,4 +25,4 @@ def print_table(names: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
 def _cell(value: Any) -> Text:
     """Users' text is never markup, and its control characters never reach the terminal."""
     text = f"{value:.3f}" if isinstance(value, float) else str(value)
-    return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text))
+    return Text(printable(text))
