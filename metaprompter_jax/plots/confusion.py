@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int
 from matplotlib.figure import Figure
 
-from metaprompter_jax.plots.style import as_text, new_figure
+from metaprompter_jax.plots.style import new_figure
 
 _MOST_CLASSES = 40
 
@@ -17,10 +17,10 @@ def plot_confusion(counts: Int[np.ndarray, "classes classes"], classes: Sequence
     errors = counts - np.diag(np.diag(counts))
     involved = errors.sum(axis=0) + errors.sum(axis=1)
     kept = np.sort(np.argsort(-involved, kind="stable")[:_MOST_CLASSES])
-    names = as_text(f"{classes[index]!s:.30}" for index in kept)
     shown, sizes = counts[np.ix_(kept, kept)], counts[kept].sum(axis=1, keepdims=True)
     shares, side = shown / np.maximum(sizes, 1), 3.5 + 0.3 * len(kept)
     figure, [axes] = new_figure(side + 1, side)
+    names = figure.names((classes[index] for index in kept), longest=30)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     figure.colorbar(image, label="share of the label's texts", shrink=0.6)
     for row, column in np.argwhere(shown):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from metaprompter_jax.plots.style import as_text, new_figure
+from metaprompter_jax.plots.style import new_figure
 
 
 def plot_dimension(values: Mapping[str, Sequence[float]], dimension: int) -> Figure:
@@ -16,6 +16,6 @@ def plot_dimension(values: Mapping[str, Sequence[float]], dimension: int) -> Fig
         axes.stairs(np.histogram(own, bins)[0], bins, fill=True, alpha=0.6)
         for own in values.values()
     ]
-    axes.legend(shapes, as_text(values), frameon=False)
+    axes.legend(shapes, figure.names(values), frameon=False)
     axes.set(xlabel=f"value of dimension {dimension} at the mask", ylabel="prompts")
     return figure

@@ -8,7 +8,7 @@ from jaxtyping import ArrayLike, Float, Int
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
-from metaprompter_jax.plots.style import as_text, new_figure
+from metaprompter_jax.plots.style import new_figure
 
 Embedded = tuple[Float[ArrayLike, "texts size"], Float[ArrayLike, "classes size"]]
 
@@ -21,7 +21,7 @@ def plot_embeddings(
 ) -> Figure:
     """A panel for each named result of `Verbalizer.embed`. Labels are circles, texts crosses."""
     figure, panels = new_figure(3.2 * len(spaces), 3.7, len(spaces))
-    for axes, title, embedded in zip(panels, as_text(spaces), spaces.values(), strict=True):
+    for axes, title, embedded in zip(panels, figure.names(spaces), spaces.values(), strict=True):
         points = np.concatenate(embedded)
         tsne = TSNE(metric="cosine", perplexity=min(30, len(points) / 4), random_state=seed)
         texts, labels = np.split(tsne.fit_transform(points), [len(class_ids)])
@@ -31,5 +31,7 @@ def plot_embeddings(
             axes.scatter(own[:, 0], own[:, 1], 22, color=colour, marker="x", lw=1)
             circles.append(axes.scatter(x, y, 90, color=colour, edgecolor="black", zorder=3))
         axes.set(title=title, xticks=[], yticks=[])
-    figure.legend(circles, as_text(classes), loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(
+        circles, figure.names(classes), loc="outside lower center", ncols=5, frameon=False
+    )
     return figure

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib.figure import Figure
 
-from metaprompter_jax.plots.style import as_text, new_figure
+from metaprompter_jax.plots.style import new_figure
 
 
 def plot_attention(weights: Float[np.ndarray, "topics prompts"], topics: Sequence[Any]) -> Figure:
@@ -38,6 +38,6 @@ def _heat_map(
     figure, [axes] = new_figure(3 + 0.2 * len(columns), 1.2 + 0.22 * len(rows))
     figure.colorbar(axes.imshow(values, aspect="auto", **colours), label=meaning)
     axes.set_xticks(range(len(columns)), columns)
-    axes.set_yticks(range(len(rows)), as_text(rows))
+    axes.set_yticks(range(len(rows)), figure.names(rows))
     axes.set_xlabel(across)
     return figure
