@@ -230,6 +230,28 @@ class FileFormat(Settings):
 
     encoding: str = setting("utf-8", "The encoding of text files, such as cp1252 or utf-16.")
     sheet: str = setting("", "The sheet of an xlsx file, where it has several.")
+    format: str = setting(
+        "auto",
+        "The input's format, where its name does not say. lines is one text on each line.",
+        choices=("auto", "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "fasttext", "lines"),
+    )
+    separator: str = setting("", "What is between cells: one character, tab, or none.")
+    quoting: str = setting(
+        "auto",
+        "Whether quotation marks enclose cells, as spreadsheets write them, or are plain text.",
+        choices=("auto", "standard", "none"),
+    )
+    header: bool = setting(True, "Whether a row names the columns. If not, they are 1, 2, 3...")
+    header_row: int = setting(0, "The line or row of the header, from 1; 0 to find it.", least=0)
+    records: str = setting("", "The key under which a JSON file has its records, such as hits.hits")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_named = self.separator in ("", "tab", r"\t", "none")
+        if not is_named and (len(self.separator) > 1 or self.separator in '"\r\n'):
+            raise InputError(f"separator must be a character, tab or none, not {self.separator!r}.")
+        if self.header_row and not self.header:
+            raise InputError("header_row cannot go with a file that has no header.")
 
 
 def preset_defaults(options: dict[str, Any]) -> dict[str, Any]:

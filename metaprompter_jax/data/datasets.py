@@ -56,8 +56,11 @@ def _parse_lines(data: bytes, source: str) -> RawExamples:
         try:
             if line.strip():
                 row = json.loads(line)
-                rows.append((int(row["label"]), row["raw" if "raw" in row else "sentence"]))
-        except (ValueError, KeyError, TypeError) as error:
+                text = row["raw" if "raw" in row else "sentence"]
+                if not isinstance(text, str):
+                    raise TypeError(text)
+                rows.append((int(row["label"]), text))
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise InputError(
                 f'{source}, line {number} is not {{"raw": text, "label": class id}}.'
             ) from error

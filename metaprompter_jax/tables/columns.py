@@ -10,20 +10,43 @@ from metaprompter_jax.errors import InputError, listed, notify
 Known = Mapping[str, bool]
 """Keys of names that may head a column, and whether each is sure to, unlike a synonym."""
 
-# In each list the first name wins over the others.
+# In each list the role's own name wins over the others.
 _USUAL_NAMES = {
     "text": (
         *("text", "sentence", "utterance", "message", "body", "content", "document", "raw"),
         *("query", "question", "review", "comment", "description", "headline", "tweet"),
-        "sentence1",
+        *("sentence1", "texts", "description_text"),
     ),
     "text_pair": ("text_pair",),
     "label": ("label", "labels", "class", "category", "intent", "topic", "sentiment", "target"),
 }
+# Taken only where a table has none of the usual names.
+_LAST_RESORTS = {
+    "text": ("subject", "summary", "title", "data"),
+    "text_pair": (),
+    "label": ("tags", "tag", "cats"),
+}
+# In a help desk's export, comments are replies, and description_text is description without HTML.
+_YIELDS_TO = {"comment": "description", "description": "description_text"}
+# Keys that say nothing of a nested field: `category.name` is a category.
+_GENERIC_KEYS = ("name", "value", "choices")
+_LABEL_STUDIO_COLUMNS = (
+    *("id", "annotation_id", "annotator", "lead_time", "created_at", "updated_at", "agreement"),
+)
 
 
 def column_key(name: object) -> str:
     return fold(name).replace(" ", "")
+
+
+def _keys(name: str) -> list[str]:
+    """The parts of a name with dots, down to the last that says what the field holds."""
+    keys = column_key(name).split(".")
+    return keys[:-1] if keys[-1] in _GENERIC_KEYS and len(keys) > 1 else keys
+
+
+def is_usual(name: str, role: str) -> bool:
+    return _keys(name)[-1] in _USUAL_NAMES[role]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,8 +79,11 @@ def known_names(*columns: Columns | None) -> Known:
 
 @dataclasses.dataclass(frozen=True)
 class Header:
+    """`names` head the cells of a row. `fields` can be chosen: nested ones have dots."""
+
     names: Sequence[str]
     source: str
+    fields: Sequence[str]
 
     def resolve(self, asked: Columns, labelled: bool, earlier: Columns | None = None) -> Columns:
         """The table's own names for each role. `earlier` is what a classifier was fitted on."""
@@ -95,30 +121,39 @@ class Header:
 
     def _report_guesses(self, found: Columns, known: Known, earlier: Columns | None) -> None:
         """Says which column was taken wherever another could have been meant."""
-        others = any(name.strip() and name not in found.names for name in self.names)
-        remembered = {column_key(name) for name in earlier.text} if earlier else set()
-        if others and earlier and remembered and column_key(found.text[0]) not in remembered:
+        others = any(name.strip() and name not in found.names for name in self.fields)
+        remembered = {_keys(name)[-1] for name in earlier.text} if earlier else set()
+        if others and earlier and remembered and _keys(found.text[0])[-1] not in remembered:
             notify(
                 f"{self.source} lacks the fitted column {listed(earlier.text)}. "
                 f"Taking {found.text[0]!r} as the text."
             )
             return
         for role, name in (("text", found.text[0]), ("label", found.label)):
-            if name and column_key(name) not in known:
-                notify(f"Taking {name!r} in {self.source} as the name of the {role} column.")
-            elif name and others and not known[column_key(name)]:
-                notify(f"Taking the column {name!r} of {self.source} as the {role}.")
+            if not name or known.get(column_key(name)):
+                continue
+            is_likely = is_usual(name, role) or _keys(name)[-1] in _LAST_RESORTS[role]
+            if not is_likely and name in self.names:
+                notify(
+                    f"Taking {name!r:.80} in {self.source} as the name of the {role} column. "
+                    "If the file has no header, give --noheader."
+                )
+            elif others:
+                notify(
+                    f"Taking the column {name!r} of {self.source} as the {role}. "
+                    f"--{role}_column chooses another."
+                )
 
     def _matches(self, name: str) -> list[str]:
-        exact = [own for own in self.names if own == name]
-        return exact or [own for own in self.names if column_key(own) == column_key(name)]
+        exact = [own for own in self.fields if own == name]
+        return exact or [own for own in self.fields if column_key(own) == column_key(name)]
 
     def _named(self, name: str, role: str) -> str:
         matches = self._matches(name)
         if len(matches) != 1:
             raise InputError(
                 f"{self.source} has {len(matches) or 'no'} columns named {name!r}. Its columns are "
-                f"{listed(self.names, 20)}. Choose with --{role}_column"
+                f"{self._listed()}. Choose with --{role}_column"
                 + (", once for each column." if role == "text" and "," in name else ".")
             )
         return matches[0]
@@ -128,22 +163,38 @@ class Header:
         return self._named(name, role) if name else None
 
     def _usual(self, role: str, taken: Sequence[str | None]) -> str | None:
-        free = [name for name in self.names if name not in taken]
-        found = [name for name in free if column_key(name) == role]
-        found = found or [name for name in free if column_key(name) in _USUAL_NAMES[role]]
-        if len(found) > 1:
-            raise self._ambiguous(role)
-        return found[0] if found else None
+        """The least nested field with a usual name."""
+        free = {name: _keys(name) for name in self.fields if name not in taken}
+        for wanted in (_USUAL_NAMES[role], _LAST_RESORTS[role]):
+            ranks = {
+                name: (len(keys), keys[-1] != role)
+                for name, keys in free.items()
+                # Label Studio has a task's text under `data`, with any name.
+                if keys[-1] in wanted or (keys[0] == "data" and "data" in wanted)
+            }
+            best = min(ranks.values(), default=None)
+            words = {name: free[name][-1] for name, rank in ranks.items() if rank == best}
+            found = [n for n, word in words.items() if _YIELDS_TO.get(word) not in words.values()]
+            if len(found) > 1:
+                raise self._ambiguous(role)
+            if found:
+                return found[0]
+        return None
 
     def _only_one_left(self, role: str, taken: Sequence[str | None]) -> str:
-        free = [name for name in self.names if name.strip() and name not in taken]
+        ignored: tuple[str, ...] = _LABEL_STUDIO_COLUMNS if "annotation_id" in self.fields else ()
+        ignored += tuple(self._matches("id") if role == "text" else ())
+        free = [name for name in self.fields if name.strip() and name not in (*taken, *ignored)]
         if len(free) != 1:
             raise self._ambiguous(role)
         return free[0]
 
     def _ambiguous(self, role: str) -> InputError:
         return InputError(
-            f"Cannot tell which column of {self.source} is the {role}. Its header row has "
-            f"{listed(self.names, 20)}. Choose with --{role}_column, or add a header row if "
-            "there is none."
+            f"Cannot tell which column of {self.source} is the {role}. It has {self._listed()}. "
+            f"Choose with --{role}_column. If those are not the columns' names, add a header row, "
+            "or give --header_row, --noheader or --separator."
         )
+
+    def _listed(self) -> str:
+        return listed((name[:80] for name in sorted(self.fields, key=lambda n: n.count("."))), 40)

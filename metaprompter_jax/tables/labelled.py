@@ -1,6 +1,8 @@
 """Reads a user's labelled file."""
 
 import collections
+import dataclasses
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -10,23 +12,40 @@ from metaprompter_jax.data.examples import (
     check_training_text,
     fold,
     is_empty,
-    spellings,
+    well_formed,
 )
 from metaprompter_jax.data.word_pairs import SPAN_ADVICE, word_pair
 from metaprompter_jax.errors import InputError, listed, notify
+from metaprompter_jax.outputs import PathLike
 from metaprompter_jax.settings import FileFormat
-from metaprompter_jax.storage import PathLike
 from metaprompter_jax.tables.columns import Columns, Known, column_key, known_names
 from metaprompter_jax.tables.formats import Row
 from metaprompter_jax.tables.reader import Table, open_table
-from metaprompter_jax.text.template import Text
+from metaprompter_jax.tables.spellings import class_names, label_key
 from metaprompter_jax.text.usages import WordPair
 
-_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!)")
+# A list of one label, as JSON or pandas puts it in a cell.
+_LIST_OF_ONE = re.compile(r"""\[\s*(?:"([^"\\]+)"|'([^'\\]+)')\s*\]""")
 
 Read = Callable[[Table, Row, Columns], Any]
 """Makes a classifier's input from a row."""
-Choose = Callable[[Iterable[tuple[Text, str]]], Iterable[tuple[Text, str]]]
+Choose = Callable[[Iterable[tuple[Any, str]]], Iterable[tuple[Any, str]]]
+"""Keeps some of the (anything, label) pairs that stream past."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Labelled:
+    """A file's examples. `places` has each one's place in it, such as "line 12" or "item 3"."""
+
+    inputs: list[Any]
+    labels: list[str]
+    columns: Columns
+    places: list[str]
+
+    def __iter__(self) -> Iterator[Any]:
+        """Unpacks as `inputs, labels, columns`."""
+        return iter((self.inputs, self.labels, self.columns))
 
 
 def read_examples(
@@ -36,8 +55,8 @@ def read_examples(
     **options: Any,
 ) -> tuple[Examples, Columns]:
     """`read_labelled` for texts."""
-    texts, labels, found = read_labelled(path, columns, form, **options)
-    return as_examples(texts, labels), found
+    found = read_labelled(path, columns, form, **options)
+    return as_examples(found.inputs, found.labels), found.columns
 
 
 def read_labelled(
@@ -48,48 +67,41 @@ def read_labelled(
     most_rows: int | None = None,
     choose: Choose = iter,
     read: Read = Table.text,
-) -> tuple[list[Any], list[str], Columns]:
-    """The inputs, their labels as strings, and the columns that they came from.
+) -> Labelled:
+    """The inputs, their labels as strings, and the columns and places that they came from.
 
     `choose` may thin the rows as they stream past, so that the file is never held whole. It sees
     one spelling of each label, and the checks and notices cover the rows that it drops.
     """
     written: collections.Counter[str] = collections.Counter()
 
-    def folded(rows: Iterable[tuple[Text, str]]) -> Iterator[tuple[Text, str]]:
-        for text, label in rows:
+    def keyed(rows: Iterable[tuple[Any, str]]) -> Iterator[tuple[Any, str]]:
+        for example, label in rows:
             written[label] += 1
-            yield text, fold(label)
+            yield example, label_key(label)
 
     with open_table(path, form, columns, earlier) as table:
         found = table.header.resolve(columns, labelled=True, earlier=earlier)
         known = known_names(columns, earlier)
-        rows = list(choose(folded(_read_rows(table, found, known, most_rows, read))))
+        rows = list(choose(keyed(_read_rows(table, found, known, most_rows, read))))
     if not rows:
         raise InputError(f"{table.source} has a header but no rows.")
-    if errors := sorted(_SPREADSHEET_ERRORS.intersection(written)):
-        notify(
-            f"The labels {listed(errors)} look like a spreadsheet's errors, but count as classes."
-        )
     if earlier is None and 2 < len(written) == written.total():
         notify(f"Every text has a class of its own. Is {found.label!r} the right label column?")
-
-    chosen = {}
-    for key, group in spellings(written).items():
-        chosen[key] = str(group[0]).strip()
-        if len(group) > 1:
-            notify(f"The labels {listed(group)} are taken as one class, {chosen[key]!r}.")
-    return [text for text, _ in rows], [chosen[key] for _, key in rows], found
+    names = class_names(written)
+    inputs, places = ([example[part] for example, _ in rows] for part in (0, 1))
+    return Labelled(inputs, [names[key] for _, key in rows], found, places)
 
 
 def _read_rows(
     table: Table, found: Columns, known: Known, most_rows: int | None, read: Read
-) -> Iterator[tuple[Any, str]]:
+) -> Iterator[tuple[tuple[Any, str], str]]:
+    """Yields ((input, place), label)."""
     assert found.label is not None
     header = list(map(fold, table.header.names))
     for count, row in enumerate(table):
         place = f"{table.source}, {row[0]}"
-        text, label = table.text(row, found), table.value(row, found.label)
+        text, label = table.text(row, found), _label(table, row, found.label)
         # Joining two files leaves the second one's header among the rows.
         if fold(label) == fold(found.label) and list(map(fold, row[1])) == header:
             notify(f"Skipped {place}, which repeats the header.")
@@ -98,15 +110,25 @@ def _read_rows(
             if name == value and not known.get(column_key(name)):
                 raise InputError(
                     f"{table.source} seems to have no header: {name!r} in its first row is also a "
-                    "value further down. Add a header row, or give --text_column and "
-                    "--label_column."
+                    "value further down. Add a header row or give --noheader. If it has one, give "
+                    "--text_column and --label_column."
                 )
         check_training_text(text, place)
-        if not label.strip():
+        if not label_key(label):
             raise InputError(f"{place} has an empty label.")
+        if _SPREADSHEET_ERROR.fullmatch(label.strip()):
+            raise InputError(f"{place} has no label, but a spreadsheet's error: {label.strip()}.")
+        if isinstance(text, str) and _SPREADSHEET_ERROR.fullmatch(text):
+            notify(f"The text of {place} is a spreadsheet's error: {text}.")
         if count == most_rows:
             raise InputError(f"{table.source} passes the limit of {most_rows:,} rows.")
-        yield read(table, row, found), label
+        yield (read(table, row, found), row[0]), label
+
+
+def _label(table: Table, row: Row, name: str) -> str:
+    label = well_formed(table.value(row, name))
+    alone = _LIST_OF_ONE.fullmatch(label.strip())
+    return alone[1] or alone[2] if alone else "" if label == "[]" else label
 
 
 SENTENCE_COLUMNS = Columns(("sentence1",), "sentence2")
@@ -128,7 +150,7 @@ def read_word_pair(table: Table, row: Row, columns: Columns) -> WordPair | None:
     if not names:
         raise InputError(
             f"{table.source} needs a column named word, or the columns {SPAN_ADVICE}. "
-            f"It has {listed(table.header.names, 20)}."
+            f"It has {listed(table.header.fields, 20)}."
         )
     names |= {"sentence1": columns.text[0], "sentence2": columns.text_pair}
     cells = {key: table.value(row, name) for key, name in names.items()}

@@ -1,151 +1,253 @@
 """The one reader of users' files: any supported format in, a header and streamed rows out."""
 
-import codecs
+import collections
 import contextlib
-import csv
+import functools
 import itertools
+import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
 
 from metaprompter_jax.data.examples import as_string
-from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.errors import InputError, listed, notify
+from metaprompter_jax.outputs import PathLike
 from metaprompter_jax.settings import FileFormat
-from metaprompter_jax.storage import PathLike
-from metaprompter_jax.tables import formats
+from metaprompter_jax.tables import delimited, texts
 from metaprompter_jax.tables.columns import Columns, Header, Known, known_names
-from metaprompter_jax.tables.formats import Row, find_header, find_separator, is_blank, known_cells
+from metaprompter_jax.tables.fields import Keys, values_at
+from metaprompter_jax.tables.formats import (
+    FIRST_ROWS,
+    Row,
+    Rows,
+    TextFile,
+    checked_encoding,
+    is_blank,
+    stated_format,
+)
+from metaprompter_jax.tables.headers import find_header, known_cells, sure_cells
+from metaprompter_jax.tables.records import json_records
 from metaprompter_jax.text.template import Text
 
-_KINDS = {
-    **dict.fromkeys((".csv", ".tsv", ".tab"), "delimited"),
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
-    **dict.fromkeys((".xlsx", ".xlsm"), "workbook"),
-    ".parquet": "parquet",
-}
-_UNSUPPORTED = (".xls", ".xlsb", ".ods", ".numbers", ".gz", ".zip", ".pdf", ".docx")
+_DELIMITED = ("csv", "tsv")
+_GRIDS = (*_DELIMITED, "xlsx")
+_JSON = ("json", "jsonl")
+_JSON_START = re.compile(r'\s*(\[\s*(\[\s*)*[{"]|\[\s*\[\s*\[|\{\s*")')
 
 
 class Table:
-    """May be iterated more than once. Every row has one cell for each name in `header`."""
+    """May be iterated more than once. Every row has one cell for each of `header.names`."""
 
     def __init__(
-        self, path: Path, source: str, form: FileFormat, known: Known, lines_allowed: bool
+        self,
+        rows: Rows,
+        source: str,
+        kind: str,
+        form: FileFormat,
+        known: Known,
+        nested: Iterable[Keys] = (),
     ) -> None:
         self.source = source
-        self._path, self._form, self._known = path, form, known
-        try:
-            "a".encode(form.encoding)  # Refuses codecs that are not for text, such as hex.
-            self._encoding = codecs.lookup(form.encoding).name
-        except (LookupError, ValueError):
-            raise InputError(f"--encoding: {form.encoding!r} is not a known encoding.") from None
-        if path.suffix.lower() in _UNSUPPORTED:
-            raise InputError(f"{source}: save it as CSV, TSV, JSON, JSON Lines, Parquet or xlsx.")
-        self._kind = _KINDS.get(path.suffix.lower()) or self._kind_of_text(lines_allowed)
-        if form.sheet and self._kind != "workbook":
-            raise InputError(f"--sheet is for xlsx files, and {source} is not one.")
-
-        first_rows = list(itertools.islice(self._rows(), formats.FIRST_ROWS))
-        head = [cells for _, cells in first_rows]
-        if all(is_blank(cell) for cells in head for cell in cells):
+        self._rows, self._is_grid = rows, kind in _GRIDS
+        self._checks_widths = kind in _DELIMITED
+        if self._is_grid:
+            names, self._skipped = self._find_names(form, known)
+        else:
+            names, self._skipped = list(next(rows())[1]), 1
+        if not names:
             raise InputError(f"{source} is empty.")
-        self._header_at = find_header(head, known) if self._kind in ("delimited", "workbook") else 0
-        names = [as_string(cell) for cell in head[self._header_at]]
-        while not names[-1].strip():
-            names.pop()
-        self.header = Header(names, source)
-        if skipped := sum(not all(map(is_blank, cells)) for cells in head[: self._header_at]):
-            place = first_rows[self._header_at][0]
-            notify(f"The header of {source} is at {place}. Rows skipped above it: {skipped}.")
+
+        # A name that heads several columns, as Jira's Labels does, is one field with many values.
+        columns = collections.defaultdict(list)
+        for index, name in enumerate(names):
+            columns[name].append(index)
+        paths = [keys for keys in nested if keys]
+        branches = {keys[0] for keys in paths} - {keys[0] for keys in paths if len(keys) == 1}
+        paths += [(name,) for name in names if name not in branches]
+        # Of a nested field and a column with the same dotted name, the column is read.
+        self._fields = {
+            ".".join(keys): (columns[keys[0]], keys[1:])
+            for keys in sorted(paths, key=lambda keys: (len(keys) == 1, columns[keys[0]]))
+        }
+        fields = sorted(self._fields, key=lambda name: self._fields[name][0])
+        self.header = Header(names, source, fields)
 
     def __iter__(self) -> Iterator[Row]:
         width = len(self.header.names)
-        for place, cells in itertools.islice(self._rows(), self._header_at + 1, None):
+        counts: collections.Counter[int] = collections.Counter()
+        first_places: dict[int, str] = {}
+        for place, cells in itertools.islice(self._rows(), self._skipped, None):
             if not all(map(is_blank, cells[width:])):
                 raise InputError(
                     f"{self.source}, {place} has more cells than the header has names. Put texts "
-                    "that hold the separator in quotation marks, and name every column."
+                    "that hold the separator in quotation marks, and name every column. If the "
+                    "file is not split as it should be, give --separator or --header_row."
                 )
             # A blank row is spacing in a sheet of several columns. Elsewhere it is an empty text.
-            is_sheet = self._kind in ("delimited", "workbook")
-            if is_sheet and all(map(is_blank, cells)) and not width == len(cells) == 1:
+            if self._is_grid and all(map(is_blank, cells)) and not width == len(cells) == 1:
                 continue
+            counts[len(cells)] += 1
+            first_places.setdefault(len(cells), place)
             yield place, [*cells[:width], *[None] * (width - len(cells))]
+        if self._checks_widths and len(counts) > 1:
+            self._checks_widths = False
+            usual = max(counts, key=lambda size: (counts[size], -size))
+            odd = max(size for size in counts if size != usual)
+            notify(
+                f"{self.source}, {first_places[odd]} has a width of {odd} cells, and most rows "
+                f"have {usual}. Check that a text there does not hold the separator without "
+                f"quotation marks. Rows of another width: {counts.total() - counts[usual]:,}."
+            )
+
+    def values(self, row: Row, name: str) -> list[str]:
+        """A field's distinct values that are not blank. A list or a repeated column has many."""
+        indices, keys = self._fields[name]
+        found = [value for index in indices for value in values_at(row[1][index], keys)]
+        if any(isinstance(value, dict) for value in found):
+            raise InputError(
+                f"{self.source}, {row[0]} has an object under {name!r}, not a single value. "
+                f"Name a field inside it with a dot, as in {name}.name."
+            )
+        return list(dict.fromkeys(as_string(value) for value in found if not is_blank(value)))
 
     def value(self, row: Row, name: str) -> str:
-        place, cells = row
-        cell = cells[self.header.names.index(name)]
-        if isinstance(cell, list | dict):
+        found = self.values(row, name)
+        if len(found) > 1:
             raise InputError(
-                f"{self.source}, {place} has {as_string(cell):.60} under {name!r}, not a single "
-                "value. Give one object for each text, as pandas does with orient='records'."
+                f"{self.source}, {row[0]} has {listed((v[:40] for v in found), 3)} under {name!r}, "
+                "not a single value. Keep one, or choose with --text_column or --label_column."
             )
-        return as_string(cell)
+        return "".join(found)
 
     def text(self, row: Row, columns: Columns) -> Text:
-        text = "\n".join(filter(None, (self.value(row, name).strip() for name in columns.text)))
-        if columns.text_pair is None:
-            return text
-        return text, self.value(row, columns.text_pair).strip()
+        def clean(name: str) -> str:
+            # A no-break space, or an accent stored apart from its letter, would give other tokens.
+            return unicodedata.normalize("NFC", self.value(row, name).strip().replace("\xa0", " "))
 
-    def _rows(self) -> Iterator[Row]:
-        if self._kind == "parquet":
-            yield from formats.parquet(self._path)
-        elif self._kind == "workbook":
-            yield from formats.workbook(self._path, self._form.sheet)
-        else:
-            with self._opened() as file:
-                if self._kind == "json":
-                    yield from formats.json_records(file, self.source)
-                elif self._kind == "lines":
-                    yield from formats.plain_lines(file)
-                else:
-                    yield from formats.delimited(file, self.source, self._known)
+        text = "\n".join(filter(None, map(clean, columns.text)))
+        return text if columns.text_pair is None else (text, clean(columns.text_pair))
 
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[TextIO]:
-        try:
-            with formats.open_text(self._path, self._encoding) as file:
-                yield file
-        except UnicodeError as error:
-            raise InputError(
-                f"{self.source} is not {self._form.encoding} text. Save it as UTF-8, or name its "
-                "encoding, as in --encoding=cp1252 or --encoding=utf-16."
-            ) from error
-
-    def _kind_of_text(self, lines_allowed: bool) -> str:
-        """For a name that does not say, such as `.txt` or standard input."""
-        with self._opened() as file:
-            first = file.readline()
-        if first.strip() == "[" or first.replace(" ", "").startswith(('{"', "[{", '["')):
-            return "json"
-        cells = next(csv.reader([first], delimiter=find_separator([first], self._known)), [])
-        is_header = known_cells(cells, self._known) and (len(cells) > 1 or "text" in first.lower())
-        # In a sentence, a comma is followed by a space.
-        prose = [c for c in cells if c.startswith(" ") and not known_cells([c], self._known)]
-        return "lines" if lines_allowed and (prose or not is_header) else "delimited"
+    def _find_names(self, form: FileFormat, known: Known) -> tuple[list[str], int]:
+        """The columns' names, and how many rows come before the data."""
+        first = list(itertools.islice(self._rows(), max(FIRST_ROWS, form.header_row)))
+        head = [cells for _, cells in first]
+        numbers = [int(place.split()[1]) for place, _ in first]
+        if all(is_blank(cell) for cells in head for cell in cells):
+            if any(not is_blank(cell) for _, cells in self._rows() for cell in cells):
+                raise InputError(f"{self.source} starts with many blank rows. Give --header_row.")
+            return [], 0
+        if not form.header:
+            return [str(n + 1) for n in range(max(len(_trimmed(cells)) for cells in head))], 0
+        if form.header_row:
+            at = numbers.index(form.header_row) if form.header_row in numbers else None
+            if at is None or not _trimmed(head[at]):
+                raise InputError(f"--header_row: {self.source} has no names at {form.header_row}.")
+            return _trimmed(head[at]), at + 1
+        at, rival = find_header(head, known)
+        if skipped := sum(bool(_trimmed(cells)) for cells in head[:at]):
+            notify(
+                f"The header of {self.source} is at {first[at][0]}. Rows skipped above it: "
+                f"{skipped}. --header_row chooses another."
+            )
+        if rival is not None:
+            notify(
+                f"{self.source}, {first[rival][0]} is read as data, though it looks like a header. "
+                f"If it is the header, give --header_row={numbers[rival]}."
+            )
+        return _trimmed(head[at]), at + 1
 
 
 @contextlib.contextmanager
 def open_table(
     path: PathLike, form: FileFormat, *columns: Columns | None, lines_allowed: bool = False
 ) -> Iterator[Table]:
-    """Opens a file, or standard input for `-`. `columns` name what may be in its header."""
+    """Opens a file, a folder of classes, or standard input for `-`.
+
+    `columns` name what may be in its header. With `lines_allowed`, text that is no table gives
+    one row for each line.
+    """
     known = known_names(*columns)
-    file = Path(path)
-    if file.is_file():
-        yield Table(file, str(path), form, known, lines_allowed)
-        return
-    if str(path) != "-" and (file.is_dir() or not file.exists()):
-        raise InputError(f"{path} is {'a folder' if file.is_dir() else 'missing'}; give a file.")
-    # A pipe can be read only once, so it is copied to disk.
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        copy = Path(folder, "input")
-        pipe = sys.stdin.buffer if str(path) == "-" else stack.enter_context(file.open("rb"))
-        with copy.open("wb") as target:
-            shutil.copyfileobj(pipe, target)
+    checked_encoding(form.encoding)
+    with contextlib.ExitStack() as stack:
         source = "standard input" if str(path) == "-" else str(path)
-        yield Table(copy, source, form, known, lines_allowed)
+        place = _rereadable(path, stack)
+        file = TextFile(place, source, form.encoding)
+        kind = "folder" if place.is_dir() else form.format
+        if kind != "folder" and not place.stat().st_size and not lines_allowed:
+            raise InputError(f"{source} is empty.")
+        if kind == "auto":
+            kind = stated_format(place, source) or _format_of_text(file, form, known, lines_allowed)
+        for flag, kinds in (("sheet", ("xlsx",)), ("records", _JSON)):
+            if getattr(form, flag) and kind not in kinds:
+                raise InputError(f"--{flag} is for {kinds[0]} files, and {source} is not one.")
+
+        nested: Iterable[Keys] = ()
+        if kind == "folder":
+            rows = texts.class_folders(place, source, form)
+        elif kind == "xlsx":
+            from metaprompter_jax.tables.workbooks import workbook  # Slow to import.
+
+            rows = stack.enter_context(workbook(place, source, form.sheet, known))
+        elif kind == "parquet":
+            from metaprompter_jax.tables.parquet import parquet, parquet_fields
+
+            rows, nested = functools.partial(parquet, place, source), parquet_fields(place, source)
+        elif kind in _JSON:
+            rows, nested = json_records(file, known, form.records, is_lines=kind == "jsonl")
+        elif kind in _DELIMITED:
+            rows = delimited.delimited(file, form, known)
+        else:
+            rows = functools.partial(texts.plain_lines if kind == "lines" else texts.fasttext, file)
+        yield Table(rows, source, kind, form, known, nested)
+
+
+def _rereadable(path: PathLike, stack: contextlib.ExitStack) -> Path:
+    """A pipe can be read only once, so it is copied to disk."""
+    place, is_stdin = Path(path), str(path) == "-"
+    if not is_stdin and (place.is_file() or place.is_dir()):
+        return place
+    if not is_stdin and not place.exists():
+        raise InputError(f"{path} is missing; give a file.")
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    pipe = sys.stdin.buffer if is_stdin else stack.enter_context(place.open("rb"))
+    with (folder / place.name).open("wb") as target:
+        shutil.copyfileobj(pipe, target)
+    return folder / place.name
+
+
+def _format_of_text(file: TextFile, form: FileFormat, known: Known, lines_allowed: bool) -> str:
+    """For a name that does not say, such as `.txt` or standard input."""
+    lines = file.first_lines()
+    if _JSON_START.match("".join(lines)):
+        return "json"
+    if texts.FASTTEXT_LABEL.search(next(filter(str.strip, lines), "")):
+        return "fasttext"
+    if not lines_allowed or form.separator or form.header_row:
+        return "csv"
+    separator = delimited.find_separator(lines, known)
+    rows = [row for row in delimited.split(lines, separator) if _trimmed(row)] or [[]]
+    at = find_header(rows, known).row
+    header = rows[at]
+    # In a sentence, a comma is followed by a space.
+    is_prose = any(c.startswith(" ") and not known_cells([c], known) for c in header)
+    is_even = len(header) > 1 and all(len(row) == len(header) for row in rows[at:][:-1])
+    is_named = sure_cells(header, known) if at == 0 else False
+    if not is_prose and (is_named or (is_even and known_cells(header, known))):
+        return "csv"
+    has_names = any(len(row) > 1 and sure_cells(row, known) for row in rows)
+    if has_names or (is_even and not is_prose and len(rows) > at + 1):
+        notify(
+            f"Each line of {file.source} is read as one text, though it may be a table. "
+            "--format=csv reads it as a table, and --format=lines confirms this reading."
+        )
+    return "lines"
+
+
+def _trimmed(cells: Sequence[object]) -> list[str]:
+    names = [as_string(cell) for cell in cells]
+    while names and not names[-1].strip():
+        names.pop()
+    return names

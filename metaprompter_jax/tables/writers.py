@@ -1,36 +1,53 @@
 """Writes rows as they come, in the format that a file's name asks for."""
 
+import collections
+import contextlib
 import csv
+import dataclasses
 import datetime
 import itertools
-import json
+import os
 import re
 import sys
+import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
 from metaprompter_jax.data.examples import as_string
-from metaprompter_jax.errors import InputError, listed
-from metaprompter_jax.storage import PathLike, replacing
+from metaprompter_jax.errors import InputError, listed, notify
+from metaprompter_jax.escaping import as_json, printable
+from metaprompter_jax.outputs import PathLike, check_file_target, replacing
+from metaprompter_jax.tables import limits
+from metaprompter_jax.tables.delimited import needs_apostrophe
 
 Rows = Iterable[Sequence[Any]]
 
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx")
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?")
-_XLSX_ROWS, _XLSX_CHARACTERS = 1_048_576, 32_767
+_XLSX_CHARACTERS = 32_767
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+# XML would also turn a carriage return into a line feed, and text may look like an escape.
+_XLSX_ESCAPED = re.compile(rf"{_NOT_XML.pattern}|\r|_(?=x[0-9A-Fa-f]{{4}})")
+
+
+@dataclasses.dataclass(frozen=True)
+class WithByteOrderMark:
+    """The path of a CSV or TSV file that is to start with the mark by which Excel knows UTF-8."""
+
+    path: PathLike
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
 
 
 def check_output(path: PathLike | None) -> None:
     """Fails before the work is done, rather than after."""
     if path is None:
         return
-    path = Path(path)
-    if path.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"The output file {path} must end in one of {listed(_SUFFIXES)}.")
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"The output file {path} is a folder, or is in one that does not exist.")
+    suffixes = _SUFFIXES[:2] if isinstance(path, WithByteOrderMark) else _SUFFIXES
+    if Path(path).suffix.lower() not in suffixes:
+        raise InputError(f"The output file {Path(path)} must end in one of {listed(suffixes)}.")
+    check_file_target(Path(path))
 
 
 def write_table(path: PathLike | None, names: Sequence[str], rows: Rows) -> None:
@@ -40,12 +57,13 @@ def write_table(path: PathLike | None, names: Sequence[str], rows: Rows) -> None
         _delimited(sys.stdout, names, rows, ",")
         return
     suffix = Path(path).suffix.lower()
-    with replacing(Path(path)) as scratch:
+    encoding = "utf-8-sig" if isinstance(path, WithByteOrderMark) else "utf-8"
+    with replacing(path) as scratch:
         if suffix == ".xlsx":
             _workbook(scratch, names, rows)
             return
         # A lone surrogate, which JSON input can hold, is written back as its JSON escape.
-        with scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        with scratch.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
             if suffix in (".json", ".jsonl"):
                 _json(file, names, rows, as_list=suffix == ".json")
             else:
@@ -53,54 +71,96 @@ def write_table(path: PathLike | None, names: Sequence[str], rows: Rows) -> None
 
 
 def _delimited(file: TextIO, names: Sequence[str], rows: Rows, separator: str) -> None:
+    is_terminal = file.isatty()
+
     def as_text(cell: Any) -> str:
-        # Without the apostrophe, a spreadsheet would run the cell as a formula.
-        text = as_string(cell)
-        return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+        text = printable(as_string(cell), keep="\n") if is_terminal else as_string(cell)
+        return f"'{text}" if needs_apostrophe(text) else text
 
     plain = csv.writer(file, delimiter=separator, lineterminator="\n")
-    # With that line ending, the csv module would leave a lone carriage return unquoted.
+    # The csv module would leave a lone carriage return unquoted, and readers skip a bare space.
     quoted = csv.writer(file, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for row in itertools.chain([names], rows):
         cells = [as_text(cell) for cell in row]
-        (quoted if any("\r" in cell for cell in cells) else plain).writerow(cells)
+        (quoted if any("\r" in c or c[:1] == " " for c in cells) else plain).writerow(cells)
 
 
 def _json(file: TextIO, names: Sequence[str], rows: Rows, as_list: bool) -> None:
-    if len(set(names)) < len(names):
-        raise InputError(f"JSON output needs distinct column names, not {listed(names, 20)}.")
+    keys = _distinct(names)
     file.write("[" if as_list else "")
     for number, row in enumerate(rows):
-        record = {name: c if c == c else None for name, c in zip(names, row, strict=True)}
-        line = json.dumps(record, ensure_ascii=False, default=as_string)
+        line = as_json(dict(zip(keys, row, strict=True)), ensure_ascii=False, default=as_string)
         file.write(f"{',' if number else ''}\n{line}" if as_list else f"{line}\n")
     file.write("\n]\n" if as_list else "")
 
 
+def _distinct(names: Sequence[str]) -> list[str]:
+    """An object cannot repeat a key, so the second `Labels` becomes `Labels_2`."""
+    keys: dict[str, None] = {}
+    given = set(names)
+    for name in names:
+        numbered = (f"{name}_{number}" for number in itertools.count(2))
+        free = (key for key in numbered if key not in keys and key not in given)
+        keys[next(free) if name in keys else name] = None
+    return list(keys)
+
+
 def _workbook(path: Path, names: Sequence[str], rows: Rows) -> None:
     import openpyxl
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.cell.cell import WriteOnlyCell
+    from openpyxl.writer.excel import ExcelWriter
 
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("predictions")
+    counts: collections.Counter[str] = collections.Counter()
+    first_rows: dict[str, int] = {}
 
-    def as_cell(value: Any) -> Any:
-        if value is None or (isinstance(value, int | float) and abs(value) < 1e15):
+    def as_cell(value: Any, number: int) -> Any:
+        if _is_native(value):
             return value
-        if isinstance(value, datetime.date | datetime.time) and not getattr(value, "tzinfo", None):
-            return value
-        # XML cannot hold control characters; `_xHHHH_` is the format's own escape for them.
-        text = ILLEGAL_CHARACTERS_RE.sub(lambda m: f"_x{ord(m[0]):04X}_", as_string(value))
-        if len(text) > _XLSX_CHARACTERS:
-            raise InputError(f"An xlsx cell holds {_XLSX_CHARACTERS:,} characters. Write CSV.")
-        cell = WriteOnlyCell(sheet, text.encode(errors="backslashreplace").decode())
+        text = as_string(value)
+        stored, is_cut = _stored(text)
+        for change, happened in (
+            (f"were cut to the {_XLSX_CHARACTERS:,} characters that xlsx allows", is_cut),
+            ("have control characters, which xlsx stores as _xHHHH_", _NOT_XML.search(text)),
+        ):
+            if happened:
+                counts[change] += 1
+                first_rows.setdefault(change, number)
+        cell = WriteOnlyCell(sheet, stored)
         cell.data_type = "s"  # Never a formula.
         return cell
 
     try:
-        for number, row in enumerate(itertools.chain([names], rows)):
-            if number == _XLSX_ROWS:
-                raise InputError(f"An xlsx sheet holds {_XLSX_ROWS:,} rows. Write CSV.")
-            sheet.append([as_cell(value) for value in row])
+        for number, row in enumerate(itertools.chain([names], rows), 1):
+            if number > limits.MAX_SHEET_ROWS:
+                raise InputError(f"An xlsx sheet holds {limits.MAX_SHEET_ROWS:,} rows. Write CSV.")
+            sheet.append([as_cell(value, number) for value in row])
+        # `book.save` would leave its archive open on a full disk.
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            ExcelWriter(book, archive).save()
     finally:
-        book.save(path)  # Also after an error, to close the library's own scratch file.
+        with contextlib.suppress(Exception):  # It is closed already, unless something failed.
+            sheet.close()
+    for change, count in counts.items():
+        notify(
+            f"Cells that {change}: {count:,}, first in row {first_rows[change]} of the output. "
+            "CSV and JSON keep them as they are."
+        )
+
+
+def _is_native(value: Any) -> bool:
+    """Whether a spreadsheet has a type that holds the value without loss."""
+    if isinstance(value, datetime.date | datetime.time):
+        return not getattr(value, "tzinfo", None) and getattr(value, "year", 1901) > 1900
+    return value is None or (isinstance(value, int | float) and abs(value) < 1e15)
+
+
+def _stored(text: str) -> tuple[str, bool]:
+    """The text with the format's own escapes, and whether it had to be cut."""
+    escaped = _XLSX_ESCAPED.sub(lambda m: f"_x{ord(m[0]):04X}_", text[: _XLSX_CHARACTERS + 1])
+    units = escaped.encode("utf-16-le")  # Excel counts an emoji as two.
+    if len(units) <= 2 * _XLSX_CHARACTERS:
+        return escaped, False
+    cut = units[: 2 * _XLSX_CHARACTERS].decode("utf-16-le", "ignore")
+    return re.sub(r"(?<!_x[0-9A-F]{4})_(x[0-9A-F]{0,4})?\Z", "", cut), True

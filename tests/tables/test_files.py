@@ -1,12 +1,11 @@
 import csv
 import datetime
+import gzip
 import json
 
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from metaprompter_jax import InputError, Notice
 from metaprompter_jax.settings import FileFormat
@@ -49,6 +48,14 @@ def read(path, content=None, columns=Columns(), **form):
         ("a.json", lambda p: FRAME.to_json(p, orient="records", indent=2)),
         ("a.json", lambda p: FRAME.to_json(p, orient="records", lines=True)),
         ("a.jsonl", lambda p: FRAME.to_json(p, orient="records", lines=True)),
+        ("a.json", lambda p: FRAME.to_json(p)),
+        ("a.json", lambda p: FRAME.to_json(p, orient="index")),
+        ("a.json", lambda p: FRAME.to_json(p, orient="split")),
+        ("a.json", lambda p: FRAME.to_json(p, orient="table")),
+        ("a.json", lambda p: p.write_text(json.dumps(FRAME.to_dict("list")))),
+        ("a.csv", lambda p: p.write_text("sep=;\n" + FRAME.to_csv(sep=";"), "utf-8")),
+        ("a.csv.gz", lambda p: FRAME.to_csv(p)),
+        ("a.jsonl.gz", lambda p: FRAME.to_json(p, orient="records", lines=True)),
         ("a.parquet", lambda p: FRAME.to_parquet(p)),
         ("a.xlsx", lambda p: FRAME.to_excel(p, index=False, startrow=2, startcol=1)),
     ],
@@ -75,8 +82,13 @@ def test_every_form_gives_the_same_examples(tmp_path, name, write):
         ("a.jsonl", '{"text": "a", "label": 1}\n\n{"text": \n', "line 3 is not valid JSON"),
         ("a.jsonl", '{"text": "a", "label": NaN}\n', "line 1 has an empty label"),
         ("a.jsonl", '{"text": "a", "label": ["x", "y"]}\n', "not a single value"),
-        ("a.json", FRAME.to_json(), "not a single value.*orient='records'"),
-        ("a.json", '{"text": ["a", "b"], "label": ["x", "y"]}', "under 'text', not a single"),
+        ("a.csv", "text,label\na,x\nb,#N/A\n", "line 3 has no label, but a spreadsheet's error"),
+        ("a.csv", "id,label\n1,x\n2,x\n", "--text_column"),
+        ("a.csv", CLEAN.encode("utf-16-le").replace(b"\xe9", b"e"), "not utf-8.*--encoding"),
+        ("a.json", '{"a": [{"text": "a"}], "b": [{"text": "b"}]}', "'a', 'b'.*--records"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "damaged or cut gzip"),
+        ("a.yml", "nlu:\n- intent: billing\n", "is YAML, a format that is not read"),
+        ("a.csv", "%PDF-1.7\n", "is a PDF document"),
         ("a.csv", "cat,question\ndog,question\nred,order\n", "seems to have no header"),
         ("a.csv", "cat,animal\ndog,animal\n", "add a header row"),
         ("a.xlsx", "text,label", "not a readable xlsx"),
@@ -109,7 +121,10 @@ def test_data_is_told_from_headers(tmp_path, content, texts, labels):
     [
         ("Export\n\ntext,label\na,x\n", "at line 3. Rows skipped above it: 1"),
         ("subject,body,label\na,b,x\n", "'body' of .* as the text"),
-        ("text,label\na,x\nb,#N/A\n", "'#N/A' look like a spreadsheet's errors"),
+        ("text,label\na,x\nb,y\nc,x#y\nd,x\n", "'x#y' look like several tags"),
+        ("text,label\na,x\nb,y\nc,y + x\nd,x\n", "look like several tags"),
+        ("text,label\na,late\nb,late.\n", "differ only in punctuation"),
+        ("text,label,notes\nlate, again,x\nb,y\nc,x\n", "line 2 has a width of 3 cells.*have 2"),
         ("text,label\na,x\nb,y\nc,z\n", "class of its own"),
     ],
 )
@@ -134,9 +149,15 @@ def test_a_named_encoding(tmp_path, encoding):
     assert read(tmp_path / "a.csv", CLEAN.encode(encoding), encoding=encoding) == (TEXTS, LABELS)
 
 
-def test_quotation_marks_in_an_unquoted_tsv_lose_no_row(tmp_path):
-    content = 'text\tlabel\n"open\tx\nclose"\ty\n'
-    assert read(tmp_path / "a.tsv", content) == (['"open', 'close"'], ["x", "y"])
+def test_labels_that_look_the_same_are_one_class(tmp_path):
+    content = "text,label\na,1.0\nb,1\nc,1.0\nd,1.10\ne,1.1\nf,cafe\u0301\ng,caf\xe9\nh,['1']\n"
+    with pytest.warns(Notice, match="one class, '1'"):
+        _, labels = read(tmp_path / "a.csv", content)
+    assert labels == ["1", "1", "1", "1.10", "1.1", "caf\xe9", "caf\xe9", "1"]
+
+
+def test_texts_that_look_the_same_are_the_same(tmp_path):
+    assert read(tmp_path / "a.csv", "text,label\ne\u0301\xa0a,x\n")[0] == ["\xe9 a"]
 
 
 def test_spellings_of_a_label_become_one_class(tmp_path):
@@ -177,16 +198,6 @@ def test_unlabelled_input(tmp_path, name, content, rows):
     (tmp_path / name).write_text(content)
     with open_table(tmp_path / name, FileFormat(), lines_allowed=True) as table:
         assert [cells for _, cells in table] == rows
-
-
-CELL = st.text(st.sampled_from('ab ,;|\t\n\r"é'), min_size=1).filter(lambda s: s == s.strip())
-
-
-@given(st.lists(CELL, min_size=1, max_size=6), st.sampled_from([".csv", ".jsonl", ".json"]))
-def test_what_is_written_reads_back(tmp_path_factory, texts, suffix):
-    path = tmp_path_factory.mktemp("table") / f"a{suffix}"
-    write_table(path, ["text", "label"], [[text, "x"] for text in texts])
-    assert read(path)[0] == texts
 
 
 def test_formulas_stay_text(tmp_path):

@@ -1,0 +1,51 @@
+"""Nested fields, which are named with dots: `fields.issuetype.name`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from metaprompter_jax.tables import limits
+
+Keys = tuple[str, ...]
+
+
+def leaves(value: Any, place: str, keys: Keys = (), depth: int = 0) -> Iterator[Keys]:
+    """The keys that lead to each plain value. Lists add no key."""
+    if not isinstance(value, dict | list):
+        if value is not None:
+            yield keys
+        return
+    if depth >= limits.MAX_NESTING:
+        raise limits.past_limit(place, limits.MAX_NESTING, "levels of nesting")
+    if isinstance(value, list):
+        for item in value:
+            yield from leaves(item, place, keys, depth + 1)
+        return
+    is_one_text = _is_rich_text(value)
+    for key, item in value.items():
+        for found in leaves(item, place, (*keys, key), depth + 1):
+            yield keys if is_one_text else found
+
+
+def values_at(value: Any, keys: Sequence[str]) -> Iterator[Any]:
+    """Every value under the keys: there may be several, where lists lie on the way."""
+    if isinstance(value, list):
+        for item in value:
+            yield from values_at(item, keys)
+    elif not keys:
+        yield _plain_text(value).strip() if _is_rich_text(value) else value
+    elif isinstance(value, dict):
+        yield from values_at(value.get(keys[0]), keys[1:])
+
+
+def _is_rich_text(value: Any) -> bool:
+    """Jira gives a description as a tree, in the Atlassian Document Format."""
+    return isinstance(value, dict) and value.get("type") == "doc" and "content" in value
+
+
+def _plain_text(node: Any) -> str:
+    if not isinstance(node, dict):
+        return ""
+    children = values_at(node.get("content"), ())
+    text = str(node.get("text", "")) + "".join(map(_plain_text, children))
+    ends_line = node.get("type") in ("paragraph", "heading", "codeBlock", "hardBreak")
+    return f"{text}\n" if ends_line else text

@@ -1,0 +1,254 @@
+"""Finds the records in JSON and JSON Lines, whichever way a program has laid them out."""
+
+import collections
+import functools
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from metaprompter_jax.errors import InputError, listed, notify
+from metaprompter_jax.tables import limits
+from metaprompter_jax.tables.columns import Known, column_key, is_usual
+from metaprompter_jax.tables.fields import Keys, leaves, values_at
+from metaprompter_jax.tables.formats import FIRST_ROWS, Row, Rows, TextFile
+
+Items = Iterable[tuple[str, Any]]
+"""A place, and the JSON value there."""
+
+_SPACE = re.compile(r"\s*")
+_TOO_LARGE = "Save it as JSON Lines, with one object on each line."
+
+
+def json_records(
+    file: TextFile, known: Known, key: str, is_lines: bool
+) -> tuple[Rows, Iterable[Keys]]:
+    """The rows and the fields. JSON Lines are streamed, and any other layout is read whole."""
+    parser = _Parser(file.source)
+    items: Callable[[], Items] = functools.partial(parser.lines, file)
+    if not parser.is_one_value_a_line(file):
+        values = list(parser.document(file))
+        if len(values) == 1:
+            place, value = values[0]
+            found = value if is_lines or key else _find_records(value, known, file.source)
+            values = [("" if key or isinstance(found, list) else place, found)]
+        items = values.copy
+
+    def records() -> Iterator[tuple[str, dict[str, Any]]]:
+        for place, value in items():
+            if key:
+                value = _find_records(_under(value, key, file.source), known, file.source)
+            for inner, item in _items(value, place):
+                yield inner, _record(item, inner, file.source)
+
+    names: dict[str, None] = {}
+    fields: dict[Keys, None] = {}
+    for place, record in records():
+        names |= dict.fromkeys(record)
+        if len(names) > limits.MAX_COLUMNS:
+            raise limits.past_limit(file.source, limits.MAX_COLUMNS, "columns")
+        found = dict.fromkeys(leaves(record, f"{file.source}, {place}"))
+        if len(fields) < limits.MAX_COLUMNS:  # Objects that are keyed by id have no end of them.
+            fields |= found
+
+    def rows() -> Iterator[Row]:
+        yield "the header", list(names)
+        for place, record in records():
+            yield place, [record.get(name) for name in names]
+
+    return rows, fields
+
+
+class _Parser:
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._decoder = json.JSONDecoder(object_pairs_hook=self._object)
+        self._has_repeats = False
+
+    def is_one_value_a_line(self, file: TextFile) -> bool:
+        filled = filter(str.strip, file.lines(limits.MAX_JSON_CHARACTERS, _TOO_LARGE))
+        lines = list(itertools.islice(filled, 2))
+        try:
+            return len(lines) == 2 and bool(list(self._values(lines[0], 1)))
+        except InputError:
+            return False
+
+    def lines(self, file: TextFile) -> Items:
+        for number, line in enumerate(file.lines(), 1):
+            yield from self._values(line.rstrip(), number)
+
+    def document(self, file: TextFile) -> Items:
+        with file.open() as opened:
+            text = opened.read(limits.MAX_JSON_CHARACTERS + 1)
+        if len(text) > limits.MAX_JSON_CHARACTERS:
+            unit = "characters in one JSON value"
+            raise limits.past_limit(self._source, limits.MAX_JSON_CHARACTERS, unit, _TOO_LARGE)
+        return self._values(text.rstrip(), 1)
+
+    def _values(self, text: str, first_line: int) -> Items:
+        """Values may follow one another, as jq prints them."""
+        line, start, end = first_line, 0, 0
+        while (space := _SPACE.match(text, end)) and space.end() < len(text):
+            line += text.count("\n", start, space.end())
+            start = space.end()
+            try:
+                value, end = self._decoder.raw_decode(text, start)
+            except RecursionError:
+                place = f"{self._source}, line {line}"
+                raise limits.past_limit(place, limits.MAX_NESTING, "levels of nesting") from None
+            except json.JSONDecodeError as error:
+                raise InputError(
+                    f"{self._source}, line {first_line + error.lineno - 1} is not valid JSON "
+                    f"({error.msg}, column {error.colno}: {text[error.pos : error.pos + 20]!r}). "
+                    "If the file is not meant as JSON, give --format."
+                ) from error
+            except ValueError as error:
+                raise InputError(f"{self._source}, line {line} has too long a number.") from error
+            yield f"line {line}", value
+
+    def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found = dict(pairs)
+        if len(found) < len(pairs) and not self._has_repeats:
+            self._has_repeats = True
+            [(key, _)] = collections.Counter(key for key, _ in pairs).most_common(1)
+            notify(f"{self._source} has the key {key!r:.60} twice in an object. The last is read.")
+        return found
+
+
+class _TextsByClass(dict[str, list[str]]):
+    """An object that has a list of texts under each label."""
+
+
+def _items(value: Any, place: str) -> Items:
+    if isinstance(value, _TextsByClass):
+        for label, texts in value.items():
+            for number, text in enumerate(texts, 1):
+                yield f"item {number} of {label!r}", {"text": text, "label": label}
+    elif isinstance(value, list):
+        for number, item in enumerate(value, 1):
+            yield f"{place}, item {number}".removeprefix(", "), item
+    else:
+        yield place or "line 1", value
+
+
+def _find_records(value: Any, known: Known, source: str) -> Any:
+    """A list of records, or the value itself if it is one."""
+    if not isinstance(value, dict) or not value or _is_task(value):
+        return value
+    if any(isinstance(item, str) and known.get(column_key(key)) for key, item in value.items()):
+        return value
+    if (table := _from_columns(value, known)) is not None:
+        return table
+    groups = list(value.values())
+    if len(groups) > 1 and all(_is_list_of(group, str) for group in groups):
+        return _TextsByClass(value)
+    if (
+        len(groups) == 1
+        and isinstance(inner := groups[0], dict)
+        and all(_is_list_of(group, str) for group in inner.values())
+    ):
+        return _find_records(inner, known, source)
+
+    lists = dict(_lists(value, source))
+    likely = [key for key, items in lists.items() if _has_texts(items, known, source)]
+    if all(isinstance(g, dict) for g in groups) and any(map(_is_text_name, _plain_keys(groups))):
+        return groups  # Records, keyed by their ids.
+    if len(likely) == 1 or (len(lists) == 1 and not any(map(_is_text_name, _plain_keys([value])))):
+        [key] = likely or lists
+        if len(lists) > 1:
+            notify(f"Taking the records under {key!r} in {source}. --records chooses others.")
+        return lists[key]
+    if likely or (lists and not any(map(_is_text_name, _plain_keys([value])))):
+        raise InputError(f"{source} has lists under {listed(lists)}. Choose with --records.")
+    return value
+
+
+def _from_columns(value: dict[str, Any], known: Known) -> list[dict[str, Any]] | None:
+    """The records of an object that has a list for each column, as data frames are written."""
+    if _is_list_of(value.get("columns"), str | int) and _is_list_of(value.get("data"), list):
+        return [dict(zip(map(str, value["columns"]), row, strict=False)) for row in value["data"]]
+    if not all(isinstance(column, list | dict) for column in value.values()):
+        return None
+    columns = [c if isinstance(c, dict) else dict(enumerate(c)) for c in value.values()]
+    cells = [list(column.values()) for column in columns]
+    if any(column.keys() != columns[0].keys() for column in columns):
+        return None
+    if any(isinstance(cell, dict) for column in cells for cell in column):
+        return None
+    is_named = any(known.get(column_key(name)) for name in value) or all(
+        any(is_usual(name, role) for name in value) for role in ("text", "label")
+    )
+    # A class's texts are all strings, and few of them are repeats.
+    is_unlike_classes = all(isinstance(column, list) for column in value.values()) and any(
+        not _is_list_of(column, str) or 2 * len(set(column)) <= len(column) for column in cells
+    )
+    if not is_named and not is_unlike_classes:
+        return None
+    return [dict(zip(value, (column[i] for column in columns), strict=True)) for i in columns[0]]
+
+
+def _lists(value: dict[str, Any], source: str, keys: Keys = ()) -> Iterator[tuple[str, list[Any]]]:
+    if len(keys) >= limits.MAX_NESTING:
+        raise limits.past_limit(source, limits.MAX_NESTING, "levels of nesting")
+    for key, item in value.items():
+        if isinstance(item, dict):
+            yield from _lists(item, source, (*keys, key))
+        elif item and _is_list_of(item, dict | str):
+            yield ".".join((*keys, key)), item
+
+
+def _has_texts(items: list[Any], known: Known, source: str) -> bool:
+    names = {".".join(keys) for keys in leaves(items[:FIRST_ROWS], source)}
+    return any(known.get(column_key(name)) or _is_text_name(name) for name in names)
+
+
+def _plain_keys(objects: list[dict[str, Any]]) -> Iterator[str]:
+    """The keys that have a string in every one of the objects."""
+    return (key for key in objects[0] if all(isinstance(o.get(key), str) for o in objects))
+
+
+def _is_text_name(name: str) -> bool:
+    return is_usual(name, "text")
+
+
+def _is_list_of(value: Any, kind: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, kind) for item in value)
+
+
+def _under(value: Any, key: str, source: str) -> Any:
+    found = value
+    for part in [key] if isinstance(value, dict) and key in value else key.split("."):
+        if not isinstance(found, dict) or part not in found:
+            has = f" It has {listed(found, 20)} there." if isinstance(found, dict) else ""
+            raise InputError(f"--records: {source} has no key {part!r}.{has}")
+        found = found[part]
+    return found
+
+
+def _record(item: Any, place: str, source: str) -> dict[str, Any]:
+    if isinstance(item, str):
+        return {"text": item}
+    if not isinstance(item, dict):
+        list(leaves(item, source))  # Too deep a nesting is the better explanation.
+        raise InputError(f"{source}, {place} is neither an object nor a string.")
+    return _labelled_task(item, f"{source}, {place}") if _is_task(item) else item
+
+
+def _is_task(item: dict[str, Any]) -> bool:
+    return isinstance(item.get("data"), dict) and isinstance(item.get("annotations"), list)
+
+
+def _labelled_task(task: dict[str, Any], place: str) -> dict[str, Any]:
+    """A task of Label Studio gains `label`, and `choices` by the name of each question."""
+    list(leaves(task, place))  # Checks its depth.
+    choices: dict[str, list[Any]] = {}
+    kept = [a for a in task["annotations"] if isinstance(a, dict) and not a.get("was_cancelled")]
+    for result in values_at(kept, ["result"]):
+        for kind in ("choices", "taxonomy", "rating"):
+            found = [v for v in values_at(result, ["value", kind]) if v is not None]
+            if found:
+                answer = ["/".join(map(str, found))] if kind == "taxonomy" else found
+                choices.setdefault(str(result.get("from_name")), []).extend(answer)
+    labels = list(dict.fromkeys(str(label) for answer in choices.values() for label in answer))
+    return {"label": labels[0] if len(labels) == 1 else labels, "choices": choices} | task

@@ -1,0 +1,55 @@
+"""Makes one class of the ways in which a file spells a label."""
+
+import collections
+import functools
+import unicodedata
+
+import regex
+
+from metaprompter_jax.data.examples import fold
+from metaprompter_jax.errors import listed, notify
+
+# pandas writes a column of whole numbers as 1.0, 2.0 if one of them is missing.
+_POINT_ZERO = regex.compile(r"(?<=^\s*-?\d+)\.0+\s*$")
+_INVISIBLE = regex.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+
+
+@functools.lru_cache(maxsize=4096)
+def label_key(label: str) -> str:
+    """The same for labels that differ only in case, spacing, Unicode form, or as 1 and 1.0."""
+    return _POINT_ZERO.sub("", fold(unicodedata.normalize("NFKC", _INVISIBLE.sub("", label))))
+
+
+def class_names(written: collections.Counter[str]) -> dict[str, str]:
+    """For each label's key, its most frequent spelling. Says what was merged, and what is odd."""
+    groups = collections.defaultdict(list)
+    for label, _ in written.most_common():
+        groups[label_key(label)].append(label)
+    names = {}
+    for key, group in groups.items():
+        usual = min(group, key=lambda label: bool(_POINT_ZERO.search(label)))
+        names[key] = unicodedata.normalize("NFC", usual.strip())
+        if len(group) > 1:
+            notify(f"The labels {listed(group)} are taken as one class, {names[key]!r}.")
+
+    if joined := [name for key, name in names.items() if _is_joined(key, names)]:
+        notify(
+            f"The labels {listed(joined)} look like several tags in one cell. "
+            "Each is taken as a class of its own."
+        )
+    alike = collections.defaultdict(list)
+    for key, name in names.items():
+        alike[regex.sub(r"(?<=\p{L})[ _-](?=\p{L})", "", key.strip("\"'.,;:!"))].append(name)
+    for group in alike.values():
+        if len(group) > 1:
+            notify(f"The labels {listed(group)} differ only in punctuation, and stay apart.")
+    return names
+
+
+def _is_joined(key: str, names: dict[str, str]) -> bool:
+    """Some marks join tags and little else. Others count only if every part is a class."""
+    for separator, enough in ((r"[#|;,]", any), (r"[+/&]| and ", all), (" ", all)):
+        parts = [part.strip(" []{}'\"") for part in regex.split(separator, key)]
+        if len(parts) > 1 and all(parts) and enough(part in names for part in parts):
+            return True
+    return False

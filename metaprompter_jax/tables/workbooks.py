@@ -1,0 +1,167 @@
+"""Reads an xlsx sheet as a spreadsheet shows it.
+
+openpyxl streams rows and knows number formats, but trusts a file's sizes and refuses Strict OOXML.
+So it is given an unpacked copy, which is measured and put in the usual dialect on the way.
+"""
+
+import contextlib
+import datetime
+import functools
+import itertools
+import re
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import openpyxl
+from openpyxl.cell.read_only import EMPTY_CELL
+from openpyxl.utils.escape import unescape
+
+from metaprompter_jax.errors import InputError, listed, notify
+from metaprompter_jax.tables import limits
+from metaprompter_jax.tables.columns import Known
+from metaprompter_jax.tables.formats import FIRST_ROWS, Row, Rows
+from metaprompter_jax.tables.headers import known_cells
+
+_RESPELLINGS = {
+    b'="http://purl.oclc.org/ooxml/spreadsheetml/main': (
+        b'="http://schemas.openxmlformats.org/spreadsheetml/2006/main'
+    ),
+    b'="http://purl.oclc.org/ooxml/officeDocument/relationships': (
+        b'="http://schemas.openxmlformats.org/officeDocument/2006/relationships'
+    ),
+    # openpyxl drops the escape of an underscore when it is in capitals, and too early.
+    b"_x005F_": b"_x005f_",
+}
+_FORMULA_WITHOUT_RESULT = re.compile(
+    rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<>]*>(?:[^<]*</f>)?(?:<v ?/>|<v></v>)?</c>'
+)
+_UNUSED_PARTS = re.compile(r"xl/(media|embeddings|pivotCache|calcChain|model|vbaProject)")
+# Real workbooks have about one tag for each packed byte, and every tag costs time and memory.
+_FREE_TAGS, _TAGS_PER_BYTE = 1_000_000, 5
+_ADVICE = "Save the sheet as CSV."
+
+
+@contextlib.contextmanager
+def workbook(path: Path, source: str, sheet: str, known: Known) -> Iterator[Rows]:
+    with tempfile.TemporaryFile() as copy:
+        with _as_input_error(source), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # Of styles that it leaves out.
+            uncomputed = _unpack(path, source, copy)
+            book = openpyxl.load_workbook(copy, read_only=True, data_only=True, keep_links=False)
+        with contextlib.closing(book):
+            page = _choose(book, source, sheet, known)
+            if cell := uncomputed.get(page._worksheet_path):
+                notify(
+                    f"{source} has formulas with no stored result, first in {cell}. "
+                    "They are read as empty: open and save the file in a spreadsheet."
+                )
+            yield functools.partial(_rows, page, source)
+
+
+@contextlib.contextmanager
+def _as_input_error(source: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # zipfile, the XML parser and openpyxl each have many kinds.
+        raise InputError(f"{source} is not a readable xlsx file: {error!s:.200}") from error
+
+
+def _unpack(path: Path, source: str, target: IO[bytes]) -> dict[str, str]:
+    """Returns, for each part that has one, its first formula with no stored result."""
+    uncomputed: dict[str, str] = {}
+    packed, tags = path.stat().st_size, 0
+    most_tags = _FREE_TAGS + _TAGS_PER_BYTE * packed
+    with zipfile.ZipFile(path) as archive, zipfile.ZipFile(target, "w") as copy:
+        parts = {p.filename: p for p in archive.infolist() if not _UNUSED_PARTS.match(p.filename)}
+        if "[Content_Types].xml" not in parts:
+            raise InputError(f"{source} is a zip archive, not an xlsx file. Unpack it first.")
+        limits.check_unpacked(source, sum(p.file_size for p in parts.values()), packed, _ADVICE)
+        for name, part in parts.items():
+            if not name.endswith((".xml", ".rels")):
+                continue
+            with archive.open(part) as old, copy.open(name, "w") as new:
+                for block in _blocks(old, source):
+                    if (tags := tags + block.count(b"<")) > most_tags:
+                        unit = f"XML tags for a file of {packed:,} bytes"
+                        raise limits.past_limit(source, most_tags, unit, _ADVICE)
+                    if b"<f" in block and (found := _FORMULA_WITHOUT_RESULT.search(block)):
+                        uncomputed.setdefault(name, found[1].decode())
+                    for written, usual in _RESPELLINGS.items():
+                        block = block.replace(written, usual)
+                    new.write(block)
+    return uncomputed
+
+
+def _blocks(part: IO[bytes], source: str) -> Iterator[bytes]:
+    """Cut only between tags."""
+    rest = b""
+    while more := part.read(2**20):
+        block, bracket, rest = (rest + more).rpartition(b"<")
+        rest = bracket + rest
+        if len(rest) > limits.MAX_SHEET_CELL_BYTES:
+            raise limits.past_limit(source, limits.MAX_SHEET_CELL_BYTES, "bytes in a cell", _ADVICE)
+        yield block
+    yield rest
+
+
+def _choose(book: Any, source: str, sheet: str, known: Known) -> Any:
+    def has_data(page: Any) -> bool:
+        return any(cell is not None for _, cells in _rows(page, source) for cell in cells)
+
+    def has_names(page: Any) -> bool:
+        head = itertools.islice(_rows(page, source), FIRST_ROWS)
+        return any(known_cells(cells, known) for _, cells in head)
+
+    for page in book.worksheets:
+        page.reset_dimensions()  # Some programs record a wrong size, which would hide rows.
+    if sheet in [page.title for page in book.worksheets]:
+        return book[sheet]
+    shown = [page for page in book.worksheets if page.sheet_state == "visible" and has_data(page)]
+    if len(shown) == 1 and not sheet:
+        return shown[0]
+    if not sheet and len(tables := list(filter(has_names, shown))) == 1:
+        notify(f"Taking the sheet {tables[0].title!r} of {source}. --sheet chooses another.")
+        return tables[0]
+    if used := [page.title for page in shown or filter(has_data, book.worksheets)]:
+        sheets = "sheets" if shown else "hidden sheets"
+        raise InputError(f"{source} has data in the {sheets} {listed(used)}. Choose with --sheet.")
+    raise InputError(f"{source} is empty.")
+
+
+def _rows(page: Any, source: str) -> Iterator[Row]:
+    count, was_empty = 0, False
+    with _as_input_error(source):
+        for number, cells in enumerate(page.iter_rows(), 1):
+            if number > limits.MAX_SHEET_ROWS:
+                raise limits.past_limit(source, limits.MAX_SHEET_ROWS, "rows in a sheet")
+            if (count := count + len(cells)) > limits.MAX_SHEET_CELLS:
+                raise limits.past_limit(source, limits.MAX_SHEET_CELLS, "cells in a sheet", _ADVICE)
+            if cells or not was_empty:  # One empty row stands for a gap of any height.
+                yield f"row {number}", _values(cells)
+            was_empty = not cells
+
+
+def _values(cells: Any) -> list[Any]:
+    """Without the empty cells at the end, of which a row with a format may have thousands."""
+    stored = [index for index, cell in enumerate(cells) if cell is not EMPTY_CELL]
+    filled = {index: _displayed(cells[index]) for index in stored if cells[index].value is not None}
+    return [filled.get(index) for index in range(max(filled, default=min(len(cells), 2) - 1) + 1)]
+
+
+def _displayed(cell: Any) -> Any:
+    value = cell.value
+    if isinstance(value, str) and "_x" in value:
+        # The escapes are of UTF-16 units, so two may make one character.
+        return unescape(value).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    # A spreadsheet keeps the code 007 as the number 7, with the format 000.
+    if type(value) is int and re.fullmatch("00+", cell.number_format):
+        return str(value).zfill(len(cell.number_format))
+    if isinstance(value, datetime.datetime) and "h" not in cell.number_format.lower():
+        return value.date() if value.time() == datetime.time() else value
+    return value
