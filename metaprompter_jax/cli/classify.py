@@ -12,6 +12,7 @@ import metaprompter_jax
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json, print_table
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.outputs import check_file_target
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns
 
@@ -41,6 +42,7 @@ def predict_flags(flags: Flags) -> None:
     _classifier_flags(flags)
     flags.add("input", "A table, or one text on each line. Default: standard input.", exists=True)
     flags.add("output", "A csv, tsv, json, jsonl or xlsx file. Default: CSV on standard output.")
+    flags.add("bom", "Start a csv or tsv --output with a byte-order mark, for Excel.", bool)
     flags.add("min_confidence", "Leave the prediction empty below this probability.", float)
     flags.add(
         "explain",
@@ -56,18 +58,22 @@ def predict(
     output: str | None = None,
     min_confidence: float | None = None,
     explain: bool = False,
+    bom: bool = False,
     **options: Any,
 ) -> None:
-    from metaprompter_jax.tables.writers import check_output
+    from metaprompter_jax.tables.writers import WithByteOrderMark, check_output
 
-    check_output(output)
+    if bom and not output:
+        raise InputError("--bom needs an --output that ends in .csv or .tsv.")
+    target = WithByteOrderMark(output) if bom and output else output
+    check_output(target)
     if input == "-" and sys.stdin.isatty():
         raise InputError("Give --input=FILE, or pipe texts to standard input.")
     from metaprompter_jax.estimators.files import predict_file
 
     loaded = load(classifier, options)
     columns, form = Columns.take(options), FileFormat.take(options)
-    predict_file(loaded, input, output, columns, form, min_confidence, explain)
+    predict_file(loaded, input, target, columns, form, min_confidence, explain)
 
 
 def evaluate_flags(flags: Flags) -> None:
@@ -84,6 +90,8 @@ def evaluate(
     picture = Path(plot).expanduser() if plot else None
     if picture and not (picture.suffix in (".png", ".svg", ".pdf") and picture.parent.is_dir()):
         raise InputError(f"--plot must be a png, svg or pdf file in a folder that exists: {plot}")
+    if picture:
+        check_file_target(picture)
     from metaprompter_jax.estimators.files import evaluate_file
 
     loaded = load(classifier, options)

@@ -14,10 +14,14 @@ _MOST_SHOWN = 5
 
 
 def fit_flags(flags: Flags) -> None:
-    flags.add("train", "A CSV, TSV, JSON, JSON Lines, Parquet or xlsx file.", exists=True)
+    flags.add(
+        "train", "A labelled file, or a folder that has a folder for each class.", exists=True
+    )
     flags.add("output", "The folder to save the classifier in.", required=True)
     flags.add("labels", "With no --train: class names between commas, for zero-shot prediction.")
-    flags.add("classifier", "A folder from fit, to which --train is added.", exists=True)
+    flags.add(
+        "classifier", "A folder from fit, to which --train is added.", exists=True, updates=True
+    )
     flags.add("task", "text, or wic: does a word mean the same in two sentences? Default: text")
     flags.add(
         "method",

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import json
 import os
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from typing import Any
 from absl import flags
 
 from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.outputs import check_distinct
 from metaprompter_jax.settings import FileFormat, Settings, explained
 
 _DEFINE: dict[type, Any] = {
@@ -21,6 +23,10 @@ _DEFINE: dict[type, Any] = {
     list: flags.DEFINE_multi_string,
 }
 
+_OUTPUTS = ("output", "plot")
+# These are inputs too, where they name something on disk.
+_MAYBE_PATHS = ("model", "sentence_model", "label_words")
+
 
 class Flags:
     """A flag that is not given is left out, so that defaults live in the library alone."""
@@ -29,6 +35,7 @@ class Flags:
         self.values = flags.FlagValues()
         self._required: list[str] = []
         self._paths: list[str] = []
+        self._updated: list[str] = []
         self._meanings: dict[str, str] = {}
 
     def add(
@@ -38,7 +45,9 @@ class Flags:
         kind: type = str,
         required: bool = False,
         exists: bool = False,
+        updates: bool = False,
     ) -> None:
+        """`exists` marks an input's path, and `updates` one that --output may replace."""
         meaning += " Required." if required else ""
         _DEFINE[kind](name, None, meaning, flag_values=self.values)
         self._meanings[name] = meaning
@@ -46,6 +55,8 @@ class Flags:
             self._required.append(name)
         if exists:
             self._paths.append(name)
+        if updates:
+            self._updated.append(name)
 
     def add_settings(self, *groups: type[Settings]) -> None:
         for field in (field for group in groups for field in dataclasses.fields(group)):
@@ -84,7 +95,7 @@ class Flags:
             if count > 1 and flag[:2] == "--" and not isinstance(given.get(flag[2:], []), list):
                 notify(f"{flag} is given {count} times. Only the last is used.")
         # A shell leaves the tilde in --name=~/path alone.
-        for name in {*self._paths, "output"} & set(given):
+        for name in {*self._paths, *_OUTPUTS} & set(given):
             given[name] = os.path.expanduser(given[name])
         for name in self._required:
             if not given.get(name):
@@ -93,14 +104,27 @@ class Flags:
             place = given.get(name, "-")
             if place != "-" and not place.startswith("gs://") and not Path(place).exists():
                 raise InputError(f"--{name}: {given[name]} does not exist.")
+        self._check_outputs(given, arguments)
         if "label_words" in given:
             given["label_words"] = _read_label_words(given["label_words"])
         return given
+
+    def _check_outputs(self, given: dict[str, Any], arguments: Sequence[str]) -> None:
+        names = [name for name in (*self._paths, *_MAYBE_PATHS) if name not in self._updated]
+        inputs = {f"--{name}": os.path.expanduser(given[name]) for name in names if name in given}
+        if "input" in self._paths and "output" in self._meanings:
+            inputs.setdefault("--input", "-")
+        outputs = {f"--{name}": given.get(name) for name in _OUTPUTS}
+        for argument, following in itertools.pairwise([*arguments, ""]):
+            flag, _, path = argument.partition("=")
+            if flag in ("--flagfile", "-flagfile"):
+                check_distinct(outputs, {flag: os.path.expanduser(path or following)})
+        check_distinct(outputs | {"Standard output": "-"}, inputs)
 
 
 def _read_label_words(value: str) -> Any:
     try:
         inline = value.lstrip().startswith(("{", "["))
         return json.loads(value if inline else Path(value).expanduser().read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"--label_words is neither JSON nor a JSON file: {error}") from error

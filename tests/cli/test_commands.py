@@ -47,6 +47,15 @@ def test_predict_keeps_rows_and_columns_and_remembers_the_text_column(run, class
     assert err == "notice: Rows with an empty text, which get no prediction: 1.\n"
 
 
+def test_the_flags_that_settle_a_file_and_one_for_excel(run, classifier, tmp_path):
+    (tmp_path / "in.dat").write_text(f'"é~{TEXTS[0]}\n')
+    form = ["--format=csv", "--separator=~", "--quoting=none", "--noheader", "--text_column=2"]
+    files = [f"--input={tmp_path}/in.dat", f"--output={tmp_path}/out.csv", "--bom"]
+    assert run("predict", "--classifier", classifier, *form, *files) == ("", "")
+    written = [row[:3] for row in rows((tmp_path / "out.csv").read_text("utf-8"))]
+    assert written == [["\ufeff1", "2", "prediction"], ['"é', TEXTS[0], "sport"]]
+
+
 def test_a_new_process_reads_standard_input_and_agrees(classifier):
     command = [sys.executable, "-m", "metaprompter_jax", "predict", f"--classifier={classifier}"]
     done = subprocess.run(command, input="\n".join(TEXTS), capture_output=True, text=True)
