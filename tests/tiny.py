@@ -5,6 +5,7 @@ import string
 
 import numpy as np
 import safetensors.numpy
+import tokenizers
 
 TOPICS = {
     "animal": "cat dog horse",
@@ -97,6 +98,71 @@ def write_sentence_model(folder, pooling="mean", modules=("Transformer", "Poolin
     }
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content))
+    return folder
+
+
+def write_modules(folder, *later, pooling="mean", include_prompt=True, prompt=None, size=HIDDEN):
+    """Makes a sentence encoder of a model. `later` is "Normalize", or a Dense's settings."""
+    rng, kinds = np.random.default_rng(3), ["Transformer", "Pooling"]
+    pooler = {
+        "embedding_dimension": size,
+        "pooling_mode": pooling,
+        "include_prompt": include_prompt,
+    }
+    files = {"sentence_bert_config.json": {}, "1_Pooling/config.json": pooler}
+    for index, module in enumerate(later, 2):
+        kinds.append("Normalize" if module == "Normalize" else "Dense")
+        if kinds[-1] == "Dense":
+            files[f"{index}_Dense/config.json"] = {"in_features": size, **module}
+            tensors = {"linear.weight": rng.normal(0, size**-0.5, (module["out_features"], size))}
+            size = module["out_features"]
+            if module.get("bias", True):
+                tensors["linear.bias"] = rng.normal(0, 0.1, size)
+            (folder / f"{index}_Dense").mkdir()
+            tensors = {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
+            safetensors.numpy.save_file(tensors, folder / f"{index}_Dense/model.safetensors")
+    files["modules.json"] = [
+        {
+            "name": str(index),
+            "path": f"{index}_{kind}" if index else "",
+            "type": f"sentence_transformers.models.{kind}",
+        }
+        for index, kind in enumerate(kinds)
+    ]
+    if prompt is not None:
+        prompts = {"prompts": {"other": "gold ", "own": prompt}, "default_prompt_name": "own"}
+        files["config_sentence_transformers.json"] = prompts
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(content))
+    return folder
+
+
+def write_modernbert(folder, **changes):
+    """Three layers, of which the second attends only two tokens to each side."""
+    rng, shapes = np.random.default_rng(4), {"head.dense": (HIDDEN, HIDDEN)}
+    shapes["model.embeddings.tok_embeddings"] = (len(VOCABULARY), HIDDEN)
+    norms = ["model.embeddings.norm", "model.final_norm", "head.norm"]
+    for index in range(3):
+        layer = f"model.layers.{index}"
+        shapes[f"{layer}.attn.Wqkv"] = (3 * HIDDEN, HIDDEN)
+        shapes[f"{layer}.attn.Wo"] = (HIDDEN, HIDDEN)
+        shapes[f"{layer}.mlp.Wi"] = (2 * INTERMEDIATE, HIDDEN)
+        shapes[f"{layer}.mlp.Wo"] = (HIDDEN, INTERMEDIATE)
+        norms += [f"{layer}.mlp_norm", f"{layer}.attn_norm"][: 2 if index else 1]
+    tensors = {f"{name}.weight": rng.normal(0, 0.2, shape) for name, shape in shapes.items()}
+    tensors |= {f"{name}.weight": rng.normal(1, 0.2, HIDDEN) for name in norms}
+    tensors["decoder.bias"] = rng.normal(0, 0.1, len(VOCABULARY))
+    ids = {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "cls", "sep")}
+    settings = {"num_hidden_layers": 3, "local_attention": 4, "global_attn_every_n_layers": 2}
+    tensors = {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
+    write_model(folder, tensors, model_type="modernbert", **ids | settings | changes)
+    tokenizer = tokenizers.BertWordPieceTokenizer({word: i for i, word in enumerate(VOCABULARY)})
+    tokenizer.save(str(folder / "tokenizer.json"))
+    special = {
+        f"{name}_token": f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(special))
     return folder
 
 

@@ -69,7 +69,7 @@ class Backbone(Pretrained):
         if not isinstance(self.network, Encoder):
             raise InputError(
                 f"{self.id.name} is GPT-2, which serves only method='similarity' and "
-                "Word-in-Context. Other methods need a BERT, RoBERTa or XLM-RoBERTa."
+                "Word-in-Context. Other methods need a masked model, such as BERT or RoBERTa."
             )
         return self.network
 
@@ -125,14 +125,14 @@ def check_not_forked() -> None:
 
 @functools.lru_cache(maxsize=2)
 def _load(found: Checkpoint) -> Backbone:
-    config, pretrained = read_settings(found)
+    config, pretrained = read_settings(found, head=True)
     network, digest = load_weights(found.weights, found.family, config, head=True)
     identity = ModelId(found.name, found.commit, digest)
     tokenizer = Tokenizer(pretrained, config.max_tokens)
     return Backbone(identity, found.folder, found.files, tokenizer, network)
 
 
-def read_settings(found: Checkpoint) -> tuple[EncoderConfig, Any]:
+def read_settings(found: Checkpoint, *, head: bool) -> tuple[EncoderConfig, Any]:
     """The model's shape and its Hugging Face tokenizer."""
     # Importing transformers takes seconds, and logs a notice that PyTorch is absent.
     logger = logging.getLogger("transformers")
@@ -161,7 +161,8 @@ def read_settings(found: Checkpoint) -> tuple[EncoderConfig, Any]:
         ) from error
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise InputError(no_fast_version)
-    for key, value in {"tie_word_embeddings": True, **found.family.required}.items():
+    of_head = {"tie_word_embeddings": True, **found.family.required_of_head} if head else {}
+    for key, value in (found.family.required | of_head).items():
         if config.get(key, value) != value:
             raise InputError(f"{folder} has {key}={config[key]!r}; only {value!r} is supported.")
     return found.family.config(config), tokenizer

@@ -9,14 +9,15 @@ from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
-from metaprompter_jax.errors import InputError, listed
+from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.models.families import FAMILIES
-from metaprompter_jax.models.hub import Repository, full_name
+from metaprompter_jax.models.hub import HubError, Repository, full_name, parse_name
 from metaprompter_jax.models.weights import Family
 from metaprompter_jax.progress import say
 
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
 _TOKENIZER = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt")
+PROMPTS = "config_sentence_transformers.json"
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
@@ -76,7 +77,7 @@ def locate(model: str, revision: str | None = None, role: Role = LANGUAGE) -> Ch
     """Takes a folder, `NAME` or `NAME@REVISION`. A cached model needs no network."""
     if (folder := Path(model).expanduser()).is_dir():
         return _gather(str(folder.resolve()), None, folder.resolve(), role)
-    written = Repository.parse(model, revision)
+    written = parse_name(model, revision)
     name = full_name(written.name)
     repository = Repository(name, written.revision)
     # Other libraries cache a legacy name as it was written.
@@ -88,6 +89,19 @@ def locate(model: str, revision: str | None = None, role: Role = LANGUAGE) -> Ch
     folder = repository.download_config().parent
     say(f"Downloading {name}")
     return _gather(name, folder.name, folder, role, Repository(name, folder.name).download)
+
+
+def with_prompts(found: Checkpoint) -> Checkpoint:
+    """A cached model can be whole but for its prompts, which are then asked for once."""
+    repository = Repository(found.name, found.commit)
+    if found.commit is None or PROMPTS in found.files or repository.has_asked_for(PROMPTS):
+        return found
+    try:
+        repository.download(PROMPTS)
+    except HubError:
+        notify(f"Reading texts with no prompt: cannot ask the hub whether {found.name} has one.")
+        return found
+    return locate(found.name, found.commit, SENTENCE)
 
 
 def read_json(path: Path, kind: type = dict) -> Any:
@@ -111,10 +125,10 @@ def sentence_modules(folder: Path) -> list[tuple[str, str]]:
             (kind, _inside(module.get("path", f"{index}_{kind}" if index else ""), source))
         )
     kinds = [kind for kind, _ in modules]
-    if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= {"Normalize"}:
+    if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= {"Dense", "Normalize"}:
         raise InputError(
-            f"{folder} has the modules {listed(kinds)}. Supported: a Transformer, a Pooling "
-            "and, optionally, a Normalize."
+            f"{folder} has the modules {listed(kinds)}. Supported: a Transformer and a Pooling, "
+            "then any number of Dense and Normalize."
         )
     if modules[0][1] != ".":
         raise InputError(
@@ -146,7 +160,12 @@ def _gather(
     if role is SENTENCE:
         need("modules.json", f"{role.supported} {role.advice}")
         need("sentence_bert_config.json")
-        need(f"{sentence_modules(folder)[0][1]}/config.json")
+        has(PROMPTS)
+        for kind, place in sentence_modules(folder):
+            if kind != "Normalize":
+                need(f"{place}/config.json")
+            if kind == "Dense" and not has(f"{place}/{_WEIGHTS}"):
+                raise _MissingFile(_no_safetensors(name, f"{place}/{_WEIGHTS}", role))
     if not set(filter(has, (*_VOCABULARIES, *_TOKENIZER))) & set(_VOCABULARIES):
         raise _MissingFile(f"The model {name!r} has no tokenizer.json, nor another vocabulary.")
     # The weights come last, so that their presence marks a whole download.

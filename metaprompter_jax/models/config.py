@@ -1,11 +1,15 @@
 """The shape of a model, whatever its family."""
 
 import dataclasses
+from typing import ClassVar
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EncoderConfig:
     """The defaults are BERT-base's. Its repr is part of a fingerprint, so add no field here."""
+
+    biased: ClassVar[bool] = True
+    """Whether dense layers and norms add a bias."""
 
     vocabulary: int = 30522
     hidden: int = 768

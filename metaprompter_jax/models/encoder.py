@@ -15,8 +15,8 @@ from metaprompter_jax.text.packing import PackedTexts
 Prompts = Float[Array, "texts length hidden"]
 
 # Jitted so that one trace serves every layer.
-_apply = jax.jit(Layer.__call__)
-_apply_beside = jax.jit(Layer.beside, static_argnames="outputs")
+_apply = jax.jit(lambda layer, *inputs: layer(*inputs))
+_apply_beside = jax.jit(lambda layer, *inputs: layer.beside(*inputs), static_argnums=5)
 
 
 class Transformer(nnx.Module):
@@ -44,7 +44,7 @@ class Transformer(nnx.Module):
     ) -> States:
         """The last layer's state for every token."""
         inputs, seeds = self._inputs(packed, prompts, key, bias)
-        return _apply(self.layers[-1], inputs[-1], packed, seeds, bias)
+        return self._output(_apply(self.layers[-1], inputs[-1], packed, seeds, bias))
 
     def _inputs(
         self,
@@ -58,13 +58,21 @@ class Transformer(nnx.Module):
         x = self.words(packed.ids)
         if prompts is not None:
             x = x.at[packed.prompt_rows].set(prompts, mode="drop", unique_indices=True)
-        x += self.positions(packed.positions + self.config.first_position)
-        if self.config.token_types:
-            x += self.token_types.embedding[:1]
+        x = self._add_positions(x, packed)
         inputs = [dropout(self.embedding_norm(x), self.config.hidden_dropout, embedding_seed)]
         for index in range(self.config.layers - 1):
             inputs.append(_apply(self.layers[index], inputs[-1], packed, seeds[index], bias))
         return inputs, seeds[-1]
+
+    def _add_positions(self, x: States, packed: PackedTexts) -> States:
+        x += self.positions(packed.positions + self.config.first_position)
+        if self.config.token_types:
+            x += self.token_types.embedding[:1]
+        return x
+
+    def _output(self, x: Float[Array, "*rows hidden"]) -> Float[Array, "*rows hidden"]:
+        """A layer's output as a feature. A post-norm layer's needs nothing more."""
+        return x
 
 
 class KeptText(NamedTuple):
@@ -81,7 +89,7 @@ class KeptText(NamedTuple):
 class Encoder(Transformer):
     def __init__(self, config: EncoderConfig, rngs: nnx.Rngs) -> None:
         super().__init__(config, rngs)
-        self.head_dense = Dense(config.hidden, config.hidden, rngs=rngs)
+        self.head_dense = Dense(config.hidden, config.hidden, use_bias=config.biased, rngs=rngs)
         self.head_norm = layer_norm(config, rngs)
         self.head_bias = nnx.Param(jnp.zeros(config.vocabulary))
 
@@ -94,24 +102,25 @@ class Encoder(Transformer):
     ) -> Float[Array, "texts hidden"]:
         """The feature h: the last layer at each text's mask, before the head."""
         inputs, seeds = self._inputs(packed, prompts, key, bias)
-        return self.layers[-1].at_mask(inputs[-1], packed, seeds, bias)
+        return self._output(self.layers[-1].at_mask(inputs[-1], packed, seeds, bias))
 
     def mask_layers(self, packed: PackedTexts, depth: int) -> Float[Array, "texts depth hidden"]:
         """The top `depth` layers at each text's mask. The last is h."""
         inputs, seeds = self._inputs(packed)
         below = [x[packed.mask_rows] for x in inputs[len(inputs) + 1 - depth :]]
-        return jnp.stack([*below, self.layers[-1].at_mask(inputs[-1], packed, seeds)], axis=1)
+        last = self.layers[-1].at_mask(inputs[-1], packed, seeds)
+        return self._output(jnp.stack([*below, last], axis=1))
 
     def keep(
         self, packed: PackedTexts, depth: int
     ) -> tuple[Float[Array, "texts hidden"], KeptText]:
         """h with no prompt, and each text as `resume` takes it for the top `depth` layers."""
         inputs, seeds = self._inputs(packed)
-        tokens = jnp.stack([self.layers[i].keys_and_values(inputs[i]) for i in range(-depth, 0)], 1)
+        kept = [self.layers[i].keys_and_values(inputs[i], packed) for i in range(-depth, 0)]
         width = packed.grid.shape[1]
-        return self.layers[-1].at_mask(inputs[-1], packed, seeds), KeptText(
+        return self._output(self.layers[-1].at_mask(inputs[-1], packed, seeds)), KeptText(
             mask=inputs[-depth][packed.mask_rows],
-            tokens=jnp.take(tokens, packed.grid, axis=0, mode="clip"),
+            tokens=jnp.take(jnp.stack(kept, axis=1), packed.grid, axis=0, mode="clip"),
             visible=packed.filled & (jnp.arange(width)[None] != packed.mask_columns[:, None]),
         )
 
@@ -125,8 +134,8 @@ class Encoder(Transformer):
         for index, seeds in enumerate(draw_seeds(key, depth)[1]):
             outputs = 1 if index == depth - 1 else len(x)
             layer, kept = self.layers[first + index], text.tokens[:, index]
-            x = _apply_beside(layer, x, kept, text.visible, seeds, outputs=outputs)
-        return x[0]
+            x = _apply_beside(layer, x, kept, text.visible, seeds, outputs)
+        return self._output(x[0])
 
     def norm_below(self, depth: int) -> nnx.LayerNorm:
         """The norm that every input of the top `depth` layers has been through."""

@@ -1,9 +1,9 @@
 """Models' names on the Hugging Face hub, their cached files, and downloads."""
 
+import contextlib
 import dataclasses
 import re
 from pathlib import Path
-from typing import Self
 
 from metaprompter_jax.errors import InputError
 
@@ -44,17 +44,6 @@ class Repository:
     name: str
     revision: str | None = None
 
-    @classmethod
-    def parse(cls, model: str, revision: str | None = None) -> Self:
-        """From `NAME` or `NAME@REVISION`, with the name as it was written."""
-        match = _NAME.fullmatch(model)
-        if not match or ".." in f"{model} {revision}" or "--" in match[1]:
-            raise InputError(
-                f"The model {model!r} is neither a folder nor a Hugging Face name, such as "
-                "OWNER/NAME or OWNER/NAME@REVISION."
-            )
-        return cls(match[1], revision or match[2])
-
     def cached(self, file: str) -> Path | None:
         found = self._look_up(file)
         return Path(found) if isinstance(found, str) else None
@@ -83,8 +72,17 @@ class Repository:
             cause = (is_wrapped and error.__cause__) or error
             # A mirror of the hub may answer with a bare 404.
             if file != "config.json" and _status(cause) == 404:
+                self._record_absence(file)
                 return None
             raise HubError(self._explain(file, cause)) from error
+
+    def _record_absence(self, file: str) -> None:
+        """As the client does when the hub itself answers, so that it is not asked again."""
+        if config := self.cached("config.json"):
+            mark = config.parents[2] / ".no_exist" / config.parent.name / file
+            with contextlib.suppress(OSError):
+                mark.parent.mkdir(parents=True, exist_ok=True)
+                mark.touch()
 
     def _look_up(self, file: str) -> object:
         from huggingface_hub import try_to_load_from_cache
@@ -126,6 +124,17 @@ class Repository:
             "the connection and try again; finished files are kept. Or give a folder that holds "
             "the model."
         )
+
+
+def parse_name(model: str, revision: str | None = None) -> Repository:
+    """From `NAME` or `NAME@REVISION`, with the name as it was written."""
+    match = _NAME.fullmatch(model)
+    if not match or ".." in f"{model} {revision}" or "--" in match[1]:
+        raise InputError(
+            f"The model {model!r} is neither a folder nor a Hugging Face name, such as "
+            "OWNER/NAME or OWNER/NAME@REVISION."
+        )
+    return Repository(match[1], revision or match[2])
 
 
 def _status(error: BaseException) -> int | None:

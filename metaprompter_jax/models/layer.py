@@ -1,11 +1,13 @@
 """One post-norm transformer layer over packed tokens."""
 
+import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.ops import LayerSeeds, Seed, dropout, gelu, move_rows, recomputed
@@ -17,7 +19,13 @@ Bias = Float[Array, "#texts #heads width width"]
 
 def layer_norm(config: EncoderConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
     # The fast variance, E[x²] - E[x]², loses digits to RoBERTa's few very large dimensions.
-    return nnx.LayerNorm(config.hidden, epsilon=config.epsilon, use_fast_variance=False, rngs=rngs)
+    return nnx.LayerNorm(
+        config.hidden,
+        epsilon=config.epsilon,
+        use_bias=config.biased,
+        use_fast_variance=False,
+        rngs=rngs,
+    )
 
 
 def precision(kernel: Array) -> jax.lax.Precision | None:
@@ -29,10 +37,12 @@ class Dense(nnx.Linear):
     """Multiplies in its kernel's precision. All that follows is in the input's again."""
 
     def __call__(self, inputs: Array, out_sharding: object = None) -> Array:
-        assert self.bias is not None
         kernel = self.kernel[...]
         product = jnp.matmul(inputs.astype(kernel.dtype), kernel, precision=precision(kernel))
-        return product.astype(inputs.dtype) + jnp.broadcast_to(self.bias[...], product.shape)
+        product = product.astype(inputs.dtype)
+        if self.bias is None:
+            return product
+        return product + jnp.broadcast_to(self.bias[...], product.shape)
 
 
 class Layer(nnx.Module):
@@ -40,13 +50,14 @@ class Layer(nnx.Module):
 
     def __init__(self, config: EncoderConfig, rngs: nnx.Rngs) -> None:
         self.config = config
-        self.query = Dense(config.hidden, config.hidden, rngs=rngs)
-        self.key = Dense(config.hidden, config.hidden, rngs=rngs)
-        self.value = Dense(config.hidden, config.hidden, rngs=rngs)
-        self.output = Dense(config.hidden, config.hidden, rngs=rngs)
+        dense = functools.partial(Dense, use_bias=config.biased, rngs=rngs)
+        self.query = dense(config.hidden, config.hidden)
+        self.key = dense(config.hidden, config.hidden)
+        self.value = dense(config.hidden, config.hidden)
+        self.output = dense(config.hidden, config.hidden)
         self.attention_norm = layer_norm(config, rngs)
-        self.up = Dense(config.hidden, config.intermediate, rngs=rngs)
-        self.down = Dense(config.intermediate, config.hidden, rngs=rngs)
+        self.up = dense(config.hidden, config.intermediate)
+        self.down = dense(config.intermediate, config.hidden)
         self.output_norm = layer_norm(config, rngs)
 
     def __call__(
@@ -58,9 +69,9 @@ class Layer(nnx.Module):
         self, x: States, packed: PackedTexts, seeds: LayerSeeds, bias: Bias | None
     ) -> States:
         """Self-attention within each text, before the output projection."""
+        q, k = (self._place(project(x), packed.positions) for project in (self.query, self.key))
         q, k, v = (
-            self._heads(_to_grid(project(x), packed)).swapaxes(1, 2)
-            for project in (self.query, self.key, self.value)
+            self._heads(_to_grid(part, packed)).swapaxes(1, 2) for part in (q, k, self.value(x))
         )
         filled = packed.filled[:, None, None, :]
         if self.query.kernel.dtype == jnp.bfloat16 and seeds.weights is None:
@@ -99,7 +110,8 @@ class Layer(nnx.Module):
         mixed += self._einsum("thk,hd->thd", weights, self._heads(self.value.bias[...]))
         return self._finish(masks, mixed.reshape(masks.shape), seeds)
 
-    def keys_and_values(self, x: States) -> Float[Array, "tokens 2 hidden"]:
+    def keys_and_values(self, x: States, packed: PackedTexts) -> Float[Array, "tokens 2 hidden"]:
+        """What `beside` needs of each token."""
         return jnp.stack([self.key(x), self.value(x)], axis=1)
 
     def beside(
@@ -111,6 +123,18 @@ class Layer(nnx.Module):
         outputs: int,
     ) -> Float[Array, "outputs hidden"]:
         """The output for the first rows of `x`, which attend to `x` and to kept keys and values."""
+        return self._finish(
+            x[:outputs], self._attend_beside(x, kept, visible, seeds, outputs), seeds
+        )
+
+    def _attend_beside(
+        self,
+        x: Float[Array, "rows hidden"],
+        kept: Float[Array, "width 2 hidden"],
+        visible: Bool[Array, " width"],
+        seeds: LayerSeeds,
+        outputs: int,
+    ) -> Float[Array, "outputs hidden"]:
         q = self._heads(self.query(x[:outputs]))
         # The two parts are never joined, since that would copy the kept one on every pass.
         keys = [self._heads(part) for part in (kept[:, 0].astype(x.dtype), self.key(x))]
@@ -122,7 +146,11 @@ class Layer(nnx.Module):
             self._einsum("hqk,khd->qhd", part, v)
             for part, v in zip(jnp.split(weights, [len(kept)], axis=-1), values, strict=True)
         )
-        return self._finish(x[:outputs], (old + new).reshape(outputs, -1), seeds)
+        return (old + new).reshape(outputs, -1)
+
+    def _place(self, x: States, positions: Int[Any, " tokens"]) -> States:
+        """Marks queries or keys with their positions, in a family whose embeddings do not."""
+        return x
 
     def _einsum(self, subscripts: str, left: Array, right: Array) -> Array:
         return jnp.einsum(subscripts, left, right, precision=precision(self.query.kernel[...]))

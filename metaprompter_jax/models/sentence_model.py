@@ -4,30 +4,36 @@ import dataclasses
 import functools
 import hashlib
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
 from metaprompter_jax.errors import InputError, listed
-from metaprompter_jax.models import backbone
+from metaprompter_jax.models import backbone, checkpoint
 from metaprompter_jax.models.backbone import ModelId, Pretrained
-from metaprompter_jax.models.checkpoint import (
-    SENTENCE,
-    Checkpoint,
-    locate,
-    read_json,
-    sentence_modules,
-)
+from metaprompter_jax.models.checkpoint import PROMPTS, SENTENCE, Checkpoint, read_json
 from metaprompter_jax.models.encoder import Transformer
-from metaprompter_jax.models.weights import load_weights
+from metaprompter_jax.models.layer import precision
+from metaprompter_jax.models.ops import gelu
+from metaprompter_jax.models.weights import load_weights, read_safetensors
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.packing import PackedTexts
 from metaprompter_jax.text.tokenizer import Tokenizer
 
 POOLINGS = ("cls", "max", "mean", "mean_sqrt_len_tokens")
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "Identity": lambda x: x,
+    "Tanh": jnp.tanh,
+    "ReLU": jax.nn.relu,
+    "GELU": gelu,
+    "Sigmoid": jax.nn.sigmoid,
+}
 # Older folders have a switch for each pooling, and join the results in this order.
 _SWITCHES = {
     "cls_token": "cls",
@@ -39,17 +45,48 @@ _SWITCHES = {
 }
 
 
-class SentenceEncoder(nnx.Module):
-    """A transformer, pooled into one vector of `size` numbers for each text."""
+class Projection(nnx.Module):
+    """A Dense module. `normalizes` says that a Normalize module comes just before it."""
 
-    def __init__(self, transformer: Transformer, pooling: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        kernel: Float[Array, "old new"],
+        bias: Float[Array, " new"],
+        activation: str,
+        normalizes: bool,
+    ) -> None:
+        self.kernel, self.bias = nnx.Param(kernel), nnx.Param(bias)
+        self.activation, self.normalizes = activation, normalizes
+
+    def __call__(self, x: Float[Array, "texts old"]) -> Float[Array, "texts new"]:
+        if self.normalizes:
+            x /= jnp.maximum(jnp.linalg.norm(x, axis=1, keepdims=True), 1e-12)
+        product = jnp.matmul(x, self.kernel[...], precision=precision(self.kernel[...]))
+        return ACTIVATIONS[self.activation](product + self.bias[...][None])
+
+
+class SentenceEncoder(nnx.Module):
+    """A transformer, pooled into one vector of `size` numbers for each text.
+
+    The first `unpooled` tokens, which hold a prompt, are attended to but left out of the pooling.
+    """
+
+    def __init__(
+        self,
+        transformer: Transformer,
+        pooling: tuple[str, ...],
+        projections: Sequence[Projection] = (),
+        unpooled: int = 0,
+    ) -> None:
         self.transformer, self.config, self.pooling = transformer, transformer.config, pooling
-        self.size = self.config.hidden * len(pooling)
+        self.projections, self.unpooled = nnx.List(projections), unpooled
+        pooled_size = self.config.hidden * len(pooling)
+        self.size = projections[-1].kernel.shape[1] if projections else pooled_size
 
     def embed(self, packed: PackedTexts) -> Float[Array, "texts size"]:
-        """The results of the poolings, side by side."""
+        """The poolings side by side, then projected. It is not scaled to unit length."""
         states = jnp.take(self.transformer(packed), packed.grid, axis=0, mode="fill", fill_value=0)
-        filled = packed.filled[..., None]
+        states, filled = states[:, self.unpooled :], packed.filled[:, self.unpooled :, None]
         counts = jnp.maximum(filled.sum(axis=1), 1)
         pooled = {
             "cls": states[:, 0],
@@ -57,7 +94,10 @@ class SentenceEncoder(nnx.Module):
             "mean": states.sum(axis=1) / counts,
             "mean_sqrt_len_tokens": states.sum(axis=1) / jnp.sqrt(counts),
         }
-        return jnp.concatenate([pooled[name] for name in self.pooling], axis=1)
+        x = jnp.concatenate([pooled[name] for name in self.pooling], axis=1)
+        for projection in self.projections:
+            x = projection(x)
+        return x
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,43 +105,119 @@ class SentenceModel(Pretrained):
     network: SentenceEncoder
     lower_case: bool
 
+    @property
+    def prompt(self) -> str:
+        """What `tokenizer.plain` puts before each text. Empty if there is none, or it is off."""
+        return self.tokenizer.prefix
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return reload_sentence_model, (self.id,)
+        return functools.partial(reload_sentence_model, prompts=bool(self.prompt)), (self.id,)
 
 
-def load_sentence_model(model: PathLike, revision: str | None = None) -> SentenceModel:
-    """Loads a folder, `NAME` or `NAME@REVISION`. Classifiers on one model share one copy."""
+def load_sentence_model(
+    model: PathLike, revision: str | None = None, *, prompts: bool = True
+) -> SentenceModel:
+    """Loads a folder, `NAME` or `NAME@REVISION`. Classifiers on one model share one copy.
+
+    With `prompts`, the model's default prompt goes before each text, as in sentence-transformers.
+    """
     backbone.check_not_forked()
-    return _load(locate(os.fspath(model), revision, SENTENCE))
+    found = checkpoint.locate(os.fspath(model), revision, SENTENCE)
+    if not prompts:
+        return _load(found, "")
+    found = checkpoint.with_prompts(found)
+    return _load(found, _default_prompt(found.folder / PROMPTS) if PROMPTS in found.files else "")
 
 
-def reload_sentence_model(recorded: ModelId, model: PathLike | None = None) -> SentenceModel:
-    return backbone.reloaded(load_sentence_model, recorded, model)
+def reload_sentence_model(
+    recorded: ModelId, model: PathLike | None = None, *, prompts: bool = False
+) -> SentenceModel:
+    """The id does not say whether a prompt was read. What recorded none must read none."""
+    load = functools.partial(load_sentence_model, prompts=prompts)
+    return backbone.reloaded(load, recorded, model)
 
 
 @functools.lru_cache(maxsize=2)
-def _load(found: Checkpoint) -> SentenceModel:
+def _load(found: Checkpoint, prompt: str) -> SentenceModel:
     folder = found.folder
-    pooling = _pooling(folder / sentence_modules(folder)[0][1] / "config.json")
+    (_, pooler), *later = checkpoint.sentence_modules(folder)
+    pooling, pools_prompt = _pooling(folder / pooler / "config.json")
     declared = read_json(folder / "sentence_bert_config.json")
-    config, pretrained = backbone.read_settings(found)
-    transformer, digest = load_weights(found.weights, found.family, config, head=False)
+    config, pretrained = backbone.read_settings(found, head=False)
     most = declared.get("max_seq_length") or pretrained.model_max_length
     if not isinstance(most, int | float) or most < 3:
         raise InputError(f"{folder} declares a length of {most!r} tokens, which holds no text.")
-    most = int(min(most, config.max_tokens))
-    # The same weights, pooled otherwise, are another model.
-    digest = hashlib.sha256(" ".join([digest, *pooling]).encode()).hexdigest()
-    identity, tokenizer = ModelId(found.name, found.commit, digest), Tokenizer(pretrained, most)
-    network, lower_case = SentenceEncoder(transformer, pooling), bool(declared.get("do_lower_case"))
+    lower_case = bool(declared.get("do_lower_case"))
+    prompt = prompt.lower() if lower_case else prompt
+    tokenizer = Tokenizer(pretrained, int(min(most, config.max_tokens)), prompt)
+
+    transformer, digest = load_weights(found.weights, found.family, config, head=False)
+    projections, size = [], config.hidden * len(pooling)
+    for index, (kind, place) in enumerate(later):
+        if kind == "Dense":
+            normalizes = index > 0 and later[index - 1][0] == "Normalize"
+            projections.append(_projection(folder / place, size, normalizes))
+            size = projections[-1].kernel.shape[1]
+    unpooled = 1 + tokenizer.prefix_length if prompt and not pools_prompt else 0
+    network = SentenceEncoder(transformer, pooling, projections, unpooled)
+    identity = ModelId(found.name, found.commit, _sha256(digest, network))
     return SentenceModel(identity, folder, found.files, tokenizer, network, lower_case)
 
 
-def _pooling(path: Path) -> tuple[str, ...]:
+def _sha256(of_transformer: str, network: SentenceEncoder) -> str:
+    """The same transformer, pooled or projected otherwise, is another model."""
+    digest = hashlib.sha256(" ".join([of_transformer, *network.pooling]).encode())
+    for own in network.projections:
+        digest.update(f"{own.activation} {own.normalizes}".encode())
+        digest.update(np.asarray(own.kernel[...]).tobytes() + np.asarray(own.bias[...]).tobytes())
+    return digest.hexdigest()
+
+
+def _default_prompt(path: Path) -> str:
+    declared = read_json(path)
+    name, prompts = declared.get("default_prompt_name"), declared.get("prompts")
+    if name is None:
+        return ""
+    if not isinstance(prompts, dict) or not isinstance(prompts.get(str(name)), str):
+        raise InputError(f"{path} names the default prompt {name!r}, but does not give it.")
+    return prompts[str(name)]
+
+
+def _pooling(path: Path) -> tuple[tuple[str, ...], bool]:
+    """The poolings, and whether they take in the prompt."""
     config = read_json(path)
     switched = [name for switch, name in _SWITCHES.items() if config.get(f"pooling_mode_{switch}")]
     named = config.get("pooling_mode", switched)
     pooling = tuple(named) if isinstance(named, list) else (named,)
     if not pooling or any(name not in POOLINGS for name in pooling):
         raise InputError(f"{path} pools by [{listed(pooling)}]. Supported: {listed(POOLINGS)}.")
-    return pooling
+    return pooling, bool(config.get("include_prompt", True))
+
+
+def _projection(folder: Path, size: int, normalizes: bool) -> Projection:
+    config = read_json(folder / "config.json")
+    # The activation is named by its import path, which is looked up here and never imported.
+    named = str(config.get("activation_function", "torch.nn.Tanh"))
+    activation = named.rpartition(".")[2]
+    if activation not in ACTIVATIONS or not named.startswith("torch."):
+        raise InputError(
+            f"{folder} has the activation {named!r}. Supported: {listed(ACTIVATIONS)}."
+        )
+    reads, writes = (config.get(f"module_{end}_name") for end in ("input", "output"))
+    if config.get("use_residual") or any(
+        x not in (None, "sentence_embedding") for x in (reads, writes)
+    ):
+        raise InputError(
+            f"{folder} has a residual, or does not act on the sentence embedding. Supported: a "
+            "plain Dense module."
+        )
+    tensors = read_safetensors(folder / "model.safetensors")
+    outputs = config.get("out_features")
+    shapes: dict[str, tuple] = {"linear.weight": (outputs, size)}
+    if config.get("bias", True):
+        shapes |= {"linear.bias": (outputs,)}
+    if {name: tensor.shape for name, tensor in tensors.items()} != shapes:
+        raise InputError(f"The weights in {folder} should have the shapes {shapes}.")
+    kernel = jnp.asarray(tensors["linear.weight"].T, jnp.float32)
+    bias = jnp.asarray(tensors.get("linear.bias", np.zeros(kernel.shape[1])), jnp.float32)
+    return Projection(kernel, bias, activation, normalizes)

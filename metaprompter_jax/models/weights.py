@@ -29,6 +29,7 @@ class Family:
     """Reads the model's shape from its Hugging Face configuration."""
     required: dict[str, Any]
     """The settings of which the networks implement only one value."""
+    required_of_head: dict[str, Any] = dataclasses.field(default_factory=dict)
     renamed: dict[str, str]
     """Patterns that bring the names in any checkpoint of the family to those below."""
     modules: dict[str, str]

@@ -24,7 +24,7 @@ class Tokens(NamedTuple):
 class Tokenizer:
     """Wraps a Hugging Face tokenizer so that nothing in a user's text is a special token."""
 
-    def __init__(self, pretrained: Any, max_tokens: int) -> None:
+    def __init__(self, pretrained: Any, max_tokens: int, prefix: str = "") -> None:
         self._backend = copy.deepcopy(pretrained.backend_tokenizer)
         self._backend.no_padding()
         self._backend.no_truncation()
@@ -37,6 +37,10 @@ class Tokenizer:
         self.causal = pretrained.cls_token_id is None
         """GPT-2 has none of those tokens. Its last token takes the mask's part."""
         self._special = set(pretrained.all_special_ids) - {self.unknown_id}
+        self.prefix, self.prefix_length = prefix, len(self._split(prefix))
+        """A sentence encoder's prompt, which `plain` puts before each text, and its tokens."""
+        if prefix and self.prefix_length + 2 >= max_tokens:
+            raise InputError(f"The prompt leaves no room for text in {max_tokens} tokens.")
 
     def word_pieces(self, words: str) -> list[int]:
         """The ids of words as they appear in the middle of a sentence."""
@@ -49,10 +53,11 @@ class Tokenizer:
 
     def plain(self, text: str, max_length: int) -> Tokens:
         """The text with no template and no mask, cut to `max_length` tokens or to what fits."""
-        limit = min(max_length, self.max_tokens - 2)
-        ids = [token for token, _ in self._split(text.strip()[:MAX_CHARACTERS])]
-        framed = np.array([self.start_id, *ids[:limit], self.end_id], np.int32)
-        return Tokens(framed, mask_at=0, prompt_at=0, cut_to=limit if len(ids) > limit else None)
+        limit = min(max_length, self.max_tokens - 2 - self.prefix_length)
+        ids = [token for token, _ in self._split(self.prefix + text.strip()[:MAX_CHARACTERS])]
+        end = self.prefix_length + limit
+        framed = np.array([self.start_id, *ids[:end], self.end_id], np.int32)
+        return Tokens(framed, mask_at=0, prompt_at=0, cut_to=limit if len(ids) > end else None)
 
     def cloze(self, left: str, right: str) -> Tokens:
         """The mask between two texts, uncut."""

@@ -9,6 +9,7 @@ import pytest
 from huggingface_hub import constants, hf_hub_download
 
 from metaprompter_jax import InputError
+from metaprompter_jax.errors import Notice
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
 from metaprompter_jax.models.hub import full_name
 from metaprompter_jax.models.sentence_model import load_sentence_model
@@ -169,6 +170,21 @@ def test_what_cannot_be_used_is_not_downloaded(hub, tmp_path):
     assert not any(path.endswith(".bin") for path in hub.asked)
 
 
-def test_a_mirror_that_answers_a_bare_404_for_absent_files(hub, model):
+def test_a_mirror_that_answers_a_bare_404_for_absent_files_is_asked_once(hub, tmp_path):
     hub.is_mirror = True
-    assert load_backbone("owner/tiny").id.commit == commit_of(model)
+    hub.models["owner/tiny"]["main"] = folder = tiny.write_sentence_model(tmp_path / "model")
+    assert load_sentence_model("owner/tiny").id.commit == commit_of(folder)
+    hub.asked.clear()
+    assert load_sentence_model("owner/tiny").prompt == "" and not hub.asked
+
+
+def test_a_model_that_was_cached_without_its_prompts_gains_them(hub, tmp_path, monkeypatch):
+    folder = tiny.write_model(tmp_path / "model")
+    hub.models["owner/tiny"]["main"] = tiny.write_modules(folder, {"out_features": 8}, prompt="is ")
+    (load_sentence_model("owner/tiny").folder / "config_sentence_transformers.json").unlink()
+    hub.asked.clear()
+    assert load_sentence_model("owner/tiny", prompts=False).prompt == "" and not hub.asked
+    with monkeypatch.context() as offline, pytest.warns(Notice, match="no prompt"):
+        offline.setattr(constants, "HF_HUB_OFFLINE", True)
+        assert load_sentence_model("owner/tiny").prompt == ""
+    assert load_sentence_model("owner/tiny").prompt == "is "

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from metaprompter_jax.models.backbone import load_backbone
+from metaprompter_jax.models.checkpoint import locate
 from metaprompter_jax.models.ops import tuned_jit
 from metaprompter_jax.models.sentence_model import load_sentence_model
 from metaprompter_jax.text.packing import Shape, pack
@@ -12,12 +13,17 @@ from tests.models.record_pytorch import (
     DIMENSIONS,
     GPT2,
     MODELS,
+    POOLED,
     SENTENCE_MODELS,
     SENTENCES,
     TEMPLATE,
     TEXTS,
+    TINY_TEXTS,
+    VARIANTS,
     WORDS,
     path_for,
+    write_pooled,
+    write_variant,
 )
 
 # Compiled as users get it, not as conftest.py has the other tests compiled.
@@ -50,13 +56,34 @@ def test_a_batch_of_mixed_lengths_matches_pytorch(name):
     assert_close(logits[:3, WORDS], recorded["logits"])
 
 
+def embed(model, texts):
+    packed = pack([model.tokenizer.plain(text, 200) for text in texts], Shape(192, 5, 128))
+    return np.asarray(optimised(type(model.network).embed)(model.network, packed))[: len(texts)]
+
+
+def unit(rows):
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
 @pytest.mark.parametrize("name", SENTENCE_MODELS)
 def test_a_sentence_encoder_matches_sentence_transformers(name):
-    model = load_sentence_model(name)
-    packed = pack([model.tokenizer.plain(text, 200) for text in SENTENCES], Shape(192, 5, 128))
-    ours = optimised(type(model.network).embed)(model.network, packed)[:4]
-    ours /= np.linalg.norm(ours, axis=1, keepdims=True)
+    ours = unit(embed(load_sentence_model(name), SENTENCES))
     assert_close(ours, np.load(path_for(name))["embeddings"])
+
+
+@pytest.mark.parametrize("name", POOLED)
+def test_a_masked_model_pooled_after_a_prompt_matches_sentence_transformers(name, tmp_path):
+    model = load_sentence_model(write_pooled(tmp_path, locate(name).folder))
+    recorded = np.load(path_for(f"{name}-pooled"))["embeddings"]
+    assert_close(embed(model, SENTENCES)[:, DIMENSIONS], recorded)
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_dense_modules_and_prompts_match_sentence_transformers(name, tmp_path):
+    model = load_sentence_model(write_variant(tmp_path, name))
+    recorded = np.load(path_for("variants"))[name]
+    assert model.network.size == recorded.shape[1]
+    assert_close(unit(embed(model, TINY_TEXTS)), recorded)
 
 
 def test_gpt2_matches_pytorch():

@@ -1,19 +1,20 @@
 """A CPU multiplies in float32 whatever it is told, so these read the lowered program."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import transformers
 from flax import nnx
 
-from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.families import FAMILIES
-from metaprompter_jax.models.sentence_model import SentenceEncoder
+from metaprompter_jax.models.sentence_model import Projection, SentenceEncoder
 from metaprompter_jax.text.packing import Shape, pack
 from metaprompter_jax.text.tokenizer import Tokens
 
-CONFIG = EncoderConfig(vocabulary=20, hidden=8, layers=2, heads=2, intermediate=12, positions=16)
 PACKED = pack([Tokens(np.arange(5), mask_at=3, prompt_at=2)], Shape(8, 2, 8), prompt_length=2)
 
 
@@ -35,20 +36,28 @@ def every_pass(network):
     return total
 
 
-def distinct(role):
-    return list(dict.fromkeys(filter(None, (getattr(own, role) for own in FAMILIES.values()))))
+def families(role):
+    return [name for name, family in FAMILIES.items() if getattr(family, role)]
 
 
-@pytest.mark.parametrize("network", distinct("language"))
-def test_a_float32_language_model_multiplies_in_float32(network):
-    found = products(every_pass, nnx.eval_shape(lambda: network(CONFIG, nnx.Rngs(0))))
+def build(name, role):
+    config = FAMILIES[name].config(transformers.AutoConfig.for_model(name).to_dict())
+    return getattr(FAMILIES[name], role)(dataclasses.replace(config, layers=2), nnx.Rngs(0))
+
+
+@pytest.mark.parametrize("name", families("language"))
+def test_a_float32_language_model_multiplies_in_float32(name):
+    found = products(every_pass, nnx.eval_shape(lambda: build(name, "language")))
     assert found and [line for line in found if "[HIGHEST, HIGHEST]" not in line] == []
 
 
-@pytest.mark.parametrize("transformer", distinct("sentence"))
-def test_a_sentence_encoder_multiplies_in_float32(transformer):
-    network = nnx.eval_shape(lambda: SentenceEncoder(transformer(CONFIG, nnx.Rngs(0)), ("mean",)))
-    found = products(lambda own: own.embed(PACKED).sum(), network)
+@pytest.mark.parametrize("name", families("sentence"))
+def test_a_sentence_encoder_multiplies_in_float32(name):
+    def network():
+        dense = Projection(jnp.ones((768, 4)), jnp.ones(4), "Tanh", normalizes=True)
+        return SentenceEncoder(build(name, "sentence"), ("mean",), [dense])
+
+    found = products(lambda own: own.embed(PACKED).sum(), nnx.eval_shape(network))
     assert found and [line for line in found if "[HIGHEST, HIGHEST]" not in line] == []
 
 

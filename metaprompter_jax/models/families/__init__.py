@@ -1,11 +1,13 @@
 """The model families, by the `model_type` in a checkpoint's config.json."""
 
-from metaprompter_jax.models.families import bert, gpt2
+from metaprompter_jax.models.families import bert, distilbert, gpt2, modernbert
 
 FAMILIES = {
     "bert": bert.BERT,
     "roberta": bert.ROBERTA,
     "xlm-roberta": bert.XLM_ROBERTA,
+    "distilbert": distilbert.DISTILBERT,
+    "modernbert": modernbert.MODERNBERT,
     "mpnet": bert.MPNET,
     "gpt2": gpt2.GPT2,
 }
