@@ -145,8 +145,8 @@ class FittedAuto:
         for name, own in fields["sources"]:
             check_choice("A saved source", name, SOURCES)
             sources[name] = SOURCES[name].restore(models, own, group(arrays, f"sources.{name}"))
-        for role in (role for name in weights for role in sources[name].models):
-            models[role].model  # noqa: B018  A wrong or missing model fails now, not at a prediction.
+        for ref in (ref for name in weights for ref in sources[name].models.values()):
+            ref.model  # noqa: B018  A wrong or missing model fails now, not at a prediction.
         examples = Examples(as_texts(fields["texts"]), fields["labels"])
         ensemble = Ensemble(weights, arrays["bias"], Novelty(**novelty) if novelty else None)
         features = group(arrays, "features")

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -23,6 +22,7 @@ from metaprompter_jax.tables.columns import Columns, column_key, known_names
 from metaprompter_jax.tables.formats import Row
 from metaprompter_jax.tables.labelled import SENTENCE_COLUMNS, Read, read_labelled, read_word_pair
 from metaprompter_jax.tables.reader import Table, open_table
+from metaprompter_jax.tables.spellings import label_key
 from metaprompter_jax.tables.writers import write_table
 from metaprompter_jax.text.template import Text
 
@@ -137,15 +137,10 @@ def evaluate_file(
 
 def _respelled(labels: Sequence[str], names: Sequence[str]) -> list[str]:
     """Each label as the class that it means, where there is one."""
-
-    def loose(label: str) -> str:
-        # pandas writes 1 as 1.0, and our own CSV has an apostrophe before a formula.
-        return re.sub(r"^'(?=[=+@-])|(?<=\d)\.0$", "", fold(label))
-
     exact = set(names)
-    folded, loosened = ({key(name): name for name in names} for key in (fold, loose))
+    folded, keyed = ({key(name): name for name in names} for key in (fold, label_key))
     return [
-        label if label in exact else folded.get(fold(label)) or loosened.get(loose(label), label)
+        label if label in exact else folded.get(fold(label)) or keyed.get(label_key(label), label)
         for label in labels
     ]
 

@@ -28,7 +28,7 @@ def _auto_by_source(old: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any]
         weights["pool"] = weighed["pool"]
 
     length = old.get("sentence_length", old["max_length"])
-    sentence = {"max_length": length, "takes_pairs": kind == "pair"}
+    sentence = {"max_length": length, "takes_pairs": kind == "pair", "prompt": ""}
     mask = {"template": old["template"], "max_length": old["max_length"]}
     sources = [["sentence", sentence], ["pool", old["pool"]] if old["pool"] else ["mask", mask]]
     scorer = group(arrays, "scorer")

@@ -69,6 +69,12 @@ def meta_test(
     cache_memory_gb: float | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
+    format: str | None = None,
+    separator: str | None = None,
+    quoting: str | None = None,
+    header: bool | None = None,
+    header_row: int | None = None,
+    records: str | None = None,
     **unknown: None,
 ) -> MetaTestResult:
     """Scores a saved pool, or without one the untrained pool that `meta_train` would start from.

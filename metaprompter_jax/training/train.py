@@ -75,6 +75,12 @@ def meta_train(
     cache_memory_gb: float | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
+    format: str | None = None,
+    separator: str | None = None,
+    quoting: str | None = None,
+    header: bool | None = None,
+    header_row: int | None = None,
+    records: str | None = None,
     **unknown: None,
 ) -> TrainingResult:
     """Meta-learns a prompt pool, and writes it with its learning curve. The same call resumes.

@@ -1,6 +1,7 @@
 """A sentence encoder's embedding, which is best at topics and intents."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from metaprompter_jax.auto.report import shown
 from metaprompter_jax.auto.sources.base import Classes, Reading, Reasons, Source
 from metaprompter_jax.auto.views import Inputs, Labels, Prior, View, unit_rows
 from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.errors import InputError
 from metaprompter_jax.features.cache import through
 from metaprompter_jax.features.forward import collect
 from metaprompter_jax.methods.similarity import unit
@@ -56,10 +58,11 @@ class SentenceSource(Source):
         tokens = [model.tokenizer.plain(text, self.max_length) for text in cased]
 
         def encode(own: Sequence[Tokens]) -> Float[np.ndarray, "texts size"]:
-            size = network.config.hidden * len(network.pooling)
-            return collect(lambda copy, _, packed: _embed(copy, packed), network, own, size)
+            return collect(lambda copy, _, packed: _embed(copy, packed), network, own, network.size)
 
-        embedded = through(self.cache, f"sentence {model.id.weights_sha256}", encode, tokens)
+        embedded = through(
+            self.cache, f"sentence {model.id.weights_sha256} {network.unpooled}", encode, tokens
+        )
         return Reading(embedded, [text.cut_to for text in tokens])
 
     def read(self, texts: Sequence[Text]) -> Reading:
@@ -109,12 +112,20 @@ class SentenceSource(Source):
 
     @property
     def models(self) -> Models:
-        return {"sentence_model": ModelRef(self.model.id, sentence_model.reload_sentence_model)}
+        reload = functools.partial(
+            sentence_model.reload_sentence_model, prompts=bool(self.model.prompt)
+        )
+        return {"sentence_model": ModelRef(self.model.id, reload)}
 
     def stored(self) -> tuple[Fields, Arrays]:
-        return {"max_length": self.max_length, "takes_pairs": self.takes_pairs}, {}
+        fields = {"max_length": self.max_length, "takes_pairs": self.takes_pairs}
+        return fields | {"prompt": self.model.prompt}, {}
 
     @classmethod
     def restore(cls, models: Models, fields: Fields, arrays: Arrays) -> Self:
         length, pairs = checked(Recipe, "max_length", fields["max_length"]), fields["takes_pairs"]
-        return cls(model=models["sentence_model"].model, max_length=length, takes_pairs=pairs)
+        ref, prompt = models["sentence_model"], fields["prompt"]
+        model = sentence_model.reload_sentence_model(ref.id, ref.place, prompts=bool(prompt))
+        if model.prompt != prompt:
+            raise InputError(f"{ref.id} declares the prompt {model.prompt!r}, but had {prompt!r}.")
+        return cls(model=model, max_length=length, takes_pairs=pairs)
