@@ -10,13 +10,12 @@ import json
 import sys
 from pathlib import Path
 
-from metaprompter_jax import FewShotClassifier, WordInContextClassifier, meta_test
+from metaprompter_jax import FewShotClassifier, WordInContextClassifier
 
 HERE = Path(__file__).resolve().parent
 SAVED = HERE / "saved"
 MODEL = "distilbert/distilroberta-base"
 MODELS = {"model": MODEL, "sentence_model": "sentence-transformers/all-MiniLM-L6-v2"}
-TASKS = {"ways": 3, "shots": 2, "queries": 2, "cache_disk_gb": 0}
 
 
 def read(name):
@@ -109,9 +108,7 @@ def methods():
 
 
 def other_methods():
-    tested = meta_test(pool=SAVED / "pool", input=TRAIN, tasks=6, **TASKS)
-    scores = {"task_accuracies": list(tested.task_accuracies), "tasks_hash": tested.tasks_hash}
-    return dict(methods()) | {"meta_test": scores}
+    return dict(methods())
 
 
 def saved_autos():

@@ -109,8 +109,9 @@ def copy_programs(folder):
 def train_pool(folder):
     """One step with no inner loop, then two with one. Few prompts keep the folders small."""
     plan = {"steps": 3, "warm_up": 0.5, "validate_every": 0, "prompts": 2}
+    tasks = {"ways": 3, "shots": 2, "queries": 2, "cache_disk_gb": 0}
     data = {"train": predictions.TRAIN, "model": predictions.MODEL}
-    mp.meta_train(output=folder, **data, **plan, **predictions.TASKS)
+    mp.meta_train(output=folder, **data, **plan, **tasks)
 
 
 def write(name, record):

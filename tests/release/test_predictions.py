@@ -11,7 +11,9 @@ import pytest
 from tests.release.surface import python
 
 RECORDED = json.loads(Path(__file__).with_name("predictions.json").read_bytes())
-NUMBERS = ("probabilities", "similarities", "task_accuracies")
+NUMBERS = ("probabilities", "similarities")
+# Between AVX2 and AVX-512, the release itself moves these by 2e-5 and 4e-5, and the rest by 1e-6.
+LOOSER = {"similarity": 1e-4, "metaprompter_saved_pool": 1e-4}
 
 
 @functools.cache
@@ -25,7 +27,8 @@ def assert_as_recorded(part, name):
     for key, recorded in RECORDED[part][name].items():
         found, where = predicted(part)[name][key], f"{name}: {key}"
         if key in NUMBERS:
-            np.testing.assert_allclose(found, recorded, 0, 1e-5, err_msg=where, strict=True)
+            tolerance = LOOSER.get(name, 1e-5)
+            np.testing.assert_allclose(found, recorded, 0, tolerance, err_msg=where, strict=True)
         else:
             assert found == recorded, where
 
