@@ -27,7 +27,15 @@ LANGUAGES = {
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     ),
 }
-_FOR_SOME_METHODS = ("sentence_model", "pool", "label_words", "similarity")
+# Where `preset="fast"` has smaller models than those.
+_SMALL = {
+    "english": {
+        "auto": "distilbert/distilroberta-base",
+        "sentence": "sentence-transformers/all-MiniLM-L6-v2",
+    }
+}
+NO_MODEL = "none"
+_FOR_SOME_METHODS = ("preset", "sentence_model", "pool", "label_words", "similarity")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,9 +52,16 @@ class Arguments:
     similarity: str = "cosine"
     max_length: int | None = None
     seed: int = 0
+    preset: str = "accurate"
+    clean: bool = False
 
     def __post_init__(self) -> None:
         check_choice("language", self.language, LANGUAGES)
+        check_choice("preset", self.preset, ("accurate", "fast"))
+        if self.clean not in (True, False):
+            raise InputError(f"clean must be true or false, not {self.clean!r}.")
+        if self.model == NO_MODEL and (self.pool is not None or self.template is not None):
+            raise InputError(f"A pool or a template needs a masked model, not model={NO_MODEL!r}.")
         for name in ("model", "sentence_model", "pool"):
             if (place := getattr(self, name)) is not None:
                 check_path(name, place)
@@ -56,9 +71,18 @@ class Arguments:
 
     @property
     def defaults(self) -> DefaultModels:
-        return LANGUAGES[self.language]
+        small = _SMALL.get(self.language, {}) if self.preset == "fast" else {}
+        return LANGUAGES[self.language]._replace(**small)
+
+    @property
+    def masked_model_is_off(self) -> bool:
+        """The fast preset has no small multilingual one, so there it does without."""
+        has_none = self.preset == "fast" and self.language not in _SMALL
+        return self.model == NO_MODEL or (has_none and self.model is self.template is None)
 
     def refuse_all_but(self, taken: Collection[str]) -> None:
+        if self.model == NO_MODEL and "sentence_model" not in taken:
+            raise InputError(f"method={self.method!r} needs a masked model, not {NO_MODEL!r}.")
         for name in _FOR_SOME_METHODS:
             if name not in taken and (value := getattr(self, name)) != getattr(Arguments, name):
                 raise InputError(f"method={self.method!r} cannot use {name}={value!r}.")

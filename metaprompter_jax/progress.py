@@ -47,6 +47,16 @@ def show_progress() -> Iterator[None]:
         _display.reset(token)
 
 
+@contextlib.contextmanager
+def no_bars() -> Iterator[None]:
+    """For work that is already counted by a bar around it."""
+    token = _display.set(None)
+    try:
+        yield
+    finally:
+        _display.reset(token)
+
+
 def say(message: str) -> None:
     """Logs a line of progress, if progress is being shown."""
     if display := _display.get():

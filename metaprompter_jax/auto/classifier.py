@@ -10,7 +10,8 @@ from jaxtyping import Float, Int
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.ensemble import Ensemble, Novelty, Views, weigh_views
-from metaprompter_jax.auto.report import build_report, report_guessing
+from metaprompter_jax.auto.repeats import repeat_groups, report_repeats
+from metaprompter_jax.auto.report import build_report
 from metaprompter_jax.auto.sources import SOURCES
 from metaprompter_jax.auto.sources.base import Classes, Reading, Source
 from metaprompter_jax.auto.views import Labels
@@ -27,6 +28,8 @@ Sources = Mapping[str, Source]
 
 # A source with a cost reads this many examples on trial, before it may read the rest.
 _TRIAL = 96
+# The part of an answer's lead from which a source counts as having decided it.
+_DECIDING = 1 / 3
 
 
 def create_sources(
@@ -58,7 +61,7 @@ class FittedAuto:
     ) -> Self:
         named = Classes(classes, words, names_have_meaning(classes, words))
         sources = {name: source.adapted(examples, words) for name, source in sources.items()}
-        class_ids = _class_ids(examples, classes)
+        class_ids, groups = _class_ids(examples, classes), repeat_groups(examples)
         rows = _trial_rows(class_ids) if examples.texts else class_ids
         sample = examples.at(rows).texts
         costs = {name: source.cost(sample) for name, source in sources.items()}
@@ -69,10 +72,13 @@ class FittedAuto:
             if cost is not None and sample:
                 tried = sources[name].read_examples(sample).features
                 known = {other: x[rows] for other, x in features.items()}
-                if _gain(sources, known, {name: tried}, class_ids[rows], named) > cost:
+                if (
+                    _gain(sources, known, {name: tried}, class_ids[rows], groups[rows], named)
+                    > cost
+                ):
                     others = sources[name].read_examples(examples.at(rest).texts).features
                     features[name] = np.concatenate([tried, others])[np.argsort([*rows, *rest])]
-        return cls._learn(sources, named, examples, features)
+        return cls._learn(sources, named, examples, features, groups)
 
     def extended(self, more: Examples, classes: list[Label], words: WordsByLabel | None) -> Self:
         """Reads only the new texts. A source that was dropped stays so, and a pool as adapted."""
@@ -83,26 +89,38 @@ class FittedAuto:
         features = {name: np.concatenate([old, new[name]]) for name, old in self.features.items()}
         examples = Examples(self.examples.texts + more.texts, self.examples.labels + more.labels)
         named = Classes(classes, words, names_have_meaning(classes, words))
-        return self._learn(self.sources, named, examples, features)
+        return self._learn(self.sources, named, examples, features, repeat_groups(examples))
+
+    def only(self, rows: list[int]) -> Self:
+        """With just those examples to build on. It predicts as before until it is `extended`."""
+        features = {name: x[rows] for name, x in self.features.items()}
+        return dataclasses.replace(self, examples=self.examples.at(rows), features=features)
 
     @classmethod
     def _learn(
-        cls, sources: Sources, classes: Classes, examples: Examples, features: Arrays
+        cls,
+        sources: Sources,
+        classes: Classes,
+        examples: Examples,
+        features: Arrays,
+        groups: np.ndarray,
     ) -> Self:
-        labels = Labels.of(_class_ids(examples, classes.labels), len(classes.labels))
+        labels = Labels.of(_class_ids(examples, classes.labels), len(classes.labels), groups)
         sources, views = _views(sources, features, labels, classes)
         weighing = weigh_views(views, labels)
         ensemble = Ensemble.of(views, weighing, labels)
-        report: dict[str, Any] = {"method": "auto"}
+        report: dict[str, Any] = {"method": "auto", "model": None, "model_is_used": False}
         for name, source in sources.items():
             report |= source.describe(name in ensemble.weights)
-        report |= build_report(examples, classes.labels, labels, views, weighing)
-        report_guessing(report, labels)
+        faults = (sources[name].fault(examples.texts, x) for name, x in features.items() if len(x))
+        report_repeats(examples, groups)
+        fault = next(filter(None, faults), None)
+        report |= build_report(examples, classes.labels, labels, views, weighing, fault)
         return cls(sources, classes.labels, examples, features, ensemble, report)
 
     @property
     def takes_pairs(self) -> bool:
-        return not all(isinstance(text, str) for text in self.examples.texts[:1])
+        return any(source.takes_pairs for source in self.sources.values())
 
     @property
     def models(self) -> Models:
@@ -117,8 +135,12 @@ class FittedAuto:
 
     def explain(self, texts: Sequence[Text]) -> tuple[np.ndarray, list[dict[str, Any]]]:
         inputs, reasons = self._inputs(texts), [dict[str, Any]() for _ in texts]
+        typical = {name: self.sources[name].typical(self.features[name]) for name in inputs}
+        shares = self.ensemble.shares(inputs, typical)
         for name, source in self.sources.items():
-            found = source.explain(texts, inputs.get(name), self.examples, self.features.get(name))
+            decided = (shares.get(name, np.zeros(len(texts))) >= _DECIDING).tolist()
+            own = (inputs.get(name), self.examples, self.features.get(name), decided)
+            found = source.explain(texts, *own)
             reasons = [known | new for known, new in zip(reasons, found, strict=True)]
         return self.ensemble.probabilities(inputs), reasons
 
@@ -196,11 +218,12 @@ def _gain(
     known: Arrays,
     new: Arrays,
     class_ids: Int[np.ndarray, " rows"],
+    groups: Int[np.ndarray, " rows"],
     classes: Classes,
 ) -> float:
     """The log loss that the `new` features save on these examples."""
     present, ids = np.unique(class_ids, return_inverse=True)
-    labels = Labels.of(ids, len(present))
+    labels = Labels.of(ids, len(present), groups)
     classes = classes._replace(labels=[classes.labels[i] for i in present])
     _, views = _views(sources, known | new, labels, classes)
     others = [(name, view) for name, view in views if name in known]

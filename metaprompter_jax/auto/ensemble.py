@@ -122,6 +122,17 @@ class Ensemble(NamedTuple):
                 weights[source] = weights.get(source, 0) + weight * view.fit.weights
         return cls(weights, scaled @ np.stack([view.fit.bias for _, view in views]), novelty)
 
+    def shares(
+        self, inputs: Mapping[str, Inputs], typical: Mapping[str, np.ndarray]
+    ) -> dict[str, Float[np.ndarray, " texts"]]:
+        """Each source's part in the lead of a text's answer over the next class."""
+        top = np.argsort(self.probabilities(inputs), axis=1)[:, -2:]
+        scores = {name: (inputs[name] - typical[name]) @ own for name, own in self.weights.items()}
+        leads = {
+            name: np.diff(np.take_along_axis(x, top, 1))[:, 0].clip(0) for name, x in scores.items()
+        }
+        return {name: lead / np.maximum(sum(leads.values()), 1e-9) for name, lead in leads.items()}
+
     def probabilities(self, inputs: Mapping[str, Inputs]) -> Float[np.ndarray, "texts classes"]:
         scores = sum(inputs[source] @ weights for source, weights in self.weights.items())
         sure, first = softmax(scores + self.bias, axis=1), next(iter(inputs.values()))

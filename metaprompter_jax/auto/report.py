@@ -5,38 +5,62 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import scipy.stats
 
 from metaprompter_jax.auto.ensemble import Views, Weighing
 from metaprompter_jax.auto.views import Labels
 from metaprompter_jax.data.examples import Examples, Label
-from metaprompter_jax.errors import notify
+from metaprompter_jax.errors import listed, notify
 
 _MOST_LISTED = 20
 _FEWEST_TO_JUDGE = 10
+_FEWEST_TO_JUDGE_A_CLASS = 4
 
 
 def build_report(
-    examples: Examples, classes: Sequence[Label], labels: Labels, views: Views, weighing: Weighing
+    examples: Examples,
+    classes: Sequence[Label],
+    labels: Labels,
+    views: Views,
+    weighing: Weighing,
+    fault: str | None,
 ) -> dict[str, Any]:
-    """Plain values, which JSON can hold."""
+    """Plain values, which JSON can hold. A `fault` in the features rules out any estimate."""
+    tested = np.bincount(labels.truth, minlength=labels.classes)
+    withheld = fault or _too_few(tested, labels)
 
     def accuracy(scores: np.ndarray) -> float | None:
-        return float(np.mean(scores.argmax(axis=1) == labels.truth)) if len(scores) else None
+        return None if withheld else float(np.mean(scores.argmax(axis=1) == labels.truth))
 
     probabilities = np.exp(weighing.log_probs)
     predicted, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
-    wrong = np.flatnonzero(predicted != labels.truth)
+    wrong = np.flatnonzero((predicted != labels.truth) & (not fault))
+    right = tested - np.bincount(labels.truth[wrong], minlength=labels.classes)
+    recalls = [
+        float(x / n) if n and not withheld else None for x, n in zip(right, tested, strict=True)
+    ]
     mix_ups = collections.Counter(zip(labels.truth[wrong], predicted[wrong], strict=True))
     # Ten times likelier than the given label, and likelier than not.
     given = probabilities[np.arange(len(predicted)), labels.truth]
     suspects = [i for i in wrong if confidence[i] > max(0.5, 10 * given[i])]
-    return {
+    report = {
         "views": [
             {"view": view.title, "weight": float(weight), "accuracy": accuracy(view.fit.held_out)}
             for (_, view), weight in zip(views, weighing.weights, strict=True)
         ],
         "estimated_accuracy": accuracy(probabilities),
+        "interval": None if withheld else _wilson(int(right.sum()), int(tested.sum())),
+        "balanced_accuracy": None
+        if withheld
+        else float(np.mean(right[tested > 0] / tested[tested > 0])),
+        "no_estimate": withheld,
         "checked": len(labels.checked),
+        "classes": [
+            {"label": label, "texts": int(size), "checked": int(count), "recall": recall}
+            for label, size, count, recall in zip(
+                classes, labels.sizes, tested, recalls, strict=True
+            )
+        ],
         "confused": [
             {"label": classes[label], "taken_for": classes[other], "texts": count}
             for (label, other), count in mix_ups.most_common(_MOST_LISTED)
@@ -52,16 +76,41 @@ def build_report(
             for i in sorted(suspects, key=lambda i: given[i])[:_MOST_LISTED]
         ],
     }
+    if fault:
+        notify(fault)
+    else:
+        _report_weaknesses(report)
+    return report
 
 
-def report_guessing(report: Mapping[str, Any], labels: Labels) -> None:
-    if report["checked"] >= _FEWEST_TO_JUDGE:
-        accuracy, guess = report["estimated_accuracy"], np.bincount(labels.truth).max()
-        if accuracy <= guess / report["checked"]:
-            notify(
-                f"The estimated accuracy, {accuracy:.0%}, is no better than always naming the "
-                "largest class. Check the labels and add examples before trusting a confidence."
-            )
+def _too_few(tested: np.ndarray, labels: Labels) -> str | None:
+    if tested.sum() < _FEWEST_TO_JUDGE:
+        return f"It needs {_FEWEST_TO_JUDGE} examples that each have another one in their class."
+    if np.count_nonzero(tested) < np.count_nonzero(labels.sizes) / 2:
+        return "Most classes have only one example, which cannot be left out."
+    return None
+
+
+def _wilson(right: int, count: int) -> list[float]:
+    low, high = scipy.stats.binomtest(right, count).proportion_ci(method="wilson")
+    return [float(low), float(high)]
+
+
+def _report_weaknesses(report: Mapping[str, Any]) -> None:
+    rows, accuracy = report["classes"], report["estimated_accuracy"]
+    largest = max(row["texts"] for row in rows)
+    if tiny := [row["label"] for row in rows if 0 < row["texts"] < min(4, largest / 4)]:
+        notify(f"The classes {listed(tiny)} have far fewer examples than the largest. Add some.")
+    if accuracy is None:
+        return
+    judged = (row for row in rows if row["checked"] >= _FEWEST_TO_JUDGE_A_CLASS)
+    if accuracy <= max(row["checked"] for row in rows) / report["checked"]:
+        notify(
+            f"The estimated accuracy, {accuracy:.0%}, is no better than always naming the "
+            "largest class. Check the labels and add examples before trusting a confidence."
+        )
+    if weak := [row["label"] for row in judged if row["recall"] < 0.5]:
+        notify(f"Most examples of the classes {listed(weak)} are taken for another class.")
 
 
 def shown(text: str | tuple[str, str]) -> str | list[str]:

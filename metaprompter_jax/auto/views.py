@@ -12,19 +12,40 @@ from jaxtyping import Float, Int
 
 Inputs = Float[np.ndarray, "examples size"]
 
+MOST_CHECKED = 5000
+# Leaving out a group solves a system of its size.
+_LARGEST_GROUP = 1000
+
 
 class Labels(NamedTuple):
     ids: Int[np.ndarray, " examples"]
     classes: int
+    groups: Int[np.ndarray, " examples"]
+    """The same for examples of one class that repeat one another."""
     checked: Int[np.ndarray, " checked"]
-    """The examples to leave out, one at a time. Each has a classmate."""
+    """The first example of each group that is left out in its turn. Its class has another group."""
 
     @classmethod
-    def of(cls, ids: Int[np.ndarray, " examples"], classes: int, most: int = 5000) -> "Labels":
-        rows = np.flatnonzero(np.bincount(ids, minlength=classes)[ids] > 1)
-        if len(rows) > most:
-            rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
-        return cls(ids, classes, rows)
+    def of(
+        cls,
+        ids: Int[np.ndarray, " examples"],
+        classes: int,
+        groups: Int[np.ndarray, " examples"] | None = None,
+    ) -> "Labels":
+        own = np.arange(len(ids)) if groups is None else groups
+        _, rows, numbers, sizes = np.unique(own, True, True, True)
+        has_others = np.bincount(ids[rows], minlength=classes)[ids[rows]] > 1
+        rows = np.sort(rows[has_others & (sizes <= _LARGEST_GROUP)])
+        if len(rows) > MOST_CHECKED:
+            rows = np.sort(np.random.default_rng(0).choice(rows, MOST_CHECKED, replace=False))
+        return cls(ids, classes, numbers, rows)
+
+    @property
+    def repeated(self) -> dict[int, np.ndarray]:
+        """By its place among the checked, the examples of each group that has several."""
+        own = self.groups[self.checked]
+        several = np.flatnonzero(np.bincount(self.groups)[own] > 1) if len(own) else ()
+        return {int(place): np.flatnonzero(self.groups == own[place]) for place in several}
 
     @property
     def sizes(self) -> Int[np.ndarray, " classes"]:
@@ -45,7 +66,7 @@ class LinearFit(NamedTuple):
     weights: Float[np.ndarray, "size classes"]
     bias: Float[np.ndarray, " classes"]
     held_out: Float[np.ndarray, "checked classes"]
-    """Each checked example's scores, had it not been among the examples."""
+    """Each checked example's scores, had its group not been among the examples."""
 
     def padded(self, before: int, after: int) -> "LinearFit":
         """For inputs with that many other columns on each side."""
@@ -73,7 +94,10 @@ def class_means(x: Inputs, labels: Labels, names: Float[np.ndarray, "classes siz
     sums, checked = labels.sums(x) + names, x[labels.checked]
     means = unit_rows(sums)
     held_out = checked @ means.T
-    own = np.sum(checked * unit_rows(sums[labels.truth] - checked), axis=1)
+    others = sums[labels.truth] - checked
+    for place, rows in labels.repeated.items():
+        others[place] -= x[rows[1:]].sum(axis=0)
+    own = np.sum(checked * unit_rows(others), axis=1)
     held_out[np.arange(len(own)), labels.truth] = own
     return LinearFit(means.T, np.zeros(labels.classes), held_out)
 
@@ -94,8 +118,13 @@ def ridge(x: Inputs, labels: Labels, penalty: float) -> LinearFit:
     targets = labels.truth[:, None] == np.arange(labels.classes)
     leverage = 1 / count + np.sum(centred * inverse, axis=1)[labels.checked, None]
     residuals = targets - centred[labels.checked] @ weights - labels.sizes / count
-    shares = (labels.sizes - targets) / max(count - 1, 1)
-    return LinearFit(weights, -mean @ weights, targets - residuals / (1 - leverage) - shares)
+    errors, left_out = residuals / (1 - leverage), np.ones((len(targets), 1))
+    for place, rows in labels.repeated.items():
+        hat = 1 / count + centred[rows] @ inverse[rows].T
+        own = targets[place] - centred[rows] @ weights - labels.sizes / count
+        errors[place], left_out[place] = np.linalg.solve(np.eye(len(rows)) - hat, own)[0], len(rows)
+    shares = (labels.sizes - left_out * targets) / np.maximum(count - left_out, 1)
+    return LinearFit(weights, -mean @ weights, targets - errors - shares)
 
 
 def standardised_ridge(x: Inputs, labels: Labels, penalty: float) -> LinearFit:

@@ -7,6 +7,7 @@ from metaprompter_jax.cli.classify import load
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json, print_table
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.escaping import printable
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns
 
@@ -22,6 +23,9 @@ def fit_flags(flags: Flags) -> None:
     flags.add(
         "classifier", "A folder from fit, to which --train is added.", exists=True, updates=True
     )
+    flags.add("relabel", "With --classifier: rows replace examples that have the same text.", bool)
+    flags.add("preset", "accurate, or fast for smaller models. Default: accurate")
+    flags.add("clean", "Strip HTML markup and quoted replies, in predictions too.", bool)
     flags.add("task", "text, or wic: does a word mean the same in two sentences? Default: text")
     flags.add(
         "method",
@@ -32,7 +36,9 @@ def fit_flags(flags: Flags) -> None:
         "cosine, pruned_cosine or spearman; for wic, also auto. Default: cosine, and auto for wic",
     )
     flags.add("pool", "A folder from meta-train. It sets the model and template.", exists=True)
-    flags.add_model("roberta-base for auto and wic, and otherwise bert-base-uncased")
+    flags.add_model(
+        "roberta-base for auto and wic, and otherwise bert-base-uncased. auto takes none"
+    )
     flags.add("sentence_model", "auto's sentence encoder. Default: all-mpnet-base-v2")
     flags.add("language", "english or multilingual: chooses the default models.")
     flags.add("template", "Has {text}, {mask} and, optionally, {text_pair} and {prompt}.")
@@ -51,12 +57,15 @@ def fit(
     classifier: str | None = None,
     include_models: bool = False,
     json: bool = False,
+    relabel: bool = False,
     **options: Any,
 ) -> None:
     from metaprompter_jax import storage
 
     if not train and (classifier or not labels):
         raise InputError("--train is required" + ("." if classifier else ", or else --labels."))
+    if relabel and not classifier:
+        raise InputError("--relabel needs --classifier, whose examples it corrects.")
     if train and labels:
         raise InputError("--labels is for classes with no examples. It cannot go with --train.")
     if options.get("task", "text") not in ("text", "wic"):
@@ -68,7 +77,7 @@ def fit(
     columns, form = Columns.take(options), FileFormat.take(options)
     fitted = _loaded(classifier, options) if classifier else _new(options)
     if train:
-        sizes = fit_file(fitted, train, columns, form, adding=bool(classifier))
+        sizes = fit_file(fitted, train, columns, form, bool(classifier), relabel)
     elif fitted.task == "text":
         names = [name.strip() for name in next(csv.reader([labels or ""], skipinitialspace=True))]
         fitted = fitted.from_labels(names, **fitted.get_params())
@@ -79,9 +88,10 @@ def fit(
     if json:
         print_json(fitted.report_)
         return
-    print_table(["label", "texts added" if classifier else "texts"], sizes.items())
     if "views" in fitted.report_:
         _print_report(fitted.report_)
+    else:
+        print_table(["label", "texts"], sizes.items())
     counts = f"{sum(sizes.values())}{' more' * bool(classifier)} texts in {len(sizes)} classes"
     print(f"Fitted {fitted.method_} on {counts}. Saved to {output}")
 
@@ -111,23 +121,30 @@ def _loaded(folder: str, options: dict[str, Any]) -> Any:
 
 
 def _print_report(report: dict[str, Any]) -> None:
-    if report["checked"]:
-        print(
-            "Estimated accuracy: {estimated_accuracy:.0%}, "
-            "from leaving out each of {checked} examples.".format(**report)
-        )
+    rows: Any = ([row["label"], row["texts"], row["recall"]] for row in report["classes"])
+    print_table(["label", "texts", "recall"], rows)
+    if report["no_estimate"]:
+        print(printable(f"Accuracy cannot be estimated. {report['no_estimate']}"))
     else:
-        print("Accuracy cannot be estimated until a class has two examples.")
-    views = [view for view in report["views"] if view["weight"] > 0]
-    rows = (
-        [view["view"], view["weight"], view["accuracy"] if report["checked"] else ""]
-        for view in views
-    )
+        print(
+            "Estimated accuracy: {estimated_accuracy:.0%} (95% interval: {interval[0]:.0%} to "
+            "{interval[1]:.0%}), from leaving out each of {checked} examples.\n"
+            "With every class counting equally: {balanced_accuracy:.0%}.".format(**report)
+        )
+    rows = (view.values() for view in report["views"] if view["weight"] > 0)
     print_table(["way of reading a text", "weight", "accuracy alone"], rows)
-    if not report["model_is_used"]:
+    if report["model"] and not report["model_is_used"]:
         print(f"Predictions do without {report['model']}: it would not pay for its time.")
     if confused := report["confused"][:_MOST_SHOWN]:
         print_table(["confused label", "taken for", "texts"], (row.values() for row in confused))
     if suspects := report["mislabelled"][:_MOST_SHOWN]:
-        rows = ([f"{row['text']!s:.100}", row["label"], row["looks_like"]] for row in suspects)
-        print_table(["perhaps mislabelled", "label", "looks like"], rows)
+        rows = (
+            [
+                row["place"] or "added earlier",
+                f"{row['text']!s:.100}",
+                row["label"],
+                row["looks_like"],
+            ]
+            for row in suspects
+        )
+        print_table(["where", "perhaps mislabelled", "label", "looks like"], rows)

@@ -5,10 +5,12 @@ from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from metaprompter_jax.escaping import as_json, printable
+
+_WIDEST_WHOLE = 28
 
 
 def print_json(result: dict[str, Any]) -> None:
@@ -16,13 +18,18 @@ def print_json(result: dict[str, Any]) -> None:
 
 
 def print_table(names: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
-    table = Table(*(Column(name, overflow="fold") for name in names), box=box.SIMPLE_HEAD)
-    for row in rows:
-        table.add_row(*map(_cell, row))
+    """Only the widest column gives way to a narrow terminal, so that labels stay in one piece."""
+    cells = [list(map(_cell, row)) for row in rows]
+    widths = [max((row[i].cell_len for row in cells), default=0) for i in range(len(names))]
+    table = Table(box=box.SIMPLE_HEAD)
+    for name, width in zip(names, widths, strict=True):
+        table.add_column(name, overflow="fold", no_wrap=width < min(max(widths), _WIDEST_WHOLE))
+    for row in cells:
+        table.add_row(*row)
     Console().print(table)
 
 
 def _cell(value: Any) -> Text:
     """Users' text is never markup, and its control characters never reach the terminal."""
-    text = f"{value:.3f}" if isinstance(value, float) else str(value)
+    text = f"{value:.3f}" if isinstance(value, float) else "" if value is None else str(value)
     return Text(printable(text))

@@ -24,8 +24,10 @@ from metaprompter_jax.text.labels import words_by_label
 class Classifier(ClassifierMixin, BaseEstimator):
     task: str
     """`text` or `wic`, as `fit --task` has it."""
-    _inputs: Any
-    """Checks what the user gave."""
+
+    def _inputs(self, given: Any) -> list[Any]:
+        """Checks what the user gave."""
+        raise NotImplementedError
 
     def answer(self, inputs: Any, rule: DecisionRule, explain: bool = False) -> list[dict]:
         """For each input, its `prediction` and `confidence`, and if asked for, the reasons."""

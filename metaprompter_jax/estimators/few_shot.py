@@ -1,6 +1,7 @@
 """A text classifier from a handful of examples, as a scikit-learn estimator."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -8,14 +9,16 @@ from jaxtyping import Float
 from sklearn.utils.validation import check_is_fitted
 
 from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.data.examples import (
     Examples,
+    Label,
     as_classes,
     as_examples,
     as_texts,
     check_not_continuous,
 )
-from metaprompter_jax.errors import InputError, Notice, listed
+from metaprompter_jax.errors import InputError, Notice, listed, notify
 from metaprompter_jax.estimators.base import Classifier, check_trainable
 from metaprompter_jax.estimators.decision import DecisionRule
 from metaprompter_jax.estimators.registry import METHODS, Extends, Method, method_name
@@ -23,12 +26,14 @@ from metaprompter_jax.estimators.saving import load_classifier
 from metaprompter_jax.interrupts import interruptible
 from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.storage import PathLike
+from metaprompter_jax.text.cleaning import cleaned
 from metaprompter_jax.text.labels import (
     WordsByLabel,
     check_label_words,
     names_have_meaning,
     words_by_label,
 )
+from metaprompter_jax.text.template import Text
 
 
 class FewShotClassifier(Classifier):
@@ -41,7 +46,8 @@ class FewShotClassifier(Classifier):
             `similarity` fits a logistic regression to a text's similarities to those means.
             `warp` and `protoverb` learn each class's vector. A `Verbalizer`, or its
             `module:Name`, takes their place.
-        model: The masked language model: a Hugging Face name or a local folder.
+        model: The masked language model: a Hugging Face name or a local folder. With `none`,
+            `auto` uses its sentence encoder alone.
         sentence_model: The same for `auto`'s sentence encoder.
         language: `english` or `multilingual`. Chooses the default models.
         pool: A folder written by `meta_train`. Without one, `metaprompter` starts a fresh pool.
@@ -50,6 +56,8 @@ class FewShotClassifier(Classifier):
         similarity: `cosine`, `pruned_cosine` or `spearman`, for the method of that name.
         max_length: Tokens kept of each text.
         seed: Fixes a fresh pool's starting values.
+        preset: `accurate`, or `fast` for smaller default models.
+        clean: Strip HTML markup and quoted replies from every text, in fitting and predicting.
 
     Attributes:
         classes_: The sorted labels.
@@ -65,7 +73,6 @@ class FewShotClassifier(Classifier):
     """
 
     task = "text"
-    _inputs = staticmethod(as_texts)
 
     def __init__(
         self,
@@ -80,6 +87,8 @@ class FewShotClassifier(Classifier):
         similarity: str = "cosine",
         max_length: int | None = None,
         seed: int = 0,
+        preset: str = "accurate",
+        clean: bool = False,
     ) -> None:
         self.method = method
         self.model = model
@@ -91,6 +100,8 @@ class FewShotClassifier(Classifier):
         self.similarity = similarity
         self.max_length = max_length
         self.seed = seed
+        self.preset = preset
+        self.clean = clean
 
     def fit(self, texts: Any, labels: Any) -> Self:
         """Learns from the examples, and forgets any earlier ones.
@@ -102,12 +113,17 @@ class FewShotClassifier(Classifier):
         Returns:
             The classifier itself.
         """
-        arguments, examples = Arguments(**self.get_params(deep=False)), as_examples(texts, labels)
+        arguments, examples = (
+            Arguments(**self.get_params(deep=False)),
+            self._examples(texts, labels),
+        )
         check_trainable(examples.labels)
         check_not_continuous(examples.labels)
         return self._fit(arguments, examples, examples.classes)
 
-    def partial_fit(self, texts: Any, labels: Any, classes: Any = None) -> Self:
+    def partial_fit(
+        self, texts: Any, labels: Any, classes: Any = None, *, relabel: bool = False
+    ) -> Self:
         """Adds examples, without encoding the earlier ones again.
 
         Args:
@@ -115,6 +131,7 @@ class FewShotClassifier(Classifier):
             labels: Of old classes or new.
             classes: As in scikit-learn, all of the classes, including those with no example yet.
                 It is optional, and a later call may bring more.
+            relabel: These examples replace any earlier ones that have the same texts.
 
         Returns:
             The classifier itself.
@@ -126,7 +143,7 @@ class FewShotClassifier(Classifier):
         is_first = not hasattr(self, "_fitted")
         if is_first and classes is None:
             return self.fit(texts, labels)
-        more, named = as_examples(texts, labels), [] if classes is None else as_classes(classes)
+        more, named = self._examples(texts, labels), [] if classes is None else as_classes(classes)
         if stray := [label for label in more.classes if named and label not in named]:
             raise InputError(f"The labels {listed(stray)} are not among classes, {listed(named)}.")
         if is_first:
@@ -141,18 +158,33 @@ class FewShotClassifier(Classifier):
                 f"The label {new[0]!r} and the earlier {fitted.classes[0]!r} differ: "
                 "use only strings or only numbers."
             )
-        every = as_classes([*fitted.classes, *new])
-        check_trainable(every, len(fitted.examples.texts) + len(more.texts))
-        with interruptible():
-            grown = fitted.extended(more, every, words_by_label(self.label_words, every))
-        return self._adopt(grown, self.method_, self.columns_, self.model_copies_)
+        return self._update(fitted, more, new, more.texts if relabel else [])
+
+    def forget(self, texts: Any) -> Self:
+        """Removes examples, without encoding the others again.
+
+        Args:
+            texts: Those of the examples to remove. Case and spacing do not matter.
+
+        Returns:
+            The classifier itself.
+
+        Example:
+            >>> classifier.forget(texts[:4]).classes_.tolist()
+            ['animal', 'fruit']
+        """
+        fitted, gone = self.able_to(Extends, "forget"), self._inputs(texts)
+        known = set(map(wording, fitted.examples.texts))
+        if absent := [text for text in gone if wording(text) not in known]:
+            raise InputError(f"No example has the text {absent[0]!r:.80}.")
+        return self._update(fitted, Examples([], []), [], gone)
 
     @classmethod
     def from_labels(cls, labels: Any, **arguments: Any) -> Self:
         """A zero-shot classifier, from class names alone.
 
         Args:
-            labels: The classes. Where they are codes, give `label_words` too.
+            labels: The classes, or a mapping from each to a description of its texts.
             **arguments: The constructor's.
 
         Returns:
@@ -163,6 +195,10 @@ class FewShotClassifier(Classifier):
             >>> FewShotClassifier.from_labels(["sport", "fruit"], **models).classes_.tolist()
             ['fruit', 'sport']
         """
+        if isinstance(labels, Mapping):
+            described = {x: [own] if isinstance(own, str) else own for x, own in labels.items()}
+            arguments["label_words"] = described | dict(arguments.get("label_words") or {})
+            labels = list(labels)
         classifier, classes = cls(**arguments), as_classes(labels)
         check_trainable(classes)
         checked = Arguments(**classifier.get_params(deep=False))
@@ -188,7 +224,7 @@ class FewShotClassifier(Classifier):
             >>> classifier.predict_proba(["golf polo"]).shape
             (1, 3)
         """
-        return self._ready().probabilities(as_texts(texts))
+        return self._ready().probabilities(self._inputs(texts))
 
     def predict(
         self, texts: Any, min_confidence: float | None = None, unknown: Any = None
@@ -217,6 +253,7 @@ class FewShotClassifier(Classifier):
 
         Returns:
             For each text: `prediction`, `confidence`, `nearest` examples and `words` at the mask.
+            The words are empty unless the masked model did much to decide that answer.
 
         Example:
             >>> classifier.explain(["golf polo"])[0]["nearest"][0]["label"]
@@ -253,6 +290,36 @@ class FewShotClassifier(Classifier):
             The fitted classifier.
         """
         return load_classifier(folder, {cls.task: cls}, model=model, sentence_model=sentence_model)
+
+    def _inputs(self, given: Any) -> list[Text]:
+        texts = as_texts(given)
+        if self.clean:
+            return list(map(cleaned, texts))
+        if any(cleaned(text) != text for text in texts):
+            notify(
+                "Some texts have HTML markup or a quoted reply, which can decide their class. "
+                "To strip those, fit with clean=True (--clean)."
+            )
+        return texts
+
+    def _examples(self, texts: Any, labels: Any) -> Examples:
+        given = as_examples(texts, labels)
+        return Examples(self._inputs(given.texts), given.labels)
+
+    def _update(self, fitted: Extends, more: Examples, new: list[Label], gone: list[Text]) -> Self:
+        """A class goes with its last example."""
+        old, wordings = fitted.examples, set(map(wording, gone))
+        kept = fitted.only([i for i, text in enumerate(old.texts) if wording(text) not in wordings])
+        emptied = set(old.labels) - {*kept.examples.labels, *new}
+        classes = as_classes([x for x in (*self._fitted.classes, *new) if x not in emptied])
+        check_trainable(classes, len(kept.examples.texts) + len(more.texts))
+        words = self.label_words
+        if emptied and words:
+            words = {label: own for label, own in words.items() if label not in emptied}
+        with interruptible():
+            grown = kept.extended(more, classes, words_by_label(words, classes))
+        self.label_words = words
+        return self._adopt(grown, self.method_, self.columns_, self.model_copies_)
 
     @classmethod
     def _method(cls, arguments: Arguments) -> Method:

@@ -15,7 +15,7 @@ from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.estimators.base import Classifier
 from metaprompter_jax.estimators.decision import DecisionRule
 from metaprompter_jax.estimators.registry import Explains
-from metaprompter_jax.progress import bar
+from metaprompter_jax.progress import bar, no_bars
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.tables.columns import Columns, column_key, known_names
@@ -26,7 +26,7 @@ from metaprompter_jax.tables.spellings import label_key
 from metaprompter_jax.tables.writers import write_table
 from metaprompter_jax.text.template import Text
 
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 512
 _ADDED = ("prediction", "confidence")
 
 
@@ -40,13 +40,20 @@ _USUAL_COLUMNS = {"text": None, "wic": SENTENCE_COLUMNS}
 
 
 def fit_file(
-    classifier: Any, path: PathLike, columns: Columns, form: FileFormat, adding: bool = False
+    classifier: Any,
+    path: PathLike,
+    columns: Columns,
+    form: FileFormat,
+    adding: bool = False,
+    relabel: bool = False,
 ) -> dict[Label, int]:
     """Fits in place, or adds to a fit, remembering the columns. Returns each class's size."""
     usual = _expected(classifier) if adding else _USUAL_COLUMNS[classifier.task]
     read = _READERS[classifier.task]
     labels: list[Any]
-    inputs, labels, found = read_labelled(path, columns, form, usual, MAX_FIT_ROWS, read=read)
+    inputs, labels, found = file = read_labelled(
+        path, columns, form, usual, MAX_FIT_ROWS, read=read
+    )
     if adding:
         _check_pairs(classifier, found)
         known = {as_string(label): label for label in classifier.classes_.tolist()}
@@ -57,9 +64,15 @@ def fit_file(
             classifier.label_words = {_typed(x, classifier.classes_): words[x] for x in words}
         if new := sorted(set(labels) - set(known.values())):
             notify(f"New classes: {listed(new, 20)}.")
-        classifier.partial_fit(inputs, labels).columns_ = classifier.columns_ or found
+        classifier.partial_fit(inputs, labels, relabel=relabel).columns_ = (
+            classifier.columns_ or found
+        )
     else:
         classifier.fit(inputs, labels).columns_ = found
+    earlier = sum(row["texts"] for row in classifier.report_.get("classes", ())) - len(inputs)
+    for suspect in classifier.report_.get("mislabelled", ()):
+        row = suspect["index"] - earlier
+        suspect["place"] = file.places[row] if row >= 0 else None
     return dict(sorted(collections.Counter(labels).items()))
 
 
@@ -111,7 +124,8 @@ def evaluate_file(
         )
     if unseen := sorted(set(truth) - set(names)):
         notify(f"Training never saw the labels {listed(unseen)}. Their rows count as wrong.")
-    predicted = [as_string(row["prediction"]) for row in classifier.answer(inputs, DecisionRule())]
+    rows = _predicted(classifier, (((), x) for x in inputs), len(inputs), DecisionRule(), _ADDED)
+    predicted = [as_string(prediction) for prediction, _ in rows]
     present = {*truth, *predicted}
     labels = [name for name in names if name in present] + unseen
     scores = metrics.precision_recall_fscore_support(
@@ -197,7 +211,8 @@ def _predicted(
     with bar("Predicting", total) as advance:
         while block := list(itertools.islice(rows, _ROWS_AT_ONCE)):
             inputs = [given for _, given in block if given is not None]
-            results = iter(classifier.answer(inputs, rule, explain=added != _ADDED))
+            with no_bars():  # Each model's pass would count to the end once more.
+                results = iter(classifier.answer(inputs, rule, explain=added != _ADDED))
             for cells, given in block:
                 if given is None:
                     empty += 1

@@ -43,6 +43,8 @@ class Explains(Protocol):
 class Extends(Protocol):
     examples: Examples
 
+    def only(self, rows: list[int]) -> "Extends": ...
+
     def extended(
         self, more: Examples, classes: list[Label], words: WordsByLabel | None
     ) -> Fitted: ...
@@ -59,7 +61,7 @@ class Method(NamedTuple):
     zero_shot: bool = False
 
 
-_AUTO = ("sentence_model", "pool", "label_words")
+_AUTO = ("preset", "sentence_model", "pool", "label_words")
 # Saved folders have these names.
 METHODS = {
     "auto": Method(fit_auto, FittedAuto.restore, _AUTO, zero_shot=True),

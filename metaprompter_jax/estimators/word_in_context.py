@@ -40,7 +40,6 @@ class WordInContextClassifier(Classifier):
     """
 
     task = "wic"
-    _inputs = staticmethod(as_word_pairs)
 
     def __init__(
         self, *, model: PathLike | None = None, similarity: str = "auto", seed: int = 0
@@ -78,7 +77,7 @@ class WordInContextClassifier(Classifier):
         Returns:
             Two columns, in the order of `classes_`.
         """
-        return self._ready().probabilities(as_word_pairs(rows))
+        return self._ready().probabilities(self._inputs(rows))
 
     def predict(
         self, rows: Any, min_confidence: float | None = None, unknown: Any = None
@@ -119,3 +118,6 @@ class WordInContextClassifier(Classifier):
             The fitted classifier.
         """
         return load_classifier(folder, {cls.task: cls}, model=model)
+
+    def _inputs(self, given: Any) -> list[Any]:
+        return as_word_pairs(given)

@@ -4,7 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from metaprompter_jax import FewShotClassifier, InputError, Notice
+from metaprompter_jax import FewShotClassifier, InputError, Notice, load
+from metaprompter_jax.auto.repeats import repeat_groups
+from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.features import forward
 from tests import tiny
 
@@ -34,7 +36,8 @@ def encoded(monkeypatch):
 
 def test_the_report_finds_a_planted_mistake(arguments):
     report = FewShotClassifier(**arguments).fit(TEXTS, ["fruit", *LABELS[1:]]).report_
-    assert report["estimated_accuracy"] == pytest.approx(17 / 18)
+    assert report["estimated_accuracy"] == pytest.approx(1 - 1 / report["checked"])
+    assert report["checked"] == len(set(repeat_groups(Examples(TEXTS, ["fruit", *LABELS[1:]]))))
     assert report["confused"] == [{"label": "fruit", "taken_for": "sport", "texts": 1}]
     [suspect] = report["mislabelled"]
     assert (suspect["index"], suspect["text"], suspect["looks_like"]) == (0, TEXTS[0], "sport")
@@ -50,7 +53,7 @@ def test_random_labels_get_no_flattering_estimate(arguments):
 
 def test_a_fit_that_is_no_better_than_guessing_says_so(models):
     with pytest.warns(Notice, match="no better than always naming"):
-        FewShotClassifier(**models).fit(TEXTS[:6] * 2, ["A1"] * 6 + ["A2"] * 6)
+        FewShotClassifier(**models).fit(TEXTS * 2, ["A1"] * 18 + ["A2"] * 18)
 
 
 def test_a_class_is_added_to_a_saved_classifier_without_the_old_texts(arguments, encoded, tmp_path):
@@ -93,7 +96,7 @@ def test_a_model_that_does_not_pay_is_tried_on_a_sample_and_never_run_again(mode
     texts, labels = tiny.corpus(60, ("sport", "animal", "fruit"))
     fitted = FewShotClassifier(**models).fit([f"{text} " * 8 for text in texts], labels)
     assert not fitted.report_["model_is_used"]
-    fitted.predict(NEW)
+    assert [row["words"] for row in fitted.explain(NEW)] == [[]] * len(NEW)
     assert sum(tiny.VOCABULARY.index("[MASK]") in ids for ids in encoded) == 96
 
 
@@ -106,7 +109,8 @@ def test_the_sentence_encoder_reads_on_where_the_mask_stops(models, encoded, mon
     assert [ids.count(tiny.VOCABULARY.index("cat")) for ids in encoded] == [12, 4]
 
 
-def test_explain_gives_the_nearest_examples_and_the_heads_top_words(models, backbone):
+def test_explain_gives_the_nearest_examples_and_the_heads_top_words(models, backbone, monkeypatch):
+    monkeypatch.setattr("metaprompter_jax.auto.classifier._DECIDING", 0.01)
     fitted = FewShotClassifier(template="{text} is {mask}", **models).fit(TEXTS, LABELS)
     [found] = fitted.explain(TEXTS[7:8])
     assert found["nearest"][0] == {
@@ -118,6 +122,8 @@ def test_explain_gives_the_nearest_examples_and_the_heads_top_words(models, back
     h = forward.mask_features(backbone.encoder, [backbone.tokenizer.cloze(f"{TEXTS[7]} is", "")])
     ranked = [tiny.VOCABULARY[i] for i in np.argsort(-backbone.encoder.word_logits(h)[0])]
     assert found["words"] == [word for word in ranked if word.isalpha()][:5]
+    monkeypatch.setattr("metaprompter_jax.auto.classifier._DECIDING", 1)
+    assert fitted.explain(TEXTS[7:8])[0]["words"] == []
     assert fitted.explain([]) == []
 
 
@@ -159,3 +165,48 @@ def test_the_multilingual_models_carry_english_examples_to_other_languages():
     new = ["Завтра будет снег", "这个蛋糕很好吃", "Heute scheint die Sonne", "Me gusta la paella"]
     assert classifier.predict(new).tolist() == ["weather", "food", "weather", "food"]
     assert "xlm-roberta" in classifier.report_["model"]
+
+
+def test_the_fast_preset_takes_descriptions_and_needs_no_masked_model(tmp_path):
+    described = {"Q1": "recipes, meals and baking", "Q2": "football matches and their players"}
+    FewShotClassifier.from_labels(described, preset="fast", model="none").save(tmp_path, True)
+    assert len(list(tmp_path.glob("classifier-model-*"))) == 1
+    loaded = load(tmp_path)
+    assert loaded.predict(["He scored twice", "Fry the onions"]).tolist() == ["Q2", "Q1"]
+    assert "MiniLM" in loaded.report_["sentence_model"] and loaded.report_["model"] is None
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"model": "none", "method": "repverb"},
+        {"model": "none", "template": "{text} {mask}"},
+        {"preset": "fast", "method": "warp"},
+        {"preset": "paper"},
+        {"clean": "yes"},
+    ],
+)
+def test_what_cannot_go_with_the_other_arguments_is_refused(arguments):
+    with pytest.raises(InputError, match=r"none|preset|clean"):
+        FewShotClassifier(**arguments).fit(TEXTS, LABELS)
+
+
+def test_a_quoted_reply_gets_a_notice_and_with_clean_no_say(models, tmp_path):
+    replies = [f"{text}\n\nOn 3 May, Ann wrote:\n> {'apple pear ' * 9}" for text in NEW]
+    with pytest.warns(Notice, match="clean=True"):
+        assert FewShotClassifier(**models).fit(TEXTS, LABELS).score(replies, TRUTH) < 0.7
+    FewShotClassifier(clean=True, **models).fit(TEXTS, LABELS).save(tmp_path)
+    assert load(tmp_path).explain(replies) == load(tmp_path).explain(NEW)
+
+
+def test_a_sentence_encoders_prompt_is_kept_through_a_save(models, tmp_path):
+    folder = tiny.write_sentence_model(tmp_path / "prompted")
+    declared = folder / "config_sentence_transformers.json"
+    declared.write_text('{"prompts": {"query": "topic : "}, "default_prompt_name": "query"}')
+    fitted = FewShotClassifier(model="none", sentence_model=folder).fit(TEXTS, LABELS)
+    fitted.save(tmp_path / "full", include_models=True)
+    fitted.save(tmp_path / "light")
+    declared.unlink()
+    assert load(tmp_path / "full").explain(NEW) == fitted.explain(NEW)
+    with pytest.raises(InputError, match="but had 'topic : '"):
+        load(tmp_path / "light")

@@ -27,6 +27,21 @@ def test_ridge_and_its_leave_one_out_match_refitting_in_scikit_learn(seed, size)
     np.testing.assert_allclose(view.held_out, expected, atol=1e-9)
 
 
+@given(seed=st.integers(0, 999), size=st.sampled_from([3, 12]))
+def test_a_group_of_repeats_is_left_out_as_if_refitted_without_it(seed, size):
+    x, targets = normalize(np.random.default_rng(seed).normal(1, 1, (7, size))), np.eye(3)[IDS]
+    groups = np.array([0, 1, 0, 3, 3, 5, 0])
+    labels = Labels.of(IDS, 3, groups)
+    assert labels.checked.tolist() == [0, 1]  # The second class is all one group.
+    ridge, means = views.ridge(x, labels, 0.5), views.class_means(x, labels, np.zeros((3, size)))
+    for row in (0, 1):
+        rest = groups != groups[row]
+        expected = Ridge(0.5).fit(x[rest], targets[rest]).predict(x)[row] - targets[rest].mean(0)
+        np.testing.assert_allclose(ridge.held_out[row], expected, atol=1e-9)
+        cosines = 1 - cdist(x[[row]], targets[rest].T @ x[rest], "cosine")[0]
+        np.testing.assert_allclose(means.held_out[row], cosines, atol=1e-9)
+
+
 def test_class_means_leave_the_example_out_and_keep_the_name_in():
     x, names = np.split(normalize(np.random.default_rng(0).normal(size=(10, 4))), [7])
     means = names + np.stack([x[1] + x[2] + x[6], x[3] + x[4], x[5]])

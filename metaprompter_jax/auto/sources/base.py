@@ -5,6 +5,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
+from jaxtyping import Float
+
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.views import Inputs, Labels, View
 from metaprompter_jax.data.examples import Examples, Label
@@ -36,6 +39,7 @@ class Source(abc.ABC):
 
     cache: FeatureCache | None = None
     """For studies that read the same texts in many fits. It is not saved."""
+    takes_pairs: bool = False
     discount: ClassVar[float] = 1.0
     """Multiplies the priors of the other sources' views, where this says much the same."""
     explains: ClassVar[tuple[str, ...]] = ()
@@ -78,12 +82,28 @@ class Source(abc.ABC):
         """What `learn` takes. It is stored, so that no example is read twice."""
         return self.read(texts)
 
+    def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
+        """What `read` would give a text that favours no class, from the examples' features."""
+        return features.sum(axis=0) / max(len(features), 1)
+
+    def fault(self, texts: Sequence[Text], features: Inputs) -> str | None:
+        """Why no estimate can rest on these examples' features, with the remedy."""
+        return None
+
     def describe(self, is_used: bool) -> dict[str, Any]:
         """Its entries in the report."""
         return {}
 
     def explain(
-        self, texts: Sequence[Text], inputs: Any, examples: Examples, known: Any
+        self,
+        texts: Sequence[Text],
+        inputs: Any,
+        examples: Examples,
+        known: Any,
+        decided: list[bool],
     ) -> Reasons:
-        """`inputs` and `known`, the examples' features, are None if it is not in use."""
+        """`inputs` and `known`, the examples' features, are None if it is not in use.
+
+        `decided` says, for each text, whether this source did much to set the answer apart.
+        """
         return [{} for _ in texts]

@@ -1,6 +1,7 @@
 """A masked model's states at the mask, which are best at tone and entailment."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -54,7 +55,7 @@ class MaskSource(Source):
 
     @classmethod
     def create(cls, arguments: Arguments, example: Text, classes: list[Label]) -> Self | None:
-        if arguments.pool is not None:
+        if arguments.pool is not None or arguments.masked_model_is_off:
             return None
         backbone, recipe, _ = masked_start(arguments, example, classes)
         return cls(
@@ -93,11 +94,18 @@ class MaskSource(Source):
         return {"model": self.ref.id.name, "template": self.template, "model_is_used": is_used}
 
     def explain(
-        self, texts: Sequence[Text], inputs: Any, examples: Examples, known: Any
+        self,
+        texts: Sequence[Text],
+        inputs: Any,
+        examples: Examples,
+        known: Any,
+        decided: list[bool],
     ) -> Reasons:
-        backbone = self.ref.model
-        last = layer_features(backbone.encoder, self._tokens(texts))[:, 0]
-        return [{"words": words} for words in top_words(backbone, last, [""] * len(texts))]
+        asked, words = list(itertools.compress(texts, decided)), iter(list[list[str]]())
+        if asked:
+            last = layer_features(self.ref.model.encoder, self._tokens(asked))[:, 0]
+            words = iter(top_words(self.ref.model, last, [""] * len(asked)))
+        return [{"words": next(words) if own else []} for own in decided]
 
     @property
     def models(self) -> Models:

@@ -80,10 +80,14 @@ class PoolSource(Source):
         head = VerbalizerHead(self.backbone, self.recipe, pieces, after, ids)
         held_out = np.zeros((len(labels.checked), len(known)))
         if len(labels.checked):
-            held_out[:] = _held_out(head.verbalizer, head.support(before), labels.checked)
+            groups = np.append(labels.groups, np.full(len(names), -1))
+            held_out[:] = _held_out(head.verbalizer, head.support(before), groups, labels.checked)
         weights = np.eye(labels.classes)[present] + (labels.sizes == 0) / len(known)
         fit = LinearFit(weights, np.zeros(labels.classes), held_out @ weights)
         return dataclasses.replace(self, head=head), [View("prompt pool", Prior(0.35, 0.1), fit)]
+
+    def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
+        return np.zeros(len(self.head.label_pieces.ids))
 
     def describe(self, is_used: bool) -> dict[str, Any]:
         return self._unprompted().describe(is_used)
@@ -118,10 +122,14 @@ class PoolSource(Source):
 
 @functools.partial(jax.jit, static_argnums=0)
 def _held_out(
-    verbalizer: Verbalizer, support: Support, rows: Int[Array, " checked"]
+    verbalizer: Verbalizer,
+    support: Support,
+    groups: Int[Array, " texts"],
+    rows: Int[Array, " checked"],
 ) -> Float[Array, "checked classes"]:
     def without(row: Array) -> Array:
-        state = verbalizer.fit(support._replace(targets=support.targets.at[row].set(0)))
+        stays = (groups != groups[row])[:, None]
+        state = verbalizer.fit(support._replace(targets=stays * support.targets))
         return verbalizer.log_probs(state, support.features[row][None])[0]
 
     return jax.lax.map(without, rows, batch_size=32)

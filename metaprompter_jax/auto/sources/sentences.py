@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto import views
+from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.auto.report import shown
 from metaprompter_jax.auto.sources.base import Classes, Reading, Reasons, Source
 from metaprompter_jax.auto.views import Inputs, Labels, Prior, View, unit_rows
@@ -30,6 +31,7 @@ from metaprompter_jax.text.tokenizer import Tokens
 # On long texts, this gains about a point over 128.
 MAX_LENGTH = 256
 _NEAREST = 3
+_SAMPLE = 200
 
 _embed = tuned_jit(lambda network, packed: unit(network.embed(packed)))
 
@@ -40,7 +42,6 @@ class SentenceSource(Source):
 
     model: sentence_model.SentenceModel
     max_length: int
-    takes_pairs: bool = False
     explains = ("nearest",)
 
     @classmethod
@@ -91,11 +92,38 @@ class SentenceSource(Source):
             found.append(View("class sizes", Prior(0.3, 0.5), views.class_sizes(x, labels)))
         return self, found
 
+    def fault(self, texts: Sequence[Text], features: Inputs) -> str | None:
+        rows = np.unique(np.linspace(0, len(texts) - 1, min(len(texts), _SAMPLE)).astype(int))
+        parts = [half for row in rows for half in halves(texts[row])]
+        ids = [self.model.tokenizer.plain(part, self.max_length).ids for part in parts]
+        unknown = sum(
+            np.mean(own[1:-1] == self.model.tokenizer.unknown_id) > 0.5
+            for own in ids
+            if len(own) > 2
+        )
+        name = f"The sentence encoder, {self.model.id.name},"
+        if unknown > len(parts) / 2:
+            return (
+                f"{name} has no tokens for most of these texts' characters. Use "
+                'language="multilingual" (--language=multilingual), or another sentence_model.'
+            )
+        if len({own.tobytes() for own in ids}) <= len(set(map(wording, parts))) / 2:
+            return (
+                f"{name} reads most of these texts alike: they differ only in what it ignores, or "
+                "past the tokens that it reads. Remove what they all start with."
+            )
+        return None
+
     def describe(self, is_used: bool) -> dict[str, Any]:
         return {"sentence_model": self.model.id.name}
 
     def explain(
-        self, texts: Sequence[Text], inputs: Any, examples: Examples, known: Any
+        self,
+        texts: Sequence[Text],
+        inputs: Any,
+        examples: Examples,
+        known: Any,
+        decided: list[bool],
     ) -> Reasons:
         def nearest(cosines: np.ndarray) -> list[dict[str, Any]]:
             return [

@@ -1,0 +1,75 @@
+"""Finds examples that repeat one another. Left out one by one, each would give its twin away."""
+
+import collections
+
+import numpy as np
+import scipy.sparse
+from jaxtyping import Int
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.preprocessing import normalize
+
+from metaprompter_jax.data.examples import Examples, fold
+from metaprompter_jax.errors import listed, notify
+from metaprompter_jax.text.template import Text, halves
+
+# The cosine of two texts' character 5-grams, from which they count as one.
+_NEAR = 0.8
+_CHARACTERS = 500  # From each end.
+_ROWS_AT_ONCE = 500
+_GRAMS = HashingVectorizer(
+    analyzer="char", ngram_range=(5, 5), binary=True, norm=None, alternate_sign=False
+)
+
+
+def wording(text: Text) -> str:
+    return "\n".join(map(fold, halves(text)))
+
+
+def repeat_groups(examples: Examples) -> Int[np.ndarray, " examples"]:
+    """For each example, the first one of its class that it repeats or nearly repeats, or itself."""
+    keys = list(zip(map(wording, examples.texts), examples.class_ids, strict=True))
+    firsts: dict[tuple, int] = {}
+    groups = np.array([firsts.setdefault(key, row) for row, key in enumerate(keys)], int)
+    rows = np.array(list(firsts.values()), int)
+    if len(rows) < 2:
+        return groups
+    grams, class_ids = _weighted_grams([keys[row][0] for row in rows]), examples.class_ids[rows]
+    leaders, columns = np.full(len(rows), -1), grams.T.tocsr()
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        near = (grams[start : start + _ROWS_AT_ONCE] @ columns >= _NEAR).tolil().rows
+        for row, others in enumerate(near, start):
+            # Only a group's first text draws others in, so that no chain joins unlike texts.
+            if leaders[row] < 0:
+                free = [i for i in others if leaders[i] < 0 and class_ids[i] == class_ids[row]]
+                leaders[[row, *free]] = row
+    return rows[leaders[np.searchsorted(rows, groups)]]
+
+
+def report_repeats(examples: Examples, groups: Int[np.ndarray, " examples"]) -> None:
+    if count := len(groups) - len(set(groups)):
+        notify(
+            f"Examples that repeat, or nearly repeat, an earlier one of their class: {count:,}. "
+            "The estimate leaves each out together with its repeats."
+        )
+    labels: dict[str, dict] = collections.defaultdict(dict)
+    for text, label in zip(examples.texts, examples.labels, strict=True):
+        labels[wording(text)].setdefault(label, text)
+    if conflicts := [own for own in labels.values() if len(own) > 1]:
+        notify(
+            f"Texts that have more than one label: {len(conflicts):,}. Every label is kept. "
+            f"The first is {next(iter(conflicts[0].values()))!r:.80}, with {listed(conflicts[0])}. "
+            "To correct a label, add the text with partial_fit(relabel=True) or fit --relabel."
+        )
+
+
+def _weighted_grams(texts: list[str]) -> scipy.sparse.csr_matrix:
+    """What every text has, such as a form's headings, counts for nothing."""
+    ends = (x if len(x) < 2 * _CHARACTERS else x[:_CHARACTERS] + x[-_CHARACTERS:] for x in texts)
+    grams = _GRAMS.transform(f" {text} " for text in ends)
+    counts = np.bincount(grams.indices)[grams.indices]
+    # In a large file common 5-grams are ignored, so that the work grows with its size, not faster.
+    is_rare = counts <= max(100, 25e6 / len(texts))
+    # Not log(texts / counts), which would make the few 5-grams that two twins do not share decide.
+    grams.data = is_rare * np.sqrt(1 - counts / len(texts))
+    grams.eliminate_zeros()
+    return normalize(grams)
