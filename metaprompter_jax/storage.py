@@ -27,7 +27,7 @@ from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.interrupts import raise_lost_interrupt
 from metaprompter_jax.outputs import PathLike, replacing
 
-FORMAT_VERSIONS = {"pool": 1, "run": 1, "classifier": 2}
+FORMAT_VERSIONS = {"pool": 2, "run": 1, "classifier": 2}
 Arrays = dict[str, np.ndarray]
 Fields = dict[str, Any]
 """Plain values, which JSON can hold."""
@@ -38,6 +38,10 @@ _COMPANIONS = {
     "pool": r"metrics\.jsonl|learning_curve\.png|run\.json|checkpoints|tensorboard",
     "classifier": MODEL_COPY,
 }
+
+
+class _Damaged(InputError):
+    pass
 
 
 def grouped(**groups: Mapping[str, Any]) -> Arrays:
@@ -72,10 +76,9 @@ def check_target(folder: PathLike, kind: str) -> None:
         return
     if not place.is_dir():
         raise InputError(f"{place} is a file. A {kind} is saved as a folder.")
-    if (place / f"{kind}.json").exists():
-        read_manifest(place, kind)
+    if _earlier(place, kind):
         return
-    ours = re.compile(rf"\..*|{_arrays_pattern(kind)}|{_COMPANIONS[kind]}")
+    ours = re.compile(rf"\..*|{kind}\.json|{_arrays_pattern(kind)}|{_COMPANIONS[kind]}")
     if others := sorted(entry.name for entry in place.iterdir() if not ours.fullmatch(entry.name)):
         raise InputError(
             f"{place} holds something other than a {kind} ({listed(others, 3)}). "
@@ -99,7 +102,7 @@ def save(
     place.mkdir(parents=True, exist_ok=True)
     with _locked(place, for_saving=True) as is_alone:
         check_target(place, kind)
-        earlier = _named(read_manifest(place, kind)) if (place / f"{kind}.json").exists() else set()
+        earlier = _named(_earlier(place, kind))
         # With no lock, another save may be about to delete a file of the same contents.
         data = safetensors.numpy.save(tensors, None if is_alone else {"save": uuid.uuid4().hex})
         manifest = {"arrays": _arrays_name(kind, data), **fields, **copy_models(place)}
@@ -173,13 +176,25 @@ def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
         manifest = json.loads(path.read_text(encoding="utf-8-sig"))
         newer = manifest["format_version"] > FORMAT_VERSIONS[kind]
     except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(f"{path} is damaged, cut short or not a saved {kind}.") from error
+        raise _Damaged(f"{path} is damaged, cut short or not a saved {kind}.") from error
     if newer:
         raise InputError(
             f"{path} has format version {manifest['format_version']}, and this release reads "
             f"up to {FORMAT_VERSIONS[kind]}. Upgrade metaprompter_jax."
         )
     return manifest
+
+
+def _earlier(place: Path, kind: str) -> Fields:
+    """The manifest that a save would replace. A damaged one beside our arrays counts as none."""
+    if not (place / f"{kind}.json").exists():
+        return {}
+    try:
+        return read_manifest(place, kind)
+    except _Damaged:
+        if any(re.fullmatch(_arrays_pattern(kind), entry.name) for entry in place.iterdir()):
+            return {}
+        raise
 
 
 def _read(place: Path, kind: str) -> tuple[Fields, Arrays]:

@@ -11,7 +11,7 @@ from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, Examples, Label
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.estimators.decision import Answers, DecisionRule
-from metaprompter_jax.estimators.model_copies import Copy
+from metaprompter_jax.estimators.model_copies import Copy, copy_at
 from metaprompter_jax.estimators.registry import METHODS, Explains, Fitted, method_name
 from metaprompter_jax.estimators.saving import save_classifier
 from metaprompter_jax.interrupts import interruptible
@@ -65,9 +65,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         arguments = dataclasses.replace(arguments, label_words=words)
         with interruptible():
             fitted = METHODS[name].fit(arguments, examples, classes)
-        # A refit on a folder's copy still records the original.
-        earlier = getattr(self, "model_copies_", {}).items()
-        copies = {role: copy for role, copy in earlier if getattr(self, role) == copy.folder}
+        found = {role: copy_at(getattr(arguments, role, None)) for role in fitted.models}
+        copies = {role: copy for role, copy in found.items() if copy}
         return self._adopt(fitted, name, None, copies)
 
     def _adopt(

@@ -1,6 +1,8 @@
 """The copies of its models that a classifier's folder may hold."""
 
+import contextlib
 import hashlib
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -56,9 +58,19 @@ class Copy(NamedTuple):
 def find_copy(folder: Path, fields: Fields, role: str) -> Copy | None:
     if not (name := fields.get(f"{role}_folder")):
         return None
-    place = storage.part(folder, "classifier", name, storage.MODEL_COPY).absolute()
+    place = storage.part(folder.resolve(), "classifier", name, storage.MODEL_COPY)
     original, argument = ModelId(**fields[role]), fields["parameters"].get(role)
     return Copy(place, fields.get(f"{role}_files"), original, argument)
+
+
+def copy_at(place: Any) -> Copy | None:
+    """Whether a model that was given by its path is a saved classifier's copy, as a clone's is."""
+    if place is None or not re.fullmatch(storage.MODEL_COPY, (path := Path(place).resolve()).name):
+        return None
+    with contextlib.suppress(InputError), storage.opened(path.parent, "classifier") as (fields, _):
+        roles = (key.removesuffix("_folder") for key, name in fields.items() if name == path.name)
+        return next((find_copy(path.parent, fields, role) for role in roles), None)
+    return None
 
 
 def model_fields(
@@ -66,7 +78,7 @@ def model_fields(
 ) -> Fields:
     """What the manifest says of one model. With `include`, it is copied into `folder`."""
     identity = copy.original if copy else ref.model.id if ref.place else ref.id
-    is_replaced = copy and copy.folder.parent.resolve() == folder.resolve()
+    is_replaced = copy and copy.folder.parent == folder.resolve()
     if is_replaced and not (include or identity.commit or Path(identity.name).is_dir()):
         notify(f"The copy of {identity.name} stays in the folder, since the original is gone.")
         include = True

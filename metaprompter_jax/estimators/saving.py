@@ -29,9 +29,8 @@ def save_classifier(folder: PathLike, estimator: Any, fitted: Fitted, include_mo
         raise InputError("include_models needs a local folder, since models are read from one.")
     (recipe, arrays), parameters = fitted.stored(), estimator.get_params(deep=False)
     copies: dict[str, Copy] = estimator.model_copies_
-    for role, copy in copies.items():
-        if parameters[role] == copy.folder:
-            parameters[role] = copy.argument
+    given = {role: own for role, own in copies.items() if _is_at(parameters[role], own.folder)}
+    parameters |= {role: copy.argument for role, copy in given.items()}
     if words := parameters.get("label_words"):
         # As pairs, because JSON would turn a numeric label into a string if it were a key.
         parameters["label_words"] = list(words.items())
@@ -52,6 +51,12 @@ def save_classifier(folder: PathLike, estimator: Any, fitted: Fitted, include_mo
         return found
 
     storage.save(folder, "classifier", fields, arrays, copy_models)
+    # A later fit must not look for a copy that has just been removed.
+    estimator.set_params(**{role: x.argument for role, x in given.items() if not x.folder.exists()})
+
+
+def _is_at(place: Any, folder: Path) -> bool:
+    return place is not None and Path(place).resolve() == folder.resolve()
 
 
 def holds_models(folder: PathLike) -> bool:

@@ -3,12 +3,14 @@
 import abc
 import dataclasses
 import math
+import numbers
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from metaprompter_jax.errors import InputError
 from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.settings import Recipe, checked
 from metaprompter_jax.text.labels import LabelPieces
@@ -104,6 +106,9 @@ class RepVerb(Verbalizer):
 
     def __post_init__(self) -> None:
         checked(Recipe, "center", self.center)
+        for name in ("scale", "inner_scale"):
+            if not (isinstance(value := getattr(self, name), numbers.Real) and float(value) >= 0):
+                raise InputError(f"{name} must be a number, at least 0, not {value!r}.")
 
     def fit(self, support: Support) -> ClassMeans:
         sizes = support.targets.sum(axis=0)

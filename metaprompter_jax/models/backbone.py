@@ -45,6 +45,8 @@ class ModelId:
     name: str
     commit: str | None
     weights_sha256: str
+    vocabulary_sha256: str | None = None
+    """Format 1 has none."""
 
     def __str__(self) -> str:
         return f"{self.name} (weights {self.weights_sha256[:12]})"
@@ -111,6 +113,11 @@ def reloaded(load: Callable[..., Any], recorded: ModelId, model: PathLike | None
     found = load(recorded.name, recorded.commit) if is_in_place else load(model)
     if found.id.weights_sha256 != recorded.weights_sha256:
         raise InputError(f"This was trained on {recorded}, and cannot be used with {found.id}.")
+    if recorded.vocabulary_sha256 not in (None, found.id.vocabulary_sha256):
+        raise InputError(
+            f"The vocabulary in {found.folder} is not the one that this was trained with. One of "
+            "the tokenizer's files is damaged or has changed."
+        )
     return found
 
 
@@ -127,8 +134,8 @@ def check_not_forked() -> None:
 def _load(found: Checkpoint) -> Backbone:
     config, pretrained = read_settings(found, head=True)
     network, digest = load_weights(found.weights, found.family, config, head=True)
-    identity = ModelId(found.name, found.commit, digest)
     tokenizer = Tokenizer(pretrained, config.max_tokens)
+    identity = ModelId(found.name, found.commit, digest, tokenizer.vocabulary_sha256())
     return Backbone(identity, found.folder, found.files, tokenizer, network)
 
 

@@ -160,7 +160,8 @@ def _load(found: Checkpoint, prompt: str) -> SentenceModel:
             size = projections[-1].kernel.shape[1]
     unpooled = 1 + tokenizer.prefix_length if prompt and not pools_prompt else 0
     network = SentenceEncoder(transformer, pooling, projections, unpooled)
-    identity = ModelId(found.name, found.commit, _sha256(digest, network))
+    hashes = _sha256(digest, network), tokenizer.vocabulary_sha256()
+    identity = ModelId(found.name, found.commit, *hashes)
     return SentenceModel(identity, folder, found.files, tokenizer, network, lower_case)
 
 

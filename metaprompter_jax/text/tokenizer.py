@@ -1,6 +1,7 @@
 """Turns texts and a template into token ids, tracking the mask and the prompt by position."""
 
 import copy
+import hashlib
 import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -41,6 +42,11 @@ class Tokenizer:
         """A sentence encoder's prompt, which `plain` puts before each text, and its tokens."""
         if prefix and self.prefix_length + 2 >= max_tokens:
             raise InputError(f"The prompt leaves no room for text in {max_tokens} tokens.")
+
+    def vocabulary_sha256(self) -> str:
+        """Of the tokens in order, which is the same whichever files and library they come from."""
+        ids = self._backend.get_vocab(with_added_tokens=False)
+        return hashlib.sha256("\n".join(sorted(ids, key=ids.get)).encode()).hexdigest()
 
     def word_pieces(self, words: str) -> list[int]:
         """The ids of words as they appear in the middle of a sentence."""

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.base import clone
 
 from metaprompter_jax import (
     FewShotClassifier,
@@ -186,20 +187,45 @@ def test_a_damaged_copy_is_named_and_a_save_mends_it(fitted, tmp_path, file, dam
 
 def test_a_save_without_models_removes_the_copies_and_names_the_originals(fitted, tmp_path):
     fitted.save(tmp_path, include_models=True)
-    load(tmp_path).save(tmp_path)
+    (cloned := clone(load(tmp_path)).fit(TEXTS, LABELS)).save(tmp_path)
+    cloned.fit(TEXTS, LABELS)
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".safetensors"]
     assert load(tmp_path).get_params() == fitted.get_params()
     assert_same(tmp_path, fitted)
 
 
-def test_the_only_copy_of_a_model_is_not_removed(tmp_path):
+@pytest.mark.parametrize(
+    "again", [lambda loaded: loaded, lambda loaded: clone(loaded).fit(TEXTS, LABELS)]
+)
+def test_the_only_copy_of_a_model_is_not_removed(tmp_path, again):
     model = tiny.write_model(tmp_path / "model")
     fitted = FewShotClassifier(method="repverb", model=model).fit(TEXTS, LABELS)
     fitted.save(folder := tmp_path / "saved", include_models=True)
     shutil.rmtree(model)
     with pytest.warns(Notice, match="the original is gone"):
-        load(folder).save(folder)
+        again(load(folder)).save(folder)
     assert_same(folder, fitted)
+
+
+def test_a_vocabulary_that_has_changed_is_refused(tmp_path):
+    model = tiny.write_sentence_model(tmp_path / "model")
+    FewShotClassifier(model="none", sentence_model=model).fit(TEXTS, LABELS).save(
+        tmp_path / "saved"
+    )
+    cut(model / "vocab.txt")
+    with pytest.raises(InputError, match=f"vocabulary in {model}"):
+        load(tmp_path / "saved")
+
+
+def test_a_cut_manifest_is_saved_over_but_a_users_own_file_is_not(fitted, tmp_path):
+    fitted.save(tmp_path)
+    cut(tmp_path / "classifier.json")
+    fitted.save(tmp_path)
+    assert_same(tmp_path, fitted)
+    next(tmp_path.glob("*.safetensors")).unlink()
+    (tmp_path / "classifier.json").write_text('{"mine": 1}')
+    with pytest.raises(InputError, match="not a saved classifier"):
+        fitted.save(tmp_path)
 
 
 def test_a_dropped_model_need_not_be_there_to_save(models, tmp_path):

@@ -5,13 +5,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from metaprompter_jax import FewShotClassifier, InputError, WordInContextClassifier, meta_train
+from metaprompter_jax import (
+    FewShotClassifier,
+    InputError,
+    WordInContextClassifier,
+    load,
+    meta_train,
+)
 from tests import tiny
 
 TEXTS, NAMES = tiny.corpus(4, ("sport", "animal", "fruit"))
 LABELS = [{"sport": 10, "animal": 3, "fruit": 7}[name] for name in NAMES]
 WORDS = {10: ["sport"], 3: ["animal"], 7: ["fruit"]}
 STORED = Path(__file__).parent / "format_1"
+FORMAT_2 = STORED.with_name("format_2")
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +70,30 @@ def test_every_kind_of_classifier_of_format_1_predicts_as_it_did(models, kind):
     np.testing.assert_allclose(
         loaded.predict_proba(expected["inputs"]), expected["probabilities"], atol=1e-3
     )
+
+
+@pytest.mark.parametrize("kind", json.loads((FORMAT_2 / "expected.json").read_bytes()))
+def test_every_kind_of_folder_of_format_2_predicts_as_it_did(models, kind):
+    """Written on the tiny models. They must never be regenerated."""
+    expected = json.loads((FORMAT_2 / "expected.json").read_bytes())[kind]
+    places = {role: models[role] for role in expected["models"]}
+    if kind == "pool":
+        loaded = FewShotClassifier(method="metaprompter", pool=FORMAT_2 / kind, **places)
+        loaded.fit(TEXTS, NAMES)
+    else:
+        loaded = load(FORMAT_2 / kind, **places)
+    np.testing.assert_allclose(
+        loaded.predict_proba(expected["inputs"]), expected["probabilities"], atol=1e-4
+    )
+
+
+def test_a_classifier_of_format_1_takes_more_examples_and_is_saved_anew(models, tmp_path):
+    for kind in ("auto", "auto_with_pool"):
+        load(STORED / kind, **models).partial_fit(*tiny.corpus(3, ["metal"])).save(tmp_path)
+        assert load(tmp_path).predict(["tin iron gold", "cat dog cat"]).tolist() == [
+            "metal",
+            "animal",
+        ]
 
 
 def test_a_checkpoint_of_format_1_resumes(small, tmp_path):

@@ -155,5 +155,9 @@ def test_an_object_passes_the_checks_that_its_name_does(model, given, same):
     with pytest.warns(Notice, match="Centring on the examples|codes, not words"):
         fits = [FewShotClassifier(method=x, model=model).fit(TEXTS, codes) for x in (given, same)]
     np.testing.assert_array_equal(*(fitted.predict_proba(NEW) for fitted in fits))
-    with pytest.raises(InputError, match="center must be one of"):
-        RepVerb(center="query")
+
+
+@pytest.mark.parametrize("settings", [{"center": "query"}, {"scale": -5}, {"inner_scale": "a"}])
+def test_repverb_checks_its_settings(settings):
+    with pytest.raises(InputError, match=f"^{next(iter(settings))} must be"):
+        RepVerb(**settings)
