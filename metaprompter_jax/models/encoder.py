@@ -43,8 +43,18 @@ class Transformer(nnx.Module):
         bias: Bias | None = None,
     ) -> States:
         """The last layer's state for every token."""
+        return self.all_states(packed, prompts, key, bias)[-1]
+
+    def all_states(
+        self,
+        packed: PackedTexts,
+        prompts: Prompts | None = None,
+        key: PRNGKeyArray | None = None,
+        bias: Bias | None = None,
+    ) -> list[States]:
+        """Every token's embedding, and then its state after each layer."""
         inputs, seeds = self._inputs(packed, prompts, key, bias)
-        return self._output(_apply(self.layers[-1], inputs[-1], packed, seeds, bias))
+        return [*inputs, self._output(_apply(self.layers[-1], inputs[-1], packed, seeds, bias))]
 
     def _inputs(
         self,

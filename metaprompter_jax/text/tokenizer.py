@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ from jaxtyping import Int
 
 from metaprompter_jax.errors import InputError, TextsCut
 from metaprompter_jax.text.template import MAX_CHARACTERS, Template, Text
+
+WINDOW = 64
 
 
 class Tokens(NamedTuple):
@@ -59,11 +62,26 @@ class Tokenizer:
 
     def plain(self, text: str, max_length: int) -> Tokens:
         """The text with no template and no mask, cut to `max_length` tokens or to what fits."""
+        return self.windows(text, max_length, 0)[0]
+
+    def windows(self, text: str, max_length: int, more: int) -> list[Tokens]:
+        """The text's start, and up to `more` short windows spread over the rest, to its end."""
         limit = min(max_length, self.max_tokens - 2 - self.prefix_length)
         ids = [token for token, _ in self._split(self.prefix + text.strip()[:MAX_CHARACTERS])]
-        end = self.prefix_length + limit
-        framed = np.array([self.start_id, *ids[:end], self.end_id], np.int32)
-        return Tokens(framed, mask_at=0, prompt_at=0, cut_to=limit if len(ids) > end else None)
+        prefix, ids = ids[: self.prefix_length], ids[self.prefix_length :]
+        size = min(WINDOW, limit)
+        count = min(more, max(0, math.ceil((len(ids) - limit) / size)))
+        starts = np.linspace(len(ids) - size, limit, count).astype(int)[::-1]
+        most = limit + more * size
+        return [
+            Tokens(
+                np.array([self.start_id, *prefix, *own, self.end_id], np.int32),
+                mask_at=0,
+                prompt_at=0,
+                cut_to=most if len(ids) > most else None,
+            )
+            for own in (ids[:limit], *(ids[start : start + size] for start in starts))
+        ]
 
     def cloze(self, left: str, right: str) -> Tokens:
         """The mask between two texts, uncut."""

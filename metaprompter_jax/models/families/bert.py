@@ -7,11 +7,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Int
+from jaxtyping import Int, PRNGKeyArray
 
 from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.encoder import Encoder, Transformer
-from metaprompter_jax.models.layer import States
+from metaprompter_jax.models.encoder import Encoder, Prompts, Transformer
+from metaprompter_jax.models.layer import Bias, States
 from metaprompter_jax.models.weights import Family
 from metaprompter_jax.text.packing import PackedTexts
 
@@ -92,11 +92,15 @@ class MpNet(Transformer):
         super().__init__(config, rngs)
         self.distances = nnx.Embed(32, config.heads, rngs=rngs)
 
-    def __call__(self, packed: PackedTexts, *inputs: Any, **options: Any) -> States:
-        bias = self.distances(jnp.asarray(distance_buckets(packed.grid.shape[1])))
-        return super().__call__(
-            packed, *inputs, **options | {"bias": bias.transpose(2, 0, 1)[None]}
-        )
+    def all_states(
+        self,
+        packed: PackedTexts,
+        prompts: Prompts | None = None,
+        key: PRNGKeyArray | None = None,
+        bias: Bias | None = None,
+    ) -> list[States]:
+        by_distance = self.distances(jnp.asarray(distance_buckets(packed.grid.shape[1])))
+        return super().all_states(packed, prompts, key, by_distance.transpose(2, 0, 1)[None])
 
 
 def distance_buckets(width: int) -> Int[np.ndarray, "width width"]:

@@ -1,0 +1,87 @@
+"""The benchmark's tasks: for each, the texts that examples are drawn from, and its test texts."""
+
+import functools
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from metaprompter_jax.data.datasets import load_dataset
+from metaprompter_jax.data.examples import Examples
+from metaprompter_jax.data.similarity_sets import load_sick, load_sst2
+from metaprompter_jax.errors import InputError
+from metaprompter_jax.tables.labelled import read_examples
+
+
+class Task(NamedTuple):
+    corpus: str
+    """Tasks of one corpus are left out of the recipe together."""
+    pool: int
+    """The most training texts of a class that are used. Long texts have fewer, to save time."""
+    test: int = 300
+    language: str = "english"
+
+
+TASKS = {
+    "sst2": Task("movies", 128),
+    "subj": Task("movies", 128),
+    "tweet_emotion": Task("tweets", 64),
+    "tweet_irony": Task("tweets", 128),
+    "tweet_sentiment": Task("tweets", 80),
+    "sms_spam": Task("sms", 128),
+    "sick": Task("sick", 80),
+    "rte": Task("rte", 64),
+    "huffpost": Task("huffpost", 44, 400),
+    "sib200_en": Task("sib200", 48),
+    "yahoo": Task("yahoo", 40),
+    "dbpedia": Task("dbpedia", 36, 200),
+    "bbc": Task("bbc", 36, 150),
+    "nlbse24_issues": Task("nlbse", 48, 200),
+    "hwu64": Task("hwu64", 40, 500),
+    "mtop_intent_en": Task("mtop", 40, 500),
+    "hint3_curekart": Task("hint3", 48, 500),
+    "hint3_sofmattress": Task("hint3", 48, 500),
+    "sib200_ru": Task("sib200", 48, language="multilingual"),
+    "sib200_zh": Task("sib200", 48, language="multilingual"),
+    "xsid_de": Task("xsid", 48, 500, language="multilingual"),
+}
+ENGLISH = [name for name, task in TASKS.items() if task.language == "english"]
+
+
+@functools.cache
+def load(name: str, raw_dir: str | None) -> tuple[Examples, Examples]:
+    """The pool of training texts, and the test texts that belong to one of its classes."""
+    if raw_dir is None:
+        raise InputError("Give --raw_dir, with the tasks' files in its folder `suite`.")
+    train, test = map(_shuffled, _splits(name, raw_dir))
+    ranks = np.zeros(len(train.texts), int)
+    for own in range(len(train.classes)):
+        ranks[train.class_ids == own] = np.arange(np.sum(train.class_ids == own))
+    pool, test = train.at(np.flatnonzero(ranks < TASKS[name].pool)), test.only(train.classes)
+    return pool, test.at(range(min(TASKS[name].test, len(test.texts))))
+
+
+def suite_file(name: str, file: str, raw_dir: str) -> Examples:
+    return read_examples(Path(raw_dir, "suite", name, f"{file}.csv"))[0]
+
+
+def draw(pool: Examples, shots: int, seed: int) -> np.ndarray:
+    """The rows of `shots` examples of each class, or of all that it has."""
+    rng = np.random.default_rng([seed, shots])
+    each = (np.flatnonzero(pool.class_ids == own) for own in range(len(pool.classes)))
+    return np.concatenate([rng.permutation(rows)[:shots] for rows in each])
+
+
+def _splits(name: str, raw_dir: str) -> tuple[Examples, Examples]:
+    if name in ("sst2", "sick"):
+        splits = load_sst2(raw_dir) if name == "sst2" else load_sick(False, raw_dir)
+        return Examples(*splits["train"]), Examples(*splits["test"])
+    if name == "huffpost":
+        # Its splits are of classes. These are the test classes, whose texts are split here.
+        whole = _shuffled(load_dataset(name, raw_dir)["test"])
+        return whole.at(range(0, len(whole.texts), 2)), whole.at(range(1, len(whole.texts), 2))
+    return suite_file(name, "train", raw_dir), suite_file(name, "test", raw_dir)
+
+
+def _shuffled(examples: Examples) -> Examples:
+    return examples.at(np.random.default_rng(0).permutation(len(examples.texts)))
