@@ -232,8 +232,12 @@ class FileFormat(Settings):
     sheet: str = setting("", "The sheet of an xlsx file, where it has several.")
     format: str = setting(
         "auto",
-        "The input's format, where its name does not say. lines is one text on each line.",
-        choices=("auto", "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "fasttext", "lines"),
+        "The input's format, where its name does not say. lines is one text on each line. "
+        "json_columns and json_classes say what the keys of a JSON object of lists are.",
+        choices=(
+            *("auto", "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "fasttext", "lines"),
+            *("json_columns", "json_classes"),
+        ),
     )
     separator: str = setting("", "What is between cells: one character, tab, or none.")
     quoting: str = setting(

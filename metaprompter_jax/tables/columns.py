@@ -29,7 +29,7 @@ _LAST_RESORTS = {
 # In a help desk's export, comments are replies, and description_text is description without HTML.
 _YIELDS_TO = {"comment": "description", "description": "description_text"}
 # Keys that say nothing of a nested field: `category.name` is a category.
-_GENERIC_KEYS = ("name", "value", "choices")
+_GENERIC_KEYS = ("name", "value", "choices", "taxonomy")
 _LABEL_STUDIO_COLUMNS = (
     *("id", "annotation_id", "annotator", "lead_time", "created_at", "updated_at", "agreement"),
 )

@@ -10,7 +10,7 @@ from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables import limits
 from metaprompter_jax.tables.columns import Known
-from metaprompter_jax.tables.formats import Row, Rows, TextFile, is_blank
+from metaprompter_jax.tables.formats import BYTE_ORDER_MARK, Row, Rows, TextFile, is_blank
 from metaprompter_jax.tables.headers import find_header, known_cells
 
 # For files of one column. Decoded text never holds half a surrogate pair.
@@ -83,9 +83,10 @@ def _records(file: TextFile, options: dict[str, Any]) -> Iterator[tuple[int, lis
     lines: list[str] = []
 
     def remembered() -> Iterator[str]:
-        for line in file.lines():
-            lines.append(line)
-            yield line
+        for line in file.exact_lines():
+            # A joined file starts between rows. Within a quoted cell, the mark is text.
+            lines.append(line if lines else line.lstrip(BYTE_ORDER_MARK))
+            yield lines[-1]
 
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_CHARACTERS))
     number = 1

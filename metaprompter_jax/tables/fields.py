@@ -34,7 +34,15 @@ def values_at(value: Any, keys: Sequence[str]) -> Iterator[Any]:
     elif not keys:
         yield _plain_text(value).strip() if _is_rich_text(value) else value
     elif isinstance(value, dict):
-        yield from values_at(value.get(keys[0]), keys[1:])
+        inner = value.get(keys[0])
+        if keys[0] == "taxonomy" and isinstance(inner, list):
+            # Label Studio gives each selection as a path from the root of the tree.
+            inner = ["/".join(path) if _is_path(path) else path for path in inner]
+        yield from values_at(inner, keys[1:])
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(step, str) for step in value)
 
 
 def _is_rich_text(value: Any) -> bool:

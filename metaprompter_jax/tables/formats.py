@@ -21,6 +21,7 @@ Rows = Callable[[], Iterator[Row]]
 """Starts a pass over a file. The header is one of the rows."""
 
 FIRST_ROWS = 50
+BYTE_ORDER_MARK = "\ufeff"
 
 _FORMATS = {
     **{".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".json": "json", ".jsonl": "jsonl"},
@@ -99,7 +100,10 @@ class TextFile:
             raise self._wrong_encoding() from error
 
     def lines(self, most: int = limits.MAX_ROW_CHARACTERS, advice: str = "") -> Iterator[str]:
-        """Each with its line ending."""
+        """Each with its line ending, and without the mark that starts each of joined files."""
+        return (line.lstrip(BYTE_ORDER_MARK) for line in self.exact_lines(most, advice))
+
+    def exact_lines(self, most: int = limits.MAX_ROW_CHARACTERS, advice: str = "") -> Iterator[str]:
         with self.open() as file:
             for number, line in enumerate(iter(lambda: file.readline(most + 1), ""), 1):
                 if len(line) > most:
@@ -114,7 +118,8 @@ class TextFile:
     def first_lines(self) -> list[str]:
         """Enough to tell the format and the separator. Long lines are cut."""
         with self.open() as file:
-            return list(itertools.islice(iter(lambda: file.readline(100_000), ""), FIRST_ROWS))
+            lines = itertools.islice(iter(lambda: file.readline(100_000), ""), FIRST_ROWS)
+            return [line.lstrip(BYTE_ORDER_MARK) for line in lines]
 
     @functools.cached_property
     def _is_gzipped(self) -> bool:

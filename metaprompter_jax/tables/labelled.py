@@ -1,7 +1,9 @@
 """Reads a user's labelled file."""
 
 import collections
+import contextlib
 import dataclasses
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 from metaprompter_jax.data.examples import (
     Examples,
     as_examples,
+    as_string,
     check_training_text,
     fold,
     is_empty,
@@ -19,6 +22,7 @@ from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.outputs import PathLike
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns, Known, column_key, known_names
+from metaprompter_jax.tables.fields import values_at
 from metaprompter_jax.tables.formats import Row
 from metaprompter_jax.tables.reader import Table, open_table
 from metaprompter_jax.tables.spellings import class_names, label_key
@@ -27,6 +31,8 @@ from metaprompter_jax.text.usages import WordPair
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!)")
 # A list of one label, as JSON or pandas puts it in a cell.
 _LIST_OF_ONE = re.compile(r"""\[\s*(?:"([^"\\]+)"|'([^'\\]+)')\s*\]""")
+# Label Studio's CSV has JSON in the cell for a taxonomy, or for several choices.
+_ANSWER = re.compile(r'\s*\[?\s*\{\s*"(choices|taxonomy)"\s*:')
 
 Read = Callable[[Table, Row, Columns], Any]
 """Makes a classifier's input from a row."""
@@ -103,7 +109,12 @@ def _read_rows(
         place = f"{table.source}, {row[0]}"
         text, label = table.text(row, found), _label(table, row, found.label)
         # Joining two files leaves the second one's header among the rows.
-        if fold(label) == fold(found.label) and list(map(fold, row[1])) == header:
+        if fold(label) in header and sorted(cells := list(map(fold, row[1]))) == sorted(header):
+            if cells != header:
+                raise InputError(
+                    f"{place} repeats the header in another order. Give the joined files the "
+                    "same order of columns."
+                )
             notify(f"Skipped {place}, which repeats the header.")
             continue
         for name, value in ((found.text[0], text), (found.label, label)):
@@ -126,7 +137,13 @@ def _read_rows(
 
 
 def _label(table: Table, row: Row, name: str) -> str:
-    label = well_formed(table.value(row, name))
+    label = table.value(row, name)
+    if answer := _ANSWER.match(label):
+        with contextlib.suppress(json.JSONDecodeError, RecursionError):
+            # Numbers stay as they are written, as in any other cell.
+            found = values_at(json.loads(label, parse_int=str, parse_float=str), [answer[1]])
+            label = table.single([*dict.fromkeys(filter(None, map(as_string, found)))], row, name)
+    label = well_formed(label)
     alone = _LIST_OF_ONE.fullmatch(label.strip())
     return alone[1] or alone[2] if alone else "" if label == "[]" else label
 

@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import itertools
+import os
 import re
 import shutil
 import sys
@@ -29,12 +31,12 @@ from metaprompter_jax.tables.formats import (
     stated_format,
 )
 from metaprompter_jax.tables.headers import find_header, known_cells, sure_cells
-from metaprompter_jax.tables.records import json_records
+from metaprompter_jax.tables.records import LAYOUTS, json_records
 from metaprompter_jax.text.template import Text
 
 _DELIMITED = ("csv", "tsv")
 _GRIDS = (*_DELIMITED, "xlsx")
-_JSON = ("json", "jsonl")
+_JSON = ("json", "jsonl", *LAYOUTS)
 _JSON_START = re.compile(r'\s*(\[\s*(\[\s*)*[{"]|\[\s*\[\s*\[|\{\s*")')
 
 
@@ -114,7 +116,9 @@ class Table:
         return list(dict.fromkeys(as_string(value) for value in found if not is_blank(value)))
 
     def value(self, row: Row, name: str) -> str:
-        found = self.values(row, name)
+        return self.single(self.values(row, name), row, name)
+
+    def single(self, found: Sequence[str], row: Row, name: str) -> str:
         if len(found) > 1:
             raise InputError(
                 f"{self.source}, {row[0]} has {listed((v[:40] for v in found), 3)} under {name!r}, "
@@ -172,8 +176,8 @@ def open_table(
     known = known_names(*columns)
     checked_encoding(form.encoding)
     with contextlib.ExitStack() as stack:
-        source = "standard input" if str(path) == "-" else str(path)
-        place = _rereadable(path, stack)
+        path = stack.enter_context(rereadable(path))
+        place, source = Path(path), str(path)
         file = TextFile(place, source, form.encoding)
         kind = "folder" if place.is_dir() else form.format
         if kind != "folder" and not place.stat().st_size and not lines_allowed:
@@ -196,7 +200,7 @@ def open_table(
 
             rows, nested = functools.partial(parquet, place, source), parquet_fields(place, source)
         elif kind in _JSON:
-            rows, nested = json_records(file, known, form.records, is_lines=kind == "jsonl")
+            rows, nested = json_records(file, known, form.records, kind)
         elif kind in _DELIMITED:
             rows = delimited.delimited(file, form, known)
         else:
@@ -204,18 +208,35 @@ def open_table(
         yield Table(rows, source, kind, form, known, nested)
 
 
-def _rereadable(path: PathLike, stack: contextlib.ExitStack) -> Path:
-    """A pipe can be read only once, so it is copied to disk."""
+@dataclasses.dataclass(frozen=True)
+class _Copy:
+    """A temporary file, which messages call by the name of what it was copied from."""
+
+    path: Path
+    source: str
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def __str__(self) -> str:
+        return self.source
+
+
+@contextlib.contextmanager
+def rereadable(path: PathLike) -> Iterator[PathLike]:
+    """A path that can be opened many times. A pipe can be read only once, so it is copied."""
     place, is_stdin = Path(path), str(path) == "-"
     if not is_stdin and (place.is_file() or place.is_dir()):
-        return place
+        yield path
+        return
     if not is_stdin and not place.exists():
         raise InputError(f"{path} is missing; give a file.")
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    pipe = sys.stdin.buffer if is_stdin else stack.enter_context(place.open("rb"))
-    with (folder / place.name).open("wb") as target:
-        shutil.copyfileobj(pipe, target)
-    return folder / place.name
+    with contextlib.ExitStack() as stack:
+        copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), place.name)
+        pipe = sys.stdin.buffer if is_stdin else stack.enter_context(place.open("rb"))
+        with copy.open("wb") as target:
+            shutil.copyfileobj(pipe, target)
+        yield _Copy(copy, "standard input" if is_stdin else str(path))
 
 
 def _format_of_text(file: TextFile, form: FileFormat, known: Known, lines_allowed: bool) -> str:

@@ -17,28 +17,33 @@ from metaprompter_jax.tables.formats import FIRST_ROWS, Row, Rows, TextFile
 Items = Iterable[tuple[str, Any]]
 """A place, and the JSON value there."""
 
-_SPACE = re.compile(r"\s*")
+LAYOUTS = ("json_columns", "json_classes")
+"""The formats that say what the keys of an object of lists are."""
+
+_SPACE = re.compile(r"[\s\ufeff]*")  # Each of several joined files may have a byte-order mark.
 _TOO_LARGE = "Save it as JSON Lines, with one object on each line."
 
 
-def json_records(
-    file: TextFile, known: Known, key: str, is_lines: bool
-) -> tuple[Rows, Iterable[Keys]]:
+def json_records(file: TextFile, known: Known, key: str, kind: str) -> tuple[Rows, Iterable[Keys]]:
     """The rows and the fields. JSON Lines are streamed, and any other layout is read whole."""
-    parser = _Parser(file.source)
+    parser, is_stated = _Parser(file.source), kind in LAYOUTS
     items: Callable[[], Items] = functools.partial(parser.lines, file)
     if not parser.is_one_value_a_line(file):
         values = list(parser.document(file))
         if len(values) == 1:
             place, value = values[0]
-            found = value if is_lines or key else _find_records(value, known, file.source)
-            values = [("" if key or isinstance(found, list) else place, found)]
+            is_settled = kind == "jsonl" or key or is_stated
+            found = value if is_settled else _find_records(value, known, file.source)
+            values = [("" if key or is_stated or isinstance(found, list) else place, found)]
         items = values.copy
 
     def records() -> Iterator[tuple[str, dict[str, Any]]]:
         for place, value in items():
-            if key:
-                value = _find_records(_under(value, key, file.source), known, file.source)
+            value = _under(value, key, file.source) if key else value
+            if is_stated:
+                value = _as_stated(value, kind, file.source)
+            elif key:
+                value = _find_records(value, known, file.source)
             for inner, item in _items(value, place):
                 yield inner, _record(item, inner, file.source)
 
@@ -138,11 +143,13 @@ def _find_records(value: Any, known: Known, source: str) -> Any:
         return value
     if any(isinstance(item, str) and known.get(column_key(key)) for key, item in value.items()):
         return value
-    if (table := _from_columns(value, known)) is not None:
-        return table
     groups = list(value.values())
+    if _is_list_of(value.get("columns"), str | int) and _is_list_of(value.get("data"), list):
+        return [dict(zip(map(str, value["columns"]), row, strict=False)) for row in value["data"]]
     if len(groups) > 1 and all(_is_list_of(group, str) for group in groups):
-        return _TextsByClass(value)
+        return _columns_or_classes(value, known, source)
+    if _has_plain_columns(value, known) and (table := _from_columns(value)) is not None:
+        return table
     if (
         len(groups) == 1
         and isinstance(inner := groups[0], dict)
@@ -164,26 +171,83 @@ def _find_records(value: Any, known: Known, source: str) -> Any:
     return value
 
 
-def _from_columns(value: dict[str, Any], known: Known) -> list[dict[str, Any]] | None:
+def _columns_or_classes(value: dict[str, list[str]], known: Known, source: str) -> Any:
+    """Lists of strings may be either. Only their names and lengths can tell which."""
+    table, keys = _from_columns(value), listed((key[:40] for key in value), 4)
+    sure = [known.get(column_key(key)) for key in value]
+    is_plain = all(sure) or _has_text_and_label(value)
+    has_name = any(sure) or any(is_usual(k, role) for k in value for role in ("text", "label"))
+    if table is None:
+        if is_plain:
+            raise InputError(
+                f"{source} has lists of different lengths under {keys}, which look like "
+                "columns. Mend them, or give --format=json_classes if they are classes."
+            )
+        if has_name:
+            notify(
+                f"The keys {keys} of {source} are read as classes, since their lists differ in "
+                "length. --format=json_classes confirms this. If they are columns, mend the "
+                "lists and give --format=json_columns."
+            )
+        return _TextsByClass(value)
+    if is_plain:
+        return table
+    if any(sure):
+        notify(
+            f"The keys {keys} of {source} are read as columns. If they are classes, each with "
+            "its texts, give --format=json_classes. --format=json_columns confirms this reading."
+        )
+        return table
+    if has_name:
+        raise InputError(
+            f"Cannot tell whether the keys {keys} of {source} are columns or classes. Give "
+            "--format=json_columns, or --format=json_classes if each has a class's texts."
+        )
+    notify(
+        f"The keys {keys} of {source} are read as classes, each with its texts. If they are "
+        "columns, give --format=json_columns. --format=json_classes confirms this reading."
+    )
+    return _TextsByClass(value)
+
+
+def _as_stated(value: Any, layout: str, source: str) -> Any:
+    while isinstance(value, dict) and len(value) == 1:
+        [inner] = value.values()
+        if not isinstance(inner, dict) or not _is_list_of([*inner.values()], list | dict):
+            break
+        value = inner
+    if isinstance(value, dict) and value:
+        if layout == "json_classes" and _is_list_of([*value.values()], list):
+            return _TextsByClass(value)
+        if layout == "json_columns" and (table := _from_columns(value)) is not None:
+            return table
+    lists = "a list of texts" if layout == "json_classes" else "a list of the same length"
+    raise InputError(
+        f"--format={layout} needs an object with {lists} under every key, and {source} is not "
+        "one. If that object lies under a key, give --records."
+    )
+
+
+def _has_text_and_label(names: Iterable[str]) -> bool:
+    return all(any(is_usual(name, role) for name in names) for role in ("text", "label"))
+
+
+def _has_plain_columns(value: dict[str, Any], known: Known) -> bool:
+    """Whether the values can only be columns, and not lists of records or of texts."""
+    cells = [[*group.values()] if isinstance(group, dict) else group for group in value.values()]
+    if not _is_list_of(cells, list) or any(isinstance(c, dict) for own in cells for c in own):
+        return False
+    if any(known.get(column_key(name)) for name in value) or _has_text_and_label(value):
+        return True
+    return _is_list_of([*value.values()], list) and not all(_is_list_of(c, str) for c in cells)
+
+
+def _from_columns(value: dict[str, Any]) -> list[dict[str, Any]] | None:
     """The records of an object that has a list for each column, as data frames are written."""
-    if _is_list_of(value.get("columns"), str | int) and _is_list_of(value.get("data"), list):
-        return [dict(zip(map(str, value["columns"]), row, strict=False)) for row in value["data"]]
-    if not all(isinstance(column, list | dict) for column in value.values()):
+    if not _is_list_of([*value.values()], list | dict):
         return None
     columns = [c if isinstance(c, dict) else dict(enumerate(c)) for c in value.values()]
-    cells = [list(column.values()) for column in columns]
     if any(column.keys() != columns[0].keys() for column in columns):
-        return None
-    if any(isinstance(cell, dict) for column in cells for cell in column):
-        return None
-    is_named = any(known.get(column_key(name)) for name in value) or all(
-        any(is_usual(name, role) for name in value) for role in ("text", "label")
-    )
-    # A class's texts are all strings, and few of them are repeats.
-    is_unlike_classes = all(isinstance(column, list) for column in value.values()) and any(
-        not _is_list_of(column, str) or 2 * len(set(column)) <= len(column) for column in cells
-    )
-    if not is_named and not is_unlike_classes:
         return None
     return [dict(zip(value, (column[i] for column in columns), strict=True)) for i in columns[0]]
 
@@ -248,7 +312,6 @@ def _labelled_task(task: dict[str, Any], place: str) -> dict[str, Any]:
         for kind in ("choices", "taxonomy", "rating"):
             found = [v for v in values_at(result, ["value", kind]) if v is not None]
             if found:
-                answer = ["/".join(map(str, found))] if kind == "taxonomy" else found
-                choices.setdefault(str(result.get("from_name")), []).extend(answer)
+                choices.setdefault(str(result.get("from_name")), []).extend(found)
     labels = list(dict.fromkeys(str(label) for answer in choices.values() for label in answer))
     return {"label": labels[0] if len(labels) == 1 else labels, "choices": choices} | task

@@ -20,6 +20,7 @@ from metaprompter_jax.escaping import as_json, printable
 from metaprompter_jax.outputs import PathLike, check_file_target, replacing
 from metaprompter_jax.tables import limits
 from metaprompter_jax.tables.delimited import needs_apostrophe
+from metaprompter_jax.tables.formats import BYTE_ORDER_MARK
 
 Rows = Iterable[Sequence[Any]]
 
@@ -78,11 +79,12 @@ def _delimited(file: TextIO, names: Sequence[str], rows: Rows, separator: str) -
         return f"'{text}" if needs_apostrophe(text) else text
 
     plain = csv.writer(file, delimiter=separator, lineterminator="\n")
-    # The csv module would leave a lone carriage return unquoted, and readers skip a bare space.
+    # The csv module would leave a lone carriage return unquoted. Readers skip a bare space or mark.
     quoted = csv.writer(file, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for row in itertools.chain([names], rows):
         cells = [as_text(cell) for cell in row]
-        (quoted if any("\r" in c or c[:1] == " " for c in cells) else plain).writerow(cells)
+        needs_quotes = any("\r" in c or c[:1] in (" ", BYTE_ORDER_MARK) for c in cells)
+        (quoted if needs_quotes else plain).writerow(cells)
 
 
 def _json(file: TextIO, names: Sequence[str], rows: Rows, as_list: bool) -> None:

@@ -98,11 +98,6 @@ def test_an_export_needs_no_flags(tmp_path, name):
     assert examples(written(tmp_path, name, content)) == PAIRS
 
 
-def test_classes_may_have_the_names_of_columns(tmp_path):
-    path = written(tmp_path, "a.json", '{"question": ["a", "b"], "review": ["c", "d"]}')
-    assert examples(path) == list(zip("abcd", ["question"] * 2 + ["review"] * 2, strict=True))
-
-
 def test_nested_fields_are_chosen_with_dots_and_kept_whole(tmp_path):
     records = each(lambda t, x: {"mail": {"said": t, "to": {"team": x}}})
     path = written(
@@ -123,6 +118,29 @@ def test_label_studio_with_two_questions(tmp_path):
     with pytest.raises(InputError, match=r"item 1 has 'billing', 'a'.*--label_column"):
         examples(path)
     assert examples(path, Columns(label="choices.topic")) == PAIRS
+
+
+def taxonomy(folder, name, paths):
+    """One task, in each of Label Studio's formats."""
+    value = {"taxonomy": paths}
+    task = {"data": {"text": "a"}, "annotations": [{"result": [{"value": value}]}]}
+    cell = json.dumps([value]).replace('"', '""')
+    contents = {
+        "full.json": json.dumps([task]),
+        "min.json": json.dumps([{"text": "a", "topic": [value]}]),
+        "a.csv": f'text,topic\na,"{cell}"\n',
+    }
+    return written(folder, name, contents[name])
+
+
+@pytest.mark.parametrize("name", ["full.json", "min.json", "a.csv"])
+def test_each_selection_in_a_taxonomy_is_a_label(tmp_path, name):
+    refund = ["billing", "refund"]
+    assert examples(taxonomy(tmp_path, name, [refund])) == [("a", "billing/refund")]
+    with pytest.raises(InputError, match=r"(item 1|line 2) has 'billing/refund', 'delivery'"):
+        examples(taxonomy(tmp_path, name, [refund, ["delivery"]]))
+    with pytest.raises(InputError, match="has 'billing', 'delivery'"):
+        examples(taxonomy(tmp_path, name, [["billing"], ["delivery"]]))
 
 
 def test_a_folder_for_each_class(tmp_path):
