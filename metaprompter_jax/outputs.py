@@ -1,4 +1,4 @@
-"""The one way to write a file, and the check that no output replaces an input."""
+"""The one way to write a file, and the checks that no output harms an input."""
 
 import contextlib
 import itertools
@@ -95,6 +95,25 @@ def check_distinct(
             place in inner.parents and _SAVED.fullmatch(inner.relative_to(place).parts[0])
         ):
             raise InputError(f"{name} and {other} would both write {second}. Choose two places.")
+
+
+def check_outside(outputs: Mapping[str, PathLike | None], folders: Mapping[str, PathLike]) -> None:
+    """Refuses an output in one of the folders, by any path or link. Even a new file can do harm.
+
+    Both map a name for the message to a path. `-` is standard output.
+    """
+    for (name, path), (owner, folder) in itertools.product(outputs.items(), folders.items()):
+        if not path or not os.path.isdir(folder):
+            continue
+        # The file itself may be a link that leads out of the folder, as in Hugging Face's cache.
+        ends = [] if path == "-" else [path, os.path.dirname(path) or "."]
+        places = [Path(os.path.realpath(end)) for end in ends]
+        above = [up for place in places for up in (place, *place.parents) if os.path.isdir(up)]
+        replaced = _identities(path, sys.stdout, only_saved=True)
+        if any(up.samefile(folder) for up in above) or (
+            replaced and not replaced.isdisjoint(_identities(folder, sys.stdin))
+        ):
+            raise InputError(f"{name} would write inside {owner}, {folder}. Choose another output.")
 
 
 def _identities(path: PathLike, stream: IO[str], only_saved: bool = False) -> set[tuple[int, int]]:

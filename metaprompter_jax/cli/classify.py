@@ -1,20 +1,24 @@
 """The `demo`, `predict` and `evaluate` commands.
 
-Each imports the estimators only when it runs, so that a wrong flag is reported at once.
+Each imports JAX late, so that a wrong flag or a bad file is reported at once.
 """
 
 import importlib.resources
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import metaprompter_jax
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json, print_table
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.outputs import check_file_target
+from metaprompter_jax.locations import enable_compilation_cache
+from metaprompter_jax.outputs import check_file_target, check_outside
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns
+
+if TYPE_CHECKING:
+    from metaprompter_jax.cli.inputs import Outline
 
 
 def demo_flags(flags: Flags) -> None:
@@ -26,6 +30,7 @@ def demo(**models: Any) -> None:
     from metaprompter_jax.estimators.decision import DecisionRule
     from metaprompter_jax.tables.labelled import read_examples
 
+    enable_compilation_cache()
     folder = importlib.resources.files("metaprompter_jax") / "demo"
     train, test = (read_examples(str(folder / f"{name}.csv"))[0] for name in ("train", "test"))
     print(f"Fitting on {len(train.texts)} model-written messages in {len(train.classes)} classes.")
@@ -61,6 +66,8 @@ def predict(
     bom: bool = False,
     **options: Any,
 ) -> None:
+    from metaprompter_jax.cli.inputs import check_unlabelled
+    from metaprompter_jax.tables.reader import rereadable
     from metaprompter_jax.tables.writers import WithByteOrderMark, check_output
 
     if bom and not output:
@@ -69,11 +76,14 @@ def predict(
     check_output(target)
     if input == "-" and sys.stdin.isatty():
         raise InputError("Give --input=FILE, or pipe texts to standard input.")
-    from metaprompter_jax.estimators.files import predict_file
-
-    loaded = load(classifier, options)
     columns, form = Columns.take(options), FileFormat.take(options)
-    predict_file(loaded, input, target, columns, form, min_confidence, explain)
+    outline = _outline(classifier, options, {"--output": output})
+    with rereadable(input) as file:
+        check_unlabelled(file, columns, form, outline)
+        from metaprompter_jax.estimators.files import predict_file
+
+        loaded = load(classifier, options)
+        predict_file(loaded, file, target, columns, form, min_confidence, explain)
 
 
 def evaluate_flags(flags: Flags) -> None:
@@ -87,15 +97,21 @@ def evaluate_flags(flags: Flags) -> None:
 def evaluate(
     classifier: str, input: str, plot: str | None = None, json: bool = False, **options: Any
 ) -> None:
+    from metaprompter_jax.cli.inputs import check_labelled
+    from metaprompter_jax.tables.reader import rereadable
+
     picture = Path(plot).expanduser() if plot else None
     if picture and not (picture.suffix in (".png", ".svg", ".pdf") and picture.parent.is_dir()):
         raise InputError(f"--plot must be a png, svg or pdf file in a folder that exists: {plot}")
     if picture:
         check_file_target(picture)
-    from metaprompter_jax.estimators.files import evaluate_file
+    columns, form = Columns.take(options), FileFormat.take(options)
+    outline = _outline(classifier, options, {"--plot": plot})
+    with rereadable(input) as file:
+        check_labelled(file, columns, form, outline)
+        from metaprompter_jax.estimators.files import evaluate_file
 
-    loaded = load(classifier, options)
-    report = evaluate_file(loaded, input, Columns.take(options), FileFormat.take(options), picture)
+        report = evaluate_file(load(classifier, options), file, columns, form, picture)
     if json:
         print_json(report)
         return
@@ -106,7 +122,17 @@ def evaluate(
 def load(folder: str, options: dict[str, Any]) -> Any:
     """Takes the models' places from `options`."""
     places = (options.pop(name, None) for name in ("model", "sentence_model"))
+    enable_compilation_cache()
     return metaprompter_jax.load(folder, *places)
+
+
+def _outline(folder: str, options: dict[str, Any], outputs: dict[str, str | None]) -> "Outline":
+    """Also refuses outputs that could harm the classifier's models."""
+    from metaprompter_jax.cli.inputs import Outline
+
+    outline = Outline.saved(folder, options)
+    check_outside(outputs | {"Standard output": "-"}, outline.models)
+    return outline
 
 
 def _classifier_flags(flags: Flags) -> None:

@@ -1,6 +1,8 @@
-"""The `fit` command. It imports the estimators late, so that a wrong flag is reported at once."""
+"""The `fit` command. It imports JAX late, to report a wrong flag or a bad file at once."""
 
+import contextlib
 import csv
+import os
 from typing import Any
 
 from metaprompter_jax.cli.classify import load
@@ -8,6 +10,8 @@ from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json, print_table
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.escaping import printable
+from metaprompter_jax.locations import enable_compilation_cache
+from metaprompter_jax.outputs import check_outside
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns
 
@@ -21,9 +25,13 @@ def fit_flags(flags: Flags) -> None:
     flags.add("output", "The folder to save the classifier in.", required=True)
     flags.add("labels", "With no --train: class names between commas, for zero-shot prediction.")
     flags.add(
-        "classifier", "A folder from fit, to which --train is added.", exists=True, updates=True
+        "classifier",
+        "A folder from fit, for --train or --forget to change.",
+        exists=True,
+        updates=True,
     )
     flags.add("relabel", "With --classifier: rows replace examples that have the same text.", bool)
+    flags.add("forget", "With --classifier: a file of the texts to remove.", exists=True)
     flags.add("preset", "accurate, or fast for smaller models. Default: accurate")
     flags.add("clean", "Strip HTML markup and quoted replies, in predictions too.", bool)
     flags.add("task", "text, or wic: does a word mean the same in two sentences? Default: text")
@@ -58,12 +66,19 @@ def fit(
     include_models: bool = False,
     json: bool = False,
     relabel: bool = False,
+    forget: str | None = None,
     **options: Any,
 ) -> None:
     from metaprompter_jax import storage
+    from metaprompter_jax.cli.inputs import Outline, check_training, read_texts
+    from metaprompter_jax.tables.reader import rereadable
 
-    if not train and (classifier or not labels):
-        raise InputError("--train is required" + ("." if classifier else ", or else --labels."))
+    if forget and not classifier:
+        raise InputError("--forget needs --classifier, whose examples it removes.")
+    if not (train or forget) and (classifier or not labels):
+        raise InputError(f"--train is required, or else --{'forget' if classifier else 'labels'}.")
+    if forget and not train and (labels or relabel or "label_words" in options):
+        raise InputError("--forget alone cannot use --labels, --relabel or --label_words.")
     if relabel and not classifier:
         raise InputError("--relabel needs --classifier, whose examples it corrects.")
     if train and labels:
@@ -71,19 +86,27 @@ def fit(
     if options.get("task", "text") not in ("text", "wic"):
         raise InputError(f"--task must be 'text' or 'wic', not {options['task']!r}.")
     storage.check_target(output, "classifier")
-    from metaprompter_jax.estimators.files import fit_file
-    from metaprompter_jax.estimators.saving import holds_models
-
     columns, form = Columns.take(options), FileFormat.take(options)
-    fitted = _loaded(classifier, options) if classifier else _new(options)
-    if train:
-        sizes = fit_file(fitted, train, columns, form, bool(classifier), relabel)
-    elif fitted.task == "text":
-        names = [name.strip() for name in next(csv.reader([labels or ""], skipinitialspace=True))]
+    outline = Outline(options.get("task", "text"))
+    if classifier:
+        outline = Outline.saved(classifier, options)
+        if os.path.realpath(output) != os.path.realpath(classifier):
+            check_outside({"--output": output}, outline.models)
+    if outline.task == "wic" and (forget or labels):
+        raise InputError(f"--task=wic cannot use --{'forget' if forget else 'labels'}.")
+    gone = read_texts(forget, columns, form, outline) if forget else []
+    with rereadable(train) if train else contextlib.nullcontext() as file:
+        if file:
+            check_training(file, columns, form, outline, adding=bool(classifier))
+        from metaprompter_jax.estimators.files import fit_file
+        from metaprompter_jax.estimators.saving import holds_models
+
+        fitted, removed = _loaded(classifier, options, gone) if classifier else (_new(options), 0)
+        sizes = fit_file(fitted, file, columns, form, bool(classifier), relabel) if file else {}
+    if labels:
+        names = [name.strip() for name in next(csv.reader([labels], skipinitialspace=True))]
         fitted = fitted.from_labels(names, **fitted.get_params())
         sizes = dict.fromkeys(fitted.classes_, 0)
-    else:
-        raise InputError("--task=wic cannot use --labels.")
     fitted.save(output, include_models or bool(classifier and holds_models(classifier)))
     if json:
         print_json(fitted.report_)
@@ -93,12 +116,15 @@ def fit(
     else:
         print_table(["label", "texts"], sizes.items())
     counts = f"{sum(sizes.values())}{' more' * bool(classifier)} texts in {len(sizes)} classes"
-    print(f"Fitted {fitted.method_} on {counts}. Saved to {output}")
+    done = [f"Removed {removed} example{'s' * (removed != 1)}."] if forget else []
+    done += [f"Fitted {fitted.method_} on {counts}."] if sizes else []
+    print(*done, f"Saved to {output}")
 
 
 def _new(options: dict[str, Any]) -> Any:
     from metaprompter_jax.estimators.loading import ESTIMATORS
 
+    enable_compilation_cache()
     task = options.pop("task", "text")
     if task == "wic" and options.get("method") == "similarity":
         del options["method"]  # It is that task's only method.
@@ -108,16 +134,21 @@ def _new(options: dict[str, Any]) -> Any:
     return classifier.set_params(**options)
 
 
-def _loaded(folder: str, options: dict[str, Any]) -> Any:
+def _loaded(folder: str, options: dict[str, Any], gone: list[Any]) -> tuple[Any, int]:
+    """The classifier without the examples that have those texts, and how many they were."""
     from metaprompter_jax.estimators.registry import Extends
 
     classifier = load(folder, options)
-    classifier.able_to(Extends, "Adding examples")
-    if words := options.pop("label_words", None):
-        classifier.label_words = {**(classifier.label_words or {}), **words}
+    action = "Removing examples" if gone else "Adding examples"
+    before = len(classifier.able_to(Extends, action).examples.texts)
+    words = options.pop("label_words", None)
     if options:
-        raise InputError(f"--{next(iter(options))} cannot change a classifier that is added to.")
-    return classifier
+        raise InputError(f"--{next(iter(options))} cannot change a saved classifier.")
+    if gone:
+        classifier.forget(gone)
+    if words:  # Only now, since they may describe classes that are yet to be added.
+        classifier.label_words = {**(classifier.label_words or {}), **words}
+    return classifier, before - len(classifier.able_to(Extends, action).examples.texts)
 
 
 def _print_report(report: dict[str, Any]) -> None:
@@ -140,7 +171,7 @@ def _print_report(report: dict[str, Any]) -> None:
     if suspects := report["mislabelled"][:_MOST_SHOWN]:
         rows = (
             [
-                row["place"] or "added earlier",
+                row.get("place") or "added earlier",
                 f"{row['text']!s:.100}",
                 row["label"],
                 row["looks_like"],

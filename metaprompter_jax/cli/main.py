@@ -14,7 +14,7 @@ from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, Notice, TextsCut
 from metaprompter_jax.escaping import printable
 from metaprompter_jax.interrupts import interruptible
-from metaprompter_jax.locations import drop_damaged_entries, enable_compilation_cache
+from metaprompter_jax.locations import drop_damaged_entries
 from metaprompter_jax.progress import show_progress
 
 
@@ -76,9 +76,7 @@ def _run(arguments: list[str]) -> None:
         if (_HELP - {"help"}) & set(rest):
             print(f"metaprompter {name}: {command.summary}\n\n{flags.help()}")
             return
-        options = flags.parse(rest)
-        enable_compilation_cache()
-        command.run(**options)
+        command.run(**flags.parse(rest))
 
 
 @contextlib.contextmanager

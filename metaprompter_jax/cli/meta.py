@@ -11,6 +11,7 @@ from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json
 from metaprompter_jax.cli.processes import Signals, joined
 from metaprompter_jax.data.catalog import DATASETS
+from metaprompter_jax.locations import enable_compilation_cache
 
 
 def train_flags(flags: Flags) -> None:
@@ -26,6 +27,7 @@ def train_flags(flags: Flags) -> None:
 
 
 def train(output: str, **options: Any) -> None:
+    enable_compilation_cache()
     with joined(settings.Cluster.take(options)) as prints:
         meta_train = metaprompter_jax.meta_train  # Ctrl-C during the import need save nothing.
         with Signals() as signals:
@@ -50,6 +52,7 @@ def test_flags(flags: Flags) -> None:
 
 
 def test(json: bool = False, **options: Any) -> None:
+    enable_compilation_cache()
     with joined(settings.Cluster.take(options)) as prints:
         result = metaprompter_jax.meta_test(**options)
     if not prints:

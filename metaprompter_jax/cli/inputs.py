@@ -1,0 +1,111 @@
+"""Checks of a command's files that need neither JAX nor a model, and so come first."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from metaprompter_jax import storage
+from metaprompter_jax.data.examples import MAX_FIT_ROWS, as_examples, is_empty
+from metaprompter_jax.data.word_pairs import UnplacedWordError
+from metaprompter_jax.errors import InputError, listed
+from metaprompter_jax.outputs import PathLike
+from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.tables.columns import Columns
+from metaprompter_jax.tables.labelled import SENTENCE_COLUMNS, Read, read_labelled, read_word_pair
+from metaprompter_jax.tables.reader import Table, open_table, rereadable
+from metaprompter_jax.text.template import Text
+
+_ROLES = {"model": "model", "sentence_model": "sentence encoder"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Outline:
+    """What is known of a classifier before it is loaded or fitted."""
+
+    task: str = "text"
+    columns: Columns | None = None
+    models: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The folders that may hold its models, by a name for messages."""
+
+    @classmethod
+    def saved(cls, folder: str, options: Mapping[str, Any]) -> Self:
+        """From the manifest alone. `options` may say where the models have moved."""
+        place, models = storage.as_path(folder), {}
+        fields = storage.read_manifest(place, "classifier")
+        try:
+            for role, name in _ROLES.items():
+                if moved := options.get(role):
+                    models[f"--{role}"] = os.path.expanduser(moved)
+                if copy := fields.get(f"{role}_folder"):
+                    own = storage.part(place, "classifier", copy, storage.MODEL_COPY)
+                    models[f"the classifier's copy of its {name}"] = os.fspath(own)
+                if role in fields and not fields[role].get("commit"):
+                    models[f"the classifier's {name}"] = os.fspath(fields[role]["name"])
+            columns = fields["columns"]
+            columns = columns and Columns(**columns | {"text": tuple(columns["text"])})
+            return cls("wic" if fields["method"] == "word_in_context" else "text", columns, models)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise InputError(
+                f"{place / 'classifier.json'} is damaged: bad or missing field {error}"
+            ) from error
+
+    @property
+    def expected(self) -> Columns | None:
+        return self.columns or (SENTENCE_COLUMNS if self.task == "wic" else None)
+
+    @property
+    def read(self) -> Read:
+        return read_word_pair if self.task == "wic" else Table.text
+
+
+def check_training(
+    path: PathLike, columns: Columns, form: FileFormat, outline: Outline, adding: bool
+) -> None:
+    inputs, labels, _ = read_labelled(
+        path, columns, form, outline.expected, MAX_FIT_ROWS, read=outline.read
+    )
+    if outline.task == "text":
+        as_examples(inputs, labels)
+    elif len(classes := sorted(set(labels))) > 2:
+        raise InputError(
+            f"Word-in-Context has two labels, for same and different, not {listed(classes)}."
+        )
+    if not adding and len(set(labels)) < 2:
+        raise InputError(f"fit needs two classes or more, but got one class, {labels[0]!r}.")
+
+
+def check_labelled(path: PathLike, columns: Columns, form: FileFormat, outline: Outline) -> None:
+    read_labelled(path, columns, form, outline.expected, read=outline.read)
+
+
+def check_unlabelled(path: PathLike, columns: Columns, form: FileFormat, outline: Outline) -> None:
+    for _ in _inputs(path, columns, form, outline):
+        pass
+
+
+def read_texts(path: PathLike, columns: Columns, form: FileFormat, outline: Outline) -> list[Text]:
+    """Those that are not empty, from any file that `predict` takes."""
+    with rereadable(path) as file:
+        texts = [text for text in _inputs(file, columns, form, outline) if not is_empty(text)]
+    if not texts:
+        raise InputError(f"{file} has no texts.")
+    return texts
+
+
+def _inputs(path: PathLike, columns: Columns, form: FileFormat, outline: Outline) -> Iterator[Any]:
+    """Many rows may lack a word's span, so all of those are named at once."""
+    first = None
+    others: list[str] = []
+    with open_table(path, form, columns, outline.expected, lines_allowed=True) as table:
+        found = table.header.resolve(columns, labelled=False, earlier=outline.expected)
+        for row in table:
+            try:
+                yield outline.read(table, row, found)
+            except UnplacedWordError as error:
+                others += [row[0]] if first else []
+                first = first or error
+    if first and others:
+        raise InputError(f"{first} The word's place is also unclear in {listed(others, 20)}.")
+    if first:
+        raise first

@@ -1,0 +1,98 @@
+"""What the commands refuse from a classifier's manifest alone, before they load anything."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """`saved` cannot be loaded, so an error about anything else came before loading."""
+    monkeypatch.chdir(tmp_path)
+    manifest = {
+        "format_version": 2,
+        "method": "auto",
+        "columns": None,
+        "model": {"name": str(tmp_path / "m"), "commit": None},
+        "sentence_model": {"name": str(tmp_path / "s"), "commit": None},
+    }
+    files = {
+        "saved/classifier.json": json.dumps(manifest),
+        "wic/classifier.json": json.dumps(manifest | {"method": "word_in_context"}),
+        **{f"{name}/config.json": "kept" for name in ("m", "s", "s/1_Pooling", "moved")},
+        "good.csv": "text,label\na,x\nb,y\n",
+        "one_class.csv": "text,label\na,x\nb,x\n",
+        "bad.jsonl": '{"text": "a", "label": "x"}\n' * 99 + "{oops\n",
+        "blank.txt": "\n\n",
+    }
+    for name, content in files.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(content)
+
+
+def test_a_bad_file_is_refused_before_jax_is_imported():
+    lines = [
+        "fit --train=bad.jsonl --output=new",
+        "fit --classifier=saved --train=bad.jsonl --output=saved",
+        "fit --classifier=saved --forget=bad.jsonl --output=saved",
+        "predict --classifier=saved --input=bad.jsonl",
+        "evaluate --classifier=saved --input=bad.jsonl",
+        "predict --classifier=saved",
+        "fit --train=one_class.csv --output=new",
+    ]
+    code = (
+        "import sys; from metaprompter_jax.cli.main import main;"
+        "print({main(line.split()) for line in sys.argv[1:]},"
+        "{'jax', 'transformers', 'sklearn'} & set(sys.modules))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code, *lines],
+        input=Path("bad.jsonl").read_text(),
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout == "{1} set()\n"
+    assert [line.partition(" is not valid")[0] for line in done.stderr.splitlines()] == [
+        *["error: bad.jsonl, line 100"] * 5,
+        "error: standard input, line 100",
+        "error: fit needs two classes or more, but got one class, 'x'.",
+    ]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "predict --input=good.csv --output=m/config.json",
+        "predict --input=good.csv --output=m/tokenizer.json",
+        "predict --input=good.csv --output=s/1_Pooling/config.json",
+        "predict --input=good.csv --output=symbolic.json",
+        "predict --input=good.csv --model=moved --output=moved/tokenizer.json",
+        "evaluate --input=good.csv --plot=m/confusion.png",
+        "evaluate --input=good.csv --plot=hard.png",
+        "fit --train=good.csv --output=m/classifier",
+    ],
+)
+def test_nothing_is_written_into_a_local_model(run, line):
+    os.symlink("m/config.json", "symbolic.json")
+    os.link("s/config.json", "hard.png")
+    assert "would write inside" in run(*line.split(), "--classifier=saved", code=1).err
+    assert {path.read_text() for path in Path().rglob("config.json")} == {"kept"}
+    assert os.listdir("m") == ["config.json"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--forget=good.csv", "--forget needs --classifier"),
+        ("--classifier=saved", "--train is required, or else --forget"),
+        ("--classifier=saved --forget=blank.txt", "blank.txt has no texts"),
+        ("--classifier=saved --forget=good.csv --relabel", "--forget alone cannot use"),
+        ("--classifier=wic --forget=good.csv", "--task=wic cannot use --forget"),
+    ],
+)
+def test_flags_of_fit_that_do_not_go_together(run, line, message):
+    assert message in run("fit", "--output=new", *line.split(), code=1).err
