@@ -55,6 +55,7 @@ def fit_flags(flags: Flags) -> None:
     flags.add("seed", "Fixes a fresh pool's starting values. Default: 0", int)
     flags.add("include_models", "Copy the models into the folder, for use offline.", bool)
     flags.add("json", "Print the report as one JSON object.", bool)
+    flags.add("weight_column", "The column that says how much each example counts: 0 or more.")
     flags.add_file_format()
 
 
@@ -67,6 +68,7 @@ def fit(
     json: bool = False,
     relabel: bool = False,
     forget: str | None = None,
+    weight_column: str | None = None,
     **options: Any,
 ) -> None:
     from metaprompter_jax import storage
@@ -81,6 +83,8 @@ def fit(
         raise InputError("--forget alone cannot use --labels, --relabel or --label_words.")
     if relabel and not classifier:
         raise InputError("--relabel needs --classifier, whose examples it corrects.")
+    if weight_column is not None and not train:
+        raise InputError("--weight_column needs --train, whose examples it weighs.")
     if train and labels:
         raise InputError("--labels is for classes with no examples. It cannot go with --train.")
     if options.get("task", "text") not in ("text", "wic"):
@@ -92,17 +96,21 @@ def fit(
         outline = Outline.saved(classifier, options)
         if os.path.realpath(output) != os.path.realpath(classifier):
             check_outside({"--output": output}, outline.models)
-    if outline.task == "wic" and (forget or labels):
-        raise InputError(f"--task=wic cannot use --{'forget' if forget else 'labels'}.")
+    for name, value in (("forget", forget), ("labels", labels), ("weight_column", weight_column)):
+        if value and outline.task == "wic":
+            raise InputError(f"--task=wic cannot use --{name}.")
+    weighing = {} if weight_column is None else {"weight_column": weight_column}
     gone = read_texts(forget, columns, form, outline) if forget else []
     with rereadable(train) if train else contextlib.nullcontext() as file:
         if file:
-            check_training(file, columns, form, outline, adding=bool(classifier))
+            check_training(file, columns, form, outline, bool(classifier), weight_column)
         from metaprompter_jax.estimators.files import fit_file
         from metaprompter_jax.estimators.saving import holds_models
 
         fitted, removed = _loaded(classifier, options, gone) if classifier else (_new(options), 0)
-        sizes = fit_file(fitted, file, columns, form, bool(classifier), relabel) if file else {}
+        sizes = {}
+        if file:
+            sizes = fit_file(fitted, file, columns, form, bool(classifier), relabel, **weighing)
     if labels:
         names = [name.strip() for name in next(csv.reader([labels], skipinitialspace=True))]
         fitted = fitted.from_labels(names, **fitted.get_params())

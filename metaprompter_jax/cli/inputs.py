@@ -60,10 +60,21 @@ class Outline:
 
 
 def check_training(
-    path: PathLike, columns: Columns, form: FileFormat, outline: Outline, adding: bool
+    path: PathLike,
+    columns: Columns,
+    form: FileFormat,
+    outline: Outline,
+    adding: bool,
+    weight_column: str | None = None,
 ) -> None:
     inputs, labels, _ = read_labelled(
-        path, columns, form, outline.expected, MAX_FIT_ROWS, read=outline.read
+        path,
+        columns,
+        form,
+        outline.expected,
+        MAX_FIT_ROWS,
+        read=outline.read,
+        weight_column=weight_column,
     )
     if outline.task == "text":
         as_examples(inputs, labels)

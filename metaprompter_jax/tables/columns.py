@@ -112,6 +112,13 @@ class Header:
         )
         return found
 
+    def set_aside(self, name: str, role: str, asked: Columns) -> tuple[Self, str]:
+        """A header in which a column is no candidate for text or label, and that column's name."""
+        own = self._named(name, role)
+        if any(self._matches(other) == [own] for other in asked.names):
+            raise InputError(f"The column {own!r} cannot be the {role} and a text or label too.")
+        return dataclasses.replace(self, fields=[x for x in self.fields if x != own]), own
+
     def optional(self, name: str) -> str | None:
         """The table's own spelling of a column that no flag chooses, if it has it."""
         matches = self._matches(name)

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -48,6 +49,7 @@ class Labelled:
     labels: list[str]
     columns: Columns
     places: list[str]
+    weights: list[float] | None = None
 
     def __iter__(self) -> Iterator[Any]:
         """Unpacks as `inputs, labels, columns`."""
@@ -73,6 +75,7 @@ def read_labelled(
     most_rows: int | None = None,
     choose: Choose = iter,
     read: Read = Table.text,
+    weight_column: str | None = None,
 ) -> Labelled:
     """The inputs, their labels as strings, and the columns and places that they came from.
 
@@ -87,22 +90,33 @@ def read_labelled(
             yield example, label_key(label)
 
     with open_table(path, form, columns, earlier) as table:
-        found = table.header.resolve(columns, labelled=True, earlier=earlier)
+        header, weight = table.header, None
+        if weight_column is not None:
+            header, weight = header.set_aside(weight_column, "weight", columns)
+        found = header.resolve(columns, labelled=True, earlier=earlier)
         known = known_names(columns, earlier)
-        rows = list(choose(keyed(_read_rows(table, found, known, most_rows, read))))
+        rows = list(choose(keyed(_read_rows(table, found, known, most_rows, read, weight))))
     if not rows:
         raise InputError(f"{table.source} has a header but no rows.")
     if earlier is None and 2 < len(written) == written.total():
         notify(f"Every text has a class of its own. Is {found.label!r} the right label column?")
     names = class_names(written)
-    inputs, places = ([example[part] for example, _ in rows] for part in (0, 1))
-    return Labelled(inputs, [names[key] for _, key in rows], found, places)
+    inputs, places, weights = ([example[part] for example, _ in rows] for part in range(3))
+    if not any(weights):
+        raise InputError(f"Every weight under {weight!r} in {table.source} is zero.")
+    labels = [names[key] for _, key in rows]
+    return Labelled(inputs, labels, found, places, None if weight is None else weights)
 
 
 def _read_rows(
-    table: Table, found: Columns, known: Known, most_rows: int | None, read: Read
-) -> Iterator[tuple[tuple[Any, str], str]]:
-    """Yields ((input, place), label)."""
+    table: Table,
+    found: Columns,
+    known: Known,
+    most_rows: int | None,
+    read: Read,
+    weight: str | None,
+) -> Iterator[tuple[tuple[Any, str, float], str]]:
+    """Yields ((input, place, weight), label)."""
     assert found.label is not None
     header = list(map(fold, table.header.names))
     for count, row in enumerate(table):
@@ -133,7 +147,21 @@ def _read_rows(
             notify(f"The text of {place} is a spreadsheet's error: {text}.")
         if count == most_rows:
             raise InputError(f"{table.source} passes the limit of {most_rows:,} rows.")
-        yield (read(table, row, found), row[0]), label
+        yield (read(table, row, found), row[0], _weight(table, row, weight)), label
+
+
+def _weight(table: Table, row: Row, name: str | None) -> float:
+    if name is None:
+        return 1.0
+    cell = ", ".join(table.values(row, name))
+    with contextlib.suppress(ValueError):
+        if 0 <= (weight := float(cell)) < math.inf:
+            return weight
+    shown = f"{cell!r:.40}" if cell else "nothing"
+    raise InputError(
+        f"{table.source}, {row[0]} has {shown} under {name!r}. A weight is a number that is "
+        "not negative, such as 0, 0.5 or 2."
+    )
 
 
 def _label(table: Table, row: Row, name: str) -> str:

@@ -92,6 +92,9 @@ def test_nothing_is_written_into_a_local_model(run, line):
         ("--classifier=saved --forget=blank.txt", "blank.txt has no texts"),
         ("--classifier=saved --forget=good.csv --relabel", "--forget alone cannot use"),
         ("--classifier=wic --forget=good.csv", "--task=wic cannot use --forget"),
+        ("--labels=x,y --weight_column=w", "--weight_column needs --train"),
+        ("--train=good.csv --task=wic --weight_column=w", "--task=wic cannot use --weight_column"),
+        ("--train=good.csv --weight_column=w", "good.csv has no columns named 'w'"),
     ],
 )
 def test_flags_of_fit_that_do_not_go_together(run, line, message):

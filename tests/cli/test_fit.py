@@ -37,3 +37,15 @@ def test_forget_removes_examples_before_train_adds_any(run, flags, tmp_path):
     assert_saved_agrees_with(expected.forget(TEXTS[4:5]).partial_fit(TEXTS[4:5], ["fruit"]))
     # Unlike a model's folder, the classifier's may gain a file.
     run("predict", "--classifier=saved", "--input=all.csv", "--output=saved/out.csv")
+
+
+def test_a_column_of_weights_reaches_fit_and_partial_fit(run, flags, models, tmp_path):
+    weights = [5, 0.5, 1, 2, 1, 1, 0.25, 3, 4, 1, 1, 0.5]
+    cells = [f"{label},{weight}" for label, weight in zip(LABELS, weights, strict=True)]
+    for name, rows in (("first", slice(8)), ("more", slice(8, None))):
+        tiny.write_csv(tmp_path / f"{name}.csv", TEXTS[rows], cells[rows], header="text,label,w")
+    run("fit", "--train=first.csv", "--weight_column=w", *flags)
+    expected = FewShotClassifier(**models).fit(TEXTS[:8], LABELS[:8], sample_weight=weights[:8])
+    assert_saved_agrees_with(expected)
+    run("fit", "--train=more.csv", "--weight_column=w", "--classifier=saved", "--output=saved")
+    assert_saved_agrees_with(expected.partial_fit(TEXTS[8:], LABELS[8:], sample_weight=weights[8:]))
