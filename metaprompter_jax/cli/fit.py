@@ -50,7 +50,7 @@ def fit_flags(flags: Flags) -> None:
     flags.add("sentence_model", "auto's sentence encoder. Default: all-mpnet-base-v2")
     flags.add("language", "english or multilingual: chooses the default models.")
     flags.add("template", "Has {text}, {mask} and, optionally, {text_pair} and {prompt}.")
-    flags.add_label_words()
+    flags.add_label_words(" With --labels or --classifier, a label may have a description instead.")
     flags.add("max_length", "Tokens kept of a text. Default: 128 to 256, by the method.", int)
     flags.add("seed", "Fixes a fresh pool's starting values. Default: 0", int)
     flags.add("include_models", "Copy the models into the folder, for use offline.", bool)
@@ -89,6 +89,9 @@ def fit(
         raise InputError("--labels is for classes with no examples. It cannot go with --train.")
     if options.get("task", "text") not in ("text", "wic"):
         raise InputError(f"--task must be 'text' or 'wic', not {options['task']!r}.")
+    if (labels or classifier) and isinstance(words := options.get("label_words"), dict):
+        # A string describes a class, as it does for from_labels.
+        options["label_words"] = {x: [w] if isinstance(w, str) else w for x, w in words.items()}
     storage.check_target(output, "classifier")
     columns, form = Columns.take(options), FileFormat.take(options)
     outline = Outline(options.get("task", "text"))

@@ -72,8 +72,8 @@ class Flags:
     def add_model(self, default: str = "bert-base-uncased") -> None:
         self.add("model", f"A Hugging Face name or a folder. Default: {default}")
 
-    def add_label_words(self) -> None:
-        self.add("label_words", "A JSON file, or JSON, that maps labels to lists of words.")
+    def add_label_words(self, more: str = "") -> None:
+        self.add("label_words", f"A JSON file, or JSON, that maps labels to lists of words.{more}")
 
     def help(self) -> str:
         lines = [

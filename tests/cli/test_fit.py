@@ -1,5 +1,7 @@
 """The flags of `fit` that remove, weigh and describe."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -49,3 +51,10 @@ def test_a_column_of_weights_reaches_fit_and_partial_fit(run, flags, models, tmp
     assert_saved_agrees_with(expected)
     run("fit", "--train=more.csv", "--weight_column=w", "--classifier=saved", "--output=saved")
     assert_saved_agrees_with(expected.partial_fit(TEXTS[8:], LABELS[8:], sample_weight=weights[8:]))
+
+
+def test_zero_shot_takes_descriptions(run, flags, models):
+    described = {"Q1": "golf, chess and polo", "Q2": ["cat", "dog"]}
+    run("fit", "--labels=Q1,Q2", f"--label_words={json.dumps(described)}", *flags)
+    assert_saved_agrees_with(FewShotClassifier.from_labels(described, **models))
+    assert FewShotClassifier.load("saved").label_words["Q1"] == ["golf, chess and polo"]
