@@ -69,6 +69,6 @@ def test_mistakes_are_named(run, saved, tmp_path):
     TABLE.rename(columns={"word": "lemma"}).to_csv(tmp_path / "in.csv")
     err = run("predict", f"--classifier={saved}", f"--input={tmp_path}/in.csv", code=1).err
     assert "needs a column named word" in err and "'lemma'" in err
-    flags = [f"--train={tmp_path}/in.csv", f"--output={tmp_path}/out"]
+    flags = [f"--train={saved.parent}/train.jsonl", f"--output={tmp_path}/out"]
     assert "cannot use --method" in run("fit", *flags, "--task=wic", "--method=auto", code=1).err
     assert "--task must be" in run("fit", *flags, "--task=wsd", code=1).err
