@@ -29,11 +29,11 @@ def init_pool(
 
 def attention(pool: PromptPool, query: Float[Array, " hidden"]) -> Float[Array, " prompts"]:
     """softmax(K q / sqrt(d))."""
-    return jax.nn.softmax(pool.keys @ query / math.sqrt(query.size))
+    return jax.nn.softmax(jnp.matmul(pool.keys, query, precision="highest") / math.sqrt(query.size))
 
 
 def instance_prompt(
     pool: PromptPool, query: Float[Array, " hidden"]
 ) -> Float[Array, "length hidden"]:
     """The prompt for one text: the pool's values, mixed by attention to its query q(x)."""
-    return jnp.einsum("p,plh->lh", attention(pool, query), pool.values)
+    return jnp.einsum("p,plh->lh", attention(pool, query), pool.values, precision="highest")

@@ -37,7 +37,9 @@ def cosine(a: Vectors, b: Vectors) -> Scores:
         >>> round(float(cosine(np.array([3.0, 4.0]), np.array([1.0, 0.0]))), 3)
         0.6
     """
-    return jnp.einsum("...h,...h->...", unit(jnp.asarray(a)), unit(jnp.asarray(b)))
+    return jnp.einsum(
+        "...h,...h->...", unit(jnp.asarray(a)), unit(jnp.asarray(b)), precision="highest"
+    )
 
 
 @jax.jit

@@ -2,8 +2,10 @@
 
 import abc
 import dataclasses
+import functools
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -45,8 +47,21 @@ class Support(NamedTuple):
         return (self.targets / self.targets.sum(axis=0, keepdims=True)).mean(axis=1)
 
 
+def _in_float32(method: Any) -> Callable:
+    @functools.wraps(method)
+    def scoped(self: Any, *arguments: Any, **options: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            # Binding it here lets it be a static or a jitted method too.
+            return method.__get__(self, type(self))(*arguments, **options)
+
+    return scoped
+
+
 class Verbalizer(abc.ABC):
     """Pure and differentiable. Subclasses should be frozen dataclasses: jit keys on them.
+
+    In a subclass's `fit`, `log_probs` and `embed`, matrix products are in true float32 unless they
+    ask for another `precision`. JAX's default would round them on a GPU or a TPU.
 
     Example:
         >>> import jax
@@ -60,6 +75,13 @@ class Verbalizer(abc.ABC):
         >>> classifier.predict(["golf chess polo"]).tolist()
         ['sport']
     """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in ("fit", "log_probs", "embed"):
+            owner = next(parent for parent in cls.__mro__ if name in vars(parent))
+            if owner is cls or not issubclass(owner, Verbalizer):
+                setattr(cls, name, _in_float32(vars(owner)[name]))
 
     @abc.abstractmethod
     def fit(self, support: Support) -> Any:
