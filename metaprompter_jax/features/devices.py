@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -15,8 +16,18 @@ from jaxtyping import Float, PyTree
 
 from metaprompter_jax.methods.maml import TASKS
 
+HOST_MEMORY = 3.5e9
+"""Bytes that one set of texts may keep for a gradient on a CPU, which reports no limit."""
+
 # For each model, its weights on the local devices after the first.
 _copies: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
+
+
+def activation_memory() -> float:
+    """Bytes that one set of texts may keep for a gradient, on the smallest local device."""
+    limits = [(device.memory_stats() or {}).get("bytes_limit") for device in jax.local_devices()]
+    # A step holds two such sets. The rest is for the weights and the compiler's scratch.
+    return min(limit / 5 if limit else HOST_MEMORY for limit in limits)
 
 
 class Devices:
@@ -39,6 +50,10 @@ class Devices:
         """Their weights in the mean over all tasks: zero for padding."""
         return self._own(np.arange(self.padded(tasks)) < tasks).astype(np.float32) / tasks
 
+    def activation_memory(self) -> float:
+        """The least that any process has, since shapes follow from it. All must ask together."""
+        return 1e6 * int(multihost_utils.process_allgather(int(activation_memory() / 1e6)).min())
+
     def shard(self, own: PyTree) -> PyTree:
         """Joins every process's rows, with no exchange."""
         return self._place(own, PartitionSpec(TASKS))
@@ -46,6 +61,25 @@ class Devices:
     def replicate(self, tree: PyTree) -> PyTree:
         """Every process must give the same values."""
         return self._place(tree, PartitionSpec())
+
+    def replicate_first(self, tree: PyTree) -> PyTree:
+        """Process 0's values. The others give any of the same shapes."""
+        if jax.process_count() > 1:
+            tree = multihost_utils.broadcast_one_to_all(tree)
+        return self.replicate(tree) if self.mesh else jax.tree.map(jnp.asarray, tree)
+
+    def first_text(self, text: str) -> str:
+        """Process 0's text. All must ask together."""
+        if jax.process_count() == 1:
+            return text
+        own = np.frombuffer(text.encode(), np.uint8)
+        size = int(multihost_utils.broadcast_one_to_all(np.int32(len(own))))
+        first = multihost_utils.broadcast_one_to_all(np.resize(own, size))
+        return np.asarray(first, np.uint8).tobytes().decode()
+
+    def wait(self) -> None:
+        """Returns once every process has called it."""
+        self.anyone(False)
 
     def gather(self, sharded: jax.Array) -> np.ndarray:
         return np.asarray(multihost_utils.process_allgather(sharded, tiled=True))

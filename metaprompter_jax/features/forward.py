@@ -49,12 +49,6 @@ _top_layers = tuned_jit(
 )
 
 
-def activation_memory(second_order: bool) -> float:
-    """Bytes that one set of texts may keep for a gradient. A step holds two such sets."""
-    # Differentiating a gradient keeps about three times as much.
-    return 3.5e9 / (3 if second_order else 1)
-
-
 def packed_batches(
     texts: Sequence[Tokens], prompt_length: int = 0
 ) -> Iterator[tuple[Int[np.ndarray, " texts"], PackedTexts]]:

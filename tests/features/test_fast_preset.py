@@ -29,7 +29,7 @@ def both_routes(backbone, depth, pool):
     """Features as a classifier gets them, and as MAML does through the half-precision cache."""
     preset = build_preset(backbone, Recipe(preset="fast", depth=depth))
     [batch] = jax.tree.map(lambda x: x[0], preset.batches([tokenize(backbone)], rows=[0]))
-    stored = jax.jit(fast.CachedFeatures())(pool, backbone.encoder, batch, None)
+    stored = jax.jit(fast.cached_features)(pool, backbone.encoder, batch, None)
     return preset.encode(pool, tokenize(backbone)), stored
 
 
@@ -101,7 +101,7 @@ def test_micro_batches_change_neither_features_nor_gradients(backbone, monkeypat
 
     def run():
         def first_columns(pool):
-            return fast.CachedFeatures()(pool, backbone.encoder, batch, jax.random.key(0))[:, 0]
+            return fast.cached_features(pool, backbone.encoder, batch, jax.random.key(0))[:, 0]
 
         return jax.jit(lambda p: (first_columns(p), jax.grad(lambda p: first_columns(p).sum())(p)))(
             random_pool(3)

@@ -13,7 +13,7 @@ import numpy as np
 from metaprompter_jax import outer_step
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.features import forward
-from metaprompter_jax.features.devices import over_local_devices
+from metaprompter_jax.features.devices import HOST_MEMORY, over_local_devices
 from metaprompter_jax.training.workbench import Workbench
 from tests import tiny
 
@@ -33,6 +33,8 @@ bench = Workbench(
 static, arrays = bench.step_arguments()
 mesh, pool = bench.stepper.devices.mesh, bench.stepper.trainable
 assert mesh.size == 4
+# Each device has one task, which gets all of its memory.
+assert bench.tasks().support.batch.memory.size == HOST_MEMORY
 
 text = outer_step.lower(*static, *arrays, mesh=mesh).compile().as_text()
 exchanges = re.findall(r"= (.*?) ((?:all|collective|reduce)-(?!window)[\w-]+|send|recv)\(", text)

@@ -1,6 +1,7 @@
 """A preset is all that one variant of the method brings to the one trainer and evaluator."""
 
 import abc
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
@@ -10,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from metaprompter_jax.features.cache import Extractor, FeatureCache
-from metaprompter_jax.features.forward import TaskIndices, activation_memory, mask_features
+from metaprompter_jax.features.devices import activation_memory
+from metaprompter_jax.features.forward import TaskIndices, mask_features
 from metaprompter_jax.features.recipes import build_verbalizer
 from metaprompter_jax.methods.maml import Key, Learner
 from metaprompter_jax.methods.pool import PromptPool, init_pool
@@ -35,7 +37,8 @@ class Preset(abc.ABC):
     ) -> None:
         self.encoder, self.recipe = backbone.encoder, recipe
         self.cache = cache if self.uses_disk else FeatureCache(cache.most_bytes)
-        self.memory = self.memory_share * activation_memory(second_order)
+        self.memory = activation_memory()
+        """Shapes follow from it, so processes that share steps set it from `Devices`."""
         self.extractor = self.cached(backbone)
         self.learner = Learner(
             features=self.features(),
@@ -73,6 +76,12 @@ class Preset(abc.ABC):
     def expect(self, texts: Iterable[Tokens]) -> None:
         """A hint that these texts will soon be asked for, in this order."""
         self.cache.fill(self.extractor, texts)
+
+    def task_memory(self, tasks: int) -> float:
+        """Bytes for one set of texts, where all devices share a meta-batch of that many tasks."""
+        # Differentiating a gradient keeps about three times as much.
+        memory = self.memory_share * self.memory / (3 if self.learner.second_order else 1)
+        return memory / math.ceil(tasks / jax.device_count())
 
     def most_texts(self, texts: Sequence[Tokens]) -> int:
         """How many such texts one batch should hold, to stay within memory."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,13 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from metaprompter_jax.features.cache import Entry, Extractor
-from metaprompter_jax.features.devices import over_local_devices
-from metaprompter_jax.features.forward import (
-    TaskIndices,
-    activation_memory,
-    collect,
-    packed_batches,
-)
+from metaprompter_jax.features.devices import HOST_MEMORY, over_local_devices
+from metaprompter_jax.features.forward import TaskIndices, collect, packed_batches
 from metaprompter_jax.features.presets.base import Preset
 from metaprompter_jax.methods.maml import Key
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
@@ -31,37 +26,42 @@ from metaprompter_jax.text.tokenizer import Tokens
 _LAYOUT = "kept-1"
 
 
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class MemoryBound:
+    """What a batch may keep for a gradient. It is static, since it decides the program's shape."""
+
+    size: float = HOST_MEMORY
+
+
 class CachedBatch(NamedTuple):
     """Every array has a leading axis of texts."""
 
     queries: Float[Any, "texts hidden"]
     kept: KeptText
+    memory: MemoryBound = MemoryBound()
 
 
-@dataclasses.dataclass(frozen=True)
-class CachedFeatures:
+def cached_features(
+    pool: PromptPool, encoder: Encoder, batch: CachedBatch, key: Key
+) -> Float[Array, "texts hidden"]:
     """The feature function for MAML. Large batches are recomputed in the backward pass."""
 
-    memory: float = activation_memory(second_order=False)
+    def encode(text: tuple[CachedBatch, Key]) -> Array:
+        own, key = text
+        return encoder.resume(own.kept, instance_prompt(pool, own.queries), key)
 
-    def __call__(
-        self, pool: PromptPool, encoder: Encoder, batch: CachedBatch, key: Key
-    ) -> Float[Array, "texts hidden"]:
-        def encode(text: tuple[CachedBatch, Key]) -> Array:
-            (query, kept), key = text
-            return encoder.resume(kept, instance_prompt(pool, query), key)
-
-        count, width, depth = batch.kept.tokens.shape[:3]
-        texts = (batch, None if key is None else jax.random.split(key, count))
-        most = _texts_that_fit(self.memory, encoder.config, depth, pool.values.shape[1], width)
-        if count <= most:
-            return jax.vmap(encode)(texts)
-        return jax.lax.map(jax.checkpoint(encode), texts, batch_size=-(-most // 3))
+    count, width, depth = batch.kept.tokens.shape[:3]
+    texts = (batch, None if key is None else jax.random.split(key, count))
+    most = _texts_that_fit(batch.memory.size, encoder.config, depth, pool.values.shape[1], width)
+    if count <= most:
+        return jax.vmap(encode)(texts)
+    return jax.lax.map(jax.checkpoint(encode), texts, batch_size=-(-most // 3))
 
 
 class Fast(Preset):
-    def features(self) -> CachedFeatures:
-        return CachedFeatures(self.memory)
+    def features(self) -> Callable[..., Array]:
+        return cached_features
 
     def cached(self, backbone: Backbone) -> Extractor:
         identity = f"{_LAYOUT} {backbone.fingerprint} {self.recipe.depth}"
@@ -73,11 +73,14 @@ class Fast(Preset):
 
     def batches(self, *sides: Sequence[Sequence[Tokens]], rows: TaskIndices) -> list[CachedBatch]:
         width = _width([text for groups in sides for group in groups for text in group])
-        return [self._batch([groups[row] for row in rows], width) for groups in sides]
+        memory = MemoryBound(self.task_memory(len(sides[0])))
+        own = ([groups[row] for row in rows] for groups in sides)
+        return [self._batch(groups, width)._replace(memory=memory) for groups in own]
 
     def most_texts(self, texts: Sequence[Tokens]) -> int:
         depth, length = self.recipe.depth, self.recipe.prompt_length
-        return _texts_that_fit(self.memory, self.encoder.config, depth, length, _width(texts))
+        # This picks the examples that a classifier adapts on, so no device may change it.
+        return _texts_that_fit(HOST_MEMORY, self.encoder.config, depth, length, _width(texts))
 
     def encode(
         self, pool: PromptPool, texts: Sequence[Tokens]
@@ -114,19 +117,19 @@ def _keep(encoder: Encoder, packed: PackedTexts, depth: int) -> CachedBatch:
 
 @tuned_jit
 def _resume(pool: PromptPool, encoder: Encoder, batch: CachedBatch) -> Array:
-    return CachedFeatures()(pool, encoder, jax.tree.map(lambda x: x[0], batch), None)
+    return cached_features(pool, encoder, jax.tree.map(lambda x: x[0], batch), None)
 
 
 @tuned_jit(static_argnums=3)
 def _keep_and_resume(pool: PromptPool, encoder: Encoder, packed: PackedTexts, depth: int) -> Array:
-    return CachedFeatures()(pool, encoder, CachedBatch(*encoder.keep(packed, depth)), None)
+    return cached_features(pool, encoder, CachedBatch(*encoder.keep(packed, depth)), None)
 
 
 def _entries(encoder: Encoder, depth: int, texts: Sequence[Tokens]) -> Iterator[tuple[int, Entry]]:
     results = over_local_devices(
         lambda own, _, packed: _keep(own, packed, depth), encoder, packed_batches(texts)
     )
-    for rows, (queries, kept) in results:
+    for rows, (queries, kept, _) in results:
         for slot, row in enumerate(rows):
             tokens = kept.tokens[slot, : len(texts[row].ids)]
             yield row, {"query": queries[slot], "mask": kept.mask[slot], "tokens": tokens}

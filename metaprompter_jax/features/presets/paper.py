@@ -67,7 +67,7 @@ class Paper(Preset):
     def batches(self, *sides: Sequence[Sequence[Tokens]], rows: TaskIndices) -> list[PromptBatch]:
         length = self.recipe.prompt_length
         size = TextSize.of([group for groups in sides for group in groups], length)
-        most = size.texts_that_fit(self.encoder.config, self.memory / len(sides[0]))
+        most = size.texts_that_fit(self.encoder.config, self.task_memory(len(sides[0])))
         queries = ({row: self._queries(groups[row]) for row in rows} for groups in sides)
         each = zip(sides, queries, strict=True)
         return [stack(prompt_batches(*side, length, size, most, rows)) for side in each]
