@@ -34,7 +34,7 @@ setup(
         ],
         "cuda": ["jax[cuda13]"],
         "tpu": ["jax[tpu]"],
-        "gcs": ["gcsfs>=2025.1"],
+        "gcs": ["gcsfs>=2026.4"],
         "benchmark": ["torch==2.13.0", "setfit>=1.2"],
     },
     entry_points={"console_scripts": ["metaprompter = metaprompter_jax.cli.main:main"]},

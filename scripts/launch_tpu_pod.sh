@@ -21,7 +21,12 @@ shift 2
 
 cd "$(dirname "$0")/.."
 archive=${TMPDIR:-/tmp}/metaprompter_jax.tar.gz
-install="python3 -m venv metaprompter-env && metaprompter-env/bin/pip install -q './metaprompter_jax.tar.gz[tpu,gcs]'"
+# A TPU image's own Python may be too old for the package, so uv fetches one.
+uv=metaprompter-uv/bin/uv
+install="python3 -m pip install -q --upgrade --target metaprompter-uv uv"
+install+=" && $uv venv -q --allow-existing --python 3.12 metaprompter-env"
+install+=" && $uv pip install -q --python metaprompter-env --reinstall-package metaprompter-jax"
+install+=" './metaprompter_jax.tar.gz[tpu,gcs]'"
 
 run git archive --prefix=metaprompter_jax/ "--output=$archive" HEAD
 run gcloud compute tpus tpu-vm scp "$archive" "$name:metaprompter_jax.tar.gz" "${where[@]}"

@@ -10,13 +10,18 @@ from typing import Any
 import filelock
 import jax
 import orbax.checkpoint as ocp
+from jaxtyping import PyTree
 
 from metaprompter_jax import storage
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.storage import PathLike, as_path
+from metaprompter_jax.storage import Fields, PathLike, as_path
+from metaprompter_jax.training import staging
 from metaprompter_jax.training.step import Stepper
 
 Metrics = list[dict[str, Any]]
+
+# The name that Orbax gives such a file.
+_WHOLE = "commit_success.txt"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,50 +39,103 @@ class TrainingResult:
     """False if the run was asked to stop before its end."""
 
 
-class Checkpoints:
-    """A checkpoint appears by one rename, and only then is the one before it removed.
+class Checkpoints(contextlib.ExitStack):
+    """All processes make every call together. Each has the whole state, so process 0 alone writes.
 
-    It holds the metrics too, so that the log can be cut back to exactly its step. All processes
-    make every call together.
+    A checkpoint holds the metrics too, so that the log can be cut back to exactly its step.
     """
 
     def __init__(self, folder: PathLike, stepper: Stepper) -> None:
-        self._folder, self._stepper = as_path(folder).resolve() / "checkpoints", stepper
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=1, cleanup_tmp_directories=True, enable_async_checkpointing=False
-        )
-        self._manager = ocp.CheckpointManager(str(self._folder), options=options)
+        super().__init__()
+        self._stepper, self._store = stepper, None
+        if jax.process_index() == 0:
+            place = as_path(folder) / "checkpoints"
+            kind = _InBucket if storage.is_remote(place) else _OnDisk
+            self._store = kind(place, self.enter_context(staging.on_disk(place)))
+            self.callback(self._store.manager.close)
 
     def save(self, state: TrainingResult, metrics: Metrics) -> None:
-        progress = {"state": dataclasses.asdict(state), "metrics": metrics}
-        parts = ocp.args.Composite(
-            arrays=ocp.args.StandardSave(self._arrays()), progress=ocp.args.JsonSave(progress)
-        )
-        self._manager.save(state.steps, args=parts)
+        if self._store:
+            progress = {"state": dataclasses.asdict(state), "metrics": metrics}
+            self._store.write(state.steps, self._arrays(), progress)
+        self._stepper.devices.wait()
 
     def restore(self) -> tuple[TrainingResult, Metrics]:
-        """Puts the arrays into the stepper, on however many devices it now has."""
-        if (step := self._manager.latest_step()) is None:
-            return TrainingResult(), []
-        like = jax.tree.map(ocp.utils.to_shape_dtype_struct, self._arrays())
-        parts = ocp.args.Composite(
-            arrays=ocp.args.StandardRestore(like), progress=ocp.args.JsonRestore()
+        """Puts the arrays into the stepper, on however many devices it now has.
+
+        The metrics are for the log, so only process 0 gets them.
+        """
+        stepper, devices = self._stepper, self._stepper.devices
+        found = self._store.read(self._arrays()) if self._store else None
+        progress = found["progress"] if found else {"state": {}, "metrics": []}
+        state = TrainingResult(**json.loads(devices.first_text(json.dumps(progress["state"]))))
+        if state.steps:
+            arrays = devices.replicate_first(found["arrays"] if found else self._arrays())
+            stepper.trainable, stepper.optimizer_state = arrays["trainable"], arrays["optimizer"]
+        return state, progress["metrics"]
+
+    def _arrays(self) -> dict[str, PyTree]:
+        stepper = self._stepper
+        return jax.device_get(
+            {"trainable": stepper.trainable, "optimizer": stepper.optimizer_state}
         )
+
+
+class _OnDisk:
+    """A checkpoint appears by one rename, and only then is the one before it removed."""
+
+    def __init__(self, place: Any, local: Path) -> None:
+        self.place, self.local = place, local
+        local.mkdir(parents=True, exist_ok=True)
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1,
+            cleanup_tmp_directories=True,
+            enable_async_checkpointing=False,
+            create=False,
+            multiprocessing_options=ocp.options.MultiprocessingOptions(active_processes={0}),
+        )
+        self.manager = ocp.CheckpointManager(str(local), options=options)
+
+    def write(self, step: int, arrays: PyTree, progress: Fields) -> None:
+        parts = {"arrays": ocp.args.StandardSave(arrays), "progress": ocp.args.JsonSave(progress)}
+        self.manager.save(step, args=ocp.args.Composite(**parts))
+
+    def read(self, like: PyTree) -> Any:
+        """The latest checkpoint's `arrays` and `progress`, or None if there is none."""
+        if (step := self.manager.latest_step()) is None:
+            return None
+        parts = {"arrays": ocp.args.StandardRestore(like), "progress": ocp.args.JsonRestore()}
         try:
-            found = self._manager.restore(step, args=parts)
+            return self.manager.restore(step, args=ocp.args.Composite(**parts))
         except Exception as error:  # Orbax wraps its storage's errors in bare Exceptions.
             raise InputError(
-                f"The checkpoint {self._folder / str(step)} is damaged. Remove it to start again."
+                f"The checkpoint {self.place / str(step)} is damaged. Remove it to start again."
             ) from error
-        stepper, arrays = self._stepper, found["arrays"]
-        stepper.trainable, stepper.optimizer_state = arrays["trainable"], arrays["optimizer"]
-        return TrainingResult(**found["progress"]["state"]), found["progress"]["metrics"]
 
-    def close(self) -> None:
-        self._manager.close()
 
-    def _arrays(self) -> dict[str, Any]:
-        return {"trainable": self._stepper.trainable, "optimizer": self._stepper.optimizer_state}
+class _InBucket(_OnDisk):
+    """Copies each checkpoint from the disk. A bucket cannot rename, so a last file marks it whole.
+
+    Orbax could write there itself, but through three more clients that no local test can redirect.
+    """
+
+    def write(self, step: int, arrays: PyTree, progress: Fields) -> None:
+        super().write(step, arrays, progress)
+        local, remote = self.local / str(step), self.place / str(step)
+        remote.rmtree(missing_ok=True)  # An earlier upload of this step may have been cut short.
+        staging.upload(local, remote, leave_out=local / _WHOLE)
+        (remote / _WHOLE).write_text("This checkpoint is complete.\n")
+        for other in list(self.place.glob("*")):
+            if other.name.isdigit() and other.name != remote.name:
+                (other / _WHOLE).unlink(missing_ok=True)
+                other.rmtree(missing_ok=True)
+
+    def read(self, like: PyTree) -> Any:
+        names = [mark.parent.name for mark in self.place.glob(f"*/{_WHOLE}")]
+        if latest := max(filter(str.isdigit, names), key=int, default=None):
+            staging.download(self.place / latest, self.local / latest)
+            self.manager.reload()
+        return super().read(like)
 
 
 @contextlib.contextmanager

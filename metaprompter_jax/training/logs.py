@@ -2,15 +2,16 @@
 
 import contextlib
 import json
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import jax
 import tensorboardX
 
+from metaprompter_jax.outputs import replacing
 from metaprompter_jax.plots.learning_curve import plot_learning_curve
-from metaprompter_jax.storage import PathLike, as_path
+from metaprompter_jax.storage import PathLike, as_path, is_remote
+from metaprompter_jax.training import staging
 
 
 class Logs(contextlib.ExitStack):
@@ -23,10 +24,7 @@ class Logs(contextlib.ExitStack):
         super().__init__()
         self.rows: list[dict[str, Any]] = []
         self._output = as_path(output)
-        is_local = isinstance(self._output, Path)
-        self._folder = Path(
-            output if is_local else self.enter_context(tempfile.TemporaryDirectory())
-        )
+        self._folder = self.enter_context(staging.on_disk(output))
         _remove_scalars(self._folder)
         self._board = self.enter_context(
             tensorboardX.SummaryWriter(str(self._folder / "tensorboard"))
@@ -49,17 +47,14 @@ class Logs(contextlib.ExitStack):
 
     def publish(self) -> None:
         self._board.flush()
-        if isinstance(self._output, Path):
-            return
-        _remove_scalars(self._output)
-        for path in filter(Path.is_file, self._folder.rglob("*")):
-            target = self._output / path.relative_to(self._folder).as_posix()
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(path.read_bytes())
+        if is_remote(self._output):
+            _remove_scalars(self._output)
+            staging.upload(self._folder, self._output)
 
     def _finish(self) -> None:
         if self.rows:
-            plot_learning_curve(self.rows).savefig(self._folder / "learning_curve.png")
+            with replacing(self._folder / "learning_curve.png") as scratch:
+                plot_learning_curve(self.rows).savefig(scratch, format="png")
         self._board.close()
         self.publish()
 

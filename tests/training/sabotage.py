@@ -1,10 +1,15 @@
-"""Runs the command, and kills it at a chosen moment: `step:N`, `save:N` or `never:0`."""
+"""Runs the command, and kills it at a chosen moment: `step:N`, `save:N` or `never:0`.
 
+Process 1 has a smaller device than the others. `TEST_BUCKET` is the address of a stand-in bucket.
+"""
+
+import contextlib
 import os
 import signal
 import sys
 
 from metaprompter_jax.cli.main import main
+from metaprompter_jax.features import devices
 from metaprompter_jax.training.step import Stepper
 
 moment, number = sys.argv[1].split(":")
@@ -12,6 +17,7 @@ take_step = Stepper.__call__
 
 
 def step_or_die(self, step, tasks):
+    print(f"memory {tasks.support.batch.memory.size * len(tasks.support.targets):g}")
     report = take_step(self, step, tasks)
     if (moment, step) == ("step", int(number)):
         os.kill(os.getpid(), signal.SIGKILL)
@@ -26,4 +32,11 @@ def die_before_commit(event, arguments):
 Stepper.__call__ = step_or_die
 if moment == "save":
     sys.addaudithook(die_before_commit)
-sys.exit(main(sys.argv[2:]))
+if "--process_id=1" in sys.argv:
+    devices.HOST_MEMORY = 2e9
+with contextlib.ExitStack() as stack:
+    if url := os.environ.get("TEST_BUCKET"):
+        from tests.training.bucket import connected
+
+        stack.enter_context(connected(url))
+    sys.exit(main(sys.argv[2:]))

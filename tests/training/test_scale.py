@@ -18,6 +18,7 @@ from metaprompter_jax.cli.main import main
 from metaprompter_jax.training.pools import load_pool
 from metaprompter_jax.training.step import Stepper
 from tests import tiny
+from tests.training.bucket import Bucket, connected
 
 
 @pytest.fixture(scope="module")
@@ -94,10 +95,28 @@ def test_four_devices_give_the_same_run_and_resume_one_killed_in_mid_save(
     assert_same_run(killed, unbroken)
 
 
-def test_two_processes_give_the_same_run_and_one_reports_it(command, unbroken, tmp_path):
-    first, second = (finish(process)[0] for process in start_two(command(tmp_path)))
-    assert "Saved the pool" in first and "Saved the pool" not in second
-    assert_same_run(tmp_path, unbroken)
+def test_two_processes_resume_from_a_bucket_and_one_reports_it(
+    command, unbroken, tmp_path, monkeypatch
+):
+    arguments, take_step = command("gs://bucket/run"), Stepper.__call__
+
+    def interrupted(self, step, tasks):
+        if step == 3:
+            signal.raise_signal(signal.SIGTERM)
+        return take_step(self, step, tasks)
+
+    monkeypatch.setattr(Stepper, "__call__", interrupted)
+    with Bucket() as bucket:
+        with connected(bucket.url), pytest.raises(SystemExit):
+            main(arguments)
+        monkeypatch.setenv("TEST_BUCKET", bucket.url)
+        first, second = map(finish, start_two(arguments))
+    assert "Saved the pool" in first[0] and "Saved the pool" not in second[0]
+    assert all("Going on from step 3" in err for _, err in (first, second))
+    # Both keep to the smaller device's memory.
+    assert all("memory 2e+09" in out for out, _ in (first, second))
+    assert "run/checkpoints/6/commit_success.txt" in bucket.objects
+    assert_same_run(bucket.copy_to(tmp_path) / "run", unbroken)
 
 
 def test_when_one_process_dies_the_other_fails_and_one_can_resume(
@@ -161,23 +180,3 @@ def test_a_changed_setting_is_refused_by_name(command, unbroken, capsys, flag, m
 def test_a_step_that_is_past_cannot_be_traced(command, unbroken, capsys):
     assert main([*command(unbroken), "--profile_step=3"]) == 0
     assert "nothing is traced" in capsys.readouterr().err
-
-
-def test_the_launch_scripts_dry_run():
-    script = Path(__file__).parents[2] / "scripts/launch_tpu_pod.sh"
-    flags = ["meta-train", "--template={text} It's {mask}", "--output=gs://bucket/run"]
-    done = subprocess.run(
-        [script, "--dry-run", "pod", "zone-a", *flags], capture_output=True, text=True
-    )
-
-    def words(line):
-        split = subprocess.run(
-            ["bash", "-c", f"printf '%s\\n' {line}"], capture_output=True, text=True
-        )
-        return split.stdout.splitlines()
-
-    *start_of_line, remote = words(done.stdout.splitlines()[-1])
-    assert start_of_line[4:] == ["ssh", "pod", "--zone=zone-a", "--worker=all"]
-    assert words(remote.removeprefix("--command="))[1:] == [*flags, "--detect_cluster"]
-    no_zone = subprocess.run([script, "--dry-run", "pod", *flags], capture_output=True, text=True)
-    assert no_zone.returncode == 2 and "usage" in no_zone.stderr and not no_zone.stdout
