@@ -13,12 +13,11 @@ from metaprompter_jax.models.backbone import load_backbone
 from tests import tiny
 
 # On a tiny model nearly all time goes to the compiler, which is five times as fast unoptimised.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
-)
+# JAX 0.11 has lost the second flag, and aborts on one that it does not know.
+_OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
+os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0{_OLD_EMITTERS}")
 # The threads of t-SNE spin while another worker has the core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-jax.config.update("jax_default_matmul_precision", "highest")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None
