@@ -1,6 +1,7 @@
 """The steps that the benchmark times. Each has a process, and so a peak memory, of its own."""
 
 import dataclasses
+import functools
 import statistics
 import time
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from experiments.benchmarks import random_model
 from metaprompter_jax.data.datasets import load_dataset
-from metaprompter_jax.settings import Recipe, Schedule
+from metaprompter_jax.settings import Recipe, Sampling, Schedule
 from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.training.workbench import Workbench
 
@@ -25,6 +26,14 @@ class Setup:
     """The mean length of random texts, or 0 for the dataset's."""
     dtype: str
     tasks_per_step: int
+    sampling: Sampling = dataclasses.field(default_factory=Sampling)
+
+
+def describe_device() -> dict[str, Any]:
+    first = jax.local_devices()[0]
+    peak = (first.memory_stats() or {}).get("peak_bytes_in_use")
+    kind = {"platform": first.platform, "kind": first.device_kind, "count": jax.device_count()}
+    return kind | {"peak_gb": peak and peak / 1e9}
 
 
 class Ours:
@@ -40,15 +49,13 @@ class Ours:
         paper = {"inner_steps": Recipe.inner_steps, "max_length": Recipe.max_length}
         rates = {"outer_rate": Schedule.outer_rate, "decay": False}
         own = {name: getattr(setup, name) for name in ("dropout", "dtype", "tasks_per_step")}
+        own |= dataclasses.asdict(setup.sampling)
         self._bench = Workbench(
             data, setup.model, preset=preset, class_texts=0, **paper, **rates, **own
         )
 
     def device(self) -> dict[str, Any]:
-        first = jax.local_devices()[0]
-        peak = (first.memory_stats() or {}).get("peak_bytes_in_use")
-        kind = {"platform": first.platform, "kind": first.device_kind, "count": jax.device_count()}
-        return kind | {"peak_gb": peak and peak / 1e9}
+        return describe_device()
 
     def describe(self, index: int) -> tuple:
         """What a PyTorch step needs for the same task."""
@@ -84,7 +91,7 @@ class Ours:
         config, rng = self._bench.backbone.encoder.config, np.random.default_rng(0)
         x = jax.device_put(rng.standard_normal((1024, config.hidden), np.float32))
         w = jax.device_put(rng.standard_normal((config.hidden, config.intermediate), np.float32))
-        product, seconds = jax.jit(jax.numpy.matmul), []
+        product, seconds = jax.jit(functools.partial(jax.numpy.matmul, precision="highest")), []
         for _ in range(15):
             started = time.perf_counter()
             product(x, w).block_until_ready()
@@ -99,8 +106,8 @@ class Theirs:
         from experiments.benchmarks.pytorch_step import PyTorchStep
 
         torch.set_default_device(device)
-        # As JAX does by default, let a GPU round float32 products.
-        torch.backends.cuda.matmul.allow_tf32 = True
+        # Our float32 is true float32, so PyTorch may not use TF32 either.
+        torch.set_float32_matmul_precision("highest")
         self._wait = torch.cuda.synchronize if device == "cuda" else lambda: None
         self._peak = lambda: torch.cuda.max_memory_allocated() / 1e9 if device == "cuda" else None
         self._step = PyTorchStep(*start, careful=careful, dropout=dropout)

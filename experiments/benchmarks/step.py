@@ -118,8 +118,7 @@ def main(argv: list[str]) -> None:
     packages = ["jax", "torch"] if PEERS.value else ["jax"]
     provenance.report("experiments.benchmarks.step", packages, figures, OUTPUT.value)
     is_alike = not setup.dropout and setup.tasks_per_step == 1 and setup.dtype == "float32"
-    is_rounded = any(own.get("platform", "cpu") != "cpu" for own in figures["devices"].values())
-    if is_alike and (figures["largest_loss_gap"] or 0) > (2e-2 if is_rounded else 1e-3):
+    if is_alike and (figures["largest_loss_gap"] or 0) > 1e-3:
         sys.exit("The losses differ, so the steps did not do the same work.")
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import traceback
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
@@ -34,3 +35,33 @@ def serve(connection: Connection, kind: type, *arguments: Any) -> None:
     while request := connection.recv():
         method, *rest = request
         connection.send(peak_gb() if method == "peak" else getattr(contender, method)(*rest))
+
+
+def run_apart(seconds: float, function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """The function's result and peak memory, from a process that is killed if it takes too long."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe(duplex=False)
+    process = context.Process(target=_answer, args=(theirs, function, *arguments))
+    process.start()
+    theirs.close()
+    try:
+        if not ours.poll(seconds):
+            raise TimeoutError(f"It was stopped after {seconds:.0f} s.")
+        error, result = ours.recv()
+        process.join(5)  # Lets it clean up after itself.
+    except EOFError:
+        process.join()
+        raise RuntimeError(f"Its process ended with code {process.exitcode}.") from None
+    finally:
+        process.kill()
+        process.join()
+    if error:
+        raise RuntimeError(error)
+    return result
+
+
+def _answer(connection: Connection, function: Callable[..., Any], *arguments: Any) -> None:
+    try:
+        connection.send((None, (function(*arguments), peak_gb())))
+    except Exception:
+        connection.send((traceback.format_exc(limit=-3), None))

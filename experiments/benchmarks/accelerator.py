@@ -1,0 +1,56 @@
+"""Checks the default device with no network, and writes one JSON record.
+
+python -m experiments.benchmarks.accelerator --output=accelerator.json
+"""
+
+import importlib.metadata
+import json
+import platform
+import re
+import tempfile
+from pathlib import Path
+
+from absl import app, flags
+
+from experiments import provenance
+from experiments.benchmarks.device_check import Check
+from experiments.benchmarks.random_model import BASE, TINY
+from experiments.benchmarks.workers import run_apart
+from metaprompter_jax import InputError, __version__
+from metaprompter_jax.outputs import check_file_target, replacing
+
+OUTPUT = flags.DEFINE_string("output", "accelerator.json", "The JSON file for the record.")
+MINUTES = flags.DEFINE_float("minutes", 7.5, "Parts that are not done by then fail.", lower_bound=0)
+SMALL = flags.DEFINE_boolean("tiny", False, "Use very small models, to try the command itself.")
+
+_PACKAGES = r"jax|jaxlib|jax.(cuda|rocm).*|libtpu|flax|optax|numpy|torch|transformers"
+
+
+def main(argv: list[str]) -> int:
+    if len(argv) > 1:
+        raise app.UsageError(f"Unexpected argument {argv[1]!r}.")
+    try:
+        check_file_target(OUTPUT.value)
+    except InputError as error:
+        raise app.UsageError(str(error)) from error
+    with tempfile.TemporaryDirectory() as folder:
+        size = TINY if SMALL.value else BASE
+        figures = Check(Path(folder), size, 60 * MINUTES.value, run_apart).run()
+    names = sorted({own.name for own in importlib.metadata.distributions() if own.name})
+    versions = {x: importlib.metadata.version(x) for x in names if re.fullmatch(_PACKAGES, x)}
+    origin = {
+        "command": provenance.command("experiments.benchmarks.accelerator"),
+        "hardware": provenance.hardware(),
+        "versions": {"python": platform.python_version(), "metaprompter": __version__} | versions,
+    }
+    # JSON has no NaN, which is what a broken device is likeliest to give.
+    record = json.loads(json.dumps(origin | figures), parse_constant=str)
+    text = json.dumps(record, indent=2)
+    print(text)
+    with replacing(OUTPUT.value) as scratch:
+        scratch.write_text(text + "\n", encoding="utf-8")
+    return 0 if figures["passed"] else 1
+
+
+if __name__ == "__main__":
+    app.run(main)
