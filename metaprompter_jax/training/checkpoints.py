@@ -71,14 +71,16 @@ class Checkpoints(contextlib.ExitStack):
         state = TrainingResult(**json.loads(devices.first_text(json.dumps(progress["state"]))))
         if state.steps:
             arrays = devices.replicate_first(found["arrays"] if found else self._arrays())
-            stepper.trainable, stepper.optimizer_state = arrays["trainable"], arrays["optimizer"]
+            whole = jax.tree.map(lambda own, new: new if own.size else own, self._state(), arrays)
+            stepper.trainable, stepper.optimizer_state = whole["trainable"], whole["optimizer"]
         return state, progress["metrics"]
 
+    def _state(self) -> dict[str, PyTree]:
+        return {"trainable": self._stepper.trainable, "optimizer": self._stepper.optimizer_state}
+
     def _arrays(self) -> dict[str, PyTree]:
-        stepper = self._stepper
-        return jax.device_get(
-            {"trainable": stepper.trainable, "optimizer": stepper.optimizer_state}
-        )
+        """On the host. Orbax refuses an empty array, so None takes its place."""
+        return jax.device_get(jax.tree.map(lambda x: x if x.size else None, self._state()))
 
 
 class _OnDisk:

@@ -1,4 +1,5 @@
 import json
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -89,6 +90,19 @@ def test_a_seed_fixes_the_run_and_the_best_pool_is_the_one_saved(small, tmp_path
     assert list(checks) == [2, 4, 6] and result.best_step == max(checks, key=checks.get)
     meta_train(output=tmp_path / "b", steps=result.best_step, validate_every=0, **settings)
     jax.tree.map(np.testing.assert_array_equal, *(load_pool(tmp_path / name).pool for name in "ab"))
+
+
+def test_a_run_with_an_empty_prompt_saves_and_resumes(small, tmp_path):
+    settings = {"train": DATA, "preset": "finetune", "steps": 3, "validate_every": 0, **small}
+    whole, broken, stop = tmp_path / "whole", tmp_path / "broken", threading.Event()
+    meta_train(output=whole, **settings)
+    stop.set()
+    # Each call stops after one step, so only a resumed run gets further.
+    assert [meta_train(output=broken, stop=stop, **settings).steps for _ in range(3)] == [1, 2, 3]
+    assert [row["loss"] for row in metrics(broken)] == [row["loss"] for row in metrics(whole)]
+    pool = load_pool(broken).pool
+    assert pool.prompt.shape == (0, tiny.HIDDEN)
+    jax.tree.map(np.testing.assert_array_equal, pool, load_pool(whole).pool)
 
 
 def test_early_stopping_counts_checks_without_gain():
