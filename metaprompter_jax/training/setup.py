@@ -128,6 +128,7 @@ class Setup:
         """What a pool records: later classes may have names where these have codes."""
         cache, tokenizer = FeatureCache.within(caching), backbone.tokenizer
         self.preset = build_preset(self.backbone, self.recipe, cache, second_order)
+        self.preset.memory = Devices().activation_memory()
         self.builders = {
             split: TaskBuilder(tokenizer, self.preset, splits[split], label_words) for split in used
         }

@@ -59,7 +59,6 @@ class Stepper:
     def __init__(self, preset: Preset, schedule: Schedule, trainable: PyTree, seed: int) -> None:
         self._learner, self._schedule, self._seed = preset.learner, schedule, seed
         self.devices = Devices()
-        preset.memory = self.devices.activation_memory()
         self.trainable, self.optimizer_state, self.frozen = self.devices.replicate(
             (trainable, start_adamw(trainable, schedule, preset.rates(schedule)), preset.encoder)
         )

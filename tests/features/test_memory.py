@@ -5,10 +5,13 @@ import types
 import jax
 import pytest
 
-from metaprompter_jax.features.devices import activation_memory
+from metaprompter_jax import meta_test
+from metaprompter_jax.features.devices import Devices, activation_memory
+from metaprompter_jax.features.presets.base import Preset
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.text.labels import label_pieces
 from metaprompter_jax.training.pools import build_preset
+from tests import tiny
 
 
 @pytest.fixture
@@ -65,3 +68,16 @@ def test_a_classifier_adapts_on_the_same_examples_on_any_device(pretend, backbon
     on_a_cpu = build_preset(backbone, recipe).most_texts(texts)
     pretend(80e9)
     assert build_preset(backbone, recipe).most_texts(texts) == on_a_cpu
+
+
+def test_meta_test_keeps_to_the_bound_that_all_processes_share(monkeypatch, small):
+    bounds, task_memory = set(), Preset.task_memory
+
+    def noted(self, tasks):
+        bounds.add(bound := task_memory(self, tasks))
+        return bound
+
+    monkeypatch.setattr(Devices, "activation_memory", lambda self: 2e9)
+    monkeypatch.setattr(Preset, "task_memory", noted)
+    meta_test(input=tiny.corpus(), tasks=1, preset="fast", depth=2, **small)
+    assert bounds == {2e9}
