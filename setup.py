@@ -18,7 +18,13 @@ setup(
     python_requires=">=3.11",
     packages=find_packages(include=["metaprompter_jax*"]),
     package_data={
-        "metaprompter_jax": ["py.typed", "demo/*", "features/*.txt", "data/classes/*.json"]
+        "metaprompter_jax": [
+            "py.typed",
+            "demo/*",
+            "features/*.txt",
+            "auto/*.json",
+            "data/classes/*.json",
+        ]
     },
     install_requires=[line for line in read("requirements.txt").splitlines() if line[0] != "#"],
     extras_require={

@@ -13,6 +13,7 @@ class DefaultModels(NamedTuple):
     papers: str
     auto: str
     sentence: str
+    second_sentence: str | None = None
 
 
 LANGUAGES = {
@@ -20,6 +21,7 @@ LANGUAGES = {
         "google-bert/bert-base-uncased",
         "FacebookAI/roberta-base",
         "sentence-transformers/all-mpnet-base-v2",
+        "intfloat/e5-base-v2",
     ),
     "multilingual": DefaultModels(
         "FacebookAI/xlm-roberta-base",
@@ -28,14 +30,17 @@ LANGUAGES = {
     ),
 }
 # Where `preset="fast"` has smaller models than those.
-_SMALL = {
+_SMALL: dict[str, dict[str, Any]] = {
     "english": {
         "auto": "distilbert/distilroberta-base",
         "sentence": "sentence-transformers/all-MiniLM-L6-v2",
+        "second_sentence": None,
     }
 }
 NO_MODEL = "none"
-_FOR_SOME_METHODS = ("preset", "sentence_model", "pool", "label_words", "similarity")
+PRESETS = ("accurate", "fast")
+MODEL_ROLES = ("model", "sentence_model", "second_sentence_model")
+_FOR_SOME_METHODS = ("preset", *MODEL_ROLES[1:], "pool", "label_words", "similarity")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,15 +59,16 @@ class Arguments:
     seed: int = 0
     preset: str = "accurate"
     clean: bool = False
+    second_sentence_model: PathLike | None = None
 
     def __post_init__(self) -> None:
         check_choice("language", self.language, LANGUAGES)
-        check_choice("preset", self.preset, ("accurate", "fast"))
+        check_choice("preset", self.preset, PRESETS)
         if self.clean not in (True, False):
             raise InputError(f"clean must be true or false, not {self.clean!r}.")
         if self.model == NO_MODEL and (self.pool is not None or self.template is not None):
             raise InputError(f"A pool or a template needs a masked model, not model={NO_MODEL!r}.")
-        for name in ("model", "sentence_model", "pool"):
+        for name in (*MODEL_ROLES, "pool"):
             if (place := getattr(self, name)) is not None:
                 check_path(name, place)
         object.__setattr__(self, "seed", checked(Sampling, "seed", self.seed))
@@ -79,6 +85,13 @@ class Arguments:
         """The fast preset has no small multilingual one, so there it does without."""
         has_none = self.preset == "fast" and self.language not in _SMALL
         return self.model == NO_MODEL or (has_none and self.model is self.template is None)
+
+    @property
+    def second_encoder(self) -> PathLike | None:
+        """Whoever names a sentence encoder gets no second one unasked."""
+        if self.second_sentence_model is None and self.sentence_model is None:
+            return self.defaults.second_sentence
+        return None if self.second_sentence_model == NO_MODEL else self.second_sentence_model
 
     def refuse_all_but(self, taken: Collection[str]) -> None:
         if self.model == NO_MODEL and "sentence_model" not in taken:

@@ -18,7 +18,7 @@ from metaprompter_jax.settings import PRESETS
 from metaprompter_jax.training.pools import PRESET_CLASSES, load_pool
 from tests import tiny
 
-# The tiny models ignore case, so only the new source can tell these classes apart.
+# The tiny models ignore case, so of the sources left only the new one tells these classes apart.
 QUIET, TOPICS = tiny.corpus(8, ("sport", "animal"))
 TEXTS, LABELS = QUIET + [text.upper() for text in QUIET], ["quiet"] * 16 + ["loud"] * 16
 
@@ -37,8 +37,9 @@ class Capitals(Source):
     def read(self, texts):
         return Reading(np.array([float(text.isupper()) for text in texts]).reshape(-1, 1))
 
-    def learn(self, features, labels, classes):
-        return self, [views.View("capitals", views.Prior(2, 3), views.ridge(features, labels, 0.1))]
+    def learn(self, features, lesson):
+        fit = views.ridge(features, lesson.labels, 0.1)
+        return self, [views.View("ridge", "capitals", views.Prior(2, 3), fit)]
 
     def stored(self):
         return {"price": self.price}, {}
@@ -53,6 +54,7 @@ def titles(classifier):
 
 
 def test_a_new_source_is_weighed_extended_saved_and_loaded(models, monkeypatch, tmp_path):
+    monkeypatch.delitem(SOURCES, "lexical")
     new, truth = ["cat polo", "CAT POLO"], ["quiet", "loud"]
     with pytest.warns(metaprompter_jax.Notice):
         assert FewShotClassifier(**models).fit(TEXTS, LABELS).score(new, truth) == 0.5

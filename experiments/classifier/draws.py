@@ -1,4 +1,4 @@
-"""What the studies of `auto` share: its models as flags, and draws of examples."""
+"""What the studies of `auto` share: its models as flags, draws of examples, and their mean."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from absl import flags
 from experiments import binary
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.examples import Examples
+from metaprompter_jax.training.intervals import half_width
 
 MODEL = flags.DEFINE_string("model", None, "The masked model. Default: auto's own.")
 SENTENCE_MODEL = flags.DEFINE_string("sentence_model", None, "The same for the sentence encoder.")
@@ -16,6 +17,16 @@ SENTENCE_MODEL = flags.DEFINE_string("sentence_model", None, "The same for the s
 
 def models() -> dict[str, Any]:
     return {"model": MODEL.value, "sentence_model": SENTENCE_MODEL.value}
+
+
+def given_models() -> dict[str, Any]:
+    return {role: name for role, name in models().items() if name}
+
+
+def shown(values: np.ndarray, sign: str = "") -> str:
+    """In points: the mean over draws, and its 95% Student interval."""
+    width = half_width(values.tolist())
+    return f"{100 * values.mean():{sign}.1f}" + ("" if width is None else f" ± {100 * width:.1f}")
 
 
 def all_classes(dataset: str) -> Examples:

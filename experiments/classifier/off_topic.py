@@ -16,16 +16,11 @@ from sklearn.metrics import roc_auc_score
 
 from experiments import binary
 from experiments.classifier import draws
+from experiments.classifier.systems import calibration_error
 from metaprompter_jax import FewShotClassifier
 
 DRAWS = flags.DEFINE_integer("draws", 3, "Draws of the intents and examples.", lower_bound=2)
 INTENTS, SHOTS, TEXTS = 30, 5, 1000
-
-
-def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 10) -> float:
-    """The mean gap between confidence and accuracy, over equally wide bins."""
-    placed = np.minimum((confidence * bins).astype(int), bins - 1)
-    return float(np.abs(np.bincount(placed, confidence - right)).sum() / len(right))
 
 
 def scenario(intent: Any) -> str:

@@ -1,15 +1,24 @@
 """The benchmark's tasks: for each, the texts that examples are drawn from, and its test texts."""
 
 import functools
+import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from experiments import binary
+from experiments.classifier import draws
+from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.auto.classifier import create_sources
+from metaprompter_jax.auto.lineup import Sources
+from metaprompter_jax.auto.recipe import AutoRecipe
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.data.similarity_sets import load_sick, load_sst2
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.features.cache import FeatureCache
+from metaprompter_jax.settings import Caching, FileFormat
 from metaprompter_jax.tables.labelled import read_examples
 
 
@@ -46,6 +55,41 @@ TASKS = {
     "xsid_de": Task("xsid", 48, 500, language="multilingual"),
 }
 ENGLISH = [name for name, task in TASKS.items() if task.language == "english"]
+SHOTS = (2, 8, 32)
+# Corpora that are left out together. xSID takes some of its requests from MTOP's makers.
+FOLDS = (
+    ("movies", "yahoo", "hwu64"),
+    ("tweets", "huffpost", "dbpedia"),
+    ("sms", "sick", "sib200", "hint3"),
+    ("rte", "bbc", "nlbse", "mtop", "xsid"),
+)
+HELD_OUT = binary.RESULTS / "held_out_recipes.json"
+
+
+def fold(name: str) -> str:
+    return next(", ".join(own) for own in FOLDS if TASKS[name].corpus in own)
+
+
+def unseen_recipe(name: str, preset: str) -> AutoRecipe:
+    """One that was learned without this task's corpus."""
+    return AutoRecipe(**json.loads(HELD_OUT.read_bytes())[f"{preset} without {fold(name)}"])
+
+
+def arguments(name: str, **given: Any) -> Arguments:
+    return Arguments(**{"language": TASKS[name].language} | draws.models() | given)
+
+
+def cached_sources(arguments: Arguments, examples: Examples) -> Sources:
+    """With these texts read ahead, in full batches, so that a fit takes a moment."""
+    sources = create_sources(arguments, examples.texts[0], examples.classes, _cache())
+    for source in sources.values():
+        source.read_examples(examples.texts)
+    return sources
+
+
+@functools.cache
+def _cache() -> FeatureCache:
+    return FeatureCache.within(Caching())
 
 
 @functools.cache
@@ -62,7 +106,8 @@ def load(name: str, raw_dir: str | None) -> tuple[Examples, Examples]:
 
 
 def suite_file(name: str, file: str, raw_dir: str) -> Examples:
-    return read_examples(Path(raw_dir, "suite", name, f"{file}.csv"))[0]
+    path = Path(raw_dir, "suite", name, f"{file}.csv")
+    return read_examples(path, form=FileFormat(quoting="standard"))[0]
 
 
 def draw(pool: Examples, shots: int, seed: int) -> np.ndarray:

@@ -2,14 +2,14 @@
 
     python -m experiments.classifier.versus_setfit --raw_dir=DATA
 
-Each fit has a new process, and its time includes imports, loading and compiling. An interval is a
-95% Student interval over the draws. They share their test texts, so the lead also gets an interval
-over those texts, each averaged over the draws.
+SetFit has its default arguments, no cap on its steps, and templated examples of the class names.
+Our accuracy is from a recipe that never saw the task's corpus. Each first draw is also timed, in a
+new process, with its imports, loading and compiling.
 """
 
 import functools
-import math
 import time
+import warnings
 from typing import Any
 
 import numpy as np
@@ -17,105 +17,76 @@ from absl import flags
 
 from experiments import binary
 from experiments.benchmarks.workers import worker
-from experiments.classifier import draws
+from experiments.classifier import draws, suite, systems
 from experiments.classifier.classifiers import Auto, SetFit
-from metaprompter_jax.data.datasets import load_dataset
+from metaprompter_jax import Notice
 from metaprompter_jax.data.examples import Examples
-from metaprompter_jax.data.similarity_sets import load_sick, load_sst2
-from metaprompter_jax.training.intervals import half_width
 
 SHOTS = 8
-# Each peer's model and its seconds for a fit. Beyond them the first is capped, the second not run.
 PEERS = {
-    "setfit": ("sentence-transformers/all-MiniLM-L6-v2", 600),
-    "setfit_mpnet": ("sentence-transformers/all-mpnet-base-v2", 1200),
+    "setfit_minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "setfit_mpnet": "sentence-transformers/paraphrase-mpnet-base-v2",
 }
+PRESETS = {"auto": "accurate", "fast": "fast"}
+# SetFit's steps grow with the square of the examples, so these have few classes and short texts.
+AFFORDABLE = ["sst2", "subj", "tweet_irony", "sms_spam", "tweet_sentiment", "sick", "tweet_emotion"]
 
-SETS = binary.choices("sets", ["sst2", "sick", "huffpost", "20news", "hwu64"], "The datasets.")
-SYSTEMS = binary.choices("systems", ["auto", *PEERS], "The classifiers.")
+SETS = binary.choices("sets", suite.ENGLISH, "The tasks.", AFFORDABLE)
+SYSTEMS = binary.choices("systems", [*PRESETS, *PEERS], "The classifiers.")
 DRAWS = flags.DEFINE_integer("draws", 3, "Draws of the examples.", lower_bound=1)
-TEXTS = flags.DEFINE_integer("texts", 500, "Test texts.", lower_bound=2)
-
-
-@functools.cache
-def test_and_source(name: str) -> tuple[Examples, Examples]:
-    """The test texts, and those that examples are drawn from."""
-    raw = binary.RAW_DIR.value
-    if name in ("sst2", "sick"):
-        splits = load_sst2(raw_dir=raw) if name == "sst2" else load_sick(False, raw)
-        test, source = (Examples(*map(list, splits[split])) for split in ("test", "train"))
-        return draws.split_off(test, TEXTS.value, seed=0)[0], source
-    whole = draws.all_classes(name) if name == "hwu64" else load_dataset(name, raw)["test"]
-    return draws.split_off(whole, TEXTS.value, seed=0)
-
-
-@functools.cache
-def step_cap(system: str, name: str) -> int | None:
-    """The steps that a peer can afford, if it wants more. One draw is timed for all."""
-    train, (model, budget) = draws.shots(test_and_source(name)[1], SHOTS, 0), PEERS[system]
-    # SetFit pairs every two texts of different classes, as many again of one, 16 to a step.
-    wanted = math.ceil(len(train.texts) * (len(train.texts) - SHOTS) / 16)
-    with worker(SetFit, model) as ask:
-        affordable = math.ceil(budget / ask("seconds_a_step", train.texts, train.labels))
-    return affordable if affordable < wanted else None
 
 
 def measure(system: str, name: str, seed: int) -> dict[str, Any]:
-    test, source = test_and_source(name)
-    train = draws.shots(source, SHOTS, seed)
-    # MPNet has twice the time for several times the work: where MiniLM is capped, it is out.
-    if system == "setfit_mpnet" and (step_cap("setfit", name) or step_cap(system, name)):
-        return {"too_slow": True}
-    cap = step_cap(system, name) if system in PEERS else None
+    pool, test = suite.load(name, binary.RAW_DIR.value)
+    train = pool.at(suite.draw(pool, SHOTS, seed))
+    if system in PEERS:
+        seconds, predictions = in_new_process(SetFit, PEERS[system], train, test.texts)
+        accuracy = float(np.mean(np.array(predictions) == test.labels))
+        return {"accuracy": accuracy} | ({} if seed else {"fit_seconds": seconds})
+    with warnings.catch_warnings(action="ignore", category=Notice):
+        figures = systems.score(systems.build(system, name, train + test), [train], test)
+    figures = {"accuracy": figures["accuracy"][0]}
+    if not seed:
+        arguments = draws.models() | {"preset": PRESETS[system]}
+        figures["fit_seconds"], _ = in_new_process(Auto, arguments, train, [])
+    return figures
+
+
+def in_new_process(kind: type, argument: Any, train: Examples, texts: list) -> tuple[float, list]:
     started = time.perf_counter()
-    with (
-        worker(SetFit, PEERS[system][0]) if system in PEERS else worker(Auto, draws.models()) as ask
-    ):
-        figures = ask("fit", train.texts, train.labels, *([cap] if cap else []))
-        figures["fit_seconds"] = time.perf_counter() - started
-        figures |= ask("measure", test.texts) | {"peak_gb": ask("peak")}
-    right = np.array(figures.pop("predictions")) == np.array(test.labels)
-    return figures | {"right": "".join(map(str, right.astype(int)))}
-
-
-def interval(values: np.ndarray) -> str:
-    width = half_width(values.tolist())
-    return "" if width is None else f"± {100 * width:.1f}"
-
-
-def shown(values: np.ndarray, sign: str = "") -> str:
-    """The mean and its interval over draws, from a row for each draw and a column for each text."""
-    return f"{100 * values.mean():{sign}.1f} {interval(values.mean(axis=1))}".rstrip()
+    with worker(kind, argument) as ask:
+        ask("fit", train.texts, train.labels)
+        return time.perf_counter() - started, ask("predict", texts)
 
 
 def main() -> None:
-    records, rows = binary.Records("versus_setfit", "experiments.classifier.versus_setfit"), []
-    for name in SETS.value:
-        right = {}
+    records = binary.Records("versus_setfit", "experiments.classifier.versus_setfit")
+    runs = {}
+    # A draw at a time, so that an interrupted run has whole tables.
+    for seed in range(DRAWS.value):
         for system in SYSTEMS.value:
-            cell = {"system": system, "set": name, "texts": TEXTS.value}
-            cell |= draws.models() if system == "auto" else {}
-            runs = [
-                records.get(cell | {"draw": seed}, functools.partial(measure, system, name, seed))
-                for seed in range(DRAWS.value)
-            ]
-            if not all(run and "right" in run for run in runs):
-                rows.append([name, system, "not run", *[""] * 6])
-                continue
-            right[system] = np.array([list(map(int, run["right"])) for run in runs])
-            lead = ["", ""]
-            if system in PEERS and "auto" in right:
-                paired = right["auto"] - right[system]
-                lead = [shown(paired, "+"), interval(paired.mean(axis=0))]
-            costs = (
-                f"{np.mean([run[figure] for run in runs]):.3g}"
-                for figure in ("fit_seconds", "texts_per_second", "latency", "peak_gb")
-            )
-            capped = ", capped" * any(run.get("max_steps", -1) > 0 for run in runs)
-            rows.append([name, system + capped, shown(right[system]), *lead, *costs])
-    costs_header = ["fit, s", "texts a second", "one text, s", "peak GB"]
-    header = ["set", "system", "accuracy", "auto's lead", "its interval over texts"]
-    binary.print_markdown([*header, *costs_header], rows)
+            for name in SETS.value:
+                cell = {"system": system, "set": name, "draw": seed} | draws.given_models()
+                run = records.get(cell, functools.partial(measure, system, name, seed))
+                runs.setdefault(system, {}).setdefault(name, []).append(run)
+    whole = {x: own for x, own in runs.items() if all(map(all, own.values()))}
+    tables = {
+        system: np.array([[run["accuracy"] for run in each] for each in own.values()])
+        for system, own in whole.items()
+    }
+    columns = {system: (table, "") for system, table in tables.items()}
+    for ours, theirs in zip(PRESETS, reversed(PEERS), strict=True):
+        if {ours, theirs} <= set(tables):
+            columns[f"{ours} less {theirs}"] = (tables[ours] - tables[theirs], "+")
+    cells = [
+        [draws.shown(x, sign) for x in (*own, own.mean(axis=0))] for own, sign in columns.values()
+    ]
+    rows = list(zip([*SETS.value, "mean"], *cells, strict=True))
+    seconds = [f"{sum(x[0]['fit_seconds'] for x in own.values()):.0f}" for own in whole.values()]
+    rows.append(["all fits, s", *seconds, *[""] * (len(columns) - len(whole))])
+    binary.print_markdown(["task", *columns], rows)
+    if missing := [system for system in runs if system not in whole]:
+        print(f"Not run in full: {', '.join(missing)}.")
 
 
 if __name__ == "__main__":

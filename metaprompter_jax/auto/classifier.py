@@ -8,12 +8,22 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from metaprompter_jax.arguments import Arguments
-from metaprompter_jax.auto.ensemble import Ensemble, Novelty, Views, weigh_views
+from metaprompter_jax.arguments import PRESETS, Arguments
+from metaprompter_jax.auto.ensemble import Ensemble, Novelty, weigh_views
+from metaprompter_jax.auto.lineup import (
+    Sources,
+    choose,
+    learn_views,
+    lineups,
+    transformers,
+    trial_rows,
+    views_of,
+)
+from metaprompter_jax.auto.recipe import AutoRecipe, traits
 from metaprompter_jax.auto.repeats import repeat_groups, report_repeats
 from metaprompter_jax.auto.report import build_report
 from metaprompter_jax.auto.sources import SOURCES
-from metaprompter_jax.auto.sources.base import Classes, Reading, Source
+from metaprompter_jax.auto.sources.base import Classes, Lesson, Reading
 from metaprompter_jax.auto.views import Labels
 from metaprompter_jax.data.examples import Examples, Label, as_texts
 from metaprompter_jax.errors import InputError, check_choice
@@ -24,10 +34,6 @@ from metaprompter_jax.text.labels import WordsByLabel, names_have_meaning
 from metaprompter_jax.text.template import Text
 from metaprompter_jax.text.tokenizer import report_limits
 
-Sources = Mapping[str, Source]
-
-# A source with a cost reads this many examples on trial, before it may read the rest.
-_TRIAL = 96
 # The part of an answer's lead from which a source counts as having decided it.
 _DECIDING = 1 / 3
 
@@ -41,7 +47,7 @@ def create_sources(
 
 def fit_auto(arguments: Arguments, examples: Examples, classes: list[Label]) -> "FittedAuto":
     sources = create_sources(arguments, examples.texts[0] if examples.texts else "", classes)
-    return FittedAuto.fit(sources, classes, examples, arguments.label_words)
+    return FittedAuto.fit(sources, classes, examples, arguments.label_words, arguments.preset)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,42 +60,35 @@ class FittedAuto:
     """The examples', for each source that was not dropped."""
     ensemble: Ensemble
     report: dict[str, Any]
+    preset: str = "accurate"
+    """Whose recipe it follows when it is extended."""
 
     @classmethod
     def fit(
-        cls, sources: Sources, classes: list[Label], examples: Examples, words: WordsByLabel | None
+        cls,
+        sources: Sources,
+        classes: list[Label],
+        examples: Examples,
+        words: WordsByLabel | None,
+        preset: str = "accurate",
+        recipe: AutoRecipe | None = None,
     ) -> Self:
-        named = Classes(classes, words, names_have_meaning(classes, words))
+        """A study may bring a `recipe` in place of the preset's."""
+        recipe, lesson = recipe or AutoRecipe.shipped(preset), as_lesson(examples, classes, words)
         sources = {name: source.adapted(examples, words) for name, source in sources.items()}
-        class_ids, groups = _class_ids(examples, classes), repeat_groups(examples)
-        rows = _trial_rows(class_ids) if examples.texts else class_ids
-        sample = examples.at(rows).texts
-        costs = {name: source.cost(sample) for name, source in sources.items()}
-        kept = [name for name, cost in costs.items() if cost is None]
-        features = _features({name: sources[name].read_examples(examples.texts) for name in kept})
-        rest = np.setdiff1d(np.arange(len(class_ids)), rows)
-        for name, cost in costs.items():
-            if cost is not None and sample:
-                tried = sources[name].read_examples(sample).features
-                known = {other: x[rows] for other, x in features.items()}
-                if (
-                    _gain(sources, known, {name: tried}, class_ids[rows], groups[rows], named)
-                    > cost
-                ):
-                    others = sources[name].read_examples(examples.at(rest).texts).features
-                    features[name] = np.concatenate([tried, others])[np.argsort([*rows, *rest])]
-        return cls._learn(sources, named, examples, features, groups)
+        features = _read_what_pays(sources, lesson, recipe)
+        return cls._learn(sources, examples, features, lesson, preset, recipe)
 
     def extended(self, more: Examples, classes: list[Label], words: WordsByLabel | None) -> Self:
         """Reads only the new texts. A source that was dropped stays so, and a pool as adapted."""
         self._check_kind(more.texts)
         if not self.examples.texts:
-            return self.fit(self.sources, classes, more, words)
+            return self.fit(self.sources, classes, more, words, self.preset)
         new = _features({x: self.sources[x].read_examples(more.texts) for x in self.features})
         features = {name: np.concatenate([old, new[name]]) for name, old in self.features.items()}
-        examples = Examples(self.examples.texts + more.texts, self.examples.labels + more.labels)
-        named = Classes(classes, words, names_have_meaning(classes, words))
-        return self._learn(self.sources, named, examples, features, repeat_groups(examples))
+        examples, recipe = self.examples + more, AutoRecipe.shipped(self.preset)
+        lesson = as_lesson(examples, classes, words)
+        return self._learn(self.sources, examples, features, lesson, self.preset, recipe)
 
     def only(self, rows: list[int]) -> Self:
         """With just those examples to build on. It predicts as before until it is `extended`."""
@@ -100,23 +99,28 @@ class FittedAuto:
     def _learn(
         cls,
         sources: Sources,
-        classes: Classes,
         examples: Examples,
         features: Arrays,
-        groups: np.ndarray,
+        lesson: Lesson,
+        preset: str,
+        recipe: AutoRecipe,
     ) -> Self:
-        labels = Labels.of(_class_ids(examples, classes.labels), len(classes.labels), groups)
-        sources, views = _views(sources, features, labels, classes)
-        weighing = weigh_views(views, labels)
-        ensemble = Ensemble.of(views, weighing, labels)
+        labels, classes = lesson.labels, lesson.classes.labels
+        sources, views = learn_views(sources, features, lesson, recipe)
+        views = views_of(features, sources, views, labels, recipe)
+        weighing, task = (
+            weigh_views(views, labels),
+            traits(labels, len(transformers(sources, features))),
+        )
+        ensemble = Ensemble.of(views, weighing, labels, float(np.exp(task @ recipe.sharpening)))
         report: dict[str, Any] = {"method": "auto", "model": None, "model_is_used": False}
         for name, source in sources.items():
             report |= source.describe(name in ensemble.weights)
         faults = (sources[name].fault(examples.texts, x) for name, x in features.items() if len(x))
-        report_repeats(examples, groups)
+        report_repeats(examples, labels.groups)
         fault = next(filter(None, faults), None)
-        report |= build_report(examples, classes.labels, labels, views, weighing, fault)
-        return cls(sources, classes.labels, examples, features, ensemble, report)
+        report |= build_report(examples, classes, labels, views, weighing, fault)
+        return cls(sources, classes, examples, features, ensemble, report, preset)
 
     @property
     def takes_pairs(self) -> bool:
@@ -128,7 +132,7 @@ class FittedAuto:
 
     @property
     def explains(self) -> tuple[str, ...]:
-        return tuple(key for source in self.sources.values() for key in source.explains)
+        return tuple({key: None for source in self.sources.values() for key in source.explains})
 
     def probabilities(self, texts: Sequence[Text]) -> Float[np.ndarray, "texts classes"]:
         return self.ensemble.probabilities(self._inputs(texts))
@@ -141,7 +145,7 @@ class FittedAuto:
             decided = (shares.get(name, np.zeros(len(texts))) >= _DECIDING).tolist()
             own = (inputs.get(name), self.examples, self.features.get(name), decided)
             found = source.explain(texts, *own)
-            reasons = [known | new for known, new in zip(reasons, found, strict=True)]
+            reasons = [new | known for known, new in zip(reasons, found, strict=True)]
         return self.ensemble.probabilities(inputs), reasons
 
     def stored(self) -> tuple[Fields, Arrays]:
@@ -152,7 +156,9 @@ class FittedAuto:
             "sources": [[name, own] for name, (own, _) in parts.items()],
             "texts": self.examples.texts,
             "labels": self.examples.labels,
+            "weights": self.examples.weights,
             "report": self.report,
+            "preset": self.preset,
         }
         return fields, {"bias": bias} | grouped(
             sources=grouped(**{name: arrays for name, (_, arrays) in parts.items()}),
@@ -169,7 +175,7 @@ class FittedAuto:
             sources[name] = SOURCES[name].restore(models, own, group(arrays, f"sources.{name}"))
         for ref in (ref for name in weights for ref in sources[name].models.values()):
             ref.model  # noqa: B018  A wrong or missing model fails now, not at a prediction.
-        examples = Examples(as_texts(fields["texts"]), fields["labels"])
+        examples = Examples(as_texts(fields["texts"]), fields["labels"]).weighted(fields["weights"])
         ensemble = Ensemble(weights, arrays["bias"], Novelty(**novelty) if novelty else None)
         features = group(arrays, "features")
         sizes = {
@@ -179,7 +185,10 @@ class FittedAuto:
         }
         if len(sizes) > 1 or len(classes) != len(ensemble.bias) or set(weights) - set(sources):
             raise ValueError("examples, classes or sources")
-        return cls(sources, classes, examples, features, ensemble, fields["report"])
+        check_choice("A saved preset", fields["preset"], PRESETS)
+        return cls(
+            sources, classes, examples, features, ensemble, fields["report"], fields["preset"]
+        )
 
     def _inputs(self, texts: Sequence[Text]) -> Arrays:
         self._check_kind(texts)
@@ -199,46 +208,33 @@ def _features(readings: Mapping[str, Reading]) -> Arrays:
     return {name: reading.features for name, reading in readings.items()}
 
 
-def _views(
-    sources: Sources, features: Arrays, labels: Labels, classes: Classes
-) -> tuple[Sources, Views]:
-    """The sources as they are after learning, and the views of those that have features."""
-    learned, views = dict(sources), []
-    for name in (name for name in sources if name in features):
-        learned[name], own = sources[name].learn(features[name], labels, classes)
-        share = np.prod([sources[other].discount for other in features if other != name])
-        views += [
-            (name, v._replace(prior=v.prior._replace(mean=share * v.prior.mean))) for v in own
-        ]
-    return learned, views
+def _read_what_pays(sources: Sources, lesson: Lesson, recipe: AutoRecipe) -> Arrays:
+    """The examples' features, for the chosen sources. The others read only the trial's."""
+    texts = lesson.texts
+    rows = trial_rows(lesson.labels) if texts else np.zeros(0, int)
+    costs = {name: source.cost([texts[row] for row in rows]) for name, source in sources.items()}
+    possible = lineups(sources, costs)
+    if len(possible) == 1 or not texts:
+        # With no example to judge by, the first source stands alone among those that cost.
+        lineup = min((own for own in possible if own[0] == next(iter(sources))), key=len)
+        return _features({name: sources[name].read_examples(texts) for name in lineup})
+    trial, rest = lesson.at(rows), np.setdiff1d(np.arange(len(texts)), rows)
+    tried = {name: source.read_examples(trial.texts) for name, source in sources.items()}
+    known = {name: reading.features for name, reading in tried.items()}
+    readings, order = {}, np.argsort([*rows, *rest])
+    for name in choose(sources, costs, known, trial, lesson.labels, recipe):
+        others = sources[name].read_examples([texts[row] for row in rest])
+        features = np.concatenate([known[name], others.features])[order]
+        readings[name] = Reading(features, [*tried[name].cuts, *others.cuts])
+    return _features(readings)
 
 
-def _gain(
-    sources: Sources,
-    known: Arrays,
-    new: Arrays,
-    class_ids: Int[np.ndarray, " rows"],
-    groups: Int[np.ndarray, " rows"],
-    classes: Classes,
-) -> float:
-    """The log loss that the `new` features save on these examples."""
-    present, ids = np.unique(class_ids, return_inverse=True)
-    labels = Labels.of(ids, len(present), groups)
-    classes = classes._replace(labels=[classes.labels[i] for i in present])
-    _, views = _views(sources, known | new, labels, classes)
-    others = [(name, view) for name, view in views if name in known]
-    return weigh_views(others, labels).cost - weigh_views(views, labels).cost
+def as_lesson(examples: Examples, classes: list[Label], words: WordsByLabel | None) -> Lesson:
+    ids, groups = _class_ids(examples, classes), repeat_groups(examples)
+    named = Classes(classes, words, names_have_meaning(classes, words))
+    return Lesson(examples.texts, Labels.of(ids, len(classes), groups, examples.counts), named)
 
 
 def _class_ids(examples: Examples, classes: Sequence[Label]) -> Int[np.ndarray, " examples"]:
     index = {label: i for i, label in enumerate(classes)}
     return np.array([index[label] for label in examples.labels], int)
-
-
-def _trial_rows(class_ids: Int[np.ndarray, " examples"]) -> Int[np.ndarray, " rows"]:
-    """Several examples of each of the largest classes: leave-one-out needs classmates."""
-    classes, sizes = np.unique(class_ids, return_counts=True)
-    rng, quota = np.random.default_rng(0), max(8, _TRIAL // len(classes))
-    largest = classes[np.lexsort((rng.random(len(classes)), -sizes))][:_TRIAL]
-    each = [rng.permutation(np.flatnonzero(class_ids == own))[:quota] for own in largest]
-    return np.sort(np.concatenate(each)[:_TRIAL])

@@ -4,7 +4,7 @@ Novelty and the factors on the scores make the largest probability a confidence.
 prediction.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ from jaxtyping import Float, Int
 from scipy.special import expit, log_softmax, softmax
 
 from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior, View
+
+_MOST_STEPS = 30
 
 
 class Novelty(NamedTuple):
@@ -55,7 +57,8 @@ class Novelty(NamedTuple):
 
 def full_class_factor(labels: Labels) -> float:
     """The factor on the scores for new texts, which meet a class with no example left out."""
-    return 1 + 0.6 / labels.sizes[labels.truth].mean() if len(labels.checked) else 1
+    sizes = np.bincount(labels.ids[labels.distinct], minlength=labels.classes)
+    return 1 + 0.6 / sizes[labels.truth].mean() if len(labels.checked) else 1.0
 
 
 Views = list[tuple[str, View]]
@@ -67,38 +70,52 @@ class Weighing(NamedTuple):
     log_probs: Float[np.ndarray, "checked classes"]
     cost: float
     """The summed log loss, with the priors' penalty."""
+    curvature: Float[np.ndarray, "views views"]
+    """The cost's Hessian, through which the priors are meta-learned."""
 
 
 def weigh(
     held_out: Float[np.ndarray, "views checked classes"],
     truth: Int[np.ndarray, " checked"],
-    priors: list[Prior],
+    priors: Sequence[Prior],
+    votes: Float[np.ndarray, " checked"] | None = None,
 ) -> Weighing:
-    """The likeliest weights, none negative, for softmax(sum_v w_v scores_v).
+    """The likeliest weights, none negative, for softmax(sum_v w_v scores_v), by Newton's method.
 
     Their overall size is the temperature, so this also calibrates the probabilities.
     """
     means, deviations = np.array(priors, float).T
-    rows = np.arange(len(truth))
-    of_truth = held_out[:, rows, truth].sum(axis=1)
+    rows, flat = np.arange(len(truth)), held_out.reshape(len(held_out), -1)
+    votes = np.ones(len(truth)) if votes is None else votes
 
-    def log_probs(weights: np.ndarray) -> np.ndarray:
-        return log_softmax(np.tensordot(weights, held_out, 1), axis=1)
+    def at(weights: np.ndarray) -> Weighing:
+        logs = log_softmax((weights @ flat).reshape(held_out.shape[1:]), axis=1)
+        cost = np.sum(((weights - means) / deviations) ** 2) / 2 - votes @ logs[rows, truth]
+        return Weighing(weights, logs, float(cost), np.diag(deviations**-2))
 
-    def cost(z: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = log_probs(means + deviations * z)
-        slope = np.tensordot(held_out, np.exp(logs), 2) - of_truth
-        return z @ z / 2 - logs[rows, truth].sum(), z + deviations * slope
-
-    bounds = [(least, None) for least in -means / deviations]
-    best = scipy.optimize.minimize(cost, np.zeros(len(means)), jac=True, bounds=bounds)
-    weights = np.maximum(means + deviations * best.x, 0)
-    return Weighing(weights, log_probs(weights), float(best.fun))
+    best = at(means)
+    for _ in range(_MOST_STEPS):
+        weighted = held_out * (np.exp(best.log_probs) * votes[:, None])
+        expected = weighted.sum(axis=2)
+        slope = expected.sum(axis=1) - held_out[:, rows, truth] @ votes
+        slope += (best.weights - means) / deviations**2
+        curvature = weighted.reshape(flat.shape) @ flat.T - (expected / votes) @ expected.T
+        curvature += best.curvature
+        # The exact minimum of the quadratic model, within the bounds.
+        root = np.linalg.cholesky(curvature)
+        aim = scipy.optimize.nnls(root.T, np.linalg.solve(root, curvature @ best.weights - slope))[
+            0
+        ]
+        tries = (at(best.weights + (aim - best.weights) / 2**halved) for halved in range(20))
+        if slope @ (best.weights - aim) < 1e-9:
+            break
+        best = next((own for own in tries if own.cost < best.cost), best)
+    return best._replace(curvature=curvature)
 
 
 def weigh_views(views: Views, labels: Labels) -> Weighing:
     held_out = np.stack([view.fit.held_out for _, view in views])
-    return weigh(held_out, labels.truth, [view.prior for _, view in views])
+    return weigh(held_out, labels.truth, [view.prior for _, view in views], labels.votes)
 
 
 class Ensemble(NamedTuple):
@@ -109,8 +126,10 @@ class Ensemble(NamedTuple):
     """It reads the inputs of the first source, which is never left out."""
 
     @classmethod
-    def of(cls, views: Views, weighing: Weighing, labels: Labels) -> "Ensemble":
-        scaled, novelty = weighing.weights * full_class_factor(labels), None
+    def of(
+        cls, views: Views, weighing: Weighing, labels: Labels, sharpening: float = 1.0
+    ) -> "Ensemble":
+        scaled, novelty = weighing.weights * full_class_factor(labels) * sharpening, None
         first = views[0][0]
         for source, view in views:
             if view.tells_novelty and source == first and len(labels.checked):

@@ -13,8 +13,12 @@ from jaxtyping import Float, Int
 Inputs = Float[np.ndarray, "examples size"]
 
 MOST_CHECKED = 5000
+_MOST_SCORES = 5_000_000
 # Leaving out a group solves a system of its size.
 _LARGEST_GROUP = 1000
+MOST_LANDMARKS = 2048
+_MOST_KERNEL_VALUES = 50_000_000
+_JITTER = 1e-4
 
 
 class Labels(NamedTuple):
@@ -24,6 +28,8 @@ class Labels(NamedTuple):
     """The same for examples of one class that repeat one another."""
     checked: Int[np.ndarray, " checked"]
     """The first example of each group that is left out in its turn. Its class has another group."""
+    weights: Float[np.ndarray, " examples"]
+    """How many times each example counts."""
 
     @classmethod
     def of(
@@ -31,14 +37,15 @@ class Labels(NamedTuple):
         ids: Int[np.ndarray, " examples"],
         classes: int,
         groups: Int[np.ndarray, " examples"] | None = None,
+        weights: Float[np.ndarray, " examples"] | None = None,
     ) -> "Labels":
         own = np.arange(len(ids)) if groups is None else groups
         _, rows, numbers, sizes = np.unique(own, True, True, True)
         has_others = np.bincount(ids[rows], minlength=classes)[ids[rows]] > 1
         rows = np.sort(rows[has_others & (sizes <= _LARGEST_GROUP)])
-        if len(rows) > MOST_CHECKED:
-            rows = np.sort(np.random.default_rng(0).choice(rows, MOST_CHECKED, replace=False))
-        return cls(ids, classes, numbers, rows)
+        if len(rows) > (most := min(MOST_CHECKED, _MOST_SCORES // classes)):
+            rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+        return cls(ids, classes, numbers, rows, np.ones(len(ids)) if weights is None else weights)
 
     @property
     def repeated(self) -> dict[int, np.ndarray]:
@@ -52,12 +59,28 @@ class Labels(NamedTuple):
         return np.bincount(self.ids, minlength=self.classes)
 
     @property
+    def masses(self) -> Float[np.ndarray, " classes"]:
+        """Each class's summed weight."""
+        return np.bincount(self.ids, self.weights, self.classes).astype(float)
+
+    @property
+    def distinct(self) -> Int[np.ndarray, " groups"]:
+        """The first example of each group."""
+        return np.sort(np.unique(self.groups, return_index=True)[1])
+
+    @property
+    def votes(self) -> Float[np.ndarray, " checked"]:
+        """How much each checked example says about the views. No group counts more than once."""
+        return np.minimum(np.bincount(self.groups, self.weights)[self.groups[self.checked]], 1.0)
+
+    @property
     def truth(self) -> Int[np.ndarray, " checked"]:
         return self.ids[self.checked]
 
     def sums(self, x: Inputs) -> Float[np.ndarray, "classes size"]:
+        """Weighted."""
         cells = (self.ids, np.arange(len(x)))
-        return scipy.sparse.csr_array((np.ones(len(x)), cells), (self.classes, len(x))) @ x
+        return scipy.sparse.csr_array((self.weights, cells), (self.classes, len(x))) @ x
 
 
 class LinearFit(NamedTuple):
@@ -68,9 +91,10 @@ class LinearFit(NamedTuple):
     held_out: Float[np.ndarray, "checked classes"]
     """Each checked example's scores, had its group not been among the examples."""
 
-    def padded(self, before: int, after: int) -> "LinearFit":
-        """For inputs with that many other columns on each side."""
-        return self._replace(weights=np.pad(self.weights, ((before, after), (0, 0))))
+    def placed(self, start: int, size: int) -> "LinearFit":
+        """For inputs of `size` columns, of which its own begin at `start`."""
+        after = size - start - len(self.weights)
+        return self._replace(weights=np.pad(self.weights, ((start, after), (0, 0))))
 
 
 class Prior(NamedTuple):
@@ -81,6 +105,8 @@ class Prior(NamedTuple):
 
 
 class View(NamedTuple):
+    key: str
+    """What the recipe knows it by, among its source's views."""
     title: str
     """For the report alone."""
     prior: Prior
@@ -94,9 +120,9 @@ def class_means(x: Inputs, labels: Labels, names: Float[np.ndarray, "classes siz
     sums, checked = labels.sums(x) + names, x[labels.checked]
     means = unit_rows(sums)
     held_out = checked @ means.T
-    others = sums[labels.truth] - checked
+    others = sums[labels.truth] - labels.weights[labels.checked, None] * checked
     for place, rows in labels.repeated.items():
-        others[place] -= x[rows[1:]].sum(axis=0)
+        others[place] -= labels.weights[rows[1:]] @ x[rows[1:]]
     own = np.sum(checked * unit_rows(others), axis=1)
     held_out[np.arange(len(own)), labels.truth] = own
     return LinearFit(means.T, np.zeros(labels.classes), held_out)
@@ -107,28 +133,56 @@ def ridge(x: Inputs, labels: Labels, penalty: float) -> LinearFit:
 
     With the shares left in, an example's own class would look rarer for its being held out.
     """
-    count, size = x.shape
-    mean = x.mean(axis=0, dtype=np.float64)
-    centred = x - mean
-    if count <= size:
-        inverse = _solve(centred @ centred.T, penalty, centred)
+    counts, masses, total = labels.weights, labels.masses, labels.weights.sum()
+    mean, roots = _mean(x, labels), np.sqrt(counts)[:, None]
+    scaled = x - mean
+    scaled *= roots
+    if len(x) <= x.shape[1]:
+        inverse = _solve(scaled @ scaled.T, penalty, scaled)
     else:
-        inverse = _solve(centred.T @ centred, penalty, centred.T).T
+        inverse = _solve(scaled.T @ scaled, penalty, scaled.T).T
+    inverse /= roots
     weights = labels.sums(inverse).T
-    targets = labels.truth[:, None] == np.arange(labels.classes)
-    leverage = 1 / count + np.sum(centred * inverse, axis=1)[labels.checked, None]
-    residuals = targets - centred[labels.checked] @ weights - labels.sizes / count
-    errors, left_out = residuals / (1 - leverage), np.ones((len(targets), 1))
+    centred = x[labels.checked] - mean
+    targets, left_out = labels.truth[:, None] == np.arange(labels.classes), counts[labels.checked]
+    leverage = left_out * (1 / total + np.sum(centred * inverse[labels.checked], axis=1))
+    errors = (targets - centred @ weights - masses / total) / (1 - leverage[:, None])
     for place, rows in labels.repeated.items():
-        hat = 1 / count + centred[rows] @ inverse[rows].T
-        own = targets[place] - centred[rows] @ weights - labels.sizes / count
-        errors[place], left_out[place] = np.linalg.solve(np.eye(len(rows)) - hat, own)[0], len(rows)
-    shares = (labels.sizes - left_out * targets) / np.maximum(count - left_out, 1)
+        hat = (1 / total + (x[rows] - mean) @ inverse[rows].T) * counts[rows]
+        own = targets[place] - (x[rows] - mean) @ weights - masses / total
+        errors[place] = np.linalg.solve(np.eye(len(rows)) - hat, own)[0]
+        left_out[place] = counts[rows].sum()
+    shares = (masses - left_out[:, None] * targets) / (total - left_out[:, None])
     return LinearFit(weights, -mean @ weights, targets - errors - shares)
 
 
+def kernel_ridge(
+    kernel: Float[np.ndarray, "examples landmarks"],
+    among: Float[np.ndarray, "landmarks landmarks"],
+    labels: Labels,
+    penalty: float,
+) -> LinearFit:
+    """For inputs that are a text's kernel values with the landmarks, by Nyström's method.
+
+    Where every example is a landmark, this is exactly kernel ridge regression.
+    """
+    # Two landmarks may be read alike.
+    root = scipy.linalg.cholesky(among + _JITTER * np.eye(len(among)), lower=True)
+    fit = ridge(scipy.linalg.solve_triangular(root, kernel.T, lower=True).T, labels, penalty)
+    return fit._replace(weights=scipy.linalg.solve_triangular(root.T, fit.weights))
+
+
+def landmark_rows(labels: Labels) -> Int[np.ndarray, " landmarks"]:
+    """Distinct examples, from each class in turn. Large files get fewer, to bound the memory."""
+    rows = np.random.default_rng(0).permutation(labels.distinct)
+    rows = rows[np.argsort(labels.ids[rows], kind="stable")]
+    turns = np.arange(len(rows)) - np.searchsorted(labels.ids[rows], labels.ids[rows])
+    count = min(MOST_LANDMARKS, _MOST_KERNEL_VALUES // max(len(labels.ids), 1))
+    return np.sort(rows[np.argsort(turns, kind="stable")[:count]])
+
+
 def standardised_ridge(x: Inputs, labels: Labels, penalty: float) -> LinearFit:
-    variance = x.var(axis=0, dtype=np.float64)
+    variance = _mean(np.square(x - _mean(x, labels)), labels)
     # A few examples misjudge a dimension's spread, so it is pulled towards the usual one.
     scale = 1 / np.sqrt((variance + np.median(variance) / 2 + 1e-8) * x.shape[1])
     fit = ridge(x * scale, labels, penalty)
@@ -137,7 +191,7 @@ def standardised_ridge(x: Inputs, labels: Labels, penalty: float) -> LinearFit:
 
 def calibrated(x: Inputs, labels: Labels, vectors: Float[np.ndarray, "classes size"]) -> LinearFit:
     """Products with given vectors, less their mean over the classes' examples, if there are any."""
-    sizes = labels.sizes
+    sizes = labels.masses
     means = labels.sums(x)[sizes > 0] / sizes[sizes > 0, None]
     bias = -vectors @ means.sum(axis=0) / max(len(means), 1)
     return LinearFit(vectors.T, bias, x[labels.checked] @ vectors.T + bias)
@@ -145,10 +199,14 @@ def calibrated(x: Inputs, labels: Labels, vectors: Float[np.ndarray, "classes si
 
 def class_sizes(x: Inputs, labels: Labels) -> LinearFit:
     """The log of each class's size, whatever the text."""
-    bias = np.log1p(labels.sizes)
+    bias = np.log1p(labels.masses)
     return LinearFit(
         np.zeros((x.shape[1], labels.classes)), bias, np.tile(bias, (len(labels.checked), 1))
     )
+
+
+def _mean(x: Inputs, labels: Labels) -> Float[np.ndarray, " size"]:
+    return labels.sums(x).sum(axis=0) / labels.weights.sum()
 
 
 def _solve(gram: np.ndarray, penalty: float, right: np.ndarray) -> np.ndarray:

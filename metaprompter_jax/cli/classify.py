@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import metaprompter_jax
+from metaprompter_jax.arguments import MODEL_ROLES
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json, print_table
 from metaprompter_jax.errors import InputError
@@ -121,7 +122,7 @@ def evaluate(
 
 def load(folder: str, options: dict[str, Any]) -> Any:
     """Takes the models' places from `options`."""
-    places = (options.pop(name, None) for name in ("model", "sentence_model"))
+    places = (options.pop(name, None) for name in MODEL_ROLES)
     enable_compilation_cache()
     return metaprompter_jax.load(folder, *places)
 
@@ -139,3 +140,4 @@ def _classifier_flags(flags: Flags) -> None:
     flags.add("classifier", "A folder from fit.", required=True, exists=True)
     flags.add("model", "Where the classifier's model is now, if it has moved.")
     flags.add("sentence_model", "The same for its sentence encoder.")
+    flags.add("second_sentence_model", "The same for its second one.")

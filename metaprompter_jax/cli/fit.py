@@ -48,6 +48,10 @@ def fit_flags(flags: Flags) -> None:
         "roberta-base for auto and wic, and otherwise bert-base-uncased. auto takes none"
     )
     flags.add("sentence_model", "auto's sentence encoder. Default: all-mpnet-base-v2")
+    flags.add(
+        "second_sentence_model",
+        "Another for auto to try, or none. Default: e5-base-v2, beside the default",
+    )
     flags.add("language", "english or multilingual: chooses the default models.")
     flags.add("template", "Has {text}, {mask} and, optionally, {text_pair} and {prompt}.")
     flags.add_label_words(" With --labels or --classifier, a label may have a description instead.")

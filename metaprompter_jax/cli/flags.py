@@ -25,7 +25,7 @@ _DEFINE: dict[type, Any] = {
 
 _OUTPUTS = ("output", "plot")
 # These are inputs too, where they name something on disk.
-_MAYBE_PATHS = ("model", "sentence_model", "label_words")
+_MAYBE_PATHS = ("model", "sentence_model", "second_sentence_model", "label_words")
 
 
 class Flags:

@@ -16,7 +16,11 @@ from metaprompter_jax.tables.labelled import SENTENCE_COLUMNS, Read, read_labell
 from metaprompter_jax.tables.reader import Table, open_table, rereadable
 from metaprompter_jax.text.template import Text
 
-_ROLES = {"model": "model", "sentence_model": "sentence encoder"}
+_ROLES = {
+    "model": "model",
+    "sentence_model": "sentence encoder",
+    "second_sentence_model": "second sentence encoder",
+}
 
 
 @dataclasses.dataclass(frozen=True)

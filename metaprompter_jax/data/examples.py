@@ -5,11 +5,12 @@ import dataclasses
 import functools
 import json
 import math
+import numbers
 from collections.abc import Collection, Iterable, Mapping, Set
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.text.template import MAX_CHARACTERS, Text, halves
@@ -18,12 +19,15 @@ Label = str | int | float | bool
 
 MAX_CLASSES = 10_000
 MAX_FIT_ROWS = 100_000
+MAX_WEIGHT = 1_000_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
     texts: list[Text]
     labels: list[Label]
+    weights: list[float] | None = None
+    """How many times each example counts. None: once."""
 
     @functools.cached_property
     def classes(self) -> list[Label]:
@@ -40,7 +44,33 @@ class Examples:
         return self.at([row for row, label in enumerate(self.labels) if label in wanted])
 
     def at(self, rows: Collection[int]) -> Self:
-        return type(self)([self.texts[row] for row in rows], [self.labels[row] for row in rows])
+        texts, labels = [self.texts[row] for row in rows], [self.labels[row] for row in rows]
+        return type(self)(texts, labels, self.weights and [self.weights[row] for row in rows])
+
+    @property
+    def counts(self) -> Float[np.ndarray, " texts"]:
+        return np.array(self.weights, float) if self.weights else np.ones(len(self.texts))
+
+    def __add__(self, more: Self) -> Self:
+        weights = [*self.counts, *more.counts] if self.weights or more.weights else None
+        return type(self)(self.texts + more.texts, self.labels + more.labels, weights)
+
+    def weighted(self, given: Any) -> Self:
+        """Checks a user's `sample_weight`. Examples of no weight are left out."""
+        if given is None:
+            return self
+        weights = as_list(given, "sample_weight")
+        if len(weights) != len(self.texts):
+            raise InputError(f"There are {len(self.texts)} texts but {len(weights)} weights.")
+        for row, weight in enumerate(weights):
+            if not (isinstance(weight, numbers.Real | np.bool_) and 0 <= weight <= MAX_WEIGHT):
+                raise InputError(
+                    f"sample_weight[{row}] is {weight!r:.40}: give a number, 0 to {MAX_WEIGHT:,}."
+                )
+        if weights and not any(weights):
+            raise InputError("Every sample_weight is zero. At least one must be non-zero.")
+        own = None if set(weights) <= {0, 1} else list(map(float, weights))
+        return type(self)(self.texts, self.labels, own).at(np.flatnonzero(weights))
 
 
 def as_texts(texts: Any) -> list[Text]:

@@ -61,6 +61,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _fit(self, arguments: Arguments, examples: Examples, classes: list[Label]) -> Self:
         name = method_name(arguments.method, self.task)
         arguments.refuse_all_but(METHODS[name].takes)
+        if examples.weights and not METHODS[name].weighs:
+            raise InputError(f"Weights other than 0 and 1 need method='auto', not {name!r}.")
         words = words_by_label(arguments.label_words, classes)
         arguments = dataclasses.replace(arguments, label_words=words)
         with interruptible():

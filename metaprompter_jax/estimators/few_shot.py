@@ -58,6 +58,8 @@ class FewShotClassifier(Classifier):
         seed: Fixes a fresh pool's starting values.
         preset: `accurate`, or `fast` for smaller default models.
         clean: Strip HTML markup and quoted replies from every text, in fitting and predicting.
+        second_sentence_model: Another sentence encoder, which `auto` may use beside the first or
+            in its place. `none` turns off the default one, as naming a `sentence_model` does.
 
     Attributes:
         classes_: The sorted labels.
@@ -89,6 +91,7 @@ class FewShotClassifier(Classifier):
         seed: int = 0,
         preset: str = "accurate",
         clean: bool = False,
+        second_sentence_model: PathLike | None = None,
     ) -> None:
         self.method = method
         self.model = model
@@ -102,27 +105,33 @@ class FewShotClassifier(Classifier):
         self.seed = seed
         self.preset = preset
         self.clean = clean
+        self.second_sentence_model = second_sentence_model
 
-    def fit(self, texts: Any, labels: Any) -> Self:
+    def fit(self, texts: Any, labels: Any, sample_weight: Any = None) -> Self:
         """Learns from the examples, and forgets any earlier ones.
 
         Args:
             texts: A list, array or column of strings, or of pairs of strings.
             labels: All strings or all numbers. Classes may have any sizes.
+            sample_weight: How many times each example counts. At 0 it is left out.
 
         Returns:
             The classifier itself.
         """
-        arguments, examples = (
-            Arguments(**self.get_params(deep=False)),
-            self._examples(texts, labels),
-        )
+        arguments = Arguments(**self.get_params(deep=False))
+        examples = self._examples(texts, labels, sample_weight)
         check_trainable(examples.labels)
         check_not_continuous(examples.labels)
         return self._fit(arguments, examples, examples.classes)
 
     def partial_fit(
-        self, texts: Any, labels: Any, classes: Any = None, *, relabel: bool = False
+        self,
+        texts: Any,
+        labels: Any,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        relabel: bool = False,
     ) -> Self:
         """Adds examples, without encoding the earlier ones again.
 
@@ -131,6 +140,7 @@ class FewShotClassifier(Classifier):
             labels: Of old classes or new.
             classes: As in scikit-learn, all of the classes, including those with no example yet.
                 It is optional, and a later call may bring more.
+            sample_weight: As for `fit`.
             relabel: These examples replace any earlier ones that have the same texts.
 
         Returns:
@@ -142,8 +152,9 @@ class FewShotClassifier(Classifier):
         """
         is_first = not hasattr(self, "_fitted")
         if is_first and classes is None:
-            return self.fit(texts, labels)
-        more, named = self._examples(texts, labels), [] if classes is None else as_classes(classes)
+            return self.fit(texts, labels, sample_weight)
+        more = self._examples(texts, labels, sample_weight)
+        named = [] if classes is None else as_classes(classes)
         if stray := [label for label in more.classes if named and label not in named]:
             raise InputError(f"The labels {listed(stray)} are not among classes, {listed(named)}.")
         if is_first:
@@ -277,7 +288,11 @@ class FewShotClassifier(Classifier):
 
     @classmethod
     def load(
-        cls, folder: PathLike, model: PathLike | None = None, sentence_model: PathLike | None = None
+        cls,
+        folder: PathLike,
+        model: PathLike | None = None,
+        sentence_model: PathLike | None = None,
+        second_sentence_model: PathLike | None = None,
     ) -> Self:
         """Reads a folder from `save` or from the command's `fit`.
 
@@ -285,11 +300,18 @@ class FewShotClassifier(Classifier):
             folder: The saved classifier.
             model: Where its masked model is now, if that has moved. The weights must be the same.
             sentence_model: The same for its sentence encoder.
+            second_sentence_model: The same for its second one.
 
         Returns:
             The fitted classifier.
         """
-        return load_classifier(folder, {cls.task: cls}, model=model, sentence_model=sentence_model)
+        return load_classifier(
+            folder,
+            {cls.task: cls},
+            model=model,
+            sentence_model=sentence_model,
+            second_sentence_model=second_sentence_model,
+        )
 
     def _inputs(self, given: Any) -> list[Text]:
         texts = as_texts(given)
@@ -302,9 +324,9 @@ class FewShotClassifier(Classifier):
             )
         return texts
 
-    def _examples(self, texts: Any, labels: Any) -> Examples:
+    def _examples(self, texts: Any, labels: Any, weights: Any) -> Examples:
         given = as_examples(texts, labels)
-        return Examples(self._inputs(given.texts), given.labels)
+        return Examples(self._inputs(given.texts), given.labels).weighted(weights)
 
     def _update(self, fitted: Extends, more: Examples, new: list[Label], gone: list[Text]) -> Self:
         """A class goes with its last example."""

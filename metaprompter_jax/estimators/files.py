@@ -46,14 +46,16 @@ def fit_file(
     form: FileFormat,
     adding: bool = False,
     relabel: bool = False,
+    weight_column: str | None = None,
 ) -> dict[Label, int]:
     """Fits in place, or adds to a fit, remembering the columns. Returns each class's size."""
     usual = _expected(classifier) if adding else _USUAL_COLUMNS[classifier.task]
     read = _READERS[classifier.task]
     labels: list[Any]
     inputs, labels, found = file = read_labelled(
-        path, columns, form, usual, MAX_FIT_ROWS, read=read
+        path, columns, form, usual, MAX_FIT_ROWS, read=read, weight_column=weight_column
     )
+    weighing = {} if file.weights is None else {"sample_weight": file.weights}
     if adding:
         _check_pairs(classifier, found)
         known = {as_string(label): label for label in classifier.classes_.tolist()}
@@ -64,15 +66,16 @@ def fit_file(
             classifier.label_words = {_typed(x, classifier.classes_): words[x] for x in words}
         if new := sorted(set(labels) - set(known.values())):
             notify(f"New classes: {listed(new, 20)}.")
-        classifier.partial_fit(inputs, labels, relabel=relabel).columns_ = (
+        classifier.partial_fit(inputs, labels, relabel=relabel, **weighing).columns_ = (
             classifier.columns_ or found
         )
     else:
-        classifier.fit(inputs, labels).columns_ = found
-    earlier = sum(row["texts"] for row in classifier.report_.get("classes", ())) - len(inputs)
+        classifier.fit(inputs, labels, **weighing).columns_ = found
+    places = list(itertools.compress(file.places, file.weights or itertools.repeat(1)))
+    earlier = sum(row["texts"] for row in classifier.report_.get("classes", ())) - len(places)
     for suspect in classifier.report_.get("mislabelled", ()):
         row = suspect["index"] - earlier
-        suspect["place"] = file.places[row] if row >= 0 else None
+        suspect["place"] = places[row] if row >= 0 else None
     return dict(sorted(collections.Counter(labels).items()))
 
 

@@ -11,7 +11,10 @@ ESTIMATORS: dict[str, Any] = {"text": FewShotClassifier, "wic": WordInContextCla
 
 
 def load(
-    folder: PathLike, model: PathLike | None = None, sentence_model: PathLike | None = None
+    folder: PathLike,
+    model: PathLike | None = None,
+    sentence_model: PathLike | None = None,
+    second_sentence_model: PathLike | None = None,
 ) -> Any:
     """Reads a folder from `save` or from the command's `fit`.
 
@@ -19,6 +22,7 @@ def load(
         folder: The saved classifier.
         model: Where its masked model is now, if that has moved. The weights must be the same.
         sentence_model: The same for its sentence encoder.
+        second_sentence_model: The same for its second one.
 
     Returns:
         A fitted `FewShotClassifier` or `WordInContextClassifier`.
@@ -28,4 +32,10 @@ def load(
         >>> load("classifier").predict(["golf polo"]).tolist()
         ['sport']
     """
-    return load_classifier(folder, ESTIMATORS, model=model, sentence_model=sentence_model)
+    return load_classifier(
+        folder,
+        ESTIMATORS,
+        model=model,
+        sentence_model=sentence_model,
+        second_sentence_model=second_sentence_model,
+    )

@@ -28,12 +28,21 @@ def _auto_by_source(old: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any]
         weights["pool"] = weighed["pool"]
 
     length = old.get("sentence_length", old["max_length"])
-    sentence = {"max_length": length, "takes_pairs": kind == "pair", "prompt": ""}
-    mask = {"template": old["template"], "max_length": old["max_length"]}
+    sentence = {
+        "max_length": length,
+        "takes_pairs": kind == "pair",
+        "prompt": "",
+        "more_windows": 0,
+        "spread": 1.0,
+        "whole": False,
+    }
+    mask = {"template": old["template"], "max_length": old["max_length"], "whole": False}
     sources = [["sentence", sentence], ["pool", old["pool"]] if old["pool"] else ["mask", mask]]
     scorer = group(arrays, "scorer")
     pool = grouped(head=scorer, start=group(arrays, "start"), pool=scorer)
-    return old | {"sources": sources}, {"bias": arrays["bias"]} | grouped(
+    return old | {"sources": sources, "weights": None, "preset": "accurate"}, {
+        "bias": arrays["bias"]
+    } | grouped(
         sources=grouped(pool=pool),
         features=features,
         weights=weights,

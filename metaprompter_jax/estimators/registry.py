@@ -59,12 +59,14 @@ class Method(NamedTuple):
     """Which it can use of the arguments that only some methods take."""
     task: str = "text"
     zero_shot: bool = False
+    weighs: bool = False
+    """Whether it can use the examples' weights."""
 
 
-_AUTO = ("preset", "sentence_model", "pool", "label_words")
+_AUTO = ("preset", "sentence_model", "second_sentence_model", "pool", "label_words")
 # Saved folders have these names.
 METHODS = {
-    "auto": Method(fit_auto, FittedAuto.restore, _AUTO, zero_shot=True),
+    "auto": Method(fit_auto, FittedAuto.restore, _AUTO, zero_shot=True, weighs=True),
     "metaprompter": Method(
         FittedVerbalizer.adapt, FittedVerbalizer.restore, ("pool", "label_words")
     ),

@@ -19,7 +19,11 @@ from metaprompter_jax.settings import Recipe
 from metaprompter_jax.storage import Fields, PathLike
 from metaprompter_jax.tables.columns import Columns
 
-_ROLES: dict[str, Any] = {"model": reload_backbone, "sentence_model": reload_sentence_model}
+_ROLES: dict[str, Any] = {
+    "model": reload_backbone,
+    "sentence_model": reload_sentence_model,
+    "second_sentence_model": reload_sentence_model,
+}
 _ESTIMATORS = {"text": "FewShotClassifier", "wic": "WordInContextClassifier"}
 
 

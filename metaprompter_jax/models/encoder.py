@@ -56,6 +56,13 @@ class Transformer(nnx.Module):
         inputs, seeds = self._inputs(packed, prompts, key, bias)
         return [*inputs, self._output(_apply(self.layers[-1], inputs[-1], packed, seeds, bias))]
 
+    def middle(self, states: list[States], packed: PackedTexts) -> Float[Array, "texts hidden"]:
+        """The middle third of the layers, averaged over each text: there, form and tone show."""
+        third = self.config.layers / 3
+        own = jnp.stack(states[int(third) : int(2 * third) + 1]).mean(axis=0)
+        grid = jnp.take(own, packed.grid, axis=0, mode="fill", fill_value=0)
+        return grid.sum(axis=1) / jnp.maximum(packed.filled.sum(axis=1, keepdims=True), 1)
+
     def _inputs(
         self,
         packed: PackedTexts,
@@ -116,10 +123,16 @@ class Encoder(Transformer):
 
     def mask_layers(self, packed: PackedTexts, depth: int) -> Float[Array, "texts depth hidden"]:
         """The top `depth` layers at each text's mask. The last is h."""
+        return self.mask_and_middle(packed, depth)[0]
+
+    def mask_and_middle(
+        self, packed: PackedTexts, depth: int
+    ) -> tuple[Float[Array, "texts depth hidden"], Float[Array, "texts hidden"]]:
+        """`mask_layers` and `middle`, from one pass."""
         inputs, seeds = self._inputs(packed)
         below = [x[packed.mask_rows] for x in inputs[len(inputs) + 1 - depth :]]
         last = self.layers[-1].at_mask(inputs[-1], packed, seeds)
-        return self._output(jnp.stack([*below, last], axis=1))
+        return self._output(jnp.stack([*below, last], axis=1)), self.middle(inputs, packed)
 
     def keep(
         self, packed: PackedTexts, depth: int

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from metaprompter_jax.models.backbone import ModelId, reload_backbone
 from metaprompter_jax.storage import PathLike
@@ -19,6 +19,11 @@ class ModelRef:
     @functools.cached_property
     def model(self) -> Any:
         return self.reload(self.id, self.place)
+
+    def holding(self, model: Any) -> Self:
+        """For a model that is at hand already."""
+        vars(self)["model"] = model
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ModelRef, (self.id, self.reload, self.place)

@@ -19,7 +19,7 @@ from metaprompter_jax.models import backbone, checkpoint
 from metaprompter_jax.models.backbone import ModelId, Pretrained
 from metaprompter_jax.models.checkpoint import PROMPTS, SENTENCE, Checkpoint, read_json
 from metaprompter_jax.models.encoder import Transformer
-from metaprompter_jax.models.layer import precision
+from metaprompter_jax.models.layer import States, precision
 from metaprompter_jax.models.ops import gelu
 from metaprompter_jax.models.weights import load_weights, read_safetensors
 from metaprompter_jax.storage import PathLike
@@ -34,6 +34,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "GELU": gelu,
     "Sigmoid": jax.nn.sigmoid,
 }
+# e5-base-v2 asks for a prompt only in its README. Its weights identify it, in any folder.
+_UNDECLARED_PROMPTS = {"79aff39744ab53a0": "query: "}
 # Older folders have a switch for each pooling, and join the results in this order.
 _SWITCHES = {
     "cls_token": "cls",
@@ -85,7 +87,10 @@ class SentenceEncoder(nnx.Module):
 
     def embed(self, packed: PackedTexts) -> Float[Array, "texts size"]:
         """The poolings side by side, then projected. It is not scaled to unit length."""
-        states = jnp.take(self.transformer(packed), packed.grid, axis=0, mode="fill", fill_value=0)
+        return self.pool(self.transformer(packed), packed)
+
+    def pool(self, last: States, packed: PackedTexts) -> Float[Array, "texts size"]:
+        states = jnp.take(last, packed.grid, axis=0, mode="fill", fill_value=0)
         states, filled = states[:, self.unpooled :], packed.filled[:, self.unpooled :, None]
         counts = jnp.maximum(filled.sum(axis=1), 1)
         pooled = {
@@ -124,7 +129,7 @@ def load_sentence_model(
     backbone.check_not_forked()
     found = checkpoint.locate(os.fspath(model), revision, SENTENCE)
     if not prompts:
-        return _load(found, "")
+        return _load(found, None)
     found = checkpoint.with_prompts(found)
     return _load(found, _default_prompt(found.folder / PROMPTS) if PROMPTS in found.files else "")
 
@@ -138,7 +143,8 @@ def reload_sentence_model(
 
 
 @functools.lru_cache(maxsize=2)
-def _load(found: Checkpoint, prompt: str) -> SentenceModel:
+def _load(found: Checkpoint, prompt: str | None) -> SentenceModel:
+    """With None, it reads no prompt at all."""
     folder = found.folder
     (_, pooler), *later = checkpoint.sentence_modules(folder)
     pooling, pools_prompt = _pooling(folder / pooler / "config.json")
@@ -147,11 +153,12 @@ def _load(found: Checkpoint, prompt: str) -> SentenceModel:
     most = declared.get("max_seq_length") or pretrained.model_max_length
     if not isinstance(most, int | float) or most < 3:
         raise InputError(f"{folder} declares a length of {most!r} tokens, which holds no text.")
+    transformer, digest = load_weights(found.weights, found.family, config, head=False)
+    prompt = "" if prompt is None else prompt or _UNDECLARED_PROMPTS.get(digest[:16], "")
     lower_case = bool(declared.get("do_lower_case"))
     prompt = prompt.lower() if lower_case else prompt
     tokenizer = Tokenizer(pretrained, int(min(most, config.max_tokens)), prompt)
 
-    transformer, digest = load_weights(found.weights, found.family, config, head=False)
     projections, size = [], config.hidden * len(pooling)
     for index, (kind, place) in enumerate(later):
         if kind == "Dense":

@@ -93,8 +93,8 @@ def test_a_folder_with_its_models_works_anywhere(models, pool_folder, tmp_path):
 
 
 def test_a_model_that_does_not_pay_is_tried_on_a_sample_and_never_run_again(models, encoded):
-    texts, labels = tiny.corpus(60, ("sport", "animal", "fruit"))
-    fitted = FewShotClassifier(**models).fit([f"{text} " * 8 for text in texts], labels)
+    texts, labels = tiny.corpus(60, ("sport", "animal", "fruit"), words=48)
+    fitted = FewShotClassifier(**models).fit(texts, labels)
     assert not fitted.report_["model_is_used"]
     assert [row["words"] for row in fitted.explain(NEW)] == [[]] * len(NEW)
     assert sum(tiny.VOCABULARY.index("[MASK]") in ids for ids in encoded) == 96

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+import scipy.optimize
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
+from scipy.special import log_softmax
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 
@@ -42,6 +45,68 @@ def test_a_group_of_repeats_is_left_out_as_if_refitted_without_it(seed, size):
         np.testing.assert_allclose(means.held_out[row], cosines, atol=1e-9)
 
 
+@given(seed=st.integers(0, 999), size=st.sampled_from([3, 12]))
+def test_weighted_views_match_refitting_with_weights(seed, size):
+    rng, groups = np.random.default_rng(seed), np.array([0, 1, 0, 3, 4, 5, 6])
+    x, targets, counts = (
+        normalize(rng.normal(1, 1, (7, size))),
+        np.eye(3)[IDS],
+        rng.uniform(0.1, 5, 7),
+    )
+    labels = Labels.of(IDS, 3, groups, counts)
+    ridge, means = views.ridge(x, labels, 0.5), views.class_means(x, labels, np.zeros((3, size)))
+    for place, row in enumerate(labels.checked):
+        rest = counts * (groups != groups[row])
+        expected = Ridge(0.5).fit(x, targets, rest).predict(x)[row] - np.average(targets, 0, rest)
+        np.testing.assert_allclose(ridge.held_out[place], expected, atol=1e-9)
+        cosines = 1 - cdist(x[[row]], (targets.T * rest) @ x, "cosine")[0]
+        np.testing.assert_allclose(means.held_out[place], cosines, atol=1e-9)
+
+
+@given(seed=st.integers(0, 999))
+def test_kernel_ridge_and_its_leave_one_out_match_scikit_learn(seed):
+    x, targets = np.random.default_rng(seed).normal(size=(9, 5)), np.eye(3)[IDS]
+    kernel = np.exp(-cdist(x, x[:7], "sqeuclidean") / 4)
+
+    def refitted(rows):
+        # A large constant in the kernel is a free intercept.
+        fitted = KernelRidge(0.1, kernel="precomputed").fit(
+            kernel[rows][:, rows] + 1e6, targets[rows]
+        )
+        return fitted.predict(kernel[:, rows] + 1e6) - targets[rows].mean(0)
+
+    view = views.kernel_ridge(kernel[:7], kernel[:7], LABELS, 0.1)
+    np.testing.assert_allclose(kernel @ view.weights + view.bias, refitted(np.arange(7)), atol=5e-3)
+    expected = [refitted(np.delete(np.arange(7), row))[row] for row in LABELS.checked]
+    np.testing.assert_allclose(view.held_out, expected, atol=5e-3)
+
+
+def test_landmarks_are_bounded_distinct_and_from_every_class(monkeypatch):
+    monkeypatch.setattr(views, "MOST_LANDMARKS", 7)
+    ids, groups = np.repeat([0, 1, 2], [50, 9, 4]), np.minimum(np.arange(63), 59)
+    assert np.bincount(ids[views.landmark_rows(Labels.of(ids, 3, groups))]).tolist() == [3, 3, 1]
+
+
+@given(seed=st.integers(0, 999))
+def test_newtons_method_finds_what_scipy_does(seed):
+    rng = np.random.default_rng(seed)
+    scores, truth, votes = (
+        rng.normal(size=(4, 30, 3)),
+        rng.integers(3, size=30),
+        rng.random(30) + 0.01,
+    )
+    means, deviations = rng.uniform(0.1, 9, (2, 4))
+
+    def cost(weights):
+        logs = log_softmax(np.tensordot(weights, scores, 1), axis=1)[np.arange(30), truth]
+        return np.sum((weights - means) ** 2 / deviations**2) / 2 - votes @ logs
+
+    best = scipy.optimize.minimize(cost, means, bounds=[(0, None)] * 4, tol=1e-13)
+    found = weigh(scores, truth, list(map(Prior, means, deviations)), votes)
+    np.testing.assert_allclose(found.weights, best.x, atol=1e-3)
+    assert found.cost == pytest.approx(best.fun)
+
+
 def test_class_means_leave_the_example_out_and_keep_the_name_in():
     x, names = np.split(normalize(np.random.default_rng(0).normal(size=(10, 4))), [7])
     means = names + np.stack([x[1] + x[2] + x[6], x[3] + x[4], x[5]])
@@ -64,7 +129,7 @@ def clusters(rng, ids, noise):
 def test_a_text_like_no_class_gets_no_confidence_but_keeps_its_order():
     rng, labels = np.random.default_rng(0), Labels.of(np.repeat([0, 1], 8), 2)
     means = views.class_means(clusters(rng, labels.ids, 0.05), labels, np.zeros((2, 40)))
-    found = [("sentence", View("means", Prior(12, 3), means, tells_novelty=True))]
+    found = [("sentence", View("means", "", Prior(12, 3), means, tells_novelty=True))]
     ensemble = Ensemble.of(found, weigh_views(found, labels), labels)
     texts = {"sentence": normalize(np.eye(40)[[1, 1]] + np.eye(40)[[1, 9]] * [[1], [3]])}
     near, far = ensemble.probabilities(texts)[:, 1]

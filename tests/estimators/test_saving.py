@@ -88,12 +88,10 @@ def test_every_kind_of_folder_of_format_2_predicts_as_it_did(models, kind):
 
 
 def test_a_classifier_of_format_1_takes_more_examples_and_is_saved_anew(models, tmp_path):
+    new, truth = tiny.corpus(2, ["metal", "animal"], seed=1)
     for kind in ("auto", "auto_with_pool"):
         load(STORED / kind, **models).partial_fit(*tiny.corpus(3, ["metal"])).save(tmp_path)
-        assert load(tmp_path).predict(["tin iron gold", "cat dog cat"]).tolist() == [
-            "metal",
-            "animal",
-        ]
+        assert load(tmp_path).predict(new).tolist() == truth
 
 
 def test_a_checkpoint_of_format_1_resumes(small, tmp_path):
@@ -150,15 +148,17 @@ def test_a_newer_or_edited_manifest_is_refused(saved, change, message):
         FewShotClassifier.load(saved)
 
 
-@pytest.mark.parametrize("failing", ["write_bytes", "write_text"])
+@pytest.mark.parametrize("failing", ["arrays", "manifest"])
 def test_a_full_disk_leaves_the_earlier_save(saved, fitted, model, monkeypatch, failing):
-    def fail(path, *_, **__):
+    def fail(path, data, write=Path.write_bytes):
+        if data.startswith(b"{") != (failing == "manifest"):
+            return write(path, data)
         path.touch()
         raise OSError(28, "No space left on device")
 
     other = FewShotClassifier(method="repverb", model=model).fit(TEXTS, NAMES)
     with monkeypatch.context() as patch, pytest.raises(OSError):
-        patch.setattr(Path, failing, fail)
+        patch.setattr(Path, "write_bytes", fail)
         other.save(saved)
     assert_same(saved, fitted)
     other.save(saved)

@@ -40,8 +40,8 @@ def worded(rows):
 class OnNumbers(FewShotClassifier):
     """The checks make their own numeric rows. Labels and all else pass through untouched."""
 
-    def fit(self, X, y):
-        return super().fit(worded(X), y)
+    def fit(self, X, y, sample_weight=None):
+        return super().fit(worded(X), y, sample_weight)
 
     def partial_fit(self, X, y, classes=None):
         return super().partial_fit(X if isinstance(X[0], str) else worded(X), y, classes)
@@ -63,7 +63,8 @@ ON_A_FIT = [
     "estimators_overwrite_params", "estimators_pickle", "estimators_unfitted", "fit2d_1sample",
     "fit_check_is_fitted", "fit_idempotent", "fit_score_takes_y", "methods_sample_order_invariance",
     "pipeline_consistency", "requires_y_none", "supervised_y_2d",
-    "supervised_y_no_nan",
+    "supervised_y_no_nan", "sample_weights_list", "sample_weights_pandas_series",
+    "sample_weights_shape", "sample_weights_not_overwritten", "all_zero_sample_weights_error",
 ]  # fmt: skip
 
 

@@ -132,30 +132,32 @@ def test_the_studies_of_auto(models, tmp_path):
     assert "not run" not in run("classifier.with_pool", *flags, *pooled)
     assert len({row["tasks_hash"] for row in json.loads((tmp_path / "out.json").read_text())}) == 1
 
-    flags += [f"--raw_dir={tiny.write_similarity_sets(tmp_path)}", f"--model={models['model']}"]
-    table = run(
-        "classifier.versus_setfit",
-        *flags,
-        "--sets=sst2",
-        "--systems=auto",
-        "--draws=1",
-        "--texts=20",
+
+def test_a_recipe_is_learned_and_benchmarked(models, tmp_path):
+    flags = [f"--raw_dir={tiny.write_similarity_sets(tmp_path)}", "--draws=1"]
+    flags += [f"--{role}={place}" for role, place in models.items()]
+    run("classifier.learn_recipe", *flags, "--sets=sst2,sick", "--steps=2", f"--output={tmp_path}")
+    held_out = json.loads((tmp_path / "held_out_recipes.json").read_bytes())
+    # Only the task of pairs has such a view, so a recipe that has it has seen that task.
+    has_pairs = {name: "sentence.difference" in own["priors"] for name, own in held_out.items()}
+    assert len(has_pairs) == 4 and all(seen != ("sick" in x) for x, seen in has_pairs.items())
+
+    flags += ["--sets=sst2", f"--output={tmp_path / 'out.json'}"]
+    assert "| sst2 | 100.0 | +0.0 | +0.0 | +0.0 |" in run(
+        "classifier.benchmark", *flags, "--shots=8"
     )
-    assert "| sst2 | auto | 100.0 |" in table
 
 
-def test_the_lead_over_setfit_has_an_interval_over_draws_and_one_over_texts(tmp_path):
-    costs = dict.fromkeys(("fit_seconds", "texts_per_second", "latency", "peak_gb"), 1)
-    auto = {"system": "auto", "model": None, "sentence_model": None}
+def test_the_lead_over_setfit_is_paired_over_draws(tmp_path):
     records = [
-        {"cell": cell | {"set": "sst2", "texts": 4, "draw": draw}, "right": right, **costs}
-        for cell, draws in ((auto, ["1111"] * 3), ({"system": "setfit"}, ["1000", "1100", "1110"]))
-        for draw, right in enumerate(draws)
+        {"cell": {"system": system, "set": "sst2", "draw": draw}, "accuracy": x, "fit_seconds": 2}
+        for system, each in (("auto", [1, 1, 1]), ("setfit_mpnet", [0.25, 0.5, 0.75]))
+        for draw, x in enumerate(each)
     ]
     (tmp_path / "out.json").write_text(json.dumps(records))
-    flags = ["--norun", "--sets=sst2", "--texts=4", f"--output={tmp_path / 'out.json'}"]
-    # By hand, with a table of Student's t: 4.303 x 25 / sqrt(3), and 3.182 x 43.03 / sqrt(4).
-    row = "| sst2 | setfit | 50.0 ± 62.1 | +50.0 ± 62.1 | ± 68.5 |"
+    flags = ["--norun", "--sets=sst2", f"--output={tmp_path / 'out.json'}"]
+    # By hand, with a table of Student's t: 4.303 x 25 / sqrt(3).
+    row = "| sst2 | 100.0 ± 0.0 | 50.0 ± 62.1 | +50.0 ± 62.1 |"
     assert row in run("classifier.versus_setfit", *flags)
 
 

@@ -44,7 +44,7 @@ def test_a_saved_auto_predicts_as_it_did(name):
     assert_as_recorded("saved_auto", name)
 
 
-def test_a_new_auto_fit_equals_the_recorded_one():
-    """The only test here that a release may retire, if it improves new fits on purpose."""
-    for name in RECORDED["new_auto"]:
-        assert_as_recorded("new_auto", name)
+@pytest.mark.parametrize("name", ["auto", "auto_reviews", "auto_pairs"])
+def test_the_benchmarks_rival_fits_as_the_release_did(name):
+    """New fits may improve, but the benchmark must go on comparing them with these."""
+    assert_as_recorded("new_auto", name)

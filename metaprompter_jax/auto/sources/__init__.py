@@ -1,13 +1,16 @@
-"""Each source of features is one module, and one entry here. The first is always used."""
+"""Each source of features is one module, and one entry here. Those that can lead come first."""
 
 from metaprompter_jax.auto.sources.base import Source
+from metaprompter_jax.auto.sources.lexical import LexicalSource
 from metaprompter_jax.auto.sources.mask import MaskSource
 from metaprompter_jax.auto.sources.pool import PoolSource
-from metaprompter_jax.auto.sources.sentences import SentenceSource
+from metaprompter_jax.auto.sources.sentences import SecondSentenceSource, SentenceSource
 
 # Saved folders have these names.
 SOURCES: dict[str, type[Source]] = {
     "sentence": SentenceSource,
+    "second": SecondSentenceSource,
     "mask": MaskSource,
     "pool": PoolSource,
+    "lexical": LexicalSource,
 }

@@ -2,11 +2,11 @@
 
 import abc
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.views import Inputs, Labels, View
@@ -16,6 +16,9 @@ from metaprompter_jax.models.references import Models
 from metaprompter_jax.storage import Arrays, Fields
 from metaprompter_jax.text.labels import WordsByLabel
 from metaprompter_jax.text.template import Text
+
+# The log loss that a transformer must save for each token that it reads.
+TOKEN_COST = 5e-4
 
 Reasons = list[dict[str, Any]]
 
@@ -33,6 +36,26 @@ class Classes(NamedTuple):
     """Whether their words mean something, and are not codes."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Lesson:
+    """What a source learns from, besides its own features."""
+
+    texts: list[Text]
+    labels: Labels
+    classes: Classes
+    penalties: Mapping[str, float] = dataclasses.field(default_factory=dict)
+
+    def penalty(self, view: str, default: float) -> float:
+        return default * self.penalties.get(view, 1.0)
+
+    def at(self, rows: Int[np.ndarray, " rows"]) -> "Lesson":
+        """With only those examples, and only their classes."""
+        present, ids = np.unique(self.labels.ids[rows], return_inverse=True)
+        labels = Labels.of(ids, len(present), self.labels.groups[rows], self.labels.weights[rows])
+        classes = self.classes._replace(labels=[self.classes.labels[i] for i in present])
+        return Lesson([self.texts[row] for row in rows], labels, classes)
+
+
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Source(abc.ABC):
     """Reads texts, and offers views of what it read. Subclasses are frozen dataclasses."""
@@ -40,6 +63,8 @@ class Source(abc.ABC):
     cache: FeatureCache | None = None
     """For studies that read the same texts in many fits. It is not saved."""
     takes_pairs: bool = False
+    leads: ClassVar[bool] = False
+    """Whether it can be a classifier's only model. Every fit keeps such a source."""
     discount: ClassVar[float] = 1.0
     """Multiplies the priors of the other sources' views, where this says much the same."""
     explains: ClassVar[tuple[str, ...]] = ()
@@ -55,7 +80,7 @@ class Source(abc.ABC):
         """The inputs that its views score. A row must not depend on the other texts."""
 
     @abc.abstractmethod
-    def learn(self, features: Inputs, labels: Labels, classes: Classes) -> tuple[Self, list[View]]:
+    def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
         """From the examples' features: itself, with all that `read` now needs, and its views."""
 
     @abc.abstractmethod
@@ -71,7 +96,7 @@ class Source(abc.ABC):
         return {}
 
     def cost(self, texts: Sequence[Text]) -> float | None:
-        """The log loss that it must save on these examples in order to stay. None: it stays."""
+        """The log loss that it must save on these examples in order to stay. None: it is free."""
         return None
 
     def adapted(self, examples: Examples, words: WordsByLabel | None) -> Self:

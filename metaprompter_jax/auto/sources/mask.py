@@ -1,26 +1,29 @@
 """A masked model's states at the mask, which are best at tone and entailment."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
-import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto import views
-from metaprompter_jax.auto.sources.base import Classes, Reading, Reasons, Source
-from metaprompter_jax.auto.views import Inputs, Labels, Prior, View
+from metaprompter_jax.auto.sources.base import TOKEN_COST, Lesson, Reading, Reasons, Source
+from metaprompter_jax.auto.views import Inputs, LinearFit, Prior, View
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.features.cache import through
-from metaprompter_jax.features.forward import layer_features, top_words
+from metaprompter_jax.features.forward import collect, layer_features, top_words
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.ops import in_blocks
+from metaprompter_jax.models.ops import tuned_jit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.settings import Recipe, checked
 from metaprompter_jax.storage import Arrays, Fields
 from metaprompter_jax.text.labels import label_pieces, report_shared_words
+from metaprompter_jax.text.packing import PackedTexts
 from metaprompter_jax.text.template import Template, Text
 from metaprompter_jax.text.tokenizer import Tokens
 from metaprompter_jax.training.adaptation import StartingPoint, starting_point
@@ -30,7 +33,11 @@ TEMPLATE = "{text} It was {mask}."
 MAX_LENGTH = 128
 _LAYERS = 6
 
-_head_states = jax.jit(Encoder.head_states)
+
+@tuned_jit
+def _read(encoder: Encoder, packed: PackedTexts) -> Float[Array, "texts size"]:
+    layers, middle = encoder.mask_and_middle(packed, min(_LAYERS, encoder.config.layers))
+    return jnp.concatenate([layers.mean(axis=1), encoder.head_states(layers[:, -1]), middle], 1)
 
 
 def masked_start(arguments: Arguments, example: Text, classes: list[Label]) -> StartingPoint:
@@ -46,11 +53,13 @@ def masked_start(arguments: Arguments, example: Text, classes: list[Label]) -> S
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class MaskSource(Source):
-    """It reads the mean of the top layers, and beside that the masked-word head's transform."""
+    """It reads the mean of the top layers, the masked-word head's transform, and the middle."""
 
     ref: ModelRef
     template: str
     max_length: int
+    whole: bool = True
+    """Format 1 has no middle."""
     explains = ("words",)
 
     @classmethod
@@ -64,30 +73,33 @@ class MaskSource(Source):
 
     def cost(self, texts: Sequence[Text]) -> float:
         # A few examples prove little, so it starts with a credit.
-        return 5e-4 * sum(len(text.ids) for text in self._tokens(texts)) - 1.5
+        return TOKEN_COST * sum(len(text.ids) for text in self._tokens(texts)) - 1.5
 
     def read(self, texts: Sequence[Text]) -> Reading:
         backbone, tokens = self.ref.model, self._tokens(texts)
-        encoder = backbone.encoder
+        encoder, hidden = backbone.encoder, backbone.encoder.config.hidden
 
         def encode(own: Sequence[Tokens]) -> Inputs:
-            layers = layer_features(encoder, own, min(_LAYERS, encoder.config.layers))
-            head = in_blocks(lambda block: _head_states(encoder, block), layers[:, -1])
-            return np.concatenate([layers.mean(axis=1), head], axis=1)
+            return collect(lambda copy, _, packed: _read(copy, packed), encoder, own, 3 * hidden)
 
-        found = through(self.cache, f"mask {_LAYERS} {backbone.fingerprint}", encode, tokens)
-        return Reading(found, [text.cut_to for text in tokens])
+        found = through(self.cache, f"mask source {backbone.fingerprint}", encode, tokens)
+        return Reading(found[:, : (2 + self.whole) * hidden], [text.cut_to for text in tokens])
 
-    def learn(self, features: Inputs, labels: Labels, classes: Classes) -> tuple[Self, list[View]]:
-        states, head = np.split(features, 2, axis=1)
-        backbone, size = self.ref.model, head.shape[1]
-        ridge = views.standardised_ridge(states, labels, 1.0)
-        found = [View("mask features", Prior(3.5, 1.2), ridge.padded(0, size))]
+    def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
+        states, head, *middle = np.split(features, 2 + self.whole, axis=1)
+        backbone, labels, classes = self.ref.model, lesson.labels, lesson.classes
+        place = functools.partial(LinearFit.placed, size=features.shape[1])
+        fit = views.standardised_ridge(states, labels, lesson.penalty("ridge", 1.0))
+        found = [View("ridge", "mask features", Prior(3.5, 1.2), place(fit, 0))]
         if classes.are_named:
             ids, weights = label_pieces(backbone.tokenizer, classes.labels, classes.words)
             names = np.einsum("cph,cp->ch", np.asarray(backbone.encoder.word_vectors(ids)), weights)
-            words = views.calibrated(head, labels, names)
-            found.append(View("label words", Prior(0.4, 0.6), words.padded(size, 0)))
+            fit = views.calibrated(head, labels, names)
+            found.append(View("words", "label words", Prior(0.4, 0.6), place(fit, head.shape[1])))
+        if middle:
+            fit = views.standardised_ridge(middle[0], labels, lesson.penalty("middle", 1.0))
+            fit = place(fit, 2 * head.shape[1])
+            found.append(View("middle", "masked model's middle layers", Prior(2, 1.5), fit))
         return self, found
 
     def describe(self, is_used: bool) -> dict[str, Any]:
@@ -112,14 +124,13 @@ class MaskSource(Source):
         return {"model": self.ref}
 
     def stored(self) -> tuple[Fields, Arrays]:
-        return {"template": self.template, "max_length": self.max_length}, {}
+        return {"template": self.template, "max_length": self.max_length, "whole": self.whole}, {}
 
     @classmethod
     def restore(cls, models: Models, fields: Fields, arrays: Arrays) -> Self:
         length = checked(Recipe, "max_length", fields["max_length"])
-        return cls(
-            ref=models["model"], template=Template(fields["template"]).source, max_length=length
-        )
+        template, whole = Template(fields["template"]).source, bool(fields["whole"])
+        return cls(ref=models["model"], template=template, max_length=length, whole=whole)
 
     def _tokens(self, texts: Sequence[Text]) -> list[Tokens]:
         encode, template = self.ref.model.tokenizer.encode, Template(self.template)

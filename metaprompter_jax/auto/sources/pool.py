@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from metaprompter_jax.arguments import Arguments
-from metaprompter_jax.auto.sources.base import Classes, Reading, Source
+from metaprompter_jax.auto.sources.base import Lesson, Reading, Source
 from metaprompter_jax.auto.sources.mask import MaskSource, masked_start
-from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior, View
+from metaprompter_jax.auto.views import Inputs, LinearFit, Prior, View
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.features.presets.base import Preset
 from metaprompter_jax.features.recipes import name_texts
@@ -68,7 +68,8 @@ class PoolSource(Source):
         found = self.head.probabilities(self._preset().encode(self.pool, tokens))
         return Reading(np.log(np.maximum(found, 1e-30)), [text.cut_to for text in tokens])
 
-    def learn(self, features: Inputs, labels: Labels, classes: Classes) -> tuple[Self, list[View]]:
+    def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
+        labels, classes = lesson.labels, lesson.classes
         # A verbalizer needs an example of each class. The others get the mean score.
         present, ids = np.unique(labels.ids, return_inverse=True)
         known = [classes.labels[i] for i in present]
@@ -84,7 +85,8 @@ class PoolSource(Source):
             held_out[:] = _held_out(head.verbalizer, head.support(before), groups, labels.checked)
         weights = np.eye(labels.classes)[present] + (labels.sizes == 0) / len(known)
         fit = LinearFit(weights, np.zeros(labels.classes), held_out @ weights)
-        return dataclasses.replace(self, head=head), [View("prompt pool", Prior(0.35, 0.1), fit)]
+        view = View("verbalizer", "prompt pool", Prior(0.35, 0.1), fit)
+        return dataclasses.replace(self, head=head), [view]
 
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
         return np.zeros(len(self.head.label_pieces.ids))

@@ -2,104 +2,225 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
+from scipy.special import softmax
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto import views
 from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.auto.report import shown
-from metaprompter_jax.auto.sources.base import Classes, Reading, Reasons, Source
-from metaprompter_jax.auto.views import Inputs, Labels, Prior, View, unit_rows
+from metaprompter_jax.auto.sources.base import TOKEN_COST, Classes, Lesson, Reading, Reasons, Source
+from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior, View, unit_rows
 from metaprompter_jax.data.examples import Examples, Label
-from metaprompter_jax.errors import InputError
+from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.features.cache import through
 from metaprompter_jax.features.forward import collect
 from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.models import sentence_model
+from metaprompter_jax.models.backbone import ModelId
+from metaprompter_jax.models.hub import HubError
 from metaprompter_jax.models.ops import tuned_jit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.settings import Recipe, checked
-from metaprompter_jax.storage import Arrays, Fields
+from metaprompter_jax.storage import Arrays, Fields, PathLike
 from metaprompter_jax.text.labels import words_for
+from metaprompter_jax.text.packing import PackedTexts
 from metaprompter_jax.text.template import Text, halves
-from metaprompter_jax.text.tokenizer import Tokens
+from metaprompter_jax.text.tokenizer import WINDOW, Tokens
 
-# On long texts, this gains about a point over 128.
-MAX_LENGTH = 256
 _NEAREST = 3
 _SAMPLE = 200
+_MOST_WINDOWS = 128
+_STORED = ("prompt", "max_length", "more_windows", "whole", "takes_pairs", "spread")
+_LEAST_SPREAD = 0.05
+# In a sentence, a name lies nearer to its class's texts than it does alone.
+_FRAMES = ("This is about {}.", "It was {}.", "{}")
+# How sharply a long text's windows are told apart by their cosines with the nearest class.
+_FOCUS = 20
 
-_embed = tuned_jit(lambda network, packed: unit(network.embed(packed)))
+
+@tuned_jit
+def _read(
+    network: sentence_model.SentenceEncoder, packed: PackedTexts
+) -> Float[Array, "texts size"]:
+    states = network.transformer.all_states(packed)
+    middle = network.transformer.middle(states, packed)
+    return jnp.concatenate([unit(network.pool(states[-1], packed)), middle], axis=1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class SentenceSource(Source):
-    """A pair is read as the absolute difference of its halves' embeddings."""
+    """It reads a text's embedding, the middle layers, and the embedding of a long text's rest.
 
-    model: sentence_model.SentenceModel
+    A pair is read as the absolute difference of its halves' embeddings, and two cosines.
+    """
+
+    ref: ModelRef
+    prompt: str
     max_length: int
+    more_windows: int = 0
+    """Of a text that is longer than `max_length`."""
+    whole: bool = True
+    """Format 1 has only the embedding, or the difference."""
+    landmarks: Float[np.ndarray, "landmarks size"] | None = None
+    """The embeddings that the kernel view compares a text with."""
+    spread: float = 1.0
+    focus: Float[np.ndarray, "size classes"] | None = None
+    """The classes' means, if the examples are short. A long text is read where it is like one."""
+    leads = True
     explains = ("nearest",)
+    role: ClassVar[str] = "sentence_model"
+    title: ClassVar[str] = ""
+    # On long texts, 256 tokens gain about a point over 128.
+    lengths: ClassVar[tuple[int, int]] = (256, 4)
 
     @classmethod
-    def create(cls, arguments: Arguments, example: Text, classes: list[Label]) -> Self:
-        model = sentence_model.load_sentence_model(
-            arguments.sentence_model or arguments.defaults.sentence
+    def create(cls, arguments: Arguments, example: Text, classes: list[Label]) -> Self | None:
+        return cls._of(arguments.sentence_model or arguments.defaults.sentence, arguments, example)
+
+    @classmethod
+    def _of(cls, name: PathLike, arguments: Arguments, example: Text) -> Self:
+        model = sentence_model.load_sentence_model(name)
+        length, more = (arguments.max_length, 0) if arguments.max_length else cls.lengths
+        if length > (most := model.tokenizer.max_tokens):
+            more += math.ceil((length - most) / WINDOW)
+        return cls(
+            ref=_reference(ModelRef(model.id), model.prompt).holding(model),
+            prompt=model.prompt,
+            max_length=length,
+            more_windows=min(more, _MOST_WINDOWS),
+            takes_pairs=not isinstance(example, str),
         )
-        length = arguments.max_length or MAX_LENGTH
-        return cls(model=model, max_length=length, takes_pairs=not isinstance(example, str))
 
-    def embed(self, texts: Sequence[str]) -> Reading:
-        """Of unit length."""
-        model, network = self.model, self.model.network
-        cased = (text.lower() if model.lower_case else text for text in texts)
-        tokens = [model.tokenizer.plain(text, self.max_length) for text in cased]
+    @property
+    def model(self) -> sentence_model.SentenceModel:
+        return self.ref.model
 
-        def encode(own: Sequence[Tokens]) -> Float[np.ndarray, "texts size"]:
-            return collect(lambda copy, _, packed: _embed(copy, packed), network, own, network.size)
+    def cost(self, texts: Sequence[Text]) -> float:
+        return TOKEN_COST * sum(len(own[0].ids) for own in self._windows(texts))
 
-        embedded = through(
-            self.cache, f"sentence {model.id.weights_sha256} {network.unpooled}", encode, tokens
-        )
-        return Reading(embedded, [text.cut_to for text in tokens])
+    def read_examples(self, texts: Sequence[Text]) -> Reading:
+        return self._read(texts, None)
 
     def read(self, texts: Sequence[Text]) -> Reading:
-        x, cuts = self.embed([half for text in texts for half in halves(text)])
-        if not self.takes_pairs:
-            return Reading(x, cuts)
-        either = [first or second for first, second in zip(cuts[::2], cuts[1::2], strict=True)]
-        return Reading(np.abs(x[::2] - x[1::2]), either)
+        features, cuts = self._read(texts, self.focus)
+        return Reading(np.hstack([features, self._kernel(features)]), cuts)
 
-    def learn(self, features: Inputs, labels: Labels, classes: Classes) -> tuple[Self, list[View]]:
-        x = features
+    def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
+        sample = features[:: len(features) // _SAMPLE + 1]
+        return super().typical(np.hstack([sample, self._kernel(sample)]))
+
+    def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
+        size, labels = self.model.network.size, lesson.labels
+        x, extra, rest = np.split(features, [size, size + self._extra_size], axis=1)
         if self.takes_pairs:
-            return self, [View("pair difference", Prior(8, 2), views.ridge(x, labels, 0.5))]
-        names = np.zeros((labels.classes, x.shape[1]))
-        if classes.are_named:
-            # In a sentence, a name lies nearer to its class's texts than it does alone.
-            words = words_for(classes.labels, classes.words)
-            names = self.embed([f"This is about {' '.join(own)}." for own in words]).features
-        means = views.class_means(x, labels, names)
-        found = [View("sentence means", Prior(8, 2.5), means, tells_novelty=True)]
+            return self, self._pair_views(x, extra, lesson)
+        names, spread = self._names(lesson.classes), _spread(x, labels) if self.whole else 1.0
+        means, landmarks = views.class_means(x, labels, names), views.landmark_rows(labels)
+        is_long = (rest != x).any(axis=1) if self.whole else np.zeros(0)
+        # What long examples have in common may be no more than boilerplate.
+        focus = means.weights / spread if is_long.sum() <= len(x) / 5 else None
+        learned = dataclasses.replace(self, landmarks=x[landmarks], spread=spread, focus=focus)
+        columns, found = features.shape[1] + len(landmarks), []
+
+        def add(key: str, title: str, prior: Prior, fit: LinearFit, start: int = 0) -> None:
+            placed = fit.placed(start, columns)
+            found.append(View(key, self.title + title, prior, placed, key == "means"))
+
+        add("means", "sentence means", Prior(8 / spread, 2.5 / spread), means)
+        if lesson.classes.are_named:
+            fit = views.calibrated(x, labels, names)
+            add("names", "class names", Prior(7 / spread, 3 / spread), fit)
+        if np.ptp(labels.masses):
+            add("sizes", "class sizes", Prior(0.3, 0.5), views.class_sizes(x, labels))
         if len(x):
-            found.append(View("sentence ridge", Prior(4, 2), views.ridge(x, labels, 1.0)))
-        if classes.are_named:
-            found.append(View("class names", Prior(7, 3), views.calibrated(x, labels, names)))
-        if np.ptp(labels.sizes):
-            found.append(View("class sizes", Prior(0.3, 0.5), views.class_sizes(x, labels)))
-        return self, found
+            fit = views.ridge(x, labels, lesson.penalty("ridge", spread))
+            add("ridge", "sentence ridge", Prior(4, 2), fit)
+            kernel, penalty = learned._kernel(x), lesson.penalty("kernel", 0.1)
+            fit = views.kernel_ridge(kernel, kernel[landmarks], labels, penalty)
+            add("kernel", "sentence kernel", Prior(3, 2), fit, features.shape[1])
+        if len(x) and self.whole:
+            fit = views.standardised_ridge(extra, labels, lesson.penalty("middle", 1.0))
+            add("middle", "middle layers", Prior(2, 1.5), fit, size)
+        if is_long.sum() >= 4:
+            fit = views.ridge(rest, labels, lesson.penalty("rest", spread))
+            add("rest", "rest of a long text", Prior(1, 3), fit, size + extra.shape[1])
+        return learned, found
+
+    def _pair_views(self, difference: Inputs, cosines: Inputs, lesson: Lesson) -> list[View]:
+        size, labels = difference.shape[1] + cosines.shape[1], lesson.labels
+        spread = max(np.mean(np.sum(difference**2, axis=1)), _LEAST_SPREAD) if self.whole else 1.0
+        fit = views.ridge(difference, labels, lesson.penalty("difference", spread / 2))
+        found = [
+            View("difference", f"{self.title}pair difference", Prior(8, 2), fit.placed(0, size))
+        ]
+        if self.whole:
+            fit = views.standardised_ridge(cosines, labels, lesson.penalty("cosines", 1.0))
+            fit = fit.placed(difference.shape[1], size)
+            found.append(View("cosines", f"{self.title}pair cosines", Prior(1, 1), fit))
+        return found
+
+    def _names(self, classes: Classes) -> Float[np.ndarray, "classes size"]:
+        size, frames = self.model.network.size, _FRAMES if self.whole else _FRAMES[:1]
+        if not classes.are_named:
+            return np.zeros((len(classes.labels), size))
+        names = (" ".join(own) for own in words_for(classes.labels, classes.words))
+        x, _ = self.read_examples([frame.format(name) for name in names for frame in frames])
+        return unit_rows(x[:, :size].reshape(-1, len(frames), size).sum(axis=1))
+
+    @property
+    def _extra_size(self) -> int:
+        return self.whole * (2 if self.takes_pairs else self.model.network.config.hidden)
+
+    def _windows(self, texts: Sequence[Text]) -> list[list[Tokens]]:
+        """For each half of each text."""
+        model, parts = self.model, (half for text in texts for half in halves(text))
+        cased = (part.lower() if model.lower_case else part for part in parts)
+        return [model.tokenizer.windows(part, self.max_length, self.more_windows) for part in cased]
+
+    def _read(self, texts: Sequence[Text], focus: np.ndarray | None) -> Reading:
+        windows, network = self._windows(texts), self.model.network
+        size, width = network.size, network.size + network.config.hidden
+
+        def encode(own: Sequence[Tokens]) -> Inputs:
+            return collect(lambda copy, _, packed: _read(copy, packed), network, own, width)
+
+        identity = f"sentence source {self.model.id.weights_sha256} {network.unpooled}"
+        rows = through(self.cache, identity, encode, [x for own in windows for x in own])
+        ends, cuts = np.cumsum([0, *map(len, windows)]), [own[0].cut_to for own in windows]
+        starts, rest = rows[ends[:-1]], rows[ends[:-1], :size]
+        for row in np.flatnonzero(np.diff(ends) > 1):
+            own = rows[ends[row] : ends[row + 1]]
+            rest[row] = unit_rows(own[1:, :size].sum(axis=0, keepdims=True))[0]
+            if focus is not None:
+                starts[row] = softmax(_FOCUS * (own[:, :size] @ focus).max(axis=1)) @ own
+                starts[row, :size] /= np.linalg.norm(starts[row, :size])
+        x, middle = np.split(starts, [size], axis=1)
+        if not self.takes_pairs:
+            return Reading(np.hstack([x, middle, rest]) if self.whole else x, cuts)
+        either = [first or second for first, second in zip(cuts[::2], cuts[1::2], strict=True)]
+        cosines = [np.sum(own[::2] * own[1::2], axis=1) for own in (x, unit_rows(middle))]
+        return Reading(np.column_stack([np.abs(x[::2] - x[1::2]), *cosines * self.whole]), either)
+
+    def _kernel(self, features: Inputs) -> Float[np.ndarray, "examples landmarks"]:
+        if self.landmarks is None:
+            return features[:, :0]
+        # In float64, since a ridge with so small a penalty magnifies rounding.
+        cosines = features[:, : self.landmarks.shape[1]] @ self.landmarks.astype(float).T
+        return np.exp(2 * (cosines - 1) / self.spread)
 
     def fault(self, texts: Sequence[Text], features: Inputs) -> str | None:
         rows = np.unique(np.linspace(0, len(texts) - 1, min(len(texts), _SAMPLE)).astype(int))
         parts = [half for row in rows for half in halves(texts[row])]
-        ids = [self.model.tokenizer.plain(part, self.max_length).ids for part in parts]
+        ids = [np.concatenate([x.ids[1:-1] for x in own]) for own in self._windows(parts)]
         unknown = sum(
-            np.mean(own[1:-1] == self.model.tokenizer.unknown_id) > 0.5
-            for own in ids
-            if len(own) > 2
+            np.mean(own == self.model.tokenizer.unknown_id) > 0.5 for own in ids if len(own)
         )
         name = f"The sentence encoder, {self.model.id.name},"
         if unknown > len(parts) / 2:
@@ -115,7 +236,7 @@ class SentenceSource(Source):
         return None
 
     def describe(self, is_used: bool) -> dict[str, Any]:
-        return {"sentence_model": self.model.id.name}
+        return {self.role: self.ref.id.name, f"{self.role}_is_used": is_used}
 
     def explain(
         self,
@@ -125,6 +246,9 @@ class SentenceSource(Source):
         known: Any,
         decided: list[bool],
     ) -> Reasons:
+        if inputs is None:
+            return [{} for _ in texts]
+
         def nearest(cosines: np.ndarray) -> list[dict[str, Any]]:
             return [
                 {
@@ -135,25 +259,63 @@ class SentenceSource(Source):
                 for row in np.argsort(-cosines, kind="stable")[:_NEAREST]
             ]
 
-        known = unit_rows(known)
-        return [{"nearest": nearest(known @ vector)} for vector in unit_rows(inputs)]
+        new, known = (unit_rows(own[:, : self.model.network.size]) for own in (inputs, known))
+        return [{"nearest": nearest(known @ vector)} for vector in new]
 
     @property
     def models(self) -> Models:
-        reload = functools.partial(
-            sentence_model.reload_sentence_model, prompts=bool(self.model.prompt)
-        )
-        return {"sentence_model": ModelRef(self.model.id, reload)}
+        return {self.role: self.ref}
 
     def stored(self) -> tuple[Fields, Arrays]:
-        fields = {"max_length": self.max_length, "takes_pairs": self.takes_pairs}
-        return fields | {"prompt": self.model.prompt}, {}
+        arrays = {"landmarks": self.landmarks, "focus": self.focus}
+        fields = {name: getattr(self, name) for name in _STORED}
+        return fields, {name: own for name, own in arrays.items() if own is not None}
 
     @classmethod
     def restore(cls, models: Models, fields: Fields, arrays: Arrays) -> Self:
-        length, pairs = checked(Recipe, "max_length", fields["max_length"]), fields["takes_pairs"]
-        ref, prompt = models["sentence_model"], fields["prompt"]
-        model = sentence_model.reload_sentence_model(ref.id, ref.place, prompts=bool(prompt))
-        if model.prompt != prompt:
-            raise InputError(f"{ref.id} declares the prompt {model.prompt!r}, but had {prompt!r}.")
-        return cls(model=model, max_length=length, takes_pairs=pairs)
+        checked(Recipe, "max_length", fields["max_length"])
+        if fields["more_windows"] not in range(_MOST_WINDOWS + 1):
+            raise ValueError("more_windows")
+        ref, own = models[cls.role], {name: fields[name] for name in _STORED}
+        learned: dict[str, Any] = {name: arrays.get(name) for name in ("landmarks", "focus")}
+        return cls(ref=_reference(ref, own["prompt"]), **own, **learned)
+
+
+class SecondSentenceSource(SentenceSource):
+    """No encoder wins everywhere. The default one here is better at tone and form."""
+
+    role = "second_sentence_model"
+    title = "second encoder: "
+    lengths = (128, 2)
+
+    @classmethod
+    def create(cls, arguments: Arguments, example: Text, classes: list[Label]) -> Self | None:
+        name = arguments.second_encoder
+        try:
+            return None if name is None else cls._of(name, arguments, example)
+        except HubError as error:
+            if arguments.second_sentence_model is not None:
+                raise
+            # A machine that is offline may have been set up before this model was a default.
+            notify(f"Fitting without the second sentence encoder. {error}")
+            return None
+
+
+def _spread(x: Inputs, labels: Labels) -> float:
+    """How far apart the examples lie, as a share of the usual. Encoders differ by five times."""
+    if (count := len(labels.distinct)) < 2:
+        return 1.0
+    total = x[labels.distinct].sum(axis=0, dtype=float)
+    mean_cosine = (total @ total - count) / (count * (count - 1))
+    return max(float(1 - mean_cosine) / 0.85, _LEAST_SPREAD)
+
+
+def _reference(ref: ModelRef, prompt: str) -> ModelRef:
+    return ModelRef(ref.id, functools.partial(_reload, prompt=prompt), ref.place)
+
+
+def _reload(recorded: ModelId, place: PathLike | None, prompt: str) -> sentence_model.SentenceModel:
+    model = sentence_model.reload_sentence_model(recorded, place, prompts=bool(prompt))
+    if model.prompt != prompt:
+        raise InputError(f"{recorded} declares the prompt {model.prompt!r}, but had {prompt!r}.")
+    return model

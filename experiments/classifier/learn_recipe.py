@@ -1,0 +1,66 @@
+"""Learns the recipes that `auto` ships, and for the benchmark, some that leave corpora out.
+
+    python -m experiments.classifier.learn_recipe --raw_dir=DATA
+
+It writes metaprompter_jax/auto/recipes.json and experiments/results/held_out_recipes.json.
+"""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from experiments import binary
+from experiments.classifier import episodes, meta_learning, suite
+from metaprompter_jax import auto
+from metaprompter_jax.arguments import PRESETS
+from metaprompter_jax.outputs import replacing
+from metaprompter_jax.progress import bar, no_bars
+
+# The accuracy for which each preset will run a second transformer.
+TOLLS = {"accurate": 0.0025, "fast": 0.015}
+
+SETS = binary.choices("sets", suite.ENGLISH, "The tasks to learn from.")
+DRAWS = flags.DEFINE_integer("draws", 8, "Episodes for each task and size.", lower_bound=1)
+STEPS = flags.DEFINE_integer("steps", 200, "Steps of Adam on the priors.", lower_bound=1)
+
+
+def build_episodes(preset: str) -> list[episodes.Episode]:
+    found = []
+    with bar(f"Tasks for {preset}", len(SETS.value)) as advance, no_bars():
+        for name in SETS.value:
+            pool = suite.load(name, binary.RAW_DIR.value)[0]
+            sources = suite.cached_sources(suite.arguments(name, preset=preset), pool)
+            each = episodes.draws(pool, DRAWS.value)
+            found += [episodes.episode(name, sources, *own) for own in each]
+            advance(1)
+    return found
+
+
+def write(path: Path, recipes: dict[str, Any]) -> None:
+    text = json.dumps(recipes, indent=1, default=dataclasses.asdict)
+    with replacing(path) as scratch:
+        # A list of numbers to a line.
+        scratch.write_text(
+            re.sub(r"\s+(?=[-\d\]])", " ", text).replace("[ ", "[").replace(" ]", "]") + "\n"
+        )
+
+
+def main() -> None:
+    shipped, held_out = {}, {}
+    for preset in PRESETS:
+        every, plan = build_episodes(preset), (TOLLS[preset], STEPS.value)
+        shipped[preset] = meta_learning.learn(every, *plan)
+        for fold in {suite.fold(name) for name in SETS.value}:
+            if others := [own for own in every if suite.fold(own.task) != fold]:
+                held_out[f"{preset} without {fold}"] = meta_learning.learn(others, *plan)
+    folder = binary.OUTPUT.value
+    write(Path(folder or Path(auto.__file__).parent, "recipes.json"), shipped)
+    write(Path(folder or binary.RESULTS, suite.HELD_OUT.name), dict(sorted(held_out.items())))
+
+
+if __name__ == "__main__":
+    binary.run(main)

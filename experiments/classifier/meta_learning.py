@@ -1,0 +1,154 @@
+"""Learns `auto`'s recipe from episodes: first penalties, then priors, then prices.
+
+The priors are learned as MAML learns its start. The inner problem weighs the views on an episode's
+examples, and the outer loss is on its queries. The inner problem is solved exactly, so the gradient
+comes from the implicit function theorem, as in iMAML (Rajeswaran et al., 2019).
+"""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import optax
+import scipy.optimize
+from scipy.special import log_softmax, softmax
+
+from experiments.classifier.episodes import PENALTY_FACTORS, Episode
+from metaprompter_jax.auto.ensemble import Weighing, full_class_factor, weigh
+from metaprompter_jax.auto.lineup import Lineup
+from metaprompter_jax.auto.recipe import AutoRecipe, traits
+from metaprompter_jax.auto.views import Prior
+
+_BATCH, _RATE = 10, 0.08
+# Pulls each trait's coefficients towards the sources' defaults, since tasks are few.
+_DECAY = np.array([1e-3, 4e-3, 4e-3, 2e-3])
+_PRICE_DECAY = 1e-4
+
+
+def learn(episodes: Sequence[Episode], toll: float, steps: int) -> AutoRecipe:
+    """`toll` is the accuracy that a second transformer must gain to be worth its time."""
+    recipe = learn_priors(episodes, AutoRecipe(learn_penalties(episodes)), steps)
+    return dataclasses.replace(recipe, prices=learn_prices(episodes, recipe, toll))
+
+
+def learn_penalties(episodes: Sequence[Episode]) -> dict[str, float]:
+    """For each view, the factor under which it alone gets most queries right."""
+    right: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(len(PENALTY_FACTORS)))
+    for own, share in zip(episodes, _shares(episodes), strict=True):
+        for view, scores in own.scores.items():
+            right[view] += share * np.mean(scores.queries.argmax(axis=2) == own.query_truth, axis=1)
+    return {view: PENALTY_FACTORS[x.argmax()] for view, x in sorted(right.items()) if np.ptp(x)}
+
+
+def learn_priors(episodes: Sequence[Episode], recipe: AutoRecipe, steps: int) -> AutoRecipe:
+    views = sorted({view for own in episodes for view in own.scores})
+    rng, shares = np.random.default_rng(0), _shares(episodes)
+    adam = optax.adam(optax.linear_schedule(_RATE, 0, steps), b2=0.99, eps=1e-4)
+    # A row for each view, and a last one for the sharpening.
+    table = np.zeros((len(views) + 1, 2, len(_DECAY)))
+    state = adam.init(table)
+    for _ in range(steps):
+        slope = _DECAY * table
+        for own in (episodes[i] for i in rng.choice(len(episodes), _BATCH, p=shares)):
+            lineup = list(own.costs)[rng.integers(len(own.costs))]
+            _, of_priors, of_sharpening = query_loss(own, lineup, recipe)
+            slope[[views.index(view) for view in of_priors]] += (
+                np.array([*of_priors.values()]) / _BATCH
+            )
+            slope[-1, 0] += of_sharpening / _BATCH
+        update, state = adam.update(slope, state)
+        table = table + np.asarray(update)
+        rows = table.round(3).tolist()
+        priors = dict(zip(views, rows[:-1], strict=True))
+        recipe = dataclasses.replace(recipe, priors=priors, sharpening=rows[-1][0])
+    return recipe
+
+
+def query_loss(
+    episode: Episode, lineup: Lineup, recipe: AutoRecipe
+) -> tuple[float, dict[str, np.ndarray], np.ndarray]:
+    """The mean log loss, and its gradients for the recipe's priors and its sharpening."""
+    priors, inner, queries = _adapt(episode, lineup, recipe)
+    task, (means, deviations) = _traits(episode, lineup), np.array([*priors.values()]).T
+    queries = queries * full_class_factor(episode.labels) * np.exp(task @ recipe.sharpening)
+    logs = log_softmax(np.tensordot(inner.weights, queries, 1), axis=1)
+    targets = np.eye(logs.shape[1])[episode.query_truth]
+    of_weights = np.tensordot(queries, np.exp(logs) - targets, 2) / len(logs)
+    # A weight that rests on zero does not follow its prior.
+    free, pull = inner.weights > 1e-9, np.zeros(len(priors))
+    pull[free] = np.linalg.solve(inner.curvature[np.ix_(free, free)], of_weights[free])
+    of_logs = np.stack([means, 2 * (inner.weights - means)]) * pull / deviations**2
+    slopes = dict(zip(priors, of_logs.T[:, :, None] * task, strict=True))
+    return -np.sum(logs * targets) / len(logs), slopes, (of_weights @ inner.weights) * task
+
+
+def learn_prices(
+    episodes: Sequence[Episode], recipe: AutoRecipe, toll: float
+) -> dict[str, list[float]]:
+    """The prices at which a softened choice of line-up gets most queries right, less the toll."""
+    names = ["+".join(own) for own in episodes[0].transformers.values()]
+    tolls = [toll * (len(own) - 1) for own in episodes[0].transformers.values()]
+    tasks, shares = np.array([traits(own.labels) for own in episodes]), _shares(episodes)
+    losses = np.array([[_trial_loss(own, x, recipe) for x in own.costs] for own in episodes])
+    gains = np.array([[_accuracy(own, x, recipe) for x in own.costs] for own in episodes]) - tolls
+
+    def regret(flat: np.ndarray) -> float:
+        # The first number says how far a trial's loss is to be believed.
+        chances = softmax(-flat[0] * losses - tasks @ flat[1:].reshape(len(names), -1).T, axis=1)
+        missed = gains.max(axis=1) - np.sum(chances * gains, axis=1)
+        return 100 * (shares @ missed + _PRICE_DECAY * flat @ flat)
+
+    start = np.append(0.5, np.zeros(len(names) * tasks.shape[1]))
+    best = scipy.optimize.minimize(
+        regret, start, bounds=[(0.02, None)] + [(None, None)] * (len(start) - 1)
+    ).x
+    return dict(
+        zip(names, (best[1:] / best[0]).reshape(len(names), -1).round(3).tolist(), strict=True)
+    )
+
+
+def _adapt(
+    episode: Episode, lineup: Lineup, recipe: AutoRecipe
+) -> tuple[dict[str, Prior], Weighing, np.ndarray]:
+    """The views' priors, their weights, and their scores for the queries."""
+    priors = _priors(episode, lineup, recipe, _traits(episode, lineup))
+    held_out, queries = (_stacked(episode, priors, recipe, x) for x in ("held_out", "queries"))
+    votes = np.full(len(episode.truth), len(episode.labels.checked) / len(episode.truth))
+    return priors, weigh(held_out, episode.truth, [*priors.values()], votes), queries
+
+
+def _accuracy(episode: Episode, lineup: Lineup, recipe: AutoRecipe) -> float:
+    _, inner, queries = _adapt(episode, lineup, recipe)
+    return np.mean(np.tensordot(inner.weights, queries, 1).argmax(axis=1) == episode.query_truth)
+
+
+def _trial_loss(episode: Episode, lineup: Lineup, recipe: AutoRecipe) -> float:
+    every = _priors(
+        episode, lineup, recipe, traits(episode.trial, len(episode.transformers[lineup]))
+    )
+    priors = {view: own for view, own in every.items() if episode.scores[view].trial is not None}
+    held_out = _stacked(episode, priors, recipe, "trial")
+    return weigh(held_out, episode.trial.truth, [*priors.values()]).cost + episode.costs[lineup]
+
+
+def _priors(
+    episode: Episode, lineup: Lineup, recipe: AutoRecipe, task: np.ndarray
+) -> dict[str, Prior]:
+    own = (view for view in episode.scores if view.partition(".")[0] in lineup)
+    return {view: recipe.prior(view, episode.scores[view].prior, task) for view in own}
+
+
+def _stacked(episode: Episode, views: dict, recipe: AutoRecipe, part: str) -> np.ndarray:
+    places = {view: PENALTY_FACTORS.index(recipe.penalties.get(view, 1)) for view in views}
+    return np.array([getattr(episode.scores[view], part)[i] for view, i in places.items()], float)
+
+
+def _traits(episode: Episode, lineup: Lineup) -> np.ndarray:
+    return traits(episode.labels, len(episode.transformers[lineup]))
+
+
+def _shares(episodes: Sequence[Episode]) -> np.ndarray:
+    """Every task counts equally."""
+    counts = collections.Counter(own.task for own in episodes)
+    return np.array([1 / counts[own.task] / len(counts) for own in episodes])

@@ -1,0 +1,87 @@
+"""The benchmark's classifiers that run on cached features."""
+
+import collections
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from sklearn.linear_model import LogisticRegression
+
+from experiments.classifier import suite
+from metaprompter_jax.auto.classifier import FittedAuto
+from metaprompter_jax.auto.lineup import Sources, transformers
+from metaprompter_jax.auto.recipe import AutoRecipe
+from metaprompter_jax.data.examples import Examples
+
+Answer = tuple[Float[np.ndarray, "texts classes"], dict[str, Any]]
+"""Probabilities, and what else is known of the fit."""
+System = Callable[[Examples, list], Answer]
+
+# The sources' defaults are release 0.1.0's constants.
+RELEASED = AutoRecipe(omitted=["sentence.kernel"])
+NAMES = ["auto", "fast", "released", "logistic"]
+
+
+def as_released(sources: Sources) -> Sources:
+    return {
+        "sentence": dataclasses.replace(sources["sentence"], whole=False, more_windows=0),
+        "mask": dataclasses.replace(sources["mask"], whole=False),
+    }
+
+
+def build(system: str, task: str, texts: Examples) -> System:
+    """It reads all the `texts` ahead."""
+    if system == "logistic":
+        alone = suite.arguments(task, model="none", second_sentence_model="none")
+        return _logistic(suite.cached_sources(alone, texts)["sentence"])
+    preset = "fast" if system == "fast" else "accurate"
+    sources = suite.cached_sources(suite.arguments(task, preset=preset), texts)
+    if system == "released":
+        return _auto(as_released(sources), RELEASED)
+    return _auto(sources, suite.unseen_recipe(task, preset))
+
+
+def _auto(sources: Sources, recipe: AutoRecipe) -> System:
+    def answer(train: Examples, texts: list) -> Answer:
+        fitted = FittedAuto.fit(sources, train.classes, train, None, recipe=recipe)
+        lineup = "+".join(transformers(sources, fitted.ensemble.weights))
+        return fitted.probabilities(texts), {
+            "interval": fitted.report["interval"],
+            "lineup": lineup,
+        }
+
+    return answer
+
+
+def _logistic(source: Any) -> System:
+    """On the embedding, or on a pair's absolute difference."""
+    source = dataclasses.replace(source, whole=False, more_windows=0)
+
+    def answer(train: Examples, texts: list) -> Answer:
+        fitted = LogisticRegression(C=30, max_iter=1000)
+        fitted.fit(source.read(train.texts).features, train.class_ids)
+        return fitted.predict_proba(source.read(texts).features), {}
+
+    return answer
+
+
+def score(system: System, trains: list[Examples], test: Examples) -> dict[str, list]:
+    """A list for each figure, with an entry for each draw of examples."""
+    figures = collections.defaultdict(list)
+    for train in trains:
+        probabilities, known = system(train, test.texts)
+        right = np.array(train.classes, object)[probabilities.argmax(axis=1)] == test.labels
+        error = calibration_error(probabilities.max(axis=1), right)
+        for name, value in ({"accuracy": right.mean(), "calibration_error": error} | known).items():
+            figures[name].append(
+                value if value is None or name == "lineup" else np.round(value, 4).tolist()
+            )
+    return dict(figures)
+
+
+def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 10) -> float:
+    """The mean gap between confidence and accuracy, over equally wide bins."""
+    placed = np.minimum((confidence * bins).astype(int), bins - 1)
+    return float(np.abs(np.bincount(placed, confidence - right)).sum() / len(right))

@@ -1,0 +1,91 @@
+"""Chooses which sources will read new texts, from a trial on some of the examples."""
+
+import dataclasses
+import itertools
+from collections.abc import Collection, Mapping
+
+import numpy as np
+from jaxtyping import Int
+
+from metaprompter_jax.auto.ensemble import Views, weigh_views
+from metaprompter_jax.auto.recipe import AutoRecipe, traits
+from metaprompter_jax.auto.sources.base import Lesson, Source
+from metaprompter_jax.auto.views import Labels
+from metaprompter_jax.storage import Arrays
+
+Sources = Mapping[str, Source]
+Lineup = tuple[str, ...]
+Costs = Mapping[str, float | None]
+
+MOST_TRANSFORMERS = 2
+_TRIAL = 96
+
+
+def lineups(sources: Sources, costs: Costs) -> list[Lineup]:
+    """Each has every source that costs nothing, and one at least that can lead."""
+    choices = ([True] if cost is None else [False, True] for cost in costs.values())
+    every = (tuple(itertools.compress(costs, kept)) for kept in itertools.product(*choices))
+    return [
+        own
+        for own in every
+        if own and sources[own[0]].leads and len(transformers(sources, own)) <= MOST_TRANSFORMERS
+    ]
+
+
+def transformers(sources: Sources, lineup: Collection[str]) -> list[str]:
+    return [name for name in lineup if sources[name].models]
+
+
+def trial_rows(labels: Labels) -> Int[np.ndarray, " rows"]:
+    """Several examples of each of the largest classes: leave-one-out needs classmates."""
+    ids = labels.ids[labels.distinct]
+    classes, sizes = np.unique(ids, return_counts=True)
+    rng, quota = np.random.default_rng(0), max(8, _TRIAL // len(classes))
+    largest = classes[np.lexsort((rng.random(len(classes)), -sizes))][:_TRIAL]
+    each = [rng.permutation(labels.distinct[ids == own])[:quota] for own in largest]
+    return np.sort(np.concatenate(each)[:_TRIAL])
+
+
+def learn_views(
+    sources: Sources, features: Arrays, lesson: Lesson, recipe: AutoRecipe
+) -> tuple[Sources, Views]:
+    """The sources as they are after learning, and the views of those that have features."""
+    learned, views = dict(sources), []
+    for name in (name for name in sources if name in features):
+        own = dataclasses.replace(lesson, penalties=recipe.penalties_of(name))
+        learned[name], found = sources[name].learn(features[name], own)
+        views += [(name, view) for view in found if f"{name}.{view.key}" not in recipe.omitted]
+    return learned, views
+
+
+def views_of(
+    lineup: Collection[str], sources: Sources, views: Views, labels: Labels, recipe: AutoRecipe
+) -> Views:
+    """The line-up's views, each with the prior that it has in that company."""
+    task, found = traits(labels, len(transformers(sources, lineup))), []
+    for name, view in views:
+        if name in lineup:
+            share = np.prod([sources[other].discount for other in lineup if other != name])
+            mean, deviation = recipe.prior(f"{name}.{view.key}", view.prior, task)
+            prior = view.prior._replace(mean=float(share * mean), deviation=deviation)
+            found.append((name, view._replace(prior=prior)))
+    return found
+
+
+def choose(
+    sources: Sources,
+    costs: Costs,
+    features: Arrays,
+    trial: Lesson,
+    labels: Labels,
+    recipe: AutoRecipe,
+) -> Lineup:
+    """The least sum of log loss on the `trial`, and of price. `labels` are all the examples'."""
+    _, views = learn_views(sources, features, trial, recipe)
+
+    def total(lineup: Lineup) -> float:
+        loss = weigh_views(views_of(lineup, sources, views, trial.labels, recipe), trial.labels)
+        price = recipe.price("+".join(transformers(sources, lineup)), traits(labels))
+        return loss.cost + price + sum(costs[name] or 0 for name in lineup)
+
+    return min(lineups(sources, costs), key=total)

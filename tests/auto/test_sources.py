@@ -1,0 +1,125 @@
+"""What each source reads, and which of them a fit keeps."""
+
+import csv
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from metaprompter_jax import FewShotClassifier, InputError, Notice, load
+from metaprompter_jax.auto.classifier import as_lesson
+from metaprompter_jax.auto.recipe import AutoRecipe
+from metaprompter_jax.auto.sources.lexical import LexicalSource
+from metaprompter_jax.data.examples import Examples
+from metaprompter_jax.models import hub, sentence_model
+from tests import tiny
+
+TEXTS, LABELS = tiny.corpus(8, ("sport", "animal", "fruit"))
+NEW, TRUTH = tiny.corpus(4, ("sport", "animal", "fruit"), seed=1)
+FILLER = "topic is about answer "
+
+
+def test_the_lexical_cosines_are_those_of_scikit_learns_tf_idf():
+    known, new = (
+        ["Win a PRIZE now, now!", "see you at noon", "ราคา ok?"],
+        ["now see a prize!", "ราคา"],
+    )
+    lesson = as_lesson(Examples(known, [0, 1, 1]), [0, 1], None)
+    source, _ = LexicalSource().learn(np.zeros((3, 0)), lesson)
+    expected = 0
+    for pad, options in (
+        ("", {"token_pattern": r"\w+|[^\w\s]", "ngram_range": (1, 2)}),
+        (" ", {"analyzer": "char", "ngram_range": (1, 4), "lowercase": False}),
+    ):
+        old, asked = ([pad + text + pad for text in own] for own in (known, new))
+        # An n-gram that no example has still counts towards a text's length.
+        grams = TfidfVectorizer(**options).fit(old + asked).vocabulary_
+        vectorizer = TfidfVectorizer(vocabulary=grams, sublinear_tf=True, **options).fit(old)
+        expected += (vectorizer.transform(asked) @ vectorizer.transform(old).T).toarray() / 2
+    np.testing.assert_allclose(source.read(new).features + source.centre, expected, atol=1e-6)
+
+
+def test_form_decides_where_the_models_cannot_see_it(models):
+    texts, _ = tiny.corpus(12, ("sport", "animal"))
+    mixed = [text.upper() if row % 2 else text for row, text in enumerate(texts)]
+    fitted = FewShotClassifier(**models).fit(mixed, [0, 1] * 12)
+    assert fitted.predict(["golf polo chess", "GOLF POLO CHESS"]).tolist() == [0, 1]
+
+
+@pytest.fixture(scope="module")
+def blind(tmp_path_factory):
+    """A sentence encoder to which every word is the same."""
+    tensors = {name: x for name, x in tiny.weights(2).items() if name.startswith("bert.")}
+    tensors["bert.embeddings.word_embeddings.weight"][:] = 0.1
+    folder = tiny.write_sentence_model(tmp_path_factory.mktemp("blind"))
+    return str(tiny.write_model(folder, tensors))
+
+
+@pytest.mark.parametrize("good", ["sentence_model", "second_sentence_model"])
+def test_the_examples_choose_between_the_encoders(models, blind, good, monkeypatch, tmp_path):
+    unbiased = AutoRecipe(prices={"sentence+second": [9, 0, 0, 0]}, omitted=["lexical.ridge"])
+    monkeypatch.setattr(AutoRecipe, "shipped", lambda preset: unbiased)
+    encoders = {"sentence_model": blind, "second_sentence_model": blind}
+    encoders[good] = models["sentence_model"]
+    fitted = FewShotClassifier(model="none", **encoders).fit(TEXTS, LABELS)
+    assert [role for role in encoders if fitted.report_[f"{role}_is_used"]] == [good]
+    fitted.save(tmp_path, include_models=True)
+    loaded = load(tmp_path)
+    assert loaded.explain(NEW) == fitted.explain(NEW)
+    assert [row["nearest"][0]["label"] for row in loaded.explain(NEW)] == TRUTH
+    assert loaded.partial_fit(NEW, TRUTH).score(NEW, TRUTH) == 1
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_no_more_than_two_transformers_are_kept(models, pool_folder, pooled, monkeypatch):
+    tempting = {f"sentence+second+{name}": [-99, 0, 0, 0] for name in ("mask", "pool")}
+    monkeypatch.setattr(AutoRecipe, "shipped", lambda preset: AutoRecipe(prices=tempting))
+    more = {
+        "second_sentence_model": models["sentence_model"],
+        "pool": pool_folder if pooled else None,
+    }
+    report = FewShotClassifier(**models, **more).fit(TEXTS, LABELS).report_
+    assert sum(used for key, used in report.items() if key.endswith("is_used")) in (1, 2)
+
+
+def test_only_the_default_second_encoder_may_be_out_of_reach(models, monkeypatch):
+    def offline(name, load=sentence_model.load_sentence_model):
+        if "e5" in name:
+            raise hub.HubError("No network.")
+        return load(models["sentence_model"])
+
+    monkeypatch.setattr(sentence_model, "load_sentence_model", offline)
+    with pytest.warns(Notice, match="without the second sentence encoder. No network."):
+        assert FewShotClassifier(model="none").fit(TEXTS, LABELS).score(NEW, TRUTH) == 1
+    with pytest.raises(InputError, match="No network"):
+        FewShotClassifier(model="none", second_sentence_model="e5").fit(TEXTS, LABELS)
+
+
+@pytest.mark.filterwarnings("ignore::metaprompter_jax.Notice")
+@pytest.mark.parametrize("examples_are_long", [False, True])
+def test_a_request_at_the_end_of_a_long_text_is_read(models, examples_are_long, monkeypatch):
+    recipe = dataclasses.replace(AutoRecipe.shipped("accurate"), omitted=["lexical.ridge"])
+    monkeypatch.setattr(AutoRecipe, "shipped", lambda preset: recipe)
+    texts, new = ([FILLER * 40 + f"{text} " * 8 for text in own] for own in (TEXTS, NEW))
+    fitted = FewShotClassifier(**models | {"model": "none"})
+    assert fitted.fit(texts if examples_are_long else TEXTS, LABELS).score(new, TRUTH) == 1
+    fitted.set_params(max_length=40).fit(TEXTS, LABELS)
+    assert fitted.score(new, TRUTH) == pytest.approx(1 / 3)
+
+
+def test_a_length_past_the_models_own_is_read_in_windows(models):
+    fitted = FewShotClassifier(max_length=2000, **models | {"model": "none"}).fit(TEXTS, LABELS)
+    with pytest.warns(Notice, match="cut to 1984 tokens"):
+        fitted.predict(["cat " * 2100])
+
+
+def test_on_the_default_models_a_negation_is_understood():
+    def read(name):
+        text = (Path(__file__).parent / "cases/negation" / name).read_text()
+        return list(zip(*list(csv.reader(text.splitlines()))[1:], strict=True))
+
+    fitted, (texts, labels) = FewShotClassifier().fit(*read("train.csv")), read("test.csv")
+    assert fitted.score(texts, labels) >= 0.75
+    assert sentence_model.load_sentence_model("intfloat/e5-base-v2").prompt == "query: "
