@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from metaprompter_jax.errors import InputError, check_choice
-from metaprompter_jax.settings import Recipe, Sampling, checked
+from metaprompter_jax.settings import MODEL_ROLES, Recipe, Sampling, checked
 from metaprompter_jax.storage import PathLike, check_path
 
 
@@ -39,7 +39,6 @@ _SMALL: dict[str, dict[str, Any]] = {
 }
 NO_MODEL = "none"
 PRESETS = ("accurate", "fast")
-MODEL_ROLES = ("model", "sentence_model", "second_sentence_model")
 _FOR_SOME_METHODS = ("preset", *MODEL_ROLES[1:], "pool", "label_words", "similarity")
 
 

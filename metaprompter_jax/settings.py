@@ -59,6 +59,7 @@ PRESETS = {
     "finetune": PresetSettings(_FINETUNE, ("prompts", "prompt_length"), tunes_model=True),
     "metaprompting": PresetSettings(_METAPROMPTING, ("prompts",), tunes_model=True),
 }
+MODEL_ROLES = ("model", "sentence_model", "second_sentence_model")
 DEFAULT_PRESET = "fast"
 DEFAULT_TEMPLATE = "{text}. Topic is about {mask}."
 

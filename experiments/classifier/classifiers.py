@@ -14,7 +14,7 @@ class Auto:
 
     def fit(self, texts: list, labels: list) -> dict[str, Any]:
         report = self._classifier.fit(texts, labels).report_
-        return {name: report[name] for name in ("estimated_accuracy", "model_is_used")}
+        return {name: used for name, used in report.items() if name.endswith("is_used")}
 
     def predict(self, texts: list) -> list:
         return self._classifier.predict(texts).tolist()

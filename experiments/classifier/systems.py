@@ -39,11 +39,11 @@ def build(system: str, task: str, texts: Examples) -> System:
     preset = "fast" if system == "fast" else "accurate"
     sources = suite.cached_sources(suite.arguments(task, preset=preset), texts)
     if system == "released":
-        return _auto(as_released(sources), RELEASED)
-    return _auto(sources, suite.unseen_recipe(task, preset))
+        return auto(as_released(sources), RELEASED)
+    return auto(sources, suite.unseen_recipe(task, preset))
 
 
-def _auto(sources: Sources, recipe: AutoRecipe) -> System:
+def auto(sources: Sources, recipe: AutoRecipe) -> System:
     def answer(train: Examples, texts: list) -> Answer:
         fitted = FittedAuto.fit(sources, train.classes, train, None, recipe=recipe)
         lineup = "+".join(transformers(sources, fitted.ensemble.weights))

@@ -12,7 +12,7 @@ from metaprompter_jax.errors import InputError
 from metaprompter_jax.escaping import printable
 from metaprompter_jax.locations import enable_compilation_cache
 from metaprompter_jax.outputs import check_outside
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings import MODEL_ROLES, FileFormat
 from metaprompter_jax.tables.columns import Columns
 
 _MOST_SHOWN = 5
@@ -179,8 +179,11 @@ def _print_report(report: dict[str, Any]) -> None:
         )
     rows = (view.values() for view in report["views"] if view["weight"] > 0)
     print_table(["way of reading a text", "weight", "accuracy alone"], rows)
-    if report["model"] and not report["model_is_used"]:
-        print(f"Predictions do without {report['model']}: it would not pay for its time.")
+    for role in MODEL_ROLES:
+        if report.get(role) and not report[f"{role}_is_used"]:
+            print(
+                printable(f"Predictions do without {report[role]}: it would not pay for its time.")
+            )
     if confused := report["confused"][:_MOST_SHOWN]:
         print_table(["confused label", "taken for", "texts"], (row.values() for row in confused))
     if suspects := report["mislabelled"][:_MOST_SHOWN]:

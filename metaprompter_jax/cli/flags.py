@@ -13,7 +13,7 @@ from absl import flags
 
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.outputs import check_distinct
-from metaprompter_jax.settings import FileFormat, Settings, explained
+from metaprompter_jax.settings import MODEL_ROLES, FileFormat, Settings, explained
 
 _DEFINE: dict[type, Any] = {
     int: flags.DEFINE_integer,
@@ -25,7 +25,7 @@ _DEFINE: dict[type, Any] = {
 
 _OUTPUTS = ("output", "plot")
 # These are inputs too, where they name something on disk.
-_MAYBE_PATHS = ("model", "sentence_model", "second_sentence_model", "label_words")
+_MAYBE_PATHS = (*MODEL_ROLES, "label_words")
 
 
 class Flags:

@@ -47,7 +47,7 @@ class FewShotClassifier(Classifier):
             `warp` and `protoverb` learn each class's vector. A `Verbalizer`, or its
             `module:Name`, takes their place.
         model: The masked language model: a Hugging Face name or a local folder. With `none`,
-            `auto` uses its sentence encoder alone.
+            `auto` does without one.
         sentence_model: The same for `auto`'s sentence encoder.
         language: `english` or `multilingual`. Chooses the default models.
         pool: A folder written by `meta_train`. Without one, `metaprompter` starts a fresh pool.

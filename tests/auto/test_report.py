@@ -87,7 +87,10 @@ def test_a_class_that_is_never_found_shows_through_a_high_accuracy(models):
     ("texts", "cause"),
     [
         ([f"สวัสดี{'กขคงจฉชซญดตถ'[i]}" for i in range(12)], "multilingual"),
-        (["cat " * 70 + text + " cat" * 2000 for text in noise(12)], "reads most of these texts alike"),
+        (
+            ["cat " * 70 + text + " cat" * 2000 for text in noise(12)],
+            "reads most of these texts alike",
+        ),
     ],
 )
 def test_texts_that_the_encoder_cannot_tell_apart_get_the_cause_and_no_estimate(
