@@ -21,11 +21,11 @@ from metaprompter_jax.outputs import replacing
 from metaprompter_jax.progress import bar, no_bars
 
 # The accuracy for which each preset will run a second transformer.
-TOLLS = {"accurate": 0.0025, "fast": 0.015}
+TOLLS = {"accurate": 0.005, "fast": 0.015}
 
 SETS = binary.choices("sets", suite.ENGLISH, "The tasks to learn from.")
 DRAWS = flags.DEFINE_integer("draws", 8, "Episodes for each task and size.", lower_bound=1)
-STEPS = flags.DEFINE_integer("steps", 200, "Steps of Adam on the priors.", lower_bound=1)
+STEPS = flags.DEFINE_integer("steps", 300, "Steps of Adam on the priors.", lower_bound=1)
 
 
 def build_episodes(preset: str) -> list[episodes.Episode]:

@@ -17,13 +17,17 @@ from scipy.special import log_softmax, softmax
 from experiments.classifier.episodes import PENALTY_FACTORS, Episode
 from metaprompter_jax.auto.ensemble import Weighing, full_class_factor, weigh
 from metaprompter_jax.auto.lineup import Lineup
-from metaprompter_jax.auto.recipe import AutoRecipe, traits
+from metaprompter_jax.auto.recipe import AutoRecipe, price_terms, traits
 from metaprompter_jax.auto.views import Prior
 
 _BATCH, _RATE = 10, 0.08
 # Pulls each trait's coefficients towards the sources' defaults, since tasks are few.
-_DECAY = np.array([1e-3, 4e-3, 4e-3, 2e-3])
-_PRICE_DECAY = 1e-4
+_DECAY = np.array([2e-4, 1e-3, 1e-3, 2e-4])
+_PRICE_DECAY = 1e-5
+# The softened choice's inverse temperature.
+_BELIEF = 0.5
+# The accuracy for which a penalty leaves its default.
+_LEAST_GAIN = 0.003
 
 
 def learn(episodes: Sequence[Episode], toll: float, steps: int) -> AutoRecipe:
@@ -38,7 +42,10 @@ def learn_penalties(episodes: Sequence[Episode]) -> dict[str, float]:
     for own, share in zip(episodes, _shares(episodes), strict=True):
         for view, scores in own.scores.items():
             right[view] += share * np.mean(scores.queries.argmax(axis=2) == own.query_truth, axis=1)
-    return {view: PENALTY_FACTORS[x.argmax()] for view, x in sorted(right.items()) if np.ptp(x)}
+    lead = _LEAST_GAIN * np.equal(PENALTY_FACTORS, 1)
+    return {
+        view: PENALTY_FACTORS[np.argmax(x + lead)] for view, x in sorted(right.items()) if np.ptp(x)
+    }
 
 
 def learn_priors(episodes: Sequence[Episode], recipe: AutoRecipe, steps: int) -> AutoRecipe:
@@ -88,24 +95,21 @@ def learn_prices(
 ) -> dict[str, list[float]]:
     """The prices at which a softened choice of line-up gets most queries right, less the toll."""
     names = ["+".join(own) for own in episodes[0].transformers.values()]
-    tolls = [toll * (len(own) - 1) for own in episodes[0].transformers.values()]
-    tasks, shares = np.array([traits(own.labels) for own in episodes]), _shares(episodes)
+    is_second = np.array([len(own) > 1 for own in episodes[0].transformers.values()])
     losses = np.array([[_trial_loss(own, x, recipe) for x in own.costs] for own in episodes])
-    gains = np.array([[_accuracy(own, x, recipe) for x in own.costs] for own in episodes]) - tolls
+    terms = np.array(list(map(price_terms, (own.labels for own in episodes), losses.min(axis=1))))
+    totals, shares = losses + [[*own.costs.values()] for own in episodes], _shares(episodes)
+    right = np.array([[_accuracy(own, x, recipe) for x in own.costs] for own in episodes])
 
     def regret(flat: np.ndarray) -> float:
-        # The first number says how far a trial's loss is to be believed.
-        chances = softmax(-flat[0] * losses - tasks @ flat[1:].reshape(len(names), -1).T, axis=1)
-        missed = gains.max(axis=1) - np.sum(chances * gains, axis=1)
-        return 100 * (shares @ missed + _PRICE_DECAY * flat @ flat)
+        chances = softmax(-_BELIEF * (totals + terms @ flat.reshape(len(names), -1).T), axis=1)
+        gains = np.sum(chances * (right - toll * is_second), axis=1)
+        return 100 * (_PRICE_DECAY * flat @ flat - shares @ gains)
 
-    start = np.append(0.5, np.zeros(len(names) * tasks.shape[1]))
-    best = scipy.optimize.minimize(
-        regret, start, bounds=[(0.02, None)] + [(None, None)] * (len(start) - 1)
-    ).x
-    return dict(
-        zip(names, (best[1:] / best[0]).reshape(len(names), -1).round(3).tolist(), strict=True)
-    )
+    # No constant may favour a second transformer.
+    bounds = [x for two in is_second for x in [(0, None if two else 0), *[(None, None)] * 3]]
+    best = scipy.optimize.minimize(regret, np.zeros(len(bounds)), bounds=bounds).x
+    return dict(zip(names, best.reshape(len(names), -1).round(3).tolist(), strict=True))
 
 
 def _adapt(
@@ -129,7 +133,7 @@ def _trial_loss(episode: Episode, lineup: Lineup, recipe: AutoRecipe) -> float:
     )
     priors = {view: own for view, own in every.items() if episode.scores[view].trial is not None}
     held_out = _stacked(episode, priors, recipe, "trial")
-    return weigh(held_out, episode.trial.truth, [*priors.values()]).cost + episode.costs[lineup]
+    return weigh(held_out, episode.trial.truth, [*priors.values()]).cost
 
 
 def _priors(

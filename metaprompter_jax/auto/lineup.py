@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 from metaprompter_jax.auto.ensemble import Views, weigh_views
-from metaprompter_jax.auto.recipe import AutoRecipe, traits
+from metaprompter_jax.auto.recipe import AutoRecipe, price_terms, traits
 from metaprompter_jax.auto.sources.base import Lesson, Source
 from metaprompter_jax.auto.views import Labels
 from metaprompter_jax.storage import Arrays
@@ -82,10 +82,14 @@ def choose(
 ) -> Lineup:
     """The least sum of log loss on the `trial`, and of price. `labels` are all the examples'."""
     _, views = learn_views(sources, features, trial, recipe)
+    losses = {
+        own: weigh_views(views_of(own, sources, views, trial.labels, recipe), trial.labels).cost
+        for own in lineups(sources, costs)
+    }
+    terms = price_terms(labels, min(losses.values()))
 
     def total(lineup: Lineup) -> float:
-        loss = weigh_views(views_of(lineup, sources, views, trial.labels, recipe), trial.labels)
-        price = recipe.price("+".join(transformers(sources, lineup)), traits(labels))
-        return loss.cost + price + sum(costs[name] or 0 for name in lineup)
+        price = recipe.price("+".join(transformers(sources, lineup)), terms)
+        return losses[lineup] + price + sum(costs[name] or 0 for name in lineup)
 
-    return min(lineups(sources, costs), key=total)
+    return min(losses, key=total)

@@ -72,8 +72,7 @@ class MaskSource(Source):
         )
 
     def cost(self, texts: Sequence[Text]) -> float:
-        # A few examples prove little, so it starts with a credit.
-        return TOKEN_COST * sum(len(text.ids) for text in self._tokens(texts)) - 1.5
+        return TOKEN_COST * sum(len(text.ids) for text in self._tokens(texts))
 
     def read(self, texts: Sequence[Text]) -> Reading:
         backbone, tokens = self.ref.model, self._tokens(texts)
