@@ -21,7 +21,7 @@ from metaprompter_jax import Notice
 SETS = binary.choices("sets", list(suite.TASKS), "The tasks.", suite.ENGLISH)
 SYSTEMS = binary.choices("systems", systems.NAMES, "The first is compared with the others.")
 SHOTS = flags.DEFINE_list("shots", list(map(str, suite.SHOTS)), "Examples a class.")
-DRAWS = flags.DEFINE_integer("draws", 10, "Draws of the examples.", lower_bound=1)
+DRAWS = flags.DEFINE_integer("draws", 5, "Draws of the examples.", lower_bound=1)
 
 
 @functools.lru_cache(1)
@@ -63,7 +63,7 @@ def print_confidence(runs: dict[tuple, Any]) -> None:
                 for interval, accuracy in zip(
                     run.get("interval", []), run["accuracy"], strict=False
                 )
-                if interval
+                if interval and system != "released"  # It gave none of its own.
             ]
             two = ["+" in lineup for run in own for lineup in run.get("lineup", [])]
             shares = (f"{np.mean(x):.0%} of {len(x)}" if x else "" for x in (held, two))

@@ -21,7 +21,7 @@ from metaprompter_jax.outputs import replacing
 from metaprompter_jax.progress import bar, no_bars
 
 # The accuracy for which each preset will run a second transformer.
-TOLLS = {"accurate": 0.005, "fast": 0.015}
+TOLLS = {"accurate": 0.0025, "fast": 0.015}
 
 SETS = binary.choices("sets", suite.ENGLISH, "The tasks to learn from.")
 DRAWS = flags.DEFINE_integer("draws", 8, "Episodes for each task and size.", lower_bound=1)

@@ -17,13 +17,13 @@ from scipy.special import log_softmax, softmax
 from experiments.classifier.episodes import PENALTY_FACTORS, Episode
 from metaprompter_jax.auto.ensemble import Weighing, full_class_factor, weigh
 from metaprompter_jax.auto.lineup import Lineup
-from metaprompter_jax.auto.recipe import AutoRecipe, price_terms, traits
+from metaprompter_jax.auto.recipe import AutoRecipe, traits
 from metaprompter_jax.auto.views import Prior
 
 _BATCH, _RATE = 10, 0.08
 # Pulls each trait's coefficients towards the sources' defaults, since tasks are few.
 _DECAY = np.array([2e-4, 1e-3, 1e-3, 2e-4])
-_PRICE_DECAY = 1e-5
+_PRICE_DECAY = 3e-4
 # The softened choice's inverse temperature.
 _BELIEF = 0.5
 # The accuracy for which a penalty leaves its default.
@@ -94,22 +94,30 @@ def learn_prices(
     episodes: Sequence[Episode], recipe: AutoRecipe, toll: float
 ) -> dict[str, list[float]]:
     """The prices at which a softened choice of line-up gets most queries right, less the toll."""
-    names = ["+".join(own) for own in episodes[0].transformers.values()]
-    is_second = np.array([len(own) > 1 for own in episodes[0].transformers.values()])
-    losses = np.array([[_trial_loss(own, x, recipe) for x in own.costs] for own in episodes])
-    terms = np.array(list(map(price_terms, (own.labels for own in episodes), losses.min(axis=1))))
-    totals, shares = losses + [[*own.costs.values()] for own in episodes], _shares(episodes)
-    right = np.array([[_accuracy(own, x, recipe) for x in own.costs] for own in episodes])
+    names = sorted({"+".join(own) for episode in episodes for own in episode.transformers.values()})
+    is_second = np.array(["+" in name for name in names])
+    # A line-up that an episode lacks has an infinite loss.
+    losses, costs, right = (np.full((len(episodes), len(names)), x) for x in (np.inf, 0.0, 0.0))
+    for row, own in enumerate(episodes):
+        for lineup, cost in own.costs.items():
+            cell = row, names.index("+".join(own.transformers[lineup]))
+            losses[cell], costs[cell] = _trial_loss(own, lineup, recipe), cost
+            right[cell] = _accuracy(own, lineup, recipe)
+    # Users may turn off either model, so each choice is also made without it.
+    menus = [[np.inf if off in x else 0 for x in names] for off in ("nothing", "second", "mask")]
+    losses, shares = losses + np.array(menus)[:, None], _shares(episodes)
+    least = losses.min(axis=2, keepdims=True)
 
     def regret(flat: np.ndarray) -> float:
-        chances = softmax(-_BELIEF * (totals + terms @ flat.reshape(len(names), -1).T), axis=1)
-        gains = np.sum(chances * (right - toll * is_second), axis=1)
+        constants, slopes = flat.reshape(2, -1)
+        chances = softmax(-_BELIEF * (losses + costs + constants + slopes * least), axis=2)
+        gains = np.sum(chances * (right - toll * is_second), axis=2).mean(axis=0)
         return 100 * (_PRICE_DECAY * flat @ flat - shares @ gains)
 
     # No constant may favour a second transformer.
-    bounds = [x for two in is_second for x in [(0, None if two else 0), *[(None, None)] * 3]]
+    bounds = [(0, None if two else 0) for two in is_second] + [(None, None)] * len(names)
     best = scipy.optimize.minimize(regret, np.zeros(len(bounds)), bounds=bounds).x
-    return dict(zip(names, best.reshape(len(names), -1).round(3).tolist(), strict=True))
+    return dict(zip(names, best.reshape(2, -1).T.round(3).tolist(), strict=True))
 
 
 def _adapt(

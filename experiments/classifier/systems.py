@@ -20,7 +20,7 @@ Answer = tuple[Float[np.ndarray, "texts classes"], dict[str, Any]]
 System = Callable[[Examples, list], Answer]
 
 # The sources' defaults are release 0.1.0's priors. It gave the masked model a credit.
-RELEASED = AutoRecipe(prices={"sentence+mask": [-1.5, 0, 0, 0]}, omitted=["sentence.kernel"])
+RELEASED = AutoRecipe(prices={"sentence+mask": [-1.5, 0]}, omitted=["sentence.kernel"])
 NAMES = ["auto", "fast", "released", "logistic"]
 
 

@@ -222,7 +222,7 @@ def _read_what_pays(sources: Sources, lesson: Lesson, recipe: AutoRecipe) -> Arr
     tried = {name: source.read_examples(trial.texts) for name, source in sources.items()}
     known = {name: reading.features for name, reading in tried.items()}
     readings, order = {}, np.argsort([*rows, *rest])
-    for name in choose(sources, costs, known, trial, lesson.labels, recipe):
+    for name in choose(sources, costs, known, trial, recipe):
         others = sources[name].read_examples([texts[row] for row in rest])
         features = np.concatenate([known[name], others.features])[order]
         readings[name] = Reading(features, [*tried[name].cuts, *others.cuts])

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 from metaprompter_jax.auto.ensemble import Views, weigh_views
-from metaprompter_jax.auto.recipe import AutoRecipe, price_terms, traits
+from metaprompter_jax.auto.recipe import AutoRecipe, traits
 from metaprompter_jax.auto.sources.base import Lesson, Source
 from metaprompter_jax.auto.views import Labels
 from metaprompter_jax.storage import Arrays
@@ -73,23 +73,17 @@ def views_of(
 
 
 def choose(
-    sources: Sources,
-    costs: Costs,
-    features: Arrays,
-    trial: Lesson,
-    labels: Labels,
-    recipe: AutoRecipe,
+    sources: Sources, costs: Costs, features: Arrays, trial: Lesson, recipe: AutoRecipe
 ) -> Lineup:
-    """The least sum of log loss on the `trial`, and of price. `labels` are all the examples'."""
+    """The least sum of log loss on the `trial`, and of price."""
     _, views = learn_views(sources, features, trial, recipe)
     losses = {
         own: weigh_views(views_of(own, sources, views, trial.labels, recipe), trial.labels).cost
         for own in lineups(sources, costs)
     }
-    terms = price_terms(labels, min(losses.values()))
 
     def total(lineup: Lineup) -> float:
-        price = recipe.price("+".join(transformers(sources, lineup)), terms)
+        price = recipe.price("+".join(transformers(sources, lineup)), min(losses.values()))
         return losses[lineup] + price + sum(costs[name] or 0 for name in lineup)
 
     return min(losses, key=total)

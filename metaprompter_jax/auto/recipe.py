@@ -27,27 +27,18 @@ def traits(labels: Labels, transformers: int = 1) -> Traits:
     return np.array([1, *np.log(counts / [6, 8]), transformers > 1])
 
 
-def price_terms(labels: Labels, least_loss: float) -> Float[np.ndarray, "4"]:
-    """A constant, and the traits times the trial's least loss.
-
-    So what is known of other tasks counts most where a trial is noisy. Where it is all but
-    perfect, only the cost is left, and one transformer wins.
-    """
-    return np.append(1, least_loss / 10 * traits(labels)[:3])
-
-
 @dataclasses.dataclass(frozen=True)
 class AutoRecipe:
-    """Views are known as `source.view`. A list has a coefficient for each trait."""
+    """Views are known as `source.view`."""
 
     penalties: dict[str, float] = dataclasses.field(default_factory=dict)
     """The factor on a view's ridge penalty."""
     priors: dict[str, list[list[float]]] = dataclasses.field(default_factory=dict)
-    """For the log of the factors on a view's mean and on its deviation."""
+    """Each trait's coefficient in the log of the factors on a view's mean and deviation."""
     sharpening: list[float] = dataclasses.field(default_factory=lambda: [0.0] * 4)
-    """For the log of the factor on a new text's scores."""
+    """The same for the factor on a new text's scores."""
     prices: dict[str, list[float]] = dataclasses.field(default_factory=dict)
-    """For what a line-up of transformers adds to its sources' own costs: see `price_terms`."""
+    """What a line-up of transformers adds to its sources' own costs."""
     omitted: list[str] = dataclasses.field(default_factory=list)
     """Views to do without."""
 
@@ -65,5 +56,10 @@ class AutoRecipe:
         logs = np.array(self.priors.get(view, np.zeros((2, len(task))))) @ task
         return Prior(*(np.exp(logs) * default).tolist())
 
-    def price(self, lineup: str, terms: Float[np.ndarray, "4"]) -> float:
-        return float(terms @ self.prices.get(lineup, np.zeros(len(terms))))
+    def price(self, lineup: str, least_loss: float) -> float:
+        """Most of it grows with the trial's least loss, since so does the trial's noise.
+
+        Where a trial is all but perfect, only the sources' costs are left, and one model wins.
+        """
+        constant, share = self.prices.get(lineup, (0, 0))
+        return constant + share * least_loss

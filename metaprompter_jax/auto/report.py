@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.stats
 
 from metaprompter_jax.auto.ensemble import Views, Weighing
 from metaprompter_jax.auto.views import Labels
@@ -15,6 +14,9 @@ from metaprompter_jax.errors import listed, notify
 _MOST_LISTED = 20
 _FEWEST_TO_JUDGE = 10
 _FEWEST_TO_JUDGE_A_CLASS = 4
+# Left-out fits share nearly all their examples, which multiplies the estimate's variance.
+_SHARED_FITS = 1.5
+_NEW_TEXTS = 200
 
 
 def build_report(
@@ -49,7 +51,7 @@ def build_report(
             for (_, view), weight in zip(views, weighing.weights, strict=True)
         ],
         "estimated_accuracy": accuracy(probabilities),
-        "interval": None if withheld else _wilson(int(right.sum()), int(tested.sum())),
+        "interval": None if withheld else _interval(right.sum() / tested.sum(), labels),
         "balanced_accuracy": None
         if withheld
         else float(np.mean(right[tested > 0] / tested[tested > 0])),
@@ -91,9 +93,17 @@ def _too_few(tested: np.ndarray, labels: Labels) -> str | None:
     return None
 
 
-def _wilson(right: int, count: int) -> list[float]:
-    low, high = scipy.stats.binomtest(right, count).proportion_ci(method="wilson")
-    return [float(low), float(high)]
+def _interval(accuracy: float, labels: Labels) -> list[float]:
+    """Wilson's, for the accuracy on a few hundred new texts that are like the examples."""
+    count, z = 1 / (_SHARED_FITS / len(labels.checked) + 1 / _NEW_TEXTS), 1.96
+
+    def bound(p: float, side: int) -> float:
+        spread = z * np.sqrt(p * (1 - p) / count + z**2 / (4 * count**2))
+        return float(np.clip((p + z**2 / (2 * count) + side * spread) / (1 + z**2 / count), 0, 1))
+
+    # A left-out example meets a class that is one short, which matters where classes are tiny.
+    shortfall = np.mean(0.25 / labels.sizes[labels.truth] ** 2)
+    return [bound(accuracy, -1), bound(min(accuracy + shortfall, 1), 1)]
 
 
 def _report_weaknesses(report: Mapping[str, Any]) -> None:

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 from metaprompter_jax import FewShotClassifier, InputError, Notice, load, progress
 from metaprompter_jax.auto.repeats import repeat_groups
@@ -75,12 +76,10 @@ def test_a_class_that_is_never_found_shows_through_a_high_accuracy(models):
     assert recalls[0] > 0.9 and recalls[1:] == [0, 0]
     assert report["balanced_accuracy"] == pytest.approx(recalls[0] / 3)
     assert "classes 'A2' are taken for another" in notices and "'A3' have far fewer" in notices
-    # Wilson's interval, from its formula.
-    p, n, z = report["estimated_accuracy"], 42, 1.959964
-    spread = z * np.sqrt(p * (1 - p) / n + z**2 / (4 * n**2)) * np.array([-1, 1])
-    np.testing.assert_allclose(
-        report["interval"], (p + z**2 / (2 * n) + spread) / (1 + z**2 / n), 1e-6
-    )
+    # 42 left-out examples and 200 new texts are worth 24.6, so it lies between these two.
+    fewer, more = (binomtest(round(0.857 * n), n).proportion_ci(method="wilson") for n in (21, 28))
+    assert report["estimated_accuracy"] == 36 / 42
+    assert fewer.low < report["interval"][0] < more.low and more.high < report["interval"][1] < 0.96
 
 
 @pytest.mark.parametrize(

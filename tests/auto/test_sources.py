@@ -59,7 +59,7 @@ def blind(tmp_path_factory):
 
 @pytest.mark.parametrize("good", ["sentence_model", "second_sentence_model"])
 def test_the_examples_choose_between_the_encoders(models, blind, good, monkeypatch, tmp_path):
-    unbiased = AutoRecipe(prices={"sentence+second": [9, 0, 0, 0]}, omitted=["lexical.ridge"])
+    unbiased = AutoRecipe(prices={"sentence+second": [9, 0]}, omitted=["lexical.ridge"])
     monkeypatch.setattr(AutoRecipe, "shipped", lambda preset: unbiased)
     encoders = {"sentence_model": blind, "second_sentence_model": blind}
     encoders[good] = models["sentence_model"]
@@ -74,7 +74,7 @@ def test_the_examples_choose_between_the_encoders(models, blind, good, monkeypat
 
 @pytest.mark.parametrize("pooled", [False, True])
 def test_no_more_than_two_transformers_are_kept(models, pool_folder, pooled, monkeypatch):
-    tempting = {f"sentence+second+{name}": [-99, 0, 0, 0] for name in ("mask", "pool")}
+    tempting = {f"sentence+second+{name}": [-99, 0] for name in ("mask", "pool")}
     monkeypatch.setattr(AutoRecipe, "shipped", lambda preset: AutoRecipe(prices=tempting))
     more = {
         "second_sentence_model": models["sentence_model"],

@@ -63,5 +63,4 @@ def test_a_source_of_noise_gets_a_low_prior_and_a_high_price(meta, signal, is_de
     every = [episode(meta, seed, {"sentence.means": 1, "mask.ridge": signal}) for seed in range(12)]
     recipe, task = meta.learn(every, toll=0.01, steps=40), meta.traits(every[0].labels, 2)
     assert (recipe.prior("mask.ridge", Prior(1, 0.5), task).mean < 0.5) == is_dearer
-    terms = meta.price_terms(every[0].labels, 10)
-    assert (recipe.price("sentence+mask", terms) > recipe.price("sentence", terms)) == is_dearer
+    assert (recipe.price("sentence+mask", 10) > recipe.price("sentence", 10)) == is_dearer

@@ -290,7 +290,9 @@ class SecondSentenceSource(SentenceSource):
 
     @classmethod
     def create(cls, arguments: Arguments, example: Text, classes: list[Label]) -> Self | None:
-        name = arguments.second_encoder
+        # Pairs gain more from the masked model than from the default one.
+        is_wanted = isinstance(example, str) or arguments.second_sentence_model is not None
+        name = arguments.second_encoder if is_wanted else None
         try:
             return None if name is None else cls._of(name, arguments, example)
         except HubError as error:
