@@ -166,11 +166,11 @@ def write_modernbert(folder, **changes):
     return folder
 
 
-def corpus(per_class=6, topics=tuple(TOPICS), seed=0, words=6):
+def corpus(per_class=6, topics=tuple(TOPICS), seed=0):
     """Texts of one length, so that tests share their compiled shapes."""
     rng = np.random.default_rng(seed)
     labels = [topic for topic in topics for _ in range(per_class)]
-    return [" ".join(rng.choice(TOPICS[label].split(), words)) for label in labels], labels
+    return [" ".join(rng.choice(TOPICS[label].split(), 6)) for label in labels], labels
 
 
 def write_csv(path, texts, labels, header="text,label"):

@@ -44,7 +44,8 @@ class Ours:
         if setup.random_length:
             data = random_model.corpus(setup.random_length)
         else:
-            data = dataclasses.astuple(load_dataset(setup.dataset, setup.raw_dir)["train"])
+            train = load_dataset(setup.dataset, setup.raw_dir)["train"]
+            data = train.texts, train.labels
         # Every side takes the paper's inner steps, on texts of the paper's length.
         paper = {"inner_steps": Recipe.inner_steps, "max_length": Recipe.max_length}
         rates = {"outer_rate": Schedule.outer_rate, "decay": False}

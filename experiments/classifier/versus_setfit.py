@@ -29,7 +29,7 @@ PEERS = {
 }
 PRESETS = {"auto": "accurate", "fast": "fast"}
 # SetFit's steps grow with the square of the examples, so these have few classes and short texts.
-AFFORDABLE = ["sst2", "subj", "tweet_irony", "sms_spam", "tweet_sentiment", "sick", "tweet_emotion"]
+AFFORDABLE = ["sst2", "subj", "tweet_irony", "sms_spam", "tweet_sentiment", "sick"]
 
 SETS = binary.choices("sets", suite.ENGLISH, "The tasks.", AFFORDABLE)
 SYSTEMS = binary.choices("systems", [*PRESETS, *PEERS], "The classifiers.")

@@ -63,7 +63,9 @@ class Examples:
         if len(weights) != len(self.texts):
             raise InputError(f"There are {len(self.texts)} texts but {len(weights)} weights.")
         for row, weight in enumerate(weights):
-            if not (isinstance(weight, numbers.Real | np.bool_) and 0 <= weight <= MAX_WEIGHT):
+            if not (
+                isinstance(weight, numbers.Real | np.bool_) and 0 <= float(weight) <= MAX_WEIGHT
+            ):
                 raise InputError(
                     f"sample_weight[{row}] is {weight!r:.40}: give a number, 0 to {MAX_WEIGHT:,}."
                 )

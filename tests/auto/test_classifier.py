@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from metaprompter_jax import FewShotClassifier, InputError, Notice, load
+from metaprompter_jax.auto.recipe import AutoRecipe
 from metaprompter_jax.auto.repeats import repeat_groups
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.features import forward
@@ -32,6 +33,12 @@ def encoded(monkeypatch):
 
     monkeypatch.setattr(forward, "pack", spy)
     return seen
+
+
+@pytest.fixture
+def with_the_mask(monkeypatch):
+    recipe = AutoRecipe(prices={"sentence+mask": [-99, 0]})
+    monkeypatch.setattr(AutoRecipe, "shipped", lambda preset: recipe)
 
 
 def test_the_report_finds_a_planted_mistake(arguments):
@@ -92,15 +99,19 @@ def test_a_folder_with_its_models_works_anywhere(models, pool_folder, tmp_path):
     assert FewShotClassifier.load(tmp_path / "light", **models).score(NEW, TRUTH) == 1
 
 
-def test_a_model_that_does_not_pay_is_tried_on_a_sample_and_never_run_again(models, encoded):
-    texts, labels = tiny.corpus(60, ("sport", "animal", "fruit"), words=48)
+def test_a_model_that_does_not_pay_is_tried_on_a_sample_and_never_run_again(
+    models, encoded, monkeypatch
+):
+    monkeypatch.setattr("metaprompter_jax.auto.lineup._TRIAL", 24)
+    texts, labels = tiny.corpus(60, ("sport", "animal", "fruit"))
     fitted = FewShotClassifier(**models).fit(texts, labels)
     assert not fitted.report_["model_is_used"]
     assert [row["words"] for row in fitted.explain(NEW)] == [[]] * len(NEW)
-    assert sum(tiny.VOCABULARY.index("[MASK]") in ids for ids in encoded) == 96
+    assert sum(tiny.VOCABULARY.index("[MASK]") in ids for ids in encoded) == 24
 
 
 @pytest.mark.filterwarnings("ignore:.*cut to")
+@pytest.mark.usefixtures("with_the_mask")
 def test_the_sentence_encoder_reads_on_where_the_mask_stops(models, encoded, monkeypatch, tmp_path):
     monkeypatch.setattr("metaprompter_jax.auto.sources.mask.MAX_LENGTH", 4)
     FewShotClassifier(**models).fit(TEXTS, LABELS).save(tmp_path)
@@ -109,6 +120,7 @@ def test_the_sentence_encoder_reads_on_where_the_mask_stops(models, encoded, mon
     assert [ids.count(tiny.VOCABULARY.index("cat")) for ids in encoded] == [12, 4]
 
 
+@pytest.mark.usefixtures("with_the_mask")
 def test_explain_gives_the_nearest_examples_and_the_heads_top_words(models, backbone, monkeypatch):
     monkeypatch.setattr("metaprompter_jax.auto.classifier._DECIDING", 0.01)
     fitted = FewShotClassifier(template="{text} is {mask}", **models).fit(TEXTS, LABELS)

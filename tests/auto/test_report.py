@@ -87,7 +87,7 @@ def test_a_class_that_is_never_found_shows_through_a_high_accuracy(models):
     [
         ([f"สวัสดี{'กขคงจฉชซญดตถ'[i]}" for i in range(12)], "multilingual"),
         (
-            ["cat " * 70 + text + " cat" * 2000 for text in noise(12)],
+            ["cat " * 200 + text + " cat" * 2000 for text in noise(12)],
             "reads most of these texts alike",
         ),
     ],

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import gc
 import json
 import os
@@ -73,7 +74,9 @@ def test_simultaneous_saves_and_loads_always_meet_one_whole_version(tmp_path, mo
     assert len(list(tmp_path.iterdir())) == 2 or not locks
 
 
-def test_ctrl_c_in_a_garbage_collection_callback_stops_a_fit(fitted, models, tmp_path, monkeypatch):
+def test_ctrl_c_in_a_garbage_collection_callback_stops_a_fit(
+    fitted, models, tmp_path, monkeypatch, request
+):
     def interrupt(phase, info):
         gc.callbacks.remove(interrupt)
         signal.raise_signal(signal.SIGINT)
@@ -83,6 +86,11 @@ def test_ctrl_c_in_a_garbage_collection_callback_stops_a_fit(fitted, models, tmp
         gc.collect()
         return usual(*arguments)
 
+    # A job that a shell starts in the background inherits an ignored SIGINT.
+    request.addfinalizer(
+        functools.partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT))
+    )
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     fitted.save(folder := tmp_path / "saved")
     monkeypatch.setattr(auto, "build_report", report)
     data = tiny.write_csv(tmp_path / "a.csv", TEXTS[:8], LABELS[:8])

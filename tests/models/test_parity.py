@@ -1,5 +1,6 @@
 import functools
 
+import jax
 import numpy as np
 import pytest
 
@@ -27,7 +28,9 @@ from tests.models.record_pytorch import (
 )
 
 # Compiled as users get it, not as conftest.py has the other tests compiled.
-OPTIMISED = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
+OPTIMISED = {"xla_backend_optimization_level": 3}
+if jax.__version_info__ < (0, 11):  # Later versions have no other emitters.
+    OPTIMISED["xla_cpu_use_fusion_emitters"] = True
 optimised = functools.partial(
     tuned_jit, compiler_options=tuned_jit.keywords["compiler_options"] | OPTIMISED
 )

@@ -5,7 +5,7 @@ import functools
 import re
 import zlib
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
@@ -74,6 +74,10 @@ class LexicalSource(Source):
         if len(landmarks := list(map(str, as_texts(fields["landmarks"])))) != len(arrays["centre"]):
             raise ValueError("landmarks")
         return cls(landmarks=landmarks, centre=arrays["centre"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The index is megabytes, and soon built again."""
+        return {name: own for name, own in vars(self).items() if name != "_index"}
 
     @functools.cached_property
     def _index(self) -> dict[str, tuple[np.ndarray, scipy.sparse.csr_array]]:

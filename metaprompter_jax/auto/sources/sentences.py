@@ -153,7 +153,9 @@ class SentenceSource(Source):
             add("rest", "rest of a long text", Prior(1, 3), fit, size + extra.shape[1])
         return learned, found
 
-    def _pair_views(self, difference: Inputs, cosines: Inputs, lesson: Lesson) -> list[View]:
+    def _pair_views(
+        self, difference: Inputs, cosines: Float[np.ndarray, "examples cosines"], lesson: Lesson
+    ) -> list[View]:
         size, labels = difference.shape[1] + cosines.shape[1], lesson.labels
         spread = max(np.mean(np.sum(difference**2, axis=1)), _LEAST_SPREAD) if self.whole else 1.0
         fit = views.ridge(difference, labels, lesson.penalty("difference", spread / 2))
