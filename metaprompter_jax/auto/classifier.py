@@ -1,7 +1,6 @@
 """How `auto` learns from its examples, what it keeps of them, and how it scores new texts."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -29,6 +28,7 @@ from metaprompter_jax.data.examples import Examples, Label, as_texts
 from metaprompter_jax.errors import InputError, check_choice
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.models.references import Models
+from metaprompter_jax.settings import MODEL_ROLES
 from metaprompter_jax.storage import Arrays, Fields, group, grouped
 from metaprompter_jax.text.labels import WordsByLabel, names_have_meaning
 from metaprompter_jax.text.template import Text
@@ -113,7 +113,9 @@ class FittedAuto:
             traits(labels, len(transformers(sources, features))),
         )
         ensemble = Ensemble.of(views, weighing, labels, float(np.exp(task @ recipe.sharpening)))
-        report: dict[str, Any] = {"method": "auto", "model": None, "model_is_used": False}
+        report: dict[str, Any] = {"method": "auto"}
+        for role in MODEL_ROLES:
+            report |= {role: None, f"{role}_is_used": False}
         for name, source in sources.items():
             report |= source.describe(name in ensemble.weights)
         faults = (sources[name].fault(examples.texts, x) for name, x in features.items() if len(x))
@@ -202,9 +204,9 @@ class FittedAuto:
 
 
 def _features(readings: Mapping[str, Reading]) -> Arrays:
-    """One notice counts the texts that any source cut."""
-    each: Iterable[Any] = itertools.zip_longest(*(reading.cuts for reading in readings.values()))
-    report_limits(max(filter(None, cuts), default=None) for cuts in each)
+    """One notice counts the texts that no model read whole."""
+    each: Iterable[Any] = zip(*(own.cuts for own in readings.values() if own.cuts), strict=True)
+    report_limits(max(cuts) for cuts in each if all(cuts))
     return {name: reading.features for name, reading in readings.items()}
 
 

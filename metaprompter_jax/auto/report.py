@@ -87,7 +87,9 @@ def build_report(
 
 def _too_few(tested: np.ndarray, labels: Labels) -> str | None:
     if tested.sum() < _FEWEST_TO_JUDGE:
-        return f"It needs {_FEWEST_TO_JUDGE} examples that each have another one in their class."
+        return (
+            f"It needs {_FEWEST_TO_JUDGE} examples that each have a different one in their class."
+        )
     if np.count_nonzero(tested) < np.count_nonzero(labels.sizes) / 2:
         return "Most classes have only one example, which cannot be left out."
     return None

@@ -184,16 +184,21 @@ def landmark_rows(labels: Labels) -> Int[np.ndarray, " landmarks"]:
 def standardised_ridge(x: Inputs, labels: Labels, penalty: float) -> LinearFit:
     variance = _mean(np.square(x - _mean(x, labels)), labels)
     # A few examples misjudge a dimension's spread, so it is pulled towards the usual one.
-    scale = 1 / np.sqrt((variance + np.median(variance) / 2 + 1e-8) * x.shape[1])
+    # Where all are alike, the floor keeps rounding errors from passing for features.
+    usual = max(np.median(variance) / 2, 1e-5 * np.mean(np.square(x[:1000])))
+    scale = 1 / np.sqrt((variance + usual + 1e-8) * x.shape[1])
     fit = ridge(x * scale, labels, penalty)
     return fit._replace(weights=scale[:, None] * fit.weights)
 
 
 def calibrated(x: Inputs, labels: Labels, vectors: Float[np.ndarray, "classes size"]) -> LinearFit:
-    """Products with given vectors, less their mean over the classes' examples, if there are any."""
-    sizes = labels.masses
-    means = labels.sums(x)[sizes > 0] / sizes[sizes > 0, None]
-    bias = -vectors @ means.sum(axis=0) / max(len(means), 1)
+    """Products with given vectors, less their mean over the classes' examples.
+
+    While a class has no example, that mean would count against all the others, so it is not taken.
+    """
+    bias = np.zeros(labels.classes)
+    if labels.sizes.all():
+        bias = -vectors @ (labels.sums(x) / labels.masses[:, None]).mean(axis=0)
     return LinearFit(vectors.T, bias, x[labels.checked] @ vectors.T + bias)
 
 

@@ -72,7 +72,10 @@ class Examples:
         if weights and not any(weights):
             raise InputError("Every sample_weight is zero. At least one must be non-zero.")
         own = None if set(weights) <= {0, 1} else list(map(float, weights))
-        return type(self)(self.texts, self.labels, own).at(np.flatnonzero(weights))
+        kept = type(self)(self.texts, self.labels, own).at(np.flatnonzero(weights))
+        if gone := sorted(set(self.labels) - set(kept.labels)):
+            notify(f"Every example of {listed(gone)} has a weight of zero, and is left out.")
+        return kept
 
 
 def as_texts(texts: Any) -> list[Text]:

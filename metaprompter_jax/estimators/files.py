@@ -71,7 +71,10 @@ def fit_file(
         )
     else:
         classifier.fit(inputs, labels, **weighing).columns_ = found
-    places = list(itertools.compress(file.places, file.weights or itertools.repeat(1)))
+    places, labels = (
+        list(itertools.compress(own, file.weights or itertools.repeat(1)))
+        for own in (file.places, labels)
+    )
     earlier = sum(row["texts"] for row in classifier.report_.get("classes", ())) - len(places)
     for suspect in classifier.report_.get("mislabelled", ()):
         row = suspect["index"] - earlier

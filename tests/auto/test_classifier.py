@@ -222,3 +222,15 @@ def test_a_sentence_encoders_prompt_is_kept_through_a_save(models, tmp_path):
     assert load(tmp_path / "full").explain(NEW) == fitted.explain(NEW)
     with pytest.raises(InputError, match="but had 'topic : '"):
         load(tmp_path / "light")
+
+
+def test_a_first_example_does_not_hand_its_class_to_one_that_has_none():
+    described = {
+        "Q1": "payments, invoices and refunds",
+        "Q2": "late or lost parcels",
+        "Q3": "login",
+    }
+    fitted = FewShotClassifier.from_labels(described, preset="fast", model="none")
+    fitted.partial_fit(["Please send the invoice", "My parcel is late"], ["Q1", "Q2"])
+    new = ["I was charged twice", "When will it ship?", "I cannot log in"]
+    assert fitted.predict(new).tolist() == ["Q1", "Q2", "Q3"]

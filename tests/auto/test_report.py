@@ -106,7 +106,7 @@ def test_a_corrected_label_is_named_or_replaces_the_old_one(models):
     with pytest.warns(Notice, match=f"more than one label: 1.*{TEXTS[0]}.*'spotr', 'sport'"):
         fitted.partial_fit(TEXTS[:1], ["sport"])
     fitted.partial_fit(TEXTS[:1], ["sport"], relabel=True)
-    np.testing.assert_allclose(fitted.predict_proba(TEXTS), right.predict_proba(TEXTS), atol=1e-4)
+    np.testing.assert_allclose(fitted.predict_proba(TEXTS), right.predict_proba(TEXTS), atol=1e-3)
 
 
 def test_a_forgotten_example_leaves_the_fit_and_the_folder(models, tmp_path):

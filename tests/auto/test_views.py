@@ -150,3 +150,10 @@ def test_the_scores_are_sharpened_most_for_small_classes():
     assert full_class_factor(LABELS) == pytest.approx(1.18)
     assert full_class_factor(Labels.of(np.repeat([0, 1], 60), 2)) == pytest.approx(1.01)
     assert full_class_factor(Labels.of(np.arange(3), 3)) == 1
+
+
+def test_rounding_errors_between_equal_texts_are_not_learned():
+    rng, labels = np.random.default_rng(0), Labels.of(np.repeat([0, 1], 6), 2)
+    same, other = rng.normal(size=(2, 64))
+    view = views.standardised_ridge(same + rng.normal(0, 1e-7, (12, 64)), labels, 1.0)
+    assert np.abs(other @ view.weights + view.bias).max() < 0.05

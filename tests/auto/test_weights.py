@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from metaprompter_jax import FewShotClassifier, InputError, load
+from metaprompter_jax import FewShotClassifier, InputError, Notice, load
 from tests import tiny
 
 TEXTS, LABELS = tiny.corpus(4, ("sport", "animal", "fruit"))
@@ -36,6 +36,7 @@ def test_bad_weights_are_refused(last):
 
 def test_other_methods_can_only_leave_examples_out(model):
     other = FewShotClassifier(method="repverb", model=model)
-    assert other.fit(TEXTS, LABELS, np.arange(12) > 3).classes_.tolist() == ["animal", "fruit"]
+    with pytest.warns(Notice, match="'sport' has a weight of zero"):
+        assert other.fit(TEXTS, LABELS, np.arange(12) > 3).classes_.tolist() == ["animal", "fruit"]
     with pytest.raises(InputError, match="need method='auto'"):
         other.fit(TEXTS, LABELS, np.arange(12))
