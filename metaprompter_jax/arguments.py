@@ -1,6 +1,7 @@
 """What a classifier was asked for, as every method receives it."""
 
 import dataclasses
+import numbers
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -39,7 +40,15 @@ _SMALL: dict[str, dict[str, Any]] = {
 }
 NO_MODEL = "none"
 PRESETS = ("accurate", "fast")
-_FOR_SOME_METHODS = ("preset", *MODEL_ROLES[1:], "pool", "label_words", "similarity")
+_FOR_SOME_METHODS = (
+    *("preset", *MODEL_ROLES[1:], "pool", "label_words", "similarity"),
+    *("other_label", "precision"),
+)
+
+
+def check_precision(precision: Any) -> None:
+    if not (isinstance(precision, numbers.Real) and 0 < float(precision) < 1):
+        raise InputError(f"precision must be between 0 and 1, such as 0.95, not {precision!r}.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,8 +68,12 @@ class Arguments:
     preset: str = "accurate"
     clean: bool = False
     second_sentence_model: PathLike | None = None
+    other_label: Any = None
+    precision: float | None = None
 
     def __post_init__(self) -> None:
+        if self.precision is not None:
+            check_precision(self.precision)
         check_choice("language", self.language, LANGUAGES)
         check_choice("preset", self.preset, PRESETS)
         if self.clean not in (True, False):

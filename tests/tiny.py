@@ -218,3 +218,13 @@ def write_similarity_sets(folder):
         lines = (f"{n}\t{one}\t{two}\t3.5\t{names[n % 4]}" for n, (one, two) in enumerate(pairs))
         write(f"sick/SICK_{sick}.txt", ["pair_ID\tsentence_A\tsentence_B", *lines], "\r\n")
     return folder
+
+
+def tagged(count, seed=0):
+    """Different texts, each with three words for each of its tags. With none, it is of weather."""
+    rng, found = np.random.default_rng(seed), {}
+    while len(found) < count:
+        tags = [name for name in ("animal", "fruit", "sport") if rng.random() < 0.4]
+        words = [x for own in tags or ["weather"] for x in rng.choice(TOPICS[own].split(), 3)]
+        found[" ".join(rng.permutation(words))] = tags
+    return list(found), list(found.values())

@@ -22,6 +22,7 @@ SETS = binary.choices("sets", list(suite.TASKS), "The tasks.", suite.ENGLISH)
 SYSTEMS = binary.choices("systems", systems.NAMES, "The first is compared with the others.")
 SHOTS = flags.DEFINE_list("shots", list(map(str, suite.SHOTS)), "Examples a class.")
 DRAWS = flags.DEFINE_integer("draws", 5, "Draws of the examples.", lower_bound=1)
+UNEVEN = flags.DEFINE_boolean("uneven", False, "Give the classes different numbers of examples.")
 
 
 @functools.lru_cache(1)
@@ -32,7 +33,7 @@ def _system(system: str, name: str) -> systems.System:
 
 def measure(system: str, name: str, shots: int) -> dict[str, Any]:
     pool, test = suite.load(name, binary.RAW_DIR.value)
-    trains = [pool.at(suite.draw(pool, shots, seed)) for seed in range(DRAWS.value)]
+    trains = [pool.at(suite.draw(pool, shots, seed, UNEVEN.value)) for seed in range(DRAWS.value)]
     with warnings.catch_warnings(action="ignore", category=Notice):
         return systems.score(_system(system, name), trains, test)
 
@@ -78,6 +79,7 @@ def main() -> None:
         for system in SYSTEMS.value:
             for shots in map(int, SHOTS.value):
                 cell = {"system": system, "set": name, "shots": shots, "draws": DRAWS.value}
+                cell |= {"uneven": True} if UNEVEN.value else {}
                 run = functools.partial(measure, system, name, shots)
                 runs[name, system, shots] = records.get(cell | draws.given_models(), run)
     if missing := [key for key, run in runs.items() if not run]:

@@ -26,7 +26,7 @@ class SetFit:
     def __init__(self, model: str) -> None:
         import setfit
 
-        self._model = setfit.SetFitModel.from_pretrained(model)
+        self._name, self._model = model, setfit.SetFitModel.from_pretrained(model)
 
     def fit(self, texts: list, labels: list) -> None:
         import datasets
@@ -36,9 +36,29 @@ class SetFit:
         ids = [self._classes.index(label) for label in labels]
         data = datasets.Dataset.from_dict({"text": self._joined(texts), "label": ids})
         data = setfit.get_templated_dataset(data, candidate_labels=self._classes)
+        self._train(data)
+
+    def fit_tags(self, texts: list, targets: list[list[int]]) -> None:
+        """With the 20 rounds of pairs of its paper."""
+        import datasets
+        import setfit
+
+        self._model = setfit.SetFitModel.from_pretrained(
+            self._name, multi_target_strategy="one-vs-rest"
+        )
+        self._train(
+            datasets.Dataset.from_dict({"text": texts, "label": targets}), num_iterations=20
+        )
+
+    def encode(self, texts: list) -> list:
+        return self._model.encode(texts).tolist()
+
+    def _train(self, data: Any, **settings: Any) -> None:
+        import setfit
+
         with tempfile.TemporaryDirectory() as folder:
             arguments = setfit.TrainingArguments(
-                output_dir=folder, save_strategy="no", report_to="none"
+                output_dir=folder, save_strategy="no", report_to="none", **settings
             )
             setfit.Trainer(model=self._model, args=arguments, train_dataset=data).train()
 

@@ -70,6 +70,9 @@ def episode(task: str, sources: Sources, examples: Examples, queries: Examples) 
         is_all = len(tried) == len(features)
         small = whole if is_all else _at_each_penalty(source, features[tried], trial)[1]
         inputs = learned.read(queries.texts).features
+        # Here a class is short only if it has no text left for the queries, so a prior on this
+        # view would learn to shun small classes.
+        whole.pop("sizes", None)
         for key, views in whole.items():
             scores[f"{name}.{key}"] = Scores(
                 views[0].prior,

@@ -15,10 +15,11 @@ import scipy.optimize
 from scipy.special import log_softmax, softmax
 
 from experiments.classifier.episodes import PENALTY_FACTORS, Episode
-from metaprompter_jax.auto.ensemble import Weighing, full_class_factor, weigh
+from metaprompter_jax.auto.ensemble import full_class_factor
 from metaprompter_jax.auto.lineup import Lineup
 from metaprompter_jax.auto.recipe import AutoRecipe, traits
 from metaprompter_jax.auto.views import Prior
+from metaprompter_jax.auto.weighing import Weighing, weigh
 
 _BATCH, _RATE = 10, 0.08
 # Pulls each trait's coefficients towards the sources' defaults, since tasks are few.

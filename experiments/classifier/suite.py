@@ -1,5 +1,6 @@
 """The benchmark's tasks: for each, the texts that examples are drawn from, and its test texts."""
 
+import dataclasses
 import functools
 import json
 from pathlib import Path
@@ -87,6 +88,11 @@ def cached_sources(arguments: Arguments, examples: Examples) -> Sources:
     return sources
 
 
+def embeddings(source: Any, texts: list) -> np.ndarray:
+    """The sentence encoder's own, for a rival. For a pair, their absolute difference."""
+    return dataclasses.replace(source, whole=False, more_windows=0).read(texts).features
+
+
 @functools.cache
 def _cache() -> FeatureCache:
     return FeatureCache.within(Caching())
@@ -110,11 +116,16 @@ def suite_file(name: str, file: str, raw_dir: str) -> Examples:
     return read_examples(path, form=FileFormat(quoting="standard"))[0]
 
 
-def draw(pool: Examples, shots: int, seed: int) -> np.ndarray:
-    """The rows of `shots` examples of each class, or of all that it has."""
-    rng = np.random.default_rng([seed, shots])
-    each = (np.flatnonzero(pool.class_ids == own) for own in range(len(pool.classes)))
-    return np.concatenate([rng.permutation(rows)[:shots] for rows in each])
+def draw(pool: Examples, shots: int, seed: int, uneven: bool = False) -> np.ndarray:
+    """The rows of `shots` examples of each class, or of all that it has.
+
+    If `uneven`, each class has from a quarter as many to twice as many.
+    """
+    rng, rows = np.random.default_rng([seed, shots]), []
+    for own in range(len(pool.classes)):
+        size = max(round(shots * 2 ** rng.uniform(-2, 1)), 1) if uneven else shots
+        rows.append(rng.permutation(np.flatnonzero(pool.class_ids == own))[:size])
+    return np.concatenate(rows)
 
 
 def _splits(name: str, raw_dir: str) -> tuple[Examples, Examples]:

@@ -56,13 +56,10 @@ def auto(sources: Sources, recipe: AutoRecipe) -> System:
 
 
 def _logistic(source: Any) -> System:
-    """On the embedding, or on a pair's absolute difference."""
-    source = dataclasses.replace(source, whole=False, more_windows=0)
-
     def answer(train: Examples, texts: list) -> Answer:
         fitted = LogisticRegression(C=30, max_iter=1000)
-        fitted.fit(source.read(train.texts).features, train.class_ids)
-        return fitted.predict_proba(source.read(texts).features), {}
+        fitted.fit(suite.embeddings(source, train.texts), train.class_ids)
+        return fitted.predict_proba(suite.embeddings(source, texts)), {}
 
     return answer
 

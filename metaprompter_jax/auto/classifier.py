@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from metaprompter_jax.arguments import PRESETS, Arguments
-from metaprompter_jax.auto.ensemble import Ensemble, Novelty, weigh_views
+from metaprompter_jax.auto.ensemble import Ensemble, Novelty
 from metaprompter_jax.auto.lineup import (
     Sources,
     choose,
@@ -20,11 +20,16 @@ from metaprompter_jax.auto.lineup import (
 )
 from metaprompter_jax.auto.recipe import AutoRecipe, traits
 from metaprompter_jax.auto.repeats import repeat_groups, report_repeats
-from metaprompter_jax.auto.report import build_report
+from metaprompter_jax.auto.report import LeftOut, build_report
+from metaprompter_jax.auto.scope import Scope, with_other
 from metaprompter_jax.auto.sources import SOURCES
 from metaprompter_jax.auto.sources.base import Classes, Lesson, Reading
+from metaprompter_jax.auto.tagging import tag_rule
 from metaprompter_jax.auto.views import Labels
+from metaprompter_jax.auto.weighing import Views, weigh_views
 from metaprompter_jax.data.examples import Examples, Label, as_texts
+from metaprompter_jax.data.tags import indicators
+from metaprompter_jax.decision import DecisionRule
 from metaprompter_jax.errors import InputError, check_choice
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.models.references import Models
@@ -36,6 +41,7 @@ from metaprompter_jax.text.tokenizer import report_limits
 
 # The part of an answer's lead from which a source counts as having decided it.
 _DECIDING = 1 / 3
+_RULE = ("tag_threshold", "always_tags", "other")
 
 
 def create_sources(
@@ -46,8 +52,14 @@ def create_sources(
 
 
 def fit_auto(arguments: Arguments, examples: Examples, classes: list[Label]) -> "FittedAuto":
-    sources = create_sources(arguments, examples.texts[0] if examples.texts else "", classes)
-    return FittedAuto.fit(sources, classes, examples, arguments.label_words, arguments.preset)
+    example, other = examples.texts[0] if examples.texts else "", arguments.other_label
+    if arguments.pool is not None and (examples.tagged or other is not None):
+        raise InputError("A pool cannot go with tags, or with other_label.")
+    if other is not None and not isinstance(example, str):
+        raise InputError("other_label needs single texts. For pairs, make it an ordinary class.")
+    sources = create_sources(arguments, example, [x for x in classes if x != other])
+    words, preset = arguments.label_words, arguments.preset
+    return FittedAuto.fit(sources, classes, examples, words, preset, other=other)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,6 +74,8 @@ class FittedAuto:
     report: dict[str, Any]
     preset: str = "accurate"
     """Whose recipe it follows when it is extended."""
+    rule: DecisionRule = dataclasses.field(default_factory=DecisionRule)
+    scope: Scope | None = None
 
     @classmethod
     def fit(
@@ -72,23 +86,26 @@ class FittedAuto:
         words: WordsByLabel | None,
         preset: str = "accurate",
         recipe: AutoRecipe | None = None,
+        other: Label | None = None,
     ) -> Self:
         """A study may bring a `recipe` in place of the preset's."""
-        recipe, lesson = recipe or AutoRecipe.shipped(preset), as_lesson(examples, classes, words)
+        recipe = recipe or AutoRecipe.shipped(preset)
+        lesson = as_lesson(examples, classes, words, other)
         sources = {name: source.adapted(examples, words) for name, source in sources.items()}
         features = _read_what_pays(sources, lesson, recipe)
-        return cls._learn(sources, examples, features, lesson, preset, recipe)
+        return cls._learn(sources, classes, examples, features, lesson, preset, recipe)
 
     def extended(self, more: Examples, classes: list[Label], words: WordsByLabel | None) -> Self:
         """Reads only the new texts. A source that was dropped stays so, and a pool as adapted."""
         self._check_kind(more.texts)
+        other = None if self.rule.other is None else self.classes[self.rule.other]
         if not self.examples.texts:
-            return self.fit(self.sources, classes, more, words, self.preset)
+            return self.fit(self.sources, classes, more, words, self.preset, other=other)
         new = _features({x: self.sources[x].read_examples(more.texts) for x in self.features})
         features = {name: np.concatenate([old, new[name]]) for name, old in self.features.items()}
         examples, recipe = self.examples + more, AutoRecipe.shipped(self.preset)
-        lesson = as_lesson(examples, classes, words)
-        return self._learn(self.sources, examples, features, lesson, self.preset, recipe)
+        lesson = as_lesson(examples, classes, words, other)
+        return self._learn(self.sources, classes, examples, features, lesson, self.preset, recipe)
 
     def only(self, rows: list[int]) -> Self:
         """With just those examples to build on. It predicts as before until it is `extended`."""
@@ -99,20 +116,26 @@ class FittedAuto:
     def _learn(
         cls,
         sources: Sources,
+        classes: list[Label],
         examples: Examples,
         features: Arrays,
         lesson: Lesson,
         preset: str,
         recipe: AutoRecipe,
     ) -> Self:
-        labels, classes = lesson.labels, lesson.classes.labels
-        sources, views = learn_views(sources, features, lesson, recipe)
-        views = views_of(features, sources, views, labels, recipe)
-        weighing, task = (
-            weigh_views(views, labels),
-            traits(labels, len(transformers(sources, features))),
-        )
-        ensemble = Ensemble.of(views, weighing, labels, float(np.exp(task @ recipe.sharpening)))
+        labels = lesson.labels
+        other = next(map(classes.index, set(classes) - set(lesson.classes.labels)), None)
+        sources, learned = learn_views(sources, features, lesson, recipe)
+        views = views_of(features, sources, learned, labels, recipe)
+        weighing = weigh_views(views, labels)
+        task = traits(labels, len(transformers(sources, features)))
+        sharpening = float(np.exp(task @ recipe.sharpening))
+        ensemble, held_out = Ensemble.of(views, weighing, labels, sharpening, other is None)
+        rule = tag_rule(held_out, labels, other) if examples.tagged else DecisionRule(other=other)
+        used = {name: sources[name] for name in ensemble.weights}
+        scope, in_scope = _learn_scope(used, features, learned, labels)
+        if other is not None:
+            held_out = with_other(held_out, in_scope, other, examples.tagged)
         report: dict[str, Any] = {"method": "auto"}
         for role in MODEL_ROLES:
             report |= {role: None, f"{role}_is_used": False}
@@ -121,8 +144,9 @@ class FittedAuto:
         faults = (sources[name].fault(examples.texts, x) for name, x in features.items() if len(x))
         report_repeats(examples, labels.groups)
         fault = next(filter(None, faults), None)
-        report |= build_report(examples, classes, labels, views, weighing, fault)
-        return cls(sources, classes, examples, features, ensemble, report, preset)
+        left_out = LeftOut(examples, classes, labels, held_out, in_scope, rule)
+        report |= build_report(left_out, views, weighing.weights, fault)
+        return cls(sources, classes, examples, features, ensemble, report, preset, rule, scope)
 
     @property
     def takes_pairs(self) -> bool:
@@ -137,10 +161,29 @@ class FittedAuto:
         return tuple({key: None for source in self.sources.values() for key in source.explains})
 
     def probabilities(self, texts: Sequence[Text]) -> Float[np.ndarray, "texts classes"]:
-        return self.ensemble.probabilities(self._inputs(texts))
+        return self._probabilities(self._inputs(texts))
+
+    def scoped(self, texts: Sequence[Text], explain: bool) -> tuple[np.ndarray, list[dict]]:
+        if self.scope is None:
+            need = "single texts" if self.takes_pairs else "a classifier that is fitted again"
+            raise InputError(f"in_scope needs {need}.")
+        inputs = self._inputs(texts)
+        reasons = self._reasons(texts, inputs) if explain else [{}] * len(texts)
+        found = zip(self.scope(inputs).tolist(), reasons, strict=True)
+        return self._probabilities(inputs), [{"in_scope": x} | own for x, own in found]
 
     def explain(self, texts: Sequence[Text]) -> tuple[np.ndarray, list[dict[str, Any]]]:
-        inputs, reasons = self._inputs(texts), [dict[str, Any]() for _ in texts]
+        inputs = self._inputs(texts)
+        return self._probabilities(inputs), self._reasons(texts, inputs)
+
+    def _probabilities(self, inputs: Arrays) -> Float[np.ndarray, "texts classes"]:
+        found = self.ensemble.probabilities(inputs)
+        if self.scope is None or self.rule.other is None:
+            return found
+        return with_other(found, self.scope(inputs), self.rule.other, self.rule.has_tags)
+
+    def _reasons(self, texts: Sequence[Text], inputs: Arrays) -> list[dict[str, Any]]:
+        reasons = [dict[str, Any]() for _ in texts]
         typical = {name: self.sources[name].typical(self.features[name]) for name in inputs}
         shares = self.ensemble.shares(inputs, typical)
         for name, source in self.sources.items():
@@ -148,12 +191,13 @@ class FittedAuto:
             own = (inputs.get(name), self.examples, self.features.get(name), decided)
             found = source.explain(texts, *own)
             reasons = [new | known for known, new in zip(reasons, found, strict=True)]
-        return self.ensemble.probabilities(inputs), reasons
+        return reasons
 
     def stored(self) -> tuple[Fields, Arrays]:
         """The summed linear map is stored, not only its makings, so that predictions never move."""
         parts = {name: source.stored() for name, source in self.sources.items()}
-        weights, bias, novelty = self.ensemble
+        weights, bias, novelty, _ = self.ensemble
+        scope, probes = self.scope.stored() if self.scope else (None, {})
         fields = {
             "sources": [[name, own] for name, (own, _) in parts.items()],
             "texts": self.examples.texts,
@@ -161,11 +205,14 @@ class FittedAuto:
             "weights": self.examples.weights,
             "report": self.report,
             "preset": self.preset,
+            "rule": {name: getattr(self.rule, name) for name in _RULE},
+            "scope": scope,
         }
         return fields, {"bias": bias} | grouped(
             sources=grouped(**{name: arrays for name, (_, arrays) in parts.items()}),
             features=self.features,
             weights=weights,
+            scope=probes,
             novelty=novelty._asdict() if novelty else {},
         )
 
@@ -177,20 +224,26 @@ class FittedAuto:
             sources[name] = SOURCES[name].restore(models, own, group(arrays, f"sources.{name}"))
         for ref in (ref for name in weights for ref in sources[name].models.values()):
             ref.model  # noqa: B018  A wrong or missing model fails now, not at a prediction.
-        examples = Examples(as_texts(fields["texts"]), fields["labels"]).weighted(fields["weights"])
-        ensemble = Ensemble(weights, arrays["bias"], Novelty(**novelty) if novelty else None)
-        features = group(arrays, "features")
-        sizes = {
-            len(examples.texts),
-            len(_class_ids(examples, classes)),
-            *map(len, features.values()),
-        }
-        if len(sizes) > 1 or len(classes) != len(ensemble.bias) or set(weights) - set(sources):
+        rule = DecisionRule(**fields.get("rule", {}))
+        labels = list(map(tuple, fields["labels"])) if rule.has_tags else fields["labels"]
+        examples = Examples(as_texts(fields["texts"]), labels, tagged=rule.has_tags)
+        examples, features = examples.weighted(fields["weights"]), group(arrays, "features")
+        flattening = Novelty(**novelty) if novelty else None
+        ensemble = Ensemble(weights, arrays["bias"], flattening, rule.has_tags)
+        scope = flattening and Scope.from_novelty(next(iter(sources)), flattening)
+        if fields.get("scope"):
+            scope = Scope.restore(fields["scope"], group(arrays, "scope"))
+        if (
+            len({len(examples.texts), len(labels), *map(len, features.values())}) > 1
+            or len(classes) != len(ensemble.bias) + (rule.other in range(len(classes)))
+            or set(examples.classes) - set(classes)
+            or set(weights) - set(sources)
+            or set(dict(scope.probes if scope else ())) - set(weights)
+        ):
             raise ValueError("examples, classes or sources")
-        check_choice("A saved preset", fields["preset"], PRESETS)
-        return cls(
-            sources, classes, examples, features, ensemble, fields["report"], fields["preset"]
-        )
+        check_choice("A saved preset", preset := fields["preset"], PRESETS)
+        report = fields["report"]
+        return cls(sources, classes, examples, features, ensemble, report, preset, rule, scope)
 
     def _inputs(self, texts: Sequence[Text]) -> Arrays:
         self._check_kind(texts)
@@ -203,6 +256,17 @@ class FittedAuto:
             raise InputError(f"The classifier takes {wanted}.")
 
 
+def _learn_scope(
+    sources: Sources, features: Arrays, views: Views, labels: Labels
+) -> tuple[Scope | None, Any]:
+    evidence = {
+        name: source.scope(features[name], labels, {x.key: x for own, x in views if own == name})
+        for name, source in sources.items()
+    }
+    evidence = {name: own for name, own in evidence.items() if own}
+    return Scope.of(evidence, labels) if evidence else (None, None)
+
+
 def _features(readings: Mapping[str, Reading]) -> Arrays:
     """One notice counts the texts that no model read whole."""
     each: Iterable[Any] = zip(*(own.cuts for own in readings.values() if own.cuts), strict=True)
@@ -213,10 +277,10 @@ def _features(readings: Mapping[str, Reading]) -> Arrays:
 def _read_what_pays(sources: Sources, lesson: Lesson, recipe: AutoRecipe) -> Arrays:
     """The examples' features, for the chosen sources. The others read only the trial's."""
     texts = lesson.texts
-    rows = trial_rows(lesson.labels) if texts else np.zeros(0, int)
+    rows = trial_rows(lesson.labels) if lesson.labels.in_scope.any() else np.zeros(0, int)
     costs = {name: source.cost([texts[row] for row in rows]) for name, source in sources.items()}
     possible = lineups(sources, costs)
-    if len(possible) == 1 or not texts:
+    if len(possible) == 1 or not len(rows):
         # With no example to judge by, the first source stands alone among those that cost.
         lineup = min((own for own in possible if own[0] == next(iter(sources))), key=len)
         return _features({name: sources[name].read_examples(texts) for name in lineup})
@@ -231,12 +295,11 @@ def _read_what_pays(sources: Sources, lesson: Lesson, recipe: AutoRecipe) -> Arr
     return _features(readings)
 
 
-def as_lesson(examples: Examples, classes: list[Label], words: WordsByLabel | None) -> Lesson:
-    ids, groups = _class_ids(examples, classes), repeat_groups(examples)
-    named = Classes(classes, words, names_have_meaning(classes, words))
-    return Lesson(examples.texts, Labels.of(ids, len(classes), groups, examples.counts), named)
-
-
-def _class_ids(examples: Examples, classes: Sequence[Label]) -> Int[np.ndarray, " examples"]:
-    index = {label: i for i, label in enumerate(classes)}
-    return np.array([index[label] for label in examples.labels], int)
+def as_lesson(
+    examples: Examples, classes: list[Label], words: WordsByLabel | None, other: Label | None = None
+) -> Lesson:
+    """The examples of `other` are left with no class: they have no mean, and no name."""
+    real = [label for label in classes if label != other]
+    members, groups = indicators(examples.tags, real), repeat_groups(examples)
+    labels = Labels.of_members(members, examples.tagged, groups, examples.counts)
+    return Lesson(examples.texts, labels, Classes(real, words, names_have_meaning(real, words)))

@@ -1,20 +1,18 @@
-"""Weighs views by how well their sum predicts held-out examples, and sums them into one map.
+"""Sums the weighed views into one linear map.
 
 Novelty and the factors on the scores make the largest probability a confidence. They change no
 prediction.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import scipy.optimize
-from jaxtyping import Float, Int
-from scipy.special import expit, log_softmax, softmax
+from jaxtyping import Float
+from scipy.special import expit, softmax
 
-from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior, View
-
-_MOST_STEPS = 30
+from metaprompter_jax.auto.views import Inputs, Labels, LinearFit
+from metaprompter_jax.auto.weighing import Views, Weighing
 
 
 class Novelty(NamedTuple):
@@ -58,64 +56,8 @@ class Novelty(NamedTuple):
 def full_class_factor(labels: Labels) -> float:
     """The factor on the scores for new texts, which meet a class with no example left out."""
     sizes = np.bincount(labels.ids[labels.distinct], minlength=labels.classes)
-    return 1 + 0.6 / sizes[labels.truth].mean() if len(labels.checked) else 1.0
-
-
-Views = list[tuple[str, View]]
-"""Each with the name of the source whose inputs it scores."""
-
-
-class Weighing(NamedTuple):
-    weights: Float[np.ndarray, " views"]
-    log_probs: Float[np.ndarray, "checked classes"]
-    cost: float
-    """The summed log loss, with the priors' penalty."""
-    curvature: Float[np.ndarray, "views views"]
-    """The cost's Hessian, through which the priors are meta-learned."""
-
-
-def weigh(
-    held_out: Float[np.ndarray, "views checked classes"],
-    truth: Int[np.ndarray, " checked"],
-    priors: Sequence[Prior],
-    votes: Float[np.ndarray, " checked"] | None = None,
-) -> Weighing:
-    """The likeliest weights, none negative, for softmax(sum_v w_v scores_v), by Newton's method.
-
-    Their overall size is the temperature, so this also calibrates the probabilities.
-    """
-    means, deviations = np.array(priors, float).T
-    rows, flat = np.arange(len(truth)), held_out.reshape(len(held_out), -1)
-    votes = np.ones(len(truth)) if votes is None else votes
-
-    def at(weights: np.ndarray) -> Weighing:
-        logs = log_softmax((weights @ flat).reshape(held_out.shape[1:]), axis=1)
-        cost = np.sum(((weights - means) / deviations) ** 2) / 2 - votes @ logs[rows, truth]
-        return Weighing(weights, logs, float(cost), np.diag(deviations**-2))
-
-    best = at(means)
-    for _ in range(_MOST_STEPS):
-        weighted = held_out * (np.exp(best.log_probs) * votes[:, None])
-        expected = weighted.sum(axis=2)
-        slope = expected.sum(axis=1) - held_out[:, rows, truth] @ votes
-        slope += (best.weights - means) / deviations**2
-        curvature = weighted.reshape(flat.shape) @ flat.T - (expected / votes) @ expected.T
-        curvature += best.curvature
-        # The exact minimum of the quadratic model, within the bounds.
-        root = np.linalg.cholesky(curvature)
-        aim = scipy.optimize.nnls(root.T, np.linalg.solve(root, curvature @ best.weights - slope))[
-            0
-        ]
-        tries = (at(best.weights + (aim - best.weights) / 2**halved) for halved in range(20))
-        if slope @ (best.weights - aim) < 1e-9:
-            break
-        best = next((own for own in tries if own.cost < best.cost), best)
-    return best._replace(curvature=curvature)
-
-
-def weigh_views(views: Views, labels: Labels) -> Weighing:
-    held_out = np.stack([view.fit.held_out for _, view in views])
-    return weigh(held_out, labels.truth, [view.prior for _, view in views], labels.votes)
+    own = sizes[labels.truth[labels.in_scope[labels.checked]]]
+    return 1 + 0.6 / own.mean() if len(own) else 1.0
 
 
 class Ensemble(NamedTuple):
@@ -124,27 +66,42 @@ class Ensemble(NamedTuple):
     bias: Float[np.ndarray, " classes"]
     novelty: Novelty | None
     """It reads the inputs of the first source, which is never left out."""
+    are_tags: bool = False
 
     @classmethod
     def of(
-        cls, views: Views, weighing: Weighing, labels: Labels, sharpening: float = 1.0
-    ) -> "Ensemble":
-        scaled, novelty = weighing.weights * full_class_factor(labels) * sharpening, None
-        first = views[0][0]
-        for source, view in views:
-            if view.tells_novelty and source == first and len(labels.checked):
-                novelty = Novelty.of(view.fit)
-                scaled *= novelty.compensation(weighing.log_probs, view.fit.held_out)
+        cls,
+        views: Views,
+        weighing: Weighing,
+        labels: Labels,
+        sharpening: float = 1.0,
+        flattens: bool = True,
+    ) -> tuple["Ensemble", Float[np.ndarray, "checked classes"]]:
+        """With the probabilities that it would give the left-out examples."""
+        scaled, first, are_tags = weighing.weights, views[0][0], labels.tags is not None
+        novelty, held_out = None, np.exp(weighing.log_probs)
+        if not are_tags:
+            scaled = scaled * full_class_factor(labels) * sharpening
+            means = [view.fit for source, view in views if view.tells_novelty and source == first]
+            if means and flattens and len(labels.checked):
+                novelty = Novelty.of(means[0])
+                scaled *= novelty.compensation(weighing.log_probs, means[0].held_out)
+            scores = np.stack([view.fit.held_out for _, view in views])
+            held_out = softmax(np.tensordot(scaled, scores, 1), axis=1)
+            held_out = novelty.flatten(held_out, means[0].held_out) if novelty else held_out
         weights: dict[str, np.ndarray] = {}
         for (source, view), weight in zip(views, scaled, strict=True):
             if weight > 0 or source == first:
                 weights[source] = weights.get(source, 0) + weight * view.fit.weights
-        return cls(weights, scaled @ np.stack([view.fit.bias for _, view in views]), novelty)
+        bias = scaled @ np.stack([view.fit.bias for _, view in views]) + weighing.intercept
+        return cls(weights, bias, novelty, are_tags), held_out
 
     def shares(
         self, inputs: Mapping[str, Inputs], typical: Mapping[str, np.ndarray]
     ) -> dict[str, Float[np.ndarray, " texts"]]:
         """Each source's part in the lead of a text's answer over the next class."""
+        if len(self.bias) < 2:
+            return {}
         top = np.argsort(self.probabilities(inputs), axis=1)[:, -2:]
         scores = {name: (inputs[name] - typical[name]) @ own for name, own in self.weights.items()}
         leads = {
@@ -154,5 +111,7 @@ class Ensemble(NamedTuple):
 
     def probabilities(self, inputs: Mapping[str, Inputs]) -> Float[np.ndarray, "texts classes"]:
         scores = sum(inputs[source] @ weights for source, weights in self.weights.items())
+        if self.are_tags:
+            return expit(scores + self.bias)
         sure, first = softmax(scores + self.bias, axis=1), next(iter(inputs.values()))
         return self.novelty.flatten(sure, first @ self.novelty.means) if self.novelty else sure

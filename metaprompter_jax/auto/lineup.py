@@ -7,10 +7,11 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from jaxtyping import Int
 
-from metaprompter_jax.auto.ensemble import Views, weigh_views
 from metaprompter_jax.auto.recipe import AutoRecipe, traits
 from metaprompter_jax.auto.sources.base import Lesson, Source
+from metaprompter_jax.auto.tagging import for_tags
 from metaprompter_jax.auto.views import Labels
+from metaprompter_jax.auto.weighing import Views, weigh_views
 from metaprompter_jax.storage import Arrays
 
 Sources = Mapping[str, Source]
@@ -38,11 +39,13 @@ def transformers(sources: Sources, lineup: Collection[str]) -> list[str]:
 
 def trial_rows(labels: Labels) -> Int[np.ndarray, " rows"]:
     """Several examples of each of the largest classes: leave-one-out needs classmates."""
-    ids = labels.ids[labels.distinct]
+    rows = labels.distinct[labels.in_scope[labels.distinct] | (labels.tags is not None)]
+    # A text's tags cannot be drawn one by one.
+    ids = labels.ids[rows] if labels.tags is None else labels.in_scope[rows]
     classes, sizes = np.unique(ids, return_counts=True)
     rng, quota = np.random.default_rng(0), max(8, _TRIAL // len(classes))
     largest = classes[np.lexsort((rng.random(len(classes)), -sizes))][:_TRIAL]
-    each = [rng.permutation(labels.distinct[ids == own])[:quota] for own in largest]
+    each = [rng.permutation(rows[ids == own])[:quota] for own in largest]
     return np.sort(np.concatenate(each)[:_TRIAL])
 
 
@@ -62,7 +65,10 @@ def views_of(
     lineup: Collection[str], sources: Sources, views: Views, labels: Labels, recipe: AutoRecipe
 ) -> Views:
     """The line-up's views, each with the prior that it has in that company."""
-    task, found = traits(labels, len(transformers(sources, lineup))), []
+    count = len(transformers(sources, lineup))
+    if labels.tags is not None:
+        return [(name, for_tags(view, count)) for name, view in views if name in lineup]
+    task, found = traits(labels, count), []
     for name, view in views:
         if name in lineup:
             share = np.prod([sources[other].discount for other in lineup if other != name])

@@ -22,7 +22,7 @@ def traits(labels: Labels, transformers: int = 1) -> Traits:
 
     Both counts are held within what the recipe was learned on.
     """
-    shots = len(labels.distinct) / max(int(np.count_nonzero(labels.sizes)), 1)
+    shots = labels.in_scope[labels.distinct].sum() / max(int(np.count_nonzero(labels.sizes)), 1)
     counts = np.clip([labels.classes, shots], 2, [100, 32])
     return np.array([1, *np.log(counts / [6, 8]), transformers > 1])
 

@@ -1,14 +1,18 @@
 """What `auto` tells its user about a fit, all from the examples that it left out."""
 
 import collections
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 
-from metaprompter_jax.auto.ensemble import Views, Weighing
+from metaprompter_jax.auto.thresholds import wilson
 from metaprompter_jax.auto.views import Labels
+from metaprompter_jax.auto.weighing import Views
 from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.data.tags import indicators
+from metaprompter_jax.decision import DecisionRule
 from metaprompter_jax.errors import listed, notify
 
 _MOST_LISTED = 20
@@ -17,75 +21,167 @@ _FEWEST_TO_JUDGE_A_CLASS = 4
 # Left-out fits share nearly all their examples, which multiplies the estimate's variance.
 _SHARED_FITS = 1.5
 _NEW_TEXTS = 200
+_LEAST_SCORE = 0.01
+
+
+class LeftOut(NamedTuple):
+    """What the classifier says of each checked example, had it not been among the examples."""
+
+    examples: Examples
+    classes: list[Label]
+    labels: Labels
+    probabilities: Float[np.ndarray, "checked classes"]
+    in_scope: Float[np.ndarray, " checked"] | None
+    rule: DecisionRule
+
+    @property
+    def every(self) -> Labels:
+        """The labels, with "none of these" as one more class."""
+        members = indicators(self.examples.tags, self.classes)
+        found = Labels.of_members(
+            members, self.rule.has_tags, self.labels.groups, self.labels.weights
+        )
+        return found._replace(checked=self.labels.checked)
+
+    def rows(self) -> list[dict[str, Any]]:
+        classes, rows = np.array(self.classes, object), []
+        answers = self.rule(classes, self.probabilities).rows()
+        is_listed = (self.probabilities >= _LEAST_SCORE) | self.every.targets
+        for place, (index, answer) in enumerate(zip(self.labels.checked, answers, strict=True)):
+            own, columns = self.probabilities[place], np.flatnonzero(is_listed[place])
+            columns = columns[np.argsort(-own[columns], kind="stable")]
+            rows.append(
+                {"index": int(index), "label": shown(self.examples.labels[index]), **answer}
+                | {"in_scope": None if self.in_scope is None else float(self.in_scope[place])}
+                | {"scores": [[classes[column], float(own[column])] for column in columns]}
+            )
+        return rows
 
 
 def build_report(
-    examples: Examples,
-    classes: Sequence[Label],
-    labels: Labels,
-    views: Views,
-    weighing: Weighing,
-    fault: str | None,
+    left_out: LeftOut, views: Views, weights: Float[np.ndarray, " views"], fault: str | None
 ) -> dict[str, Any]:
     """Plain values, which JSON can hold. A `fault` in the features rules out any estimate."""
-    tested = np.bincount(labels.truth, minlength=labels.classes)
-    withheld = fault or _too_few(tested, labels)
+    labels, real, rule = left_out.every, left_out.labels, left_out.rule
+    true, given = labels.targets, rule.given(left_out.probabilities)
+    tested, hits, is_right = (
+        true.sum(axis=0),
+        (true & given).sum(axis=0),
+        (true == given).all(axis=1),
+    )
+    withheld, rows = fault or _too_few(tested, labels), left_out.rows()
 
-    def accuracy(scores: np.ndarray) -> float | None:
-        return None if withheld else float(np.mean(scores.argmax(axis=1) == labels.truth))
+    def mean(values: np.ndarray) -> float | None:
+        return None if withheld or not len(values) else float(values.mean())
 
-    probabilities = np.exp(weighing.log_probs)
-    predicted, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
-    wrong = np.flatnonzero((predicted != labels.truth) & (not fault))
-    right = tested - np.bincount(labels.truth[wrong], minlength=labels.classes)
-    recalls = [
-        float(x / n) if n and not withheld else None for x, n in zip(right, tested, strict=True)
-    ]
-    mix_ups = collections.Counter(zip(labels.truth[wrong], predicted[wrong], strict=True))
-    # Ten times likelier than the given label, and likelier than not.
-    given = probabilities[np.arange(len(predicted)), labels.truth]
-    suspects = [i for i in wrong if confidence[i] > max(0.5, 10 * given[i])]
+    def alone(scores: np.ndarray) -> float | None:
+        """How often its first choice is right."""
+        own = real.in_scope[real.checked]
+        return mean(real.targets[own, scores[own].argmax(axis=1)])
+
     report = {
         "views": [
-            {"view": view.title, "weight": float(weight), "accuracy": accuracy(view.fit.held_out)}
-            for (_, view), weight in zip(views, weighing.weights, strict=True)
+            {"view": view.title, "weight": float(weight), "accuracy": alone(view.fit.held_out)}
+            for (_, view), weight in zip(views, weights, strict=True)
         ],
-        "estimated_accuracy": accuracy(probabilities),
-        "interval": None if withheld else _interval(right.sum() / tested.sum(), labels),
-        "balanced_accuracy": None
-        if withheld
-        else float(np.mean(right[tested > 0] / tested[tested > 0])),
+        "estimated_accuracy": mean(is_right),
+        "interval": None if withheld else _interval(is_right.mean(), labels),
+        "balanced_accuracy": mean(hits[tested > 0] / tested[tested > 0]),
         "no_estimate": withheld,
+        "texts": len(labels.ids),
         "checked": len(labels.checked),
         "classes": [
-            {"label": label, "texts": int(size), "checked": int(count), "recall": recall}
-            for label, size, count, recall in zip(
-                classes, labels.sizes, tested, recalls, strict=True
+            {
+                "label": label,
+                "texts": int(size),
+                "checked": int(own.sum()),
+                "recall": mean(got[own]),
+            }
+            for label, size, own, got in zip(
+                left_out.classes, labels.sizes, true.T, given.T, strict=True
             )
         ],
-        "confused": [
-            {"label": classes[label], "taken_for": classes[other], "texts": count}
-            for (label, other), count in mix_ups.most_common(_MOST_LISTED)
-        ],
-        "mislabelled": [
-            {
-                "index": int(labels.checked[i]),
-                "text": shown(examples.texts[labels.checked[i]]),
-                "label": classes[labels.truth[i]],
-                "looks_like": classes[predicted[i]],
-                "confidence": float(confidence[i]),
-            }
-            for i in sorted(suspects, key=lambda i: given[i])[:_MOST_LISTED]
-        ],
+        **_mistakes(left_out, rows, true, given, [] if fault else np.flatnonzero(~is_right)),
+        "left_out": rows,
     }
+    if rule.has_tags:
+        figures = _f1(true, given) if not withheld else {}
+        report |= {name: figures.get(name) for name in ("micro_f1", "f1_interval", "macro_f1")}
+        report["tag_threshold"] = rule.tag_threshold
+        for row, own, got in zip(report["classes"], true.T, given.T, strict=True):
+            row["precision"] = mean(own[got])
     if fault:
         notify(fault)
-    else:
+    elif not rule.has_tags:
         _report_weaknesses(report)
     return report
 
 
+Given = Bool[np.ndarray, "checked classes"]
+
+
+def _mistakes(
+    left_out: LeftOut, rows: list[dict[str, Any]], true: Given, given: Given, wrong: Any
+) -> dict[str, Any]:
+    classes, probabilities = left_out.classes, left_out.probabilities
+    mix_ups = collections.Counter(
+        (classes[missed], classes[extra])
+        for i in wrong
+        for missed in np.flatnonzero(true[i] & ~given[i])
+        for extra in np.flatnonzero(given[i] & ~true[i])
+    )
+    if left_out.rule.has_tags:
+        # The chance of what it was told about the tag that it most doubts.
+        told = np.where(true, probabilities, 1 - probabilities).min(axis=1)
+        suspects = [i for i in wrong if told[i] < 0.1 and rows[i]["confidence"] > 0.8]
+    else:
+        # Ten times likelier than the given label, and likelier than not.
+        told = probabilities[true]
+        suspects = [i for i in wrong if rows[i]["confidence"] > max(0.5, 10 * told[i])]
+    return {
+        "confused": [
+            {"label": label, "taken_for": other, "texts": count}
+            for (label, other), count in mix_ups.most_common(_MOST_LISTED)
+        ],
+        "mislabelled": [
+            {
+                "index": rows[i]["index"],
+                "text": shown(left_out.examples.texts[rows[i]["index"]]),
+                "label": rows[i]["label"],
+                "looks_like": rows[i]["prediction"],
+                "confidence": rows[i]["confidence"],
+            }
+            for i in sorted(suspects, key=lambda i: told[i])[:_MOST_LISTED]
+        ],
+    }
+
+
+def _f1(true: Given, given: Given) -> dict[str, Any]:
+    """The interval is the delta method's over texts, widened as the accuracy's is."""
+    hits, chances = 2 * (true & given), true.astype(int) + given
+    micro, seen = hits.sum() / max(chances.sum(), 1), chances.any(axis=0)
+    spread = (
+        np.std(hits.sum(axis=1) - micro * chances.sum(axis=1)) * len(true) / max(chances.sum(), 1)
+    )
+    count = 1 / (_SHARED_FITS / len(true) + 1 / _NEW_TEXTS)
+    # As many coin tosses as would vary that much, so that a perfect score has an interval too.
+    count *= micro * (1 - micro) / spread**2 if spread else 1
+    return {
+        "micro_f1": float(micro),
+        "f1_interval": [float(wilson(micro, count, z)) for z in (-1.96, 1.96)],
+        "macro_f1": float(
+            np.sum(hits.sum(axis=0)[seen] / chances.sum(axis=0)[seen]) / max(seen.sum(), 1)
+        ),
+    }
+
+
 def _too_few(tested: np.ndarray, labels: Labels) -> str | None:
+    if labels.tags is not None:
+        return (
+            f"It needs {_FEWEST_TO_JUDGE} examples."
+            if len(labels.checked) < _FEWEST_TO_JUDGE
+            else None
+        )
     if tested.sum() < _FEWEST_TO_JUDGE:
         return (
             f"It needs {_FEWEST_TO_JUDGE} examples that each have a different one in their class."
@@ -97,15 +193,11 @@ def _too_few(tested: np.ndarray, labels: Labels) -> str | None:
 
 def _interval(accuracy: float, labels: Labels) -> list[float]:
     """Wilson's, for the accuracy on a few hundred new texts that are like the examples."""
-    count, z = 1 / (_SHARED_FITS / len(labels.checked) + 1 / _NEW_TEXTS), 1.96
-
-    def bound(p: float, side: int) -> float:
-        spread = z * np.sqrt(p * (1 - p) / count + z**2 / (4 * count**2))
-        return float(np.clip((p + z**2 / (2 * count) + side * spread) / (1 + z**2 / count), 0, 1))
-
+    count = 1 / (_SHARED_FITS / len(labels.checked) + 1 / _NEW_TEXTS)
     # A left-out example meets a class that is one short, which matters where classes are tiny.
-    shortfall = np.mean(0.25 / labels.sizes[labels.truth] ** 2)
-    return [bound(accuracy, -1), bound(min(accuracy + shortfall, 1), 1)]
+    shortfall = np.mean(0.25 / labels.sizes[labels.truth] ** 2) if labels.tags is None else 0
+    bounds = wilson(accuracy, count, -1.96), wilson(min(accuracy + shortfall, 1), count, 1.96)
+    return list(map(float, bounds))
 
 
 def _report_weaknesses(report: Mapping[str, Any]) -> None:
@@ -125,6 +217,6 @@ def _report_weaknesses(report: Mapping[str, Any]) -> None:
         notify(f"Most examples of the classes {listed(weak)} are taken for another class.")
 
 
-def shown(text: str | tuple[str, str]) -> str | list[str]:
-    """A pair as JSON has it, so that a saved report equals the first."""
-    return text if isinstance(text, str) else list(text)
+def shown(value: Any) -> Any:
+    """A pair of texts, or tags, as JSON has them, so that a saved report equals the first."""
+    return list(value) if isinstance(value, tuple) else value

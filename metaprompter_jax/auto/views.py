@@ -3,12 +3,12 @@
 They are solved once, on matrices of any shape, so they use NumPy and compile nothing.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 Inputs = Float[np.ndarray, "examples size"]
 
@@ -23,6 +23,7 @@ _JITTER = 1e-4
 
 class Labels(NamedTuple):
     ids: Int[np.ndarray, " examples"]
+    """Each example's class, or its rarest tag. One that has none gets the number of classes."""
     classes: int
     groups: Int[np.ndarray, " examples"]
     """The same for examples of one class that repeat one another."""
@@ -30,6 +31,8 @@ class Labels(NamedTuple):
     """The first example of each group that is left out in its turn. Its class has another group."""
     weights: Float[np.ndarray, " examples"]
     """How many times each example counts."""
+    tags: Any = None
+    """Where an example may have several classes: a sparse matrix of (examples, classes)."""
 
     @classmethod
     def of(
@@ -38,14 +41,52 @@ class Labels(NamedTuple):
         classes: int,
         groups: Int[np.ndarray, " examples"] | None = None,
         weights: Float[np.ndarray, " examples"] | None = None,
+        tags: Any = None,
     ) -> "Labels":
         own = np.arange(len(ids)) if groups is None else groups
         _, rows, numbers, sizes = np.unique(own, True, True, True)
         has_others = np.bincount(ids[rows], minlength=classes)[ids[rows]] > 1
+        if tags is not None:
+            # A tag's only example shows what its name is worth.
+            has_others[:] = len(rows) > 1
         rows = np.sort(rows[has_others & (sizes <= _LARGEST_GROUP)])
-        if len(rows) > (most := min(MOST_CHECKED, _MOST_SCORES // classes)):
+        if len(rows) > (
+            most := min(
+                MOST_CHECKED, (_MOST_SCORES if tags is None else _MOST_SCORES // 5) // classes
+            )
+        ):
             rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
-        return cls(ids, classes, numbers, rows, np.ones(len(ids)) if weights is None else weights)
+        counts = np.ones(len(ids)) if weights is None else weights
+        return cls(ids, classes, numbers, rows, counts, tags)
+
+    @classmethod
+    def of_members(
+        cls,
+        members: scipy.sparse.csr_array,
+        are_tags: bool,
+        groups: Int[np.ndarray, " examples"],
+        weights: Float[np.ndarray, " examples"],
+    ) -> "Labels":
+        (count, classes), (rows, columns) = members.shape, members.nonzero()
+        order, ids = (
+            np.argsort(-members.sum(axis=0)[columns], kind="stable"),
+            np.full(count, classes),
+        )
+        ids[rows[order]] = columns[order]  # The last one to be written stays.
+        return cls.of(ids, classes, groups, weights, members if are_tags else None)
+
+    @property
+    def members(self) -> scipy.sparse.csr_array:
+        """Of (examples, classes): 1 where the example has the class."""
+        if self.tags is not None:
+            return self.tags
+        rows = np.flatnonzero(self.in_scope)
+        shape = (len(self.ids), self.classes)
+        return scipy.sparse.csr_array((np.ones(len(rows)), (rows, self.ids[rows])), shape)
+
+    @property
+    def in_scope(self) -> Bool[np.ndarray, " examples"]:
+        return self.ids < self.classes
 
     @property
     def repeated(self) -> dict[int, np.ndarray]:
@@ -56,12 +97,12 @@ class Labels(NamedTuple):
 
     @property
     def sizes(self) -> Int[np.ndarray, " classes"]:
-        return np.bincount(self.ids, minlength=self.classes)
+        return np.bincount(self.members.indices, minlength=self.classes)
 
     @property
     def masses(self) -> Float[np.ndarray, " classes"]:
         """Each class's summed weight."""
-        return np.bincount(self.ids, self.weights, self.classes).astype(float)
+        return self.members.T @ self.weights
 
     @property
     def distinct(self) -> Int[np.ndarray, " groups"]:
@@ -77,10 +118,13 @@ class Labels(NamedTuple):
     def truth(self) -> Int[np.ndarray, " checked"]:
         return self.ids[self.checked]
 
+    @property
+    def targets(self) -> Bool[np.ndarray, "checked classes"]:
+        return self.members[self.checked].toarray() > 0
+
     def sums(self, x: Inputs) -> Float[np.ndarray, "classes size"]:
         """Weighted."""
-        cells = (self.ids, np.arange(len(x)))
-        return scipy.sparse.csr_array((self.weights, cells), (self.classes, len(x))) @ x
+        return (self.members * self.weights[:, None]).T.tocsr() @ x
 
 
 class LinearFit(NamedTuple):
@@ -120,16 +164,27 @@ def class_means(x: Inputs, labels: Labels, names: Float[np.ndarray, "classes siz
     sums, checked = labels.sums(x) + names, x[labels.checked]
     means = unit_rows(sums)
     held_out = checked @ means.T
-    others = sums[labels.truth] - labels.weights[labels.checked, None] * checked
+    left_out = labels.weights[labels.checked, None] * checked
     for place, rows in labels.repeated.items():
-        others[place] -= labels.weights[rows[1:]] @ x[rows[1:]]
-    own = np.sum(checked * unit_rows(others), axis=1)
-    held_out[np.arange(len(own)), labels.truth] = own
+        left_out[place] = labels.weights[rows] @ x[rows]
+    places, own = np.nonzero(labels.targets)
+    others = sums[own] - left_out[places]
+    # Of a class with no name and no other example, only rounding errors are left.
+    others *= np.linalg.norm(others, axis=1, keepdims=True) > 1e-6
+    held_out[places, own] = np.sum(checked[places] * unit_rows(others), axis=1)
     return LinearFit(means.T, np.zeros(labels.classes), held_out)
 
 
+def nearest(x: Inputs, labels: Labels, rows: Int[np.ndarray, " rows"]) -> LinearFit:
+    """For unit vectors: the cosine with each of those examples, or with a stranger if held out."""
+    cosines = x[labels.checked] @ x[rows].T
+    is_own = labels.groups[labels.checked, None] == labels.groups[None, rows]
+    usual = cosines[~is_own].mean() if not is_own.all() else 0.0
+    return LinearFit(x[rows].T, np.zeros(len(rows)), np.where(is_own, usual, cosines))
+
+
 def ridge(x: Inputs, labels: Labels, penalty: float) -> LinearFit:
-    """Ridge regression onto one-hot classes, with a free intercept, less each class's share.
+    """Ridge regression onto 1 for an example's classes, with an intercept, less their shares.
 
     With the shares left in, an example's own class would look rarer for its being held out.
     """
@@ -144,7 +199,7 @@ def ridge(x: Inputs, labels: Labels, penalty: float) -> LinearFit:
     inverse /= roots
     weights = labels.sums(inverse).T
     centred = x[labels.checked] - mean
-    targets, left_out = labels.truth[:, None] == np.arange(labels.classes), counts[labels.checked]
+    targets, left_out = labels.targets, counts[labels.checked]
     leverage = left_out * (1 / total + np.sum(centred * inverse[labels.checked], axis=1))
     errors = (targets - centred @ weights - masses / total) / (1 - leverage[:, None])
     for place, rows in labels.repeated.items():
@@ -197,21 +252,26 @@ def calibrated(x: Inputs, labels: Labels, vectors: Float[np.ndarray, "classes si
     While a class has no example, that mean would count against all the others, so it is not taken.
     """
     bias = np.zeros(labels.classes)
-    if labels.sizes.all():
+    if labels.tags is not None and len(x):
+        bias = -vectors @ _mean(x, labels)
+    elif labels.sizes.all():
         bias = -vectors @ (labels.sums(x) / labels.masses[:, None]).mean(axis=0)
     return LinearFit(vectors.T, bias, x[labels.checked] @ vectors.T + bias)
 
 
 def class_sizes(x: Inputs, labels: Labels) -> LinearFit:
     """The log of each class's size, whatever the text."""
-    bias = np.log1p(labels.masses)
-    return LinearFit(
-        np.zeros((x.shape[1], labels.classes)), bias, np.tile(bias, (len(labels.checked), 1))
-    )
+    masses = np.tile(labels.masses, (len(labels.checked), 1))
+    if labels.tags is not None:
+        # Many tags have an example or two, which would otherwise vouch for themselves.
+        own = np.bincount(labels.groups, labels.weights)[labels.groups[labels.checked]]
+        masses -= own[:, None] * labels.targets
+    weights = np.zeros((x.shape[1], labels.classes))
+    return LinearFit(weights, np.log1p(labels.masses), np.log1p(masses))
 
 
 def _mean(x: Inputs, labels: Labels) -> Float[np.ndarray, " size"]:
-    return labels.sums(x).sum(axis=0) / labels.weights.sum()
+    return labels.weights @ x / labels.weights.sum()
 
 
 def _solve(gram: np.ndarray, penalty: float, right: np.ndarray) -> np.ndarray:

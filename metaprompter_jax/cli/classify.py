@@ -20,6 +20,8 @@ from metaprompter_jax.tables.columns import Columns
 if TYPE_CHECKING:
     from metaprompter_jax.cli.inputs import Outline
 
+_SAVED = "Default: what fit --precision saved."
+
 
 def demo_flags(flags: Flags) -> None:
     flags.add_model("roberta-base")
@@ -27,7 +29,7 @@ def demo_flags(flags: Flags) -> None:
 
 
 def demo(**models: Any) -> None:
-    from metaprompter_jax.estimators.decision import DecisionRule
+    from metaprompter_jax.decision import DecisionRule
     from metaprompter_jax.tables.labelled import read_examples
 
     enable_compilation_cache()
@@ -46,9 +48,13 @@ def demo(**models: Any) -> None:
 def predict_flags(flags: Flags) -> None:
     _classifier_flags(flags)
     flags.add("input", "A table, or one text on each line. Default: standard input.", exists=True)
-    flags.add("output", "A csv, tsv, json, jsonl or xlsx file. Default: CSV on standard output.")
+    flags.add(
+        "output", "A csv, tsv, json, jsonl, xlsx or parquet file. Default: CSV on standard output."
+    )
     flags.add("bom", "Start a csv or tsv --output with a byte-order mark, for Excel.", bool)
-    flags.add("min_confidence", "Leave the prediction empty below this probability.", float)
+    flags.add("min_confidence", f"Give no label or tag below this probability. {_SAVED}", float)
+    flags.add("top_k", "Add this many of the likeliest classes, with their probabilities.", int)
+    flags.add("scope", "Add in_scope: how likely the text belongs to any real class.", bool)
     flags.add(
         "explain",
         "Add the nearest examples and the words at the mask; for wic, the word's substitutes.",
@@ -64,12 +70,16 @@ def predict(
     min_confidence: float | None = None,
     explain: bool = False,
     bom: bool = False,
+    top_k: int | None = None,
+    scope: bool = False,
     **options: Any,
 ) -> None:
     from metaprompter_jax.cli.inputs import check_unlabelled
     from metaprompter_jax.tables.reader import rereadable
     from metaprompter_jax.tables.writers import WithByteOrderMark, check_output
 
+    if top_k is not None and top_k < 1:
+        raise InputError(f"--top_k must be 1 or more, not {top_k}.")
     if bom and not output:
         raise InputError("--bom needs an --output that ends in .csv or .tsv.")
     target = WithByteOrderMark(output) if bom and output else output
@@ -83,19 +93,27 @@ def predict(
         from metaprompter_jax.estimators.files import predict_file
 
         loaded = load(classifier, options)
-        predict_file(loaded, file, target, columns, form, min_confidence, explain)
+        predict_file(
+            loaded, file, target, columns, form, min_confidence, explain, top_k or 0, scope
+        )
 
 
 def evaluate_flags(flags: Flags) -> None:
     _classifier_flags(flags)
     flags.add("input", "A labelled file.", required=True, exists=True)
-    flags.add("plot", "A png, svg or pdf file for a picture of the confusion matrix.")
+    flags.add("plot", "A png, svg or pdf file for a picture of the errors and of the coverage.")
+    flags.add("min_confidence", f"Report precision and coverage at this one. {_SAVED}", float)
     flags.add("json", "Print one JSON object.", bool)
-    flags.add_file_format()
+    flags.add_file_format(tags=True)
 
 
 def evaluate(
-    classifier: str, input: str, plot: str | None = None, json: bool = False, **options: Any
+    classifier: str,
+    input: str,
+    plot: str | None = None,
+    json: bool = False,
+    min_confidence: float | None = None,
+    **options: Any,
 ) -> None:
     from metaprompter_jax.cli.inputs import check_labelled
     from metaprompter_jax.tables.reader import rereadable
@@ -111,12 +129,19 @@ def evaluate(
         check_labelled(file, columns, form, outline)
         from metaprompter_jax.estimators.files import evaluate_file
 
-        report = evaluate_file(load(classifier, options), file, columns, form, picture)
+        loaded = load(classifier, options)
+        report = evaluate_file(loaded, file, columns, form, picture, min_confidence)
     if json:
         print_json(report)
         return
-    print("Accuracy {accuracy:.2%}, macro-F1 {macro_f1:.3f}, on {texts} texts".format(**report))
-    print_table(list(report["classes"][0]), (list(row.values()) for row in report["classes"]))
+    first = "Micro-F1 {micro_f1:.3f}" if "micro_f1" in report else "Accuracy {accuracy:.2%}"
+    print((first + ", macro-F1 {macro_f1:.3f}, on {texts} texts").format(**report))
+    if "coverage" in report:
+        precision = "none" if report["precision"] is None else f"{report['precision']:.2%}"
+        line = "From a confidence of {min_confidence:.3f}: precision {}, coverage {coverage:.2%}"
+        print(line.format(precision, **report))
+    for rows in filter(None, (report["classes"], report["curve"])):
+        print_table(list(rows[0]), (row.values() for row in rows))
 
 
 def load(folder: str, options: dict[str, Any]) -> Any:

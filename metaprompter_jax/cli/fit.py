@@ -5,6 +5,7 @@ import csv
 import os
 from typing import Any
 
+from metaprompter_jax.arguments import check_precision
 from metaprompter_jax.cli.classify import load
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json, print_table
@@ -60,7 +61,11 @@ def fit_flags(flags: Flags) -> None:
     flags.add("include_models", "Copy the models into the folder, for use offline.", bool)
     flags.add("json", "Print the report as one JSON object.", bool)
     flags.add("weight_column", "The column that says how much each example counts: 0 or more.")
-    flags.add_file_format()
+    flags.add("other_label", 'The label that means "none of these".')
+    flags.add(
+        "precision", "Save the threshold at which this share of answers is right: 0.95", float
+    )
+    flags.add_file_format(tags=True)
 
 
 def fit(
@@ -81,10 +86,13 @@ def fit(
 
     if forget and not classifier:
         raise InputError("--forget needs --classifier, whose examples it removes.")
-    if not (train or forget) and (classifier or not labels):
+    if "precision" in options:
+        check_precision(options["precision"])
+    if not (train or forget or ("precision" in options if classifier else labels)):
         raise InputError(f"--train is required, or else --{'forget' if classifier else 'labels'}.")
-    if forget and not train and (labels or relabel or "label_words" in options):
-        raise InputError("--forget alone cannot use --labels, --relabel or --label_words.")
+    if classifier and not train and (labels or relabel or "label_words" in options):
+        alone = "forget" if forget else "precision"
+        raise InputError(f"--{alone} alone cannot use --labels, --relabel or --label_words.")
     if relabel and not classifier:
         raise InputError("--relabel needs --classifier, whose examples it corrects.")
     if weight_column is not None and not train:
@@ -98,7 +106,9 @@ def fit(
         options["label_words"] = {x: [w] if isinstance(w, str) else w for x, w in words.items()}
     storage.check_target(output, "classifier")
     columns, form = Columns.take(options), FileFormat.take(options)
-    outline = Outline(options.get("task", "text"))
+    task = options.get("task", "text")
+    may_tag = task == "text" and options.get("method", "auto") == "auto" and "pool" not in options
+    outline = Outline(task, tags=None if may_tag else False)
     if classifier:
         outline = Outline.saved(classifier, options)
         if os.path.realpath(output) != os.path.realpath(classifier):
@@ -110,29 +120,48 @@ def fit(
     gone = read_texts(forget, columns, form, outline) if forget else []
     with rereadable(train) if train else contextlib.nullcontext() as file:
         if file:
-            check_training(file, columns, form, outline, bool(classifier), weight_column)
+            check_training(
+                file,
+                columns,
+                form,
+                outline,
+                bool(classifier),
+                weight_column,
+                options.get("other_label"),
+            )
         from metaprompter_jax.estimators.files import fit_file
         from metaprompter_jax.estimators.saving import holds_models
 
         fitted, removed = _loaded(classifier, options, gone) if classifier else (_new(options), 0)
-        sizes = {}
+        count, sizes = 0, dict[Any, int]()
         if file:
-            sizes = fit_file(fitted, file, columns, form, bool(classifier), relabel, **weighing)
+            count, sizes = fit_file(
+                fitted, file, columns, form, bool(classifier), relabel, **weighing
+            )
     if labels:
         names = [name.strip() for name in next(csv.reader([labels], skipinitialspace=True))]
-        fitted = fitted.from_labels(names, **fitted.get_params())
+        fitted = fitted.from_labels(
+            names, tags=bool(columns.label_separator), **fitted.get_params()
+        )
         sizes = dict.fromkeys(fitted.classes_, 0)
+    if classifier and not train and getattr(fitted, "precision", None):
+        fitted.min_confidence_ = fitted.threshold_for(fitted.precision)
     fitted.save(output, include_models or bool(classifier and holds_models(classifier)))
+    least = fitted.min_confidence_
     if json:
-        print_json(fitted.report_)
+        print_json(fitted.report_ | ({} if least is None else {"min_confidence": least}))
         return
     if "views" in fitted.report_:
         _print_report(fitted.report_)
     else:
         print_table(["label", "texts"], sizes.items())
-    counts = f"{sum(sizes.values())}{' more' * bool(classifier)} texts in {len(sizes)} classes"
+    if least is not None:
+        promise = f"For a precision of {100 * fitted.precision:.4g}%"
+        print(f"{promise}, predict answers from a confidence of {least:.3f}.")
+    classes = f"with {len(sizes)} tags" if fitted.tag_form_ else f"in {len(sizes)} classes"
+    counts = f"{count}{' more' * bool(classifier)} texts {classes}"
     done = [f"Removed {removed} example{'s' * (removed != 1)}."] if forget else []
-    done += [f"Fitted {fitted.method_} on {counts}."] if sizes else []
+    done += [f"Fitted {fitted.method_} on {counts}."] if count or sizes else []
     print(*done, f"Saved to {output}")
 
 
@@ -155,6 +184,8 @@ def _loaded(folder: str, options: dict[str, Any], gone: list[Any]) -> tuple[Any,
 
     classifier = load(folder, options)
     action = "Removing examples" if gone else "Adding examples"
+    if "precision" in options:
+        action, classifier.precision = "--precision", options.pop("precision")
     before = len(classifier.able_to(Extends, action).examples.texts)
     words = options.pop("label_words", None)
     if options:
@@ -167,10 +198,18 @@ def _loaded(folder: str, options: dict[str, Any], gone: list[Any]) -> tuple[Any,
 
 
 def _print_report(report: dict[str, Any]) -> None:
-    rows: Any = ([row["label"], row["texts"], row["recall"]] for row in report["classes"])
-    print_table(["label", "texts", "recall"], rows)
+    names = ["label", "texts", *["precision"] * ("tag_threshold" in report), "recall"]
+    rows: Any = ([row[name] for name in names] for row in report["classes"])
+    print_table(names, rows)
     if report["no_estimate"]:
         print(printable(f"Accuracy cannot be estimated. {report['no_estimate']}"))
+    elif "tag_threshold" in report:
+        print(
+            "Estimated micro-F1: {micro_f1:.2f} (95% interval: {f1_interval[0]:.2f} to "
+            "{f1_interval[1]:.2f}), from leaving out each of {checked} examples.\n"
+            "Macro-F1: {macro_f1:.2f}. A tag is given from a probability of "
+            "{tag_threshold:.2f}.".format(**report)
+        )
     else:
         print(
             "Estimated accuracy: {estimated_accuracy:.0%} (95% interval: {interval[0]:.0%} to "

@@ -62,11 +62,13 @@ class Flags:
         for field in (field for group in groups for field in dataclasses.fields(group)):
             self.add(field.name, explained(field), type(field.default))
 
-    def add_file_format(self, labelled: bool = True) -> None:
+    def add_file_format(self, labelled: bool = True, tags: bool = False) -> None:
         self.add("text_column", "The column of texts. Repeat it to join several.", list)
         self.add("text_pair_column", "The column with the second text of each pair.")
         if labelled:
             self.add("label_column", "The column of labels.")
+        if tags:
+            self.add("label_separator", "What stands between a text's tags in one cell, such as |")
         self.add_settings(FileFormat)
 
     def add_model(self, default: str = "bert-base-uncased") -> None:

@@ -6,13 +6,18 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from metaprompter_jax import storage
-from metaprompter_jax.data.examples import MAX_FIT_ROWS, as_examples, is_empty
-from metaprompter_jax.data.word_pairs import UnplacedWordError
+from metaprompter_jax.data.examples import MAX_FIT_ROWS, as_examples, check_trainable, is_empty
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.outputs import PathLike
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns
-from metaprompter_jax.tables.labelled import SENTENCE_COLUMNS, Read, read_labelled, read_word_pair
+from metaprompter_jax.tables.labelled import (
+    SENTENCE_COLUMNS,
+    Read,
+    read_inputs,
+    read_labelled,
+    read_word_pair,
+)
 from metaprompter_jax.tables.reader import Table, open_table, rereadable
 from metaprompter_jax.text.template import Text
 
@@ -31,6 +36,8 @@ class Outline:
     columns: Columns | None = None
     models: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """The folders that may hold its models, by a name for messages."""
+    tags: bool | None = False
+    """Whether a text has a list of labels. None where a file may decide that."""
 
     @classmethod
     def saved(cls, folder: str, options: Mapping[str, Any]) -> Self:
@@ -48,7 +55,10 @@ class Outline:
                     models[f"the classifier's {name}"] = os.fspath(fields[role]["name"])
             columns = fields["columns"]
             columns = columns and Columns(**columns | {"text": tuple(columns["text"])})
-            return cls("wic" if fields["method"] == "word_in_context" else "text", columns, models)
+            task = "wic" if fields["method"] == "word_in_context" else "text"
+            is_zero_shot = fields.get("recipe", {}).get("texts") == []
+            tags = True if fields.get("tag_form") else None if is_zero_shot else False
+            return cls(task, columns, models, tags)
         except (LookupError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{place / 'classifier.json'} is damaged: bad or missing field {error}"
@@ -70,8 +80,9 @@ def check_training(
     outline: Outline,
     adding: bool,
     weight_column: str | None = None,
+    other: str | None = None,
 ) -> None:
-    inputs, labels, _ = read_labelled(
+    inputs, labels, _ = file = read_labelled(
         path,
         columns,
         form,
@@ -79,19 +90,22 @@ def check_training(
         MAX_FIT_ROWS,
         read=outline.read,
         weight_column=weight_column,
+        tags=outline.tags,
     )
-    if outline.task == "text":
+    if file.tagged:
+        labels = [tag for own in labels for tag in own]
+    elif outline.task == "text":
         as_examples(inputs, labels)
     elif len(classes := sorted(set(labels))) > 2:
         raise InputError(
             f"Word-in-Context has two labels, for same and different, not {listed(classes)}."
         )
-    if not adding and len(set(labels)) < 2:
-        raise InputError(f"fit needs two classes or more, but got one class, {labels[0]!r}.")
+    if not adding:
+        check_trainable([*labels, *filter(None, [other])], len(inputs), file.tagged)
 
 
 def check_labelled(path: PathLike, columns: Columns, form: FileFormat, outline: Outline) -> None:
-    read_labelled(path, columns, form, outline.expected, read=outline.read)
+    read_labelled(path, columns, form, outline.expected, read=outline.read, tags=outline.tags)
 
 
 def check_unlabelled(path: PathLike, columns: Columns, form: FileFormat, outline: Outline) -> None:
@@ -109,18 +123,6 @@ def read_texts(path: PathLike, columns: Columns, form: FileFormat, outline: Outl
 
 
 def _inputs(path: PathLike, columns: Columns, form: FileFormat, outline: Outline) -> Iterator[Any]:
-    """Many rows may lack a word's span, so all of those are named at once."""
-    first = None
-    others: list[str] = []
     with open_table(path, form, columns, outline.expected, lines_allowed=True) as table:
         found = table.header.resolve(columns, labelled=False, earlier=outline.expected)
-        for row in table:
-            try:
-                yield outline.read(table, row, found)
-            except UnplacedWordError as error:
-                others += [row[0]] if first else []
-                first = first or error
-    if first and others:
-        raise InputError(f"{first} The word's place is also unclear in {listed(others, 20)}.")
-    if first:
-        raise first
+        yield from read_inputs(table, found, outline.read)

@@ -6,7 +6,7 @@ import functools
 import json
 import math
 import numbers
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any, Self
 
 import numpy as np
@@ -25,18 +25,25 @@ MAX_WEIGHT = 1_000_000
 @dataclasses.dataclass(frozen=True)
 class Examples:
     texts: list[Text]
-    labels: list[Label]
+    labels: list[Any]
     weights: list[float] | None = None
     """How many times each example counts. None: once."""
+    tagged: bool = False
+    """Whether each label is a sorted tuple of tags."""
+
+    @property
+    def tags(self) -> list[tuple[Label, ...]]:
+        return self.labels if self.tagged else [(label,) for label in self.labels]
 
     @functools.cached_property
     def classes(self) -> list[Label]:
         """Sorted: the one order of classes everywhere."""
-        return sorted(set(self.labels))
+        return sorted({label for own in self.tags for label in own})
 
     @functools.cached_property
     def class_ids(self) -> Int[np.ndarray, " texts"]:
-        index = {label: i for i, label in enumerate(self.classes)}
+        """With tags, each set of them has a number."""
+        index = {label: i for i, label in enumerate(sorted(set(self.labels)))}
         return np.array([index[label] for label in self.labels], np.int32)
 
     def only(self, classes: Collection[Label]) -> Self:
@@ -45,7 +52,8 @@ class Examples:
 
     def at(self, rows: Collection[int]) -> Self:
         texts, labels = [self.texts[row] for row in rows], [self.labels[row] for row in rows]
-        return type(self)(texts, labels, self.weights and [self.weights[row] for row in rows])
+        weights = self.weights and [self.weights[row] for row in rows]
+        return type(self)(texts, labels, weights, self.tagged)
 
     @property
     def counts(self) -> Float[np.ndarray, " texts"]:
@@ -53,7 +61,7 @@ class Examples:
 
     def __add__(self, more: Self) -> Self:
         weights = [*self.counts, *more.counts] if self.weights or more.weights else None
-        return type(self)(self.texts + more.texts, self.labels + more.labels, weights)
+        return type(self)(self.texts + more.texts, self.labels + more.labels, weights, more.tagged)
 
     def weighted(self, given: Any) -> Self:
         """Checks a user's `sample_weight`. Examples of no weight are left out."""
@@ -72,8 +80,8 @@ class Examples:
         if weights and not any(weights):
             raise InputError("Every sample_weight is zero. At least one must be non-zero.")
         own = None if set(weights) <= {0, 1} else list(map(float, weights))
-        kept = type(self)(self.texts, self.labels, own).at(np.flatnonzero(weights))
-        if gone := sorted(set(self.labels) - set(kept.labels)):
+        kept = dataclasses.replace(self, weights=own).at(np.flatnonzero(weights))
+        if gone := sorted(set(self.classes) - set(kept.classes)):
             notify(f"Every example of {listed(gone)} has a weight of zero, and is left out.")
         return kept
 
@@ -98,11 +106,15 @@ def as_texts(texts: Any) -> list[Text]:
     return checked
 
 
+def as_training_texts(given: Any) -> list[Text]:
+    for row, text in enumerate(texts := as_texts(given)):
+        check_training_text(text, f"texts[{row}]")
+    return texts
+
+
 def as_examples(texts: Any, labels: Any) -> Examples:
     """Checks training data. Labels stay as given."""
-    given, texts = texts, as_texts(texts)
-    for row, text in enumerate(texts):
-        check_training_text(text, f"texts[{row}]")
+    given, texts = texts, as_training_texts(texts)
     labels = as_labels(labels, len(texts))
     rows = as_list(given, "texts") if _columns(given) else [halves(text) for text in texts]
     columns = list(zip(*rows, strict=True))
@@ -111,7 +123,8 @@ def as_examples(texts: Any, labels: Any) -> Examples:
     return Examples(texts, labels)
 
 
-def as_labels(labels: Any, count: int) -> list[Label]:
+def as_labels(labels: Any, count: int, rows: Sequence[int] = ()) -> list[Label]:
+    """For tags, `rows` has the row that each came from."""
     if labels is None:
         raise InputError("A classifier requires y to be passed, but the target y is None.")
     if _columns(labels) == 1:
@@ -121,12 +134,15 @@ def as_labels(labels: Any, count: int) -> list[Label]:
     labels = [x.item() if isinstance(x, np.generic) else x for x in as_list(labels, "labels")]
     if len(labels) != count:
         raise InputError(f"There are {count} texts but {len(labels)} labels.")
-    for row, label in enumerate(labels):
+    rows, verb = rows or range(count), "has" if rows else "is"
+    for row, label in zip(rows, labels, strict=True):
         if not _is_label(label):
-            raise InputError(f"labels[{row}] is {label!r}, not a name or a number.")
+            raise InputError(f"labels[{row}] {verb} {label!r}, not a name or a number.")
         if isinstance(label, str) != isinstance(labels[0], str):
-            raise InputError(f"labels[{row}] is {label!r} and labels[0] is {labels[0]!r}: "
-                             "use only strings or only numbers.")  # fmt: skip
+            raise InputError(
+                f"labels[{row}] {verb} {label!r} and labels[{rows[0]}] {verb} {labels[0]!r}: "
+                "use only strings or only numbers."
+            )
     classes = sorted(set(labels))
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{len(classes):,} classes pass the limit of {MAX_CLASSES:,}.")
@@ -139,6 +155,17 @@ def as_labels(labels: Any, count: int) -> list[Label]:
 def as_classes(labels: Any) -> list[Label]:
     names = as_list(labels, "classes")
     return sorted(set(as_labels(names, len(names))))
+
+
+def check_trainable(labels: list[Label], texts: int | None = None, tags: bool = False) -> None:
+    texts = len(labels) if texts is None else texts
+    if tags and not labels:
+        raise InputError("fit needs a tag, but no text has one.")
+    if len(set(labels)) < 2 and not tags:
+        got = f"one class, {labels[0]!r}" if labels else "none"
+        raise InputError(f"fit needs two classes or more, but got {got}.")
+    if texts > MAX_FIT_ROWS:
+        raise InputError(f"{texts:,} texts pass the limit of {MAX_FIT_ROWS:,}.")
 
 
 def check_not_continuous(labels: list[Label]) -> None:

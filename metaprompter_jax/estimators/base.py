@@ -8,11 +8,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from metaprompter_jax.arguments import Arguments
-from metaprompter_jax.data.examples import MAX_FIT_ROWS, Examples, Label
+from metaprompter_jax.auto.thresholds import threshold_for
+from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.data.tags import TagForm
+from metaprompter_jax.decision import DecisionRule, likeliest
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.estimators.decision import Answers, DecisionRule
 from metaprompter_jax.estimators.model_copies import Copy, copy_at
-from metaprompter_jax.estimators.registry import METHODS, Explains, Fitted, method_name
+from metaprompter_jax.estimators.registry import METHODS, Explains, Fitted, Scopes, method_name
 from metaprompter_jax.estimators.saving import save_classifier
 from metaprompter_jax.interrupts import interruptible
 from metaprompter_jax.models.backbone import check_not_forked
@@ -29,13 +31,48 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Checks what the user gave."""
         raise NotImplementedError
 
-    def answer(self, inputs: Any, rule: DecisionRule, explain: bool = False) -> list[dict]:
-        """For each input, its `prediction` and `confidence`, and if asked for, the reasons."""
-        if not explain:
-            return self._decide(inputs, rule).rows()
-        probabilities, reasons = self.able_to(Explains, "explain").explain(self._inputs(inputs))
+    def rule(self, min_confidence: float | None = None, unknown: Any = None) -> DecisionRule:
+        """The fit's own, with the threshold for its `precision` unless another is given."""
+        own = getattr(self._ready(), "rule", DecisionRule())
+        least = self.min_confidence_ if min_confidence is None else min_confidence
+        return dataclasses.replace(own, min_confidence=least, unknown=unknown)
+
+    def answer(
+        self,
+        inputs: Any,
+        min_confidence: float | None = None,
+        top_k: int = 0,
+        scope: bool = False,
+        explain: bool = False,
+    ) -> list[dict[str, Any]]:
+        """All that is asked about each input, from one pass of the models.
+
+        Args:
+            inputs: As for `predict_proba`.
+            min_confidence: As for `predict`.
+            top_k: Adds `top`: that many of the likeliest classes, each as [label, probability].
+            scope: Adds `in_scope`.
+            explain: Adds what `explain` gives.
+
+        Returns:
+            For each input, its `prediction`, its `confidence`, and what was added.
+        """
+        rule, given = self.rule(min_confidence), self._inputs(inputs)
+        if scope:
+            probabilities, more = self.able_to(Scopes, "in_scope").scoped(given, explain)
+        elif explain:
+            probabilities, more = self.able_to(Explains, "explain").explain(given)
+        else:
+            probabilities, more = self._fitted.probabilities(given), [{}] * len(given)
         rows = rule(self.classes_, probabilities).rows()
-        return [row | own for row, own in zip(rows, reasons, strict=True)]
+        if top_k:
+            tops = likeliest(self.classes_, probabilities, top_k)
+            rows = [row | {"top": top} for row, top in zip(rows, tops, strict=True)]
+        return [row | own for row, own in zip(rows, more, strict=True)]
+
+    def takes_tags(self, adding: bool) -> bool | None:
+        """Whether the next examples' labels must be tags, or None if they may be."""
+        return False
 
     def able_to(self, ability: Any, action: str) -> Any:
         """The fit, if it follows that protocol."""
@@ -58,21 +95,40 @@ class Classifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
 
-    def _fit(self, arguments: Arguments, examples: Examples, classes: list[Label]) -> Self:
+    def _fit(
+        self,
+        arguments: Arguments,
+        examples: Examples,
+        classes: list[Label],
+        form: TagForm | None = None,
+    ) -> Self:
         name = method_name(arguments.method, self.task)
         arguments.refuse_all_but(METHODS[name].takes)
         if examples.weights and not METHODS[name].weighs:
             raise InputError(f"Weights other than 0 and 1 need method='auto', not {name!r}.")
+        if form and not METHODS[name].tags:
+            raise InputError(f"Several labels for a text need method='auto', not {name!r}.")
         words = words_by_label(arguments.label_words, classes)
         arguments = dataclasses.replace(arguments, label_words=words)
         with interruptible():
             fitted = METHODS[name].fit(arguments, examples, classes)
         found = {role: copy_at(getattr(arguments, role, None)) for role in fitted.models}
         copies = {role: copy for role, copy in found.items() if copy}
-        return self._adopt(fitted, name, None, copies)
+        return self._adopt(fitted, name, None, copies, form, self._promised(fitted))
+
+    def _promised(self, fitted: Any) -> float | None:
+        """The threshold for the classifier's `precision`, if it has one."""
+        precision = getattr(self, "precision", None)
+        return None if precision is None else threshold_for(fitted.report, precision)
 
     def _adopt(
-        self, fitted: Fitted, method: str, columns: Columns | None, copies: dict[str, Copy]
+        self,
+        fitted: Fitted,
+        method: str,
+        columns: Columns | None,
+        copies: dict[str, Copy],
+        form: TagForm | None = None,
+        min_confidence: float | None = None,
     ) -> Self:
         """Takes on all of a fit's state at once."""
         self._fitted, self.model_copies_ = fitted, copies
@@ -82,7 +138,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.method_ = method
         self.report_: dict[str, Any] = getattr(fitted, "report", {"method": method})
         self.takes_pairs_: bool = fitted.takes_pairs
-        self.columns_ = columns
+        self.columns_, self.tag_form_, self.min_confidence_ = columns, form, min_confidence
         return self
 
     def _ready(self) -> Fitted:
@@ -90,15 +146,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         check_not_forked()
         return self._fitted
 
-    def _decide(self, inputs: Any, rule: DecisionRule) -> Answers:
-        probabilities = self.predict_proba(inputs)
-        return rule(self.classes_, probabilities)
-
-
-def check_trainable(labels: list[Label], texts: int | None = None) -> None:
-    texts = len(labels) if texts is None else texts
-    if len(set(labels)) < 2:
-        got = f"one class, {labels[0]!r}" if labels else "none"
-        raise InputError(f"fit needs two classes or more, but got {got}.")
-    if texts > MAX_FIT_ROWS:
-        raise InputError(f"{texts:,} texts pass the limit of {MAX_FIT_ROWS:,}.")
+    def _decide(self, inputs: Any, min_confidence: float | None, unknown: Any) -> Any:
+        rule = self.rule(min_confidence, unknown)
+        labels = rule(self.classes_, self.predict_proba(inputs)).labels
+        return self.tag_form_(labels, self.classes_.tolist(), inputs) if self.tag_form_ else labels

@@ -3,27 +3,32 @@
 import collections
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn import metrics
 
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, Label, as_string, fold, is_empty
-from metaprompter_jax.data.word_pairs import UnplacedWordError
+from metaprompter_jax.data.tags import TagForm
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.estimators.base import Classifier
-from metaprompter_jax.estimators.decision import DecisionRule
-from metaprompter_jax.estimators.registry import Explains
+from metaprompter_jax.estimators.evaluation import evaluate
+from metaprompter_jax.estimators.registry import Explains, Scopes
 from metaprompter_jax.progress import bar, no_bars
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.tables.columns import Columns, column_key, known_names
 from metaprompter_jax.tables.formats import Row
-from metaprompter_jax.tables.labelled import SENTENCE_COLUMNS, Read, read_labelled, read_word_pair
+from metaprompter_jax.tables.labelled import (
+    SENTENCE_COLUMNS,
+    Read,
+    read_inputs,
+    read_labelled,
+    read_word_pair,
+)
 from metaprompter_jax.tables.reader import Table, open_table
 from metaprompter_jax.tables.spellings import label_key
-from metaprompter_jax.tables.writers import write_table
+from metaprompter_jax.tables.writers import holds_lists, write_table
 from metaprompter_jax.text.template import Text
 
 _ROWS_AT_ONCE = 512
@@ -39,6 +44,11 @@ _READERS: dict[str, Read] = {"text": _read_text, "wic": read_word_pair}
 _USUAL_COLUMNS = {"text": None, "wic": SENTENCE_COLUMNS}
 
 
+class Counted(NamedTuple):
+    texts: int
+    sizes: dict[Label, int]
+
+
 def fit_file(
     classifier: Any,
     path: PathLike,
@@ -47,39 +57,43 @@ def fit_file(
     adding: bool = False,
     relabel: bool = False,
     weight_column: str | None = None,
-) -> dict[Label, int]:
-    """Fits in place, or adds to a fit, remembering the columns. Returns each class's size."""
+) -> Counted:
+    """Fits in place, or adds to a fit, remembering the columns."""
     usual = _expected(classifier) if adding else _USUAL_COLUMNS[classifier.task]
-    read = _READERS[classifier.task]
-    labels: list[Any]
+    read, tags = _READERS[classifier.task], classifier.takes_tags(adding)
     inputs, labels, found = file = read_labelled(
-        path, columns, form, usual, MAX_FIT_ROWS, read=read, weight_column=weight_column
+        path, columns, form, usual, MAX_FIT_ROWS, read=read, weight_column=weight_column, tags=tags
     )
     weighing = {} if file.weights is None else {"sample_weight": file.weights}
+    every = set(itertools.chain(*labels) if file.tagged else labels)
     if adding:
         _check_pairs(classifier, found)
         known = {as_string(label): label for label in classifier.classes_.tolist()}
-        labels = [
-            known.get(x, _typed(x, classifier.classes_)) for x in _respelled(labels, [*known])
-        ]
+        respell = _speller([*known])
+        typed = {x: known.get(respell(x), _typed(x, classifier.classes_)) for x in every}
+        # Sets, since lists of 0 and 1 could pass for the rows of a matrix.
+        labels = [set(map(typed.get, own)) if file.tagged else typed[own] for own in labels]
         if words := classifier.label_words:  # JSON's keys are text too.
             classifier.label_words = {_typed(x, classifier.classes_): words[x] for x in words}
-        if new := sorted(set(labels) - set(known.values())):
+        if new := sorted(set(typed.values()) - set(known.values()), key=str):
             notify(f"New classes: {listed(new, 20)}.")
-        classifier.partial_fit(inputs, labels, relabel=relabel, **weighing).columns_ = (
-            classifier.columns_ or found
-        )
+        tag_form = classifier.tag_form_ or (TagForm() if file.tagged else None)
+        classifier.partial_fit(inputs, labels, relabel=relabel, **weighing)
+        classifier.columns_, classifier.tag_form_ = classifier.columns_ or found, tag_form
     else:
+        if other := getattr(classifier, "other_label", None):
+            classifier.other_label = _speller([*every])(other)
         classifier.fit(inputs, labels, **weighing).columns_ = found
     places, labels = (
         list(itertools.compress(own, file.weights or itertools.repeat(1)))
         for own in (file.places, labels)
     )
-    earlier = sum(row["texts"] for row in classifier.report_.get("classes", ())) - len(places)
+    earlier = classifier.report_.get("texts", 0) - len(places)
     for suspect in classifier.report_.get("mislabelled", ()):
         row = suspect["index"] - earlier
         suspect["place"] = places[row] if row >= 0 else None
-    return dict(sorted(collections.Counter(labels).items()))
+    sizes = collections.Counter(itertools.chain(*labels) if file.tagged else labels)
+    return Counted(len(places), dict(sorted(sizes.items())))
 
 
 def predict_file(
@@ -90,19 +104,37 @@ def predict_file(
     form: FileFormat,
     min_confidence: float | None = None,
     explain: bool = False,
+    top_k: int = 0,
+    scope: bool = False,
 ) -> None:
     """Streams the file's rows to `output`, each with a prediction and its confidence."""
-    rule, reasons = DecisionRule(min_confidence), ()
+    classifier.rule(min_confidence)  # Refuses a bad value before any work.
+    ranks = range(1, min(top_k, len(classifier.classes_)) + 1)
+    added = [*_ADDED, *(f"top_{rank}{end}" for rank in ranks for end in ("", "_confidence"))]
+    if scope:
+        classifier.able_to(Scopes, "--scope")
+        added.append("in_scope")
     if explain:
-        reasons = classifier.able_to(Explains, "--explain").explains
+        added += classifier.able_to(Explains, "--explain").explains
+    separator = None if holds_lists(output) else _separator(classifier)
+
+    def answer(inputs: list[Any]) -> Iterator[list[Any]]:
+        for row in classifier.answer(inputs, min_confidence, top_k, scope, explain):
+            label, top = row.pop("prediction"), row.pop("top", [])
+            label = separator.join(map(as_string, label)) if separator else label
+            rest = [_cell(row[name]) for name in added[2 + 2 * len(top) :]]
+            ranked = [cell for own, value in top for cell in (own, _cell(value))]
+            yield [label, _cell(row["confidence"]), *ranked, *rest]
+
     earlier, read = _expected(classifier), _READERS[classifier.task]
-    added = (*_ADDED, *reasons)
     with open_table(path, form, columns, earlier, lines_allowed=True) as table:
         found = table.header.resolve(columns, labelled=False, earlier=earlier)
         _check_pairs(classifier, found)
-        total = _count_and_check(table, found, read)
+        total = sum(1 for _ in read_inputs(table, found, read))  # Finds broken rows first.
         inputs = ((row[1], read(table, row, found)) for row in table)
-        rows = _predicted(classifier, inputs, total, rule, added)
+        rows = (
+            [*cells, *(own or [None] * len(added))] for cells, own in _each(answer, inputs, total)
+        )
         write_table(output, _output_names(table.header.names, added), rows)
 
 
@@ -112,57 +144,46 @@ def evaluate_file(
     columns: Columns,
     form: FileFormat,
     plot: PathLike | None = None,
+    min_confidence: float | None = None,
 ) -> dict[str, Any]:
-    """Accuracy, macro-F1 and a row for each class that is in the file or is predicted.
+    """Overall figures, a row for each class that is in the file or is predicted, and a curve.
 
-    `plot` is a file for a picture of the confusion matrix.
+    `plot` is a file for a picture of them.
     """
     earlier, read = _expected(classifier), _READERS[classifier.task]
-    inputs, written, found = read_labelled(path, columns, form, earlier, read=read)
+    rule = classifier.rule(min_confidence)
+    inputs, written, found = read_labelled(
+        path, columns, form, earlier, read=read, tags=rule.has_tags
+    )
     _check_pairs(classifier, found)
     names = [as_string(label) for label in classifier.classes_.tolist()]
-    truth = _respelled(written, names)
+    respell = _speller(names)
+    truth = [sorted(set(map(respell, own if rule.has_tags else [own]))) for own in written]
+    every = set(itertools.chain(*truth))
     is_guess = column_key(found.label) not in known_names(columns, earlier)
-    if is_guess and set(truth).isdisjoint(names):
+    if is_guess and every.isdisjoint(names):
         raise InputError(
             f"No value in the column {found.label!r} is one of the classes {listed(names)}. "
             "Add a column of labels, or choose it with --label_column."
         )
-    if unseen := sorted(set(truth) - set(names)):
-        notify(f"Training never saw the labels {listed(unseen)}. Their rows count as wrong.")
-    rows = _predicted(classifier, (((), x) for x in inputs), len(inputs), DecisionRule(), _ADDED)
-    predicted = [as_string(prediction) for prediction, _ in rows]
-    present = {*truth, *predicted}
-    labels = [name for name in names if name in present] + unseen
-    scores = metrics.precision_recall_fscore_support(
-        truth, predicted, labels=labels, zero_division=0
-    )
-    if plot:
-        # Matplotlib is slow to import.
-        from metaprompter_jax.plots.confusion import plot_confusion
-
-        counts = metrics.confusion_matrix(truth, predicted, labels=labels)
-        plot_confusion(counts, labels).savefig(plot)
-    return {
-        "accuracy": float(metrics.accuracy_score(truth, predicted)),
-        "macro_f1": float(scores[2].mean()),
-        "texts": len(truth),
-        "classes": [
-            {"label": label, "precision": p, "recall": r, "f1": f1, "texts": int(count)}
-            for label, p, r, f1, count in zip(labels, *(s.tolist() for s in scores), strict=True)
-        ],
-        "unseen_labels": unseen,
-    }
+    if unseen := sorted(every - set(names)):
+        counted = "They count as missed." if rule.has_tags else "Their rows count as wrong."
+        notify(f"Training never saw the labels {listed(unseen)}. {counted}")
+    rows = _each(classifier.predict_proba, (((), x) for x in inputs), len(inputs))
+    return evaluate(truth, names, np.array([own for _, own in rows]), rule, plot)
 
 
-def _respelled(labels: Sequence[str], names: Sequence[str]) -> list[str]:
-    """Each label as the class that it means, where there is one."""
+def _speller(names: Sequence[str]) -> Callable[[str], str]:
+    """Turns a label into the class that it means, where there is one."""
     exact = set(names)
     folded, keyed = ({key(name): name for name in names} for key in (fold, label_key))
-    return [
-        label if label in exact else folded.get(fold(label)) or keyed.get(label_key(label), label)
-        for label in labels
-    ]
+    return lambda x: x if x in exact else folded.get(fold(x)) or keyed.get(label_key(x), x)
+
+
+def _separator(classifier: Classifier) -> str | None:
+    """What joins predicted tags in a cell. With none, they are a JSON list."""
+    own = classifier.columns_ and classifier.columns_.label_separator
+    return own if own and not any(own in str(label) for label in classifier.classes_) else None
 
 
 def _typed(label: Any, classes: np.ndarray) -> Label:
@@ -187,45 +208,18 @@ def _check_pairs(classifier: Classifier, found: Columns) -> None:
         )
 
 
-def _count_and_check(table: Table, found: Columns, read: Read) -> int:
-    """Finds broken rows before any work is done. Many may lack a span, so all are named at once."""
-    total, first = 0, None
-    others: list[str] = []
-    for row in table:
-        total += 1
-        try:
-            read(table, row, found)
-        except UnplacedWordError as error:
-            others += [row[0]] if first else []
-            first = first or error
-    if first and others:
-        raise InputError(f"{first} The word's place is also unclear in {listed(others, 20)}.")
-    if first:
-        raise first
-    return total
-
-
-def _predicted(
-    classifier: Classifier,
-    rows: Iterator[tuple[Sequence[Any], Any]],
-    total: int,
-    rule: DecisionRule,
-    added: Sequence[str],
-) -> Iterator[list[Any]]:
-    """Takes each row's cells and input. Yields the cells, and then those named in `added`."""
+def _each(
+    answer: Callable[[list[Any]], Iterable[Any]], rows: Iterator[tuple[Any, Any]], total: int
+) -> Iterator[tuple[Any, Any]]:
+    """Takes each row's cells and input. Yields the cells and the answer, or None for no input."""
     empty = 0
     with bar("Predicting", total) as advance:
         while block := list(itertools.islice(rows, _ROWS_AT_ONCE)):
             inputs = [given for _, given in block if given is not None]
             with no_bars():  # Each model's pass would count to the end once more.
-                results = iter(classifier.answer(inputs, rule, explain=added != _ADDED))
-            for cells, given in block:
-                if given is None:
-                    empty += 1
-                    yield [*cells, *[None] * len(added)]
-                    continue
-                result = next(results)
-                yield [*cells, result["prediction"], *(_cell(result[name]) for name in added[1:])]
+                results = iter(list(answer(inputs)))
+            yield from ((cells, None if x is None else next(results)) for cells, x in block)
+            empty += len(block) - len(inputs)
             advance(len(block))
     if empty:
         notify(f"Rows with an empty text, which get no prediction: {empty:,}.")
@@ -235,7 +229,7 @@ def _cell(value: float | list[Any]) -> float | str:
     if not isinstance(value, list):
         return round(float(value), 6)
     if value and isinstance(value[0], dict):
-        return " | ".join(f"{example['label']}: {example['text']!s:.200}" for example in value)
+        return " | ".join(f"{as_string(x['label'])}: {x['text']!s:.200}" for x in value)
     return ", ".join(value)
 
 

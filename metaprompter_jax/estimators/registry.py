@@ -20,7 +20,10 @@ from metaprompter_jax.text.labels import WordsByLabel
 
 
 class Fitted(Protocol):
-    """All of a classifier's state. If it has a `report`, that is the estimator's `report_`."""
+    """All of a classifier's state. If it has a `report`, that is the estimator's `report_`.
+
+    If it has a `rule`, that `DecisionRule` turns its probabilities into answers.
+    """
 
     classes: list[Label]
     takes_pairs: bool
@@ -37,6 +40,12 @@ class Explains(Protocol):
 
     def explain(self, inputs: Sequence[Any], /) -> tuple[np.ndarray, list[dict[str, Any]]]:
         """The probabilities, and for each input its reasons, under the keys in `explains`."""
+
+
+@runtime_checkable
+class Scopes(Protocol):
+    def scoped(self, texts: Sequence[Any], explain: bool) -> tuple[np.ndarray, list[dict]]:
+        """The probabilities, and for each text its `in_scope`, with the reasons if asked for."""
 
 
 @runtime_checkable
@@ -61,12 +70,16 @@ class Method(NamedTuple):
     zero_shot: bool = False
     weighs: bool = False
     """Whether it can use the examples' weights."""
+    tags: bool = False
 
 
-_AUTO = ("preset", "sentence_model", "second_sentence_model", "pool", "label_words")
+_AUTO = (
+    *("preset", "sentence_model", "second_sentence_model", "pool", "label_words"),
+    *("other_label", "precision"),
+)
 # Saved folders have these names.
 METHODS = {
-    "auto": Method(fit_auto, FittedAuto.restore, _AUTO, zero_shot=True, weighs=True),
+    "auto": Method(fit_auto, FittedAuto.restore, _AUTO, zero_shot=True, weighs=True, tags=True),
     "metaprompter": Method(
         FittedVerbalizer.adapt, FittedVerbalizer.restore, ("pool", "label_words")
     ),

@@ -7,6 +7,8 @@ from typing import Any
 
 from metaprompter_jax import storage
 from metaprompter_jax.data.examples import as_classes
+from metaprompter_jax.data.tags import TagForm
+from metaprompter_jax.decision import DecisionRule
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.estimators.migration import migrated
 from metaprompter_jax.estimators.model_copies import Copy, find_copy, model_fields
@@ -45,6 +47,8 @@ def save_classifier(folder: PathLike, estimator: Any, fitted: Fitted, include_mo
         "recipe": recipe,
         "classes": fitted.classes,
         "columns": estimator.columns_ and dataclasses.asdict(estimator.columns_),
+        "tag_form": estimator.tag_form_ and dataclasses.asdict(estimator.tag_form_),
+        "min_confidence": estimator.min_confidence_,
         "parameters": parameters,
     }
 
@@ -101,6 +105,7 @@ def load_classifier(folder: PathLike, estimators: Mapping[str, Any], **places: A
         if fields["method"] == OWN_VERBALIZER:
             parameters["method"] = build_verbalizer(Recipe(**fields["recipe"]))
         columns = columns and Columns(**columns | {"text": tuple(columns["text"])})
-        return estimators[method.task](**parameters)._adopt(
-            fitted, fields["method"], columns, copies
-        )
+        form = TagForm(**fields["tag_form"]) if fields.get("tag_form") else None
+        least = DecisionRule(fields.get("min_confidence")).min_confidence
+        estimator = estimators[method.task](**parameters)
+        return estimator._adopt(fitted, fields["method"], columns, copies, form, least)

@@ -6,11 +6,10 @@ import numpy as np
 from jaxtyping import Float
 
 from metaprompter_jax.arguments import Arguments
-from metaprompter_jax.data.examples import Examples, as_labels
+from metaprompter_jax.data.examples import Examples, as_labels, check_trainable
 from metaprompter_jax.data.word_pairs import as_word_pairs
 from metaprompter_jax.errors import InputError, listed
-from metaprompter_jax.estimators.base import Classifier, check_trainable
-from metaprompter_jax.estimators.decision import DecisionRule
+from metaprompter_jax.estimators.base import Classifier
 from metaprompter_jax.estimators.saving import load_classifier
 from metaprompter_jax.storage import PathLike
 
@@ -92,7 +91,7 @@ class WordInContextClassifier(Classifier):
         Returns:
             The labels, as they were given to `fit`.
         """
-        return self._decide(rows, DecisionRule(min_confidence, unknown)).labels
+        return self._decide(rows, min_confidence, unknown)
 
     def explain(self, rows: Any) -> list[dict[str, Any]]:
         """Why each row gets its label.
@@ -104,7 +103,7 @@ class WordInContextClassifier(Classifier):
             For each row: `prediction`, `confidence`, `similarity`, and the model's five likeliest
             substitutes for the word in each sentence, as `substitutes1` and `substitutes2`.
         """
-        return self.answer(rows, DecisionRule(), explain=True)
+        return self.answer(rows, explain=True)
 
     @classmethod
     def load(cls, folder: PathLike, model: PathLike | None = None) -> Self:

@@ -52,9 +52,11 @@ class Picture(Figure):
             return super().savefig(file, **options)
 
 
-def new_figure(width: float, height: float, columns: int = 1) -> tuple[Picture, list[Axes]]:
+def new_figure(
+    width: float, height: float, columns: int = 1, ratios: list[float] | None = None
+) -> tuple[Picture, list[Axes]]:
     figure = Picture(figsize=(width, height), dpi=120, layout="constrained")
-    panels = list(figure.subplots(1, columns, squeeze=False)[0])
+    panels = list(figure.subplots(1, columns, squeeze=False, width_ratios=ratios)[0])
     for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)
     return figure, panels

@@ -56,15 +56,22 @@ class Columns:
     text: tuple[str, ...] = ()
     text_pair: str | None = None
     label: str | None = None
+    label_separator: str | None = None
+    """What stands between the tags in a cell."""
+
+    def __post_init__(self) -> None:
+        if self.label_separator == "":
+            raise InputError("--label_separator needs what stands between tags, such as '|'.")
 
     @classmethod
     def take(cls, options: dict[str, Any]) -> Self:
-        """Removes `text_column`, `text_pair_column` and `label_column` from `options`."""
+        """Removes the flags that set its fields from `options`."""
         text = options.pop("text_column", None) or ()
         return cls(
             (text,) if isinstance(text, str) else tuple(text),
             options.pop("text_pair_column", None),
             options.pop("label_column", None),
+            options.pop("label_separator", None),
         )
 
     @property
@@ -106,7 +113,8 @@ class Header:
             label = self._only_one_left("label", (*text, pair))
         if labelled and label in (*text, pair):
             raise InputError(f"The column {label!r} cannot be both a text and the label.")
-        found = Columns(text, pair, label if labelled else None)
+        separator = asked.label_separator or earlier.label_separator
+        found = Columns(text, pair, label, separator) if labelled else Columns(text, pair)
         self._report_guesses(
             found, known_names(asked, earlier), earlier if not asked.text else None
         )

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import dataclasses
-import json
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -12,28 +12,22 @@ from typing import Any
 from metaprompter_jax.data.examples import (
     Examples,
     as_examples,
-    as_string,
     check_training_text,
     fold,
     is_empty,
-    well_formed,
 )
-from metaprompter_jax.data.word_pairs import SPAN_ADVICE, word_pair
+from metaprompter_jax.data.word_pairs import SPAN_ADVICE, UnplacedWordError, word_pair
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.outputs import PathLike
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns, Known, column_key, known_names
-from metaprompter_jax.tables.fields import values_at
 from metaprompter_jax.tables.formats import Row
+from metaprompter_jax.tables.label_cells import has_several, read_label, read_tags
 from metaprompter_jax.tables.reader import Table, open_table
 from metaprompter_jax.tables.spellings import class_names, label_key
 from metaprompter_jax.text.usages import WordPair
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!)")
-# A list of one label, as JSON or pandas puts it in a cell.
-_LIST_OF_ONE = re.compile(r"""\[\s*(?:"([^"\\]+)"|'([^'\\]+)')\s*\]""")
-# Label Studio's CSV has JSON in the cell for a taxonomy, or for several choices.
-_ANSWER = re.compile(r'\s*\[?\s*\{\s*"(choices|taxonomy)"\s*:')
 
 Read = Callable[[Table, Row, Columns], Any]
 """Makes a classifier's input from a row."""
@@ -46,10 +40,15 @@ class Labelled:
     """A file's examples. `places` has each one's place in it, such as "line 12" or "item 3"."""
 
     inputs: list[Any]
-    labels: list[str]
+    labels: list[Any]
+    """Strings, or lists of them."""
     columns: Columns
     places: list[str]
     weights: list[float] | None = None
+
+    @property
+    def tagged(self) -> bool:
+        return isinstance(self.labels[0], list)
 
     def __iter__(self) -> Iterator[Any]:
         """Unpacks as `inputs, labels, columns`."""
@@ -76,36 +75,68 @@ def read_labelled(
     choose: Choose = iter,
     read: Read = Table.text,
     weight_column: str | None = None,
+    tags: bool | None = False,
 ) -> Labelled:
     """The inputs, their labels as strings, and the columns and places that they came from.
 
     `choose` may thin the rows as they stream past, so that the file is never held whole. It sees
     one spelling of each label, and the checks and notices cover the rows that it drops.
+    `tags` says whether a row has a list of labels. If None, they do where any row has several.
     """
     written: collections.Counter[str] = collections.Counter()
 
-    def keyed(rows: Iterable[tuple[Any, str]]) -> Iterator[tuple[Any, str]]:
-        for example, label in rows:
-            written[label] += 1
-            yield example, label_key(label)
+    def keyed(rows: Iterable[tuple[Any, list[str]]]) -> Iterator[tuple[Any, Any]]:
+        for example, labels in rows:
+            written.update(labels)
+            yield example, set(map(label_key, labels)) if tags else label_key(labels[0])
 
     with open_table(path, form, columns, earlier) as table:
         header, weight = table.header, None
         if weight_column is not None:
             header, weight = header.set_aside(weight_column, "weight", columns)
         found = header.resolve(columns, labelled=True, earlier=earlier)
+        if tags is None:
+            first = itertools.islice(table, most_rows)
+            several = (has_several(table, row, str(found.label)) for row in first)
+            tags = bool(found.label_separator) or any(several)
+        elif found.label_separator and not tags:
+            raise InputError(
+                "--label_separator is for tags, and this classifier gives each text one label. "
+                "Tags need a new fit, with --method=auto and no pool."
+            )
         known = known_names(columns, earlier)
-        rows = list(choose(keyed(_read_rows(table, found, known, most_rows, read, weight))))
+        rows = list(choose(keyed(_read_rows(table, found, known, most_rows, read, weight, tags))))
     if not rows:
         raise InputError(f"{table.source} has a header but no rows.")
-    if earlier is None and 2 < len(written) == written.total():
+    if earlier is None and not tags and 2 < len(written) == written.total():
         notify(f"Every text has a class of its own. Is {found.label!r} the right label column?")
     names = class_names(written)
     inputs, places, weights = ([example[part] for example, _ in rows] for part in range(3))
     if not any(weights):
         raise InputError(f"Every weight under {weight!r} in {table.source} is zero.")
-    labels = [names[key] for _, key in rows]
+    labels = [sorted(names[x] for x in key) if tags else names[key] for _, key in rows]
+    if set(names) == {"0", "1"} and labels.count(["0", "1"]) > len(labels) / 2:
+        raise InputError(
+            f"{table.source} seems to have a row of 0s and 1s under {found.label!r}. Give each "
+            "text the list of its tags' names."
+        )
     return Labelled(inputs, labels, found, places, None if weight is None else weights)
+
+
+def read_inputs(table: Table, found: Columns, read: Read) -> Iterator[Any]:
+    """Many rows may lack a word's span, so all of those are named at once."""
+    first = None
+    others: list[str] = []
+    for row in table:
+        try:
+            yield read(table, row, found)
+        except UnplacedWordError as error:
+            others += [row[0]] if first else []
+            first = first or error
+    if first and others:
+        raise InputError(f"{first} The word's place is also unclear in {listed(others, 20)}.")
+    if first:
+        raise first
 
 
 def _read_rows(
@@ -115,13 +146,19 @@ def _read_rows(
     most_rows: int | None,
     read: Read,
     weight: str | None,
-) -> Iterator[tuple[tuple[Any, str, float], str]]:
-    """Yields ((input, place, weight), label)."""
+    tags: bool,
+) -> Iterator[tuple[tuple[Any, str, float], list[str]]]:
+    """Yields ((input, place, weight), labels)."""
     assert found.label is not None
     header = list(map(fold, table.header.names))
     for count, row in enumerate(table):
         place = f"{table.source}, {row[0]}"
-        text, label = table.text(row, found), _label(table, row, found.label)
+        text, separator = table.text(row, found), found.label_separator
+        if tags:
+            labels = read_tags(table, row, found.label, separator)
+        else:
+            labels = [read_label(table, row, found.label)]
+        label = (separator or " ").join(labels)
         # Joining two files leaves the second one's header among the rows.
         if fold(label) in header and sorted(cells := list(map(fold, row[1]))) == sorted(header):
             if cells != header:
@@ -139,15 +176,18 @@ def _read_rows(
                     "--text_column and --label_column."
                 )
         check_training_text(text, place)
-        if not label_key(label):
-            raise InputError(f"{place} has an empty label.")
+        if not tags and not label_key(label):
+            raise InputError(
+                f"{place} has an empty label. If the labels are tags, and a text may have none, "
+                "give fit a --label_separator."
+            )
         if _SPREADSHEET_ERROR.fullmatch(label.strip()):
             raise InputError(f"{place} has no label, but a spreadsheet's error: {label.strip()}.")
         if isinstance(text, str) and _SPREADSHEET_ERROR.fullmatch(text):
             notify(f"The text of {place} is a spreadsheet's error: {text}.")
         if count == most_rows:
             raise InputError(f"{table.source} passes the limit of {most_rows:,} rows.")
-        yield (read(table, row, found), row[0], _weight(table, row, weight)), label
+        yield (read(table, row, found), row[0], _weight(table, row, weight)), labels
 
 
 def _weight(table: Table, row: Row, name: str | None) -> float:
@@ -162,18 +202,6 @@ def _weight(table: Table, row: Row, name: str | None) -> float:
         f"{table.source}, {row[0]} has {shown} under {name!r}. A weight is a number that is "
         "not negative, such as 0, 0.5 or 2."
     )
-
-
-def _label(table: Table, row: Row, name: str) -> str:
-    label = table.value(row, name)
-    if answer := _ANSWER.match(label):
-        with contextlib.suppress(json.JSONDecodeError, RecursionError):
-            # Numbers stay as they are written, as in any other cell.
-            found = values_at(json.loads(label, parse_int=str, parse_float=str), [answer[1]])
-            label = table.single([*dict.fromkeys(filter(None, map(as_string, found)))], row, name)
-    label = well_formed(label)
-    alone = _LIST_OF_ONE.fullmatch(label.strip())
-    return alone[1] or alone[2] if alone else "" if label == "[]" else label
 
 
 SENTENCE_COLUMNS = Columns(("sentence1",), "sentence2")

@@ -1,20 +1,25 @@
-"""Streams the rows of a Parquet file."""
+"""Streams the rows of a Parquet file, in and out."""
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from metaprompter_jax.errors import InputError
+from metaprompter_jax.data.examples import as_string
+from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.tables import limits
 from metaprompter_jax.tables.fields import Keys, leaves
 from metaprompter_jax.tables.formats import Row
 
 _ROWS_AT_ONCE = 256
+_ROWS_IN_A_GROUP = 8192
+_MISFITS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 
 
 def parquet(path: Path, source: str) -> Iterator[Row]:
@@ -32,6 +37,57 @@ def parquet_fields(path: Path, source: str) -> list[Keys]:
         largest = max((group.total_byte_size for group in groups), default=0)
         limits.check_unpacked(source, largest, path.stat().st_size, "Write smaller row groups.")
         return list(leaves(_example(pa.struct(list(file.schema_arrow))), source))
+
+
+def write_parquet(path: Path, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """A column's type must suit all of its cells, so the rows first wait in a temporary file."""
+    rest, count = iter(rows), 0
+    kinds: list[Any] = [pa.null()] * len(names)
+    with tempfile.TemporaryFile(dir=path.parent) as waiting:
+
+        def groups() -> Iterator[list[tuple[Any, ...]]]:
+            waiting.seek(0)
+            return (pickle.load(waiting) for _ in range(count))
+
+        while group := list(zip(*itertools.islice(rest, _ROWS_IN_A_GROUP), strict=True)):
+            kinds, count = list(map(_widened, kinds, group)), count + 1
+            pickle.dump(group, waiting)
+        for group in groups():
+            kinds = list(map(_if_it_holds, kinds, group))
+        if mixed := [name for name, kind in zip(names, kinds, strict=True) if kind is None]:
+            notify(f"No one Parquet type holds the columns {listed(mixed)}. They are now text.")
+        schema = pa.schema(
+            (_text(name), kind or pa.string()) for name, kind in zip(names, kinds, strict=True)
+        )
+        with pq.ParquetWriter(path, schema) as writer:
+            for group in groups():
+                writer.write_table(pa.table(list(map(_column, kinds, group)), schema=schema))
+
+
+def _widened(kind: Any, cells: Sequence[Any]) -> Any:
+    """None stands for a column that no type holds."""
+    with contextlib.suppress(*_MISFITS):
+        both = [pa.schema({"": own}) for own in (kind, pa.array(cells).type)]
+        return pa.unify_schemas(both, promote_options="permissive").field(0).type
+    return None
+
+
+def _if_it_holds(kind: Any, cells: Sequence[Any]) -> Any:
+    """Arrow would round a large whole number among fractions, and cannot write an empty object."""
+    with contextlib.suppress(*_MISFITS):
+        pq.write_table(pa.table({"": _column(kind, cells)}), pa.MockOutputStream())
+        return kind
+    return None
+
+
+def _column(kind: Any, cells: Sequence[Any]) -> Any:
+    if kind is None:
+        return pa.array([None if cell is None else _text(cell) for cell in cells], pa.string())
+    return pa.array(cells, kind)
+
+
+def _text(cell: Any) -> str:
+    return as_string(cell).encode(errors="backslashreplace").decode()
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ from metaprompter_jax.tables.formats import BYTE_ORDER_MARK
 
 Rows = Iterable[Sequence[Any]]
 
-_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx")
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
 _XLSX_CHARACTERS = 32_767
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 # XML would also turn a carriage return into a line feed, and text may look like an escape.
@@ -51,6 +51,10 @@ def check_output(path: PathLike | None) -> None:
     check_file_target(Path(path))
 
 
+def holds_lists(path: PathLike | None) -> bool:
+    return path is not None and Path(path).suffix.lower() in (".json", ".jsonl", ".parquet")
+
+
 def write_table(path: PathLike | None, names: Sequence[str], rows: Rows) -> None:
     """CSV on standard output if `path` is None. A file gets its name only once it is whole."""
     check_output(path)
@@ -62,6 +66,11 @@ def write_table(path: PathLike | None, names: Sequence[str], rows: Rows) -> None
     with replacing(path) as scratch:
         if suffix == ".xlsx":
             _workbook(scratch, names, rows)
+            return
+        if suffix == ".parquet":
+            from metaprompter_jax.tables.parquet import write_parquet  # Slow to import.
+
+            write_parquet(scratch, _distinct(names), rows)
             return
         # A lone surrogate, which JSON input can hold, is written back as its JSON escape.
         with scratch.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:

@@ -10,8 +10,9 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 
 from metaprompter_jax.auto import views
-from metaprompter_jax.auto.ensemble import Ensemble, Novelty, full_class_factor, weigh, weigh_views
+from metaprompter_jax.auto.ensemble import Ensemble, Novelty, full_class_factor
 from metaprompter_jax.auto.views import Labels, Prior, View
+from metaprompter_jax.auto.weighing import weigh, weigh_views
 
 IDS = np.array([0, 0, 0, 1, 1, 2, 0])
 LABELS = Labels.of(IDS, 3)
@@ -130,7 +131,7 @@ def test_a_text_like_no_class_gets_no_confidence_but_keeps_its_order():
     rng, labels = np.random.default_rng(0), Labels.of(np.repeat([0, 1], 8), 2)
     means = views.class_means(clusters(rng, labels.ids, 0.05), labels, np.zeros((2, 40)))
     found = [("sentence", View("means", "", Prior(12, 3), means, tells_novelty=True))]
-    ensemble = Ensemble.of(found, weigh_views(found, labels), labels)
+    ensemble, _ = Ensemble.of(found, weigh_views(found, labels), labels)
     texts = {"sentence": normalize(np.eye(40)[[1, 1]] + np.eye(40)[[1, 9]] * [[1], [3]])}
     near, far = ensemble.probabilities(texts)[:, 1]
     assert near > 0.95 and 0.5 < far < 0.52

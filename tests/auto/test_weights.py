@@ -40,3 +40,15 @@ def test_other_methods_can_only_leave_examples_out(model):
         assert other.fit(TEXTS, LABELS, np.arange(12) > 3).classes_.tolist() == ["animal", "fruit"]
     with pytest.raises(InputError, match="need method='auto'"):
         other.fit(TEXTS, LABELS, np.arange(12))
+
+
+@pytest.mark.filterwarnings("ignore::metaprompter_jax.Notice")
+@pytest.mark.parametrize("preset", ["accurate", "fast"])
+def test_a_small_class_is_not_shunned(models, preset):
+    """By Bayes' rule, the log of a class's size deserves a weight of 1 at most."""
+    texts, labels = tiny.corpus(8)
+    rows = [row for row in range(len(texts)) if row % 8 < 2 or row < 16]
+    fitted = FewShotClassifier(preset=preset, **models)
+    report = fitted.fit(np.take(texts, rows), np.take(labels, rows)).report_
+    [weight] = (view["weight"] for view in report["views"] if view["view"] == "class sizes")
+    assert weight < 1 and fitted.score(*tiny.corpus(5, seed=1)) == 1

@@ -1,5 +1,6 @@
 import contextlib
 import io
+import itertools
 import json
 import runpy
 import sys
@@ -184,3 +185,21 @@ def test_the_similarity_benchmark_agrees_with_scipy(model, tmp_path):
     flags = [f"--raw_dir={tiny.write_similarity_sets(tmp_path)}", f"--model={model}"]
     result = json.loads(run("benchmarks.similarity", *flags, "--batches=", "--rounds=1"))
     assert result["pairs"] == 64 and result["spearman"]["largest_gap"] < 1e-5
+
+
+def test_the_studies_of_routing(models, tmp_path):
+    for name, part in itertools.product(("nlupp_hotels", "hint3_curekart"), ("train", "test")):
+        texts, tags = tiny.tagged(120, seed=len(part))
+        labels = ["|".join(own) for own in tags]
+        if name == "hint3_curekart":
+            texts, labels = tiny.corpus(40, ["animal", "fruit", *["metal"] * (part == "test")])
+            labels = [label.replace("metal", "oos") for label in labels]
+        (folder := tmp_path / "suite" / name).mkdir(parents=True, exist_ok=True)
+        rows = map(",".join, [("text", "label"), *zip(texts, labels, strict=True)])
+        (folder / f"{part}.csv").write_text("\n".join(rows))
+    flags = [f"--raw_dir={tmp_path}", f"--output={tmp_path / 'out.json'}", "--draws=1"]
+    flags += [f"--{role}={place}" for role, place in models.items()]
+    tags = run("classifier.tags", *flags, "--sets=nlupp_hotels", "--systems=auto,logistic")
+    assert min(map(float, tags.splitlines()[-1].split("|")[2:4])) > 90
+    flags.append("--sets=hint3_curekart")
+    assert "| hint3_curekart | 0 | 100.0 |" in run("classifier.scope", *flags)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.auto.scope import Evidence
 from metaprompter_jax.auto.views import Inputs, Labels, View
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.features.cache import FeatureCache
@@ -50,8 +51,10 @@ class Lesson:
 
     def at(self, rows: Int[np.ndarray, " rows"]) -> "Lesson":
         """With only those examples, and only their classes."""
-        present, ids = np.unique(self.labels.ids[rows], return_inverse=True)
-        labels = Labels.of(ids, len(present), self.labels.groups[rows], self.labels.weights[rows])
+        old, members = self.labels, self.labels.members[rows]
+        present = np.unique(members.indices)
+        own = (old.tags is not None, old.groups[rows], old.weights[rows])
+        labels = Labels.of_members(members[:, present], *own)
         classes = self.classes._replace(labels=[self.classes.labels[i] for i in present])
         return Lesson([self.texts[row] for row in rows], labels, classes)
 
@@ -110,6 +113,10 @@ class Source(abc.ABC):
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
         """What `read` would give a text that favours no class, from the examples' features."""
         return features.sum(axis=0) / max(len(features), 1)
+
+    def scope(self, features: Inputs, labels: Labels, found: Mapping[str, View]) -> list[Evidence]:
+        """What tells texts that belong to some class from the rest. `found` has its own views."""
+        return []
 
     def fault(self, texts: Sequence[Text], features: Inputs) -> str | None:
         """Why no estimate can rest on these examples' features, with the remedy."""

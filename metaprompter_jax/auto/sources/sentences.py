@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto import views
 from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.auto.report import shown
+from metaprompter_jax.auto.scope import Evidence
 from metaprompter_jax.auto.sources.base import TOKEN_COST, Classes, Lesson, Reading, Reasons, Source
 from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior, View, unit_rows
 from metaprompter_jax.data.examples import Examples, Label
@@ -153,6 +154,18 @@ class SentenceSource(Source):
             add("rest", "rest of a long text", Prior(1, 3), fit, size + extra.shape[1])
         return learned, found
 
+    def scope(self, features: Inputs, labels: Labels, found: Mapping[str, View]) -> list[Evidence]:
+        if self.takes_pairs:
+            return []
+        evidence = [Evidence.of(8 / self.spread, found["means"].fit, less=1)]
+        if "kernel" in found:
+            evidence.append(Evidence.of(3, found["kernel"].fit))
+        # Texts of no class are many small things, so only the nearest one counts.
+        if len(others := [row for row in views.landmark_rows(labels) if not labels.in_scope[row]]):
+            fit = views.nearest(features[:, : self.model.network.size], labels, np.array(others))
+            evidence.append(Evidence.of(-4 / self.spread, fit, less=1))
+        return evidence
+
     def _pair_views(
         self, difference: Inputs, cosines: Float[np.ndarray, "examples cosines"], lesson: Lesson
     ) -> list[View]:
@@ -255,7 +268,7 @@ class SentenceSource(Source):
             return [
                 {
                     "text": shown(examples.texts[row]),
-                    "label": examples.labels[row],
+                    "label": shown(examples.labels[row]),
                     "similarity": float(cosines[row]),
                 }
                 for row in np.argsort(-cosines, kind="stable")[:_NEAREST]

@@ -1,0 +1,90 @@
+"""How well `in_scope` tells texts of a known class from the rest, as an AUROC.
+
+    python -m experiments.classifier.scope --raw_dir=DATA
+
+On HWU64, 30 intents are known, from 5 examples each. An intent's name starts with its scenario.
+Off-topic requests come from scenarios with no known intent, apart from `general`, whose remarks
+belong to any. The HINT3 sets have real traffic, in which `oos` marks what belongs to no class.
+"""
+
+import functools
+import warnings
+from typing import Any
+
+import numpy as np
+from absl import flags
+from sklearn.metrics import roc_auc_score
+
+from experiments import binary
+from experiments.classifier import draws, suite
+from metaprompter_jax import Notice
+from metaprompter_jax.auto.classifier import FittedAuto
+from metaprompter_jax.auto.views import unit_rows
+from metaprompter_jax.data.examples import Examples
+
+INTENTS, SHOTS, OTHER = 30, 5, "oos"
+CELLS = [("hwu64", 0), ("hwu64", 20), ("hint3_curekart", 0), ("hint3_sofmattress", 0)]
+SCORES = ("in_scope", "confidence", "class means")
+
+SETS = binary.choices("sets", list(dict(CELLS)), "The tasks.")
+DRAWS = flags.DEFINE_integer("draws", 8, "Of HWU64's intents and examples.", lower_bound=1)
+
+
+def requests(others: int, seed: int) -> tuple[Examples, Examples]:
+    pool, test = suite.load("hwu64", binary.RAW_DIR.value)[0], _file("hwu64", "test")
+    scenarios = {intent: str(intent).split()[0] for intent in pool.classes}
+    order = np.random.default_rng([seed, INTENTS]).permutation(sorted({*scenarios.values()}))
+    known = sorted(pool.classes, key=lambda intent: order.tolist().index(scenarios[intent]))[
+        :INTENTS
+    ]
+    related = {"general", *(scenarios[intent] for intent in known)}
+    unknown = [intent for intent in pool.classes if scenarios[intent] not in related]
+    off_topic = draws.split_off(pool.only(unknown), others, seed)[0].texts
+    train = draws.shots(pool.only(known), SHOTS, seed) + Examples(off_topic, [OTHER] * others)
+    return train, test.only([*known, *unknown])
+
+
+def _file(name: str, part: str) -> Examples:
+    return suite.suite_file(name, part, binary.RAW_DIR.value)
+
+
+def aurocs(name: str, train: Examples, test: Examples) -> dict[str, float]:
+    sources = suite.cached_sources(suite.arguments(name), train)
+    real = [label for label in train.classes if label != OTHER]
+    recipe, other = suite.unseen_recipe(name, "accurate"), OTHER if OTHER in train.classes else None
+    fitted = FittedAuto.fit(sources, train.classes, train, None, recipe=recipe, other=other)
+    probabilities, rows = fitted.scoped(test.texts, explain=False)
+    embed = functools.partial(suite.embeddings, sources["sentence"])
+    means = unit_rows(np.array([embed(train.only([own]).texts).mean(axis=0) for own in real]))
+    scores = (
+        [row["in_scope"] for row in rows],
+        probabilities[:, [own in real for own in train.classes]].max(axis=1),
+        (embed(test.texts) @ means.T).max(axis=1),
+    )
+    is_real = [label in real for label in test.labels]
+    return {name: roc_auc_score(is_real, own) for name, own in zip(SCORES, scores, strict=True)}
+
+
+def measure(name: str, others: int) -> dict[str, Any]:
+    """HINT3's examples are its whole training file, so it has one draw."""
+    with warnings.catch_warnings(action="ignore", category=Notice):
+        if name == "hwu64":
+            tasks = [requests(others, seed) for seed in range(DRAWS.value)]
+        else:
+            tasks = [(_file(name, "train"), _file(name, "test"))]
+        found = [aurocs(name, *task) for task in tasks]
+    return {score: [round(own[score], 4) for own in found] for score in SCORES}
+
+
+def main() -> None:
+    records, rows = binary.Records("scope", "experiments.classifier.scope"), []
+    for name, others in (cell for cell in CELLS if cell[0] in SETS.value):
+        cell = {"set": name, "others": others, "draws": DRAWS.value} | draws.given_models()
+        run = records.get(cell, functools.partial(measure, name, others))
+        figures = (draws.shown(np.array(run[x])) if run else "not run" for x in SCORES)
+        rows.append([name, str(others), *figures])
+    binary.print_markdown(["AUROC, %", "other examples", *SCORES], rows)
+
+
+if __name__ == "__main__":
+    binary.run(main)

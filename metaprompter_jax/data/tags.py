@@ -1,0 +1,126 @@
+"""Several labels for a text: the forms that users give them in, and get them back in."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from metaprompter_jax.data.examples import Label, as_labels, as_list
+from metaprompter_jax.errors import InputError, check_choice
+
+_COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_SEVERAL = (*_COLLECTIONS.values(), np.ndarray)
+
+
+@dataclasses.dataclass(frozen=True)
+class TagForm:
+    kind: str = "list"
+    columns: Sequence[Label] = ()
+    """A data frame's, in their order."""
+
+    def __post_init__(self) -> None:
+        check_choice("The form of tags", self.kind, [*_COLLECTIONS, "matrix", "sparse", "frame"])
+
+    def __call__(self, tags: list[list[Label]], classes: list[Label], texts: Any) -> Any:
+        """Predicted tags in this form. A data frame takes the index of `texts`, if any."""
+        if self.kind in _COLLECTIONS:
+            return list(map(_COLLECTIONS[self.kind], tags))
+        columns = [x for x in dict.fromkeys([*self.columns, *classes]) if x in classes]
+        matrix = indicators(tags, columns).astype(int)
+        if self.kind == "frame":
+            import pandas
+
+            return pandas.DataFrame(
+                matrix.toarray(), texts.index if hasattr(texts, "iloc") else None, columns
+            )
+        return matrix if self.kind == "sparse" else matrix.toarray()
+
+
+class Tags(NamedTuple):
+    rows: list[tuple[Label, ...]]
+    """Each is sorted."""
+    classes: list[Label]
+    """A matrix may have a column for a tag that no text has."""
+    form: TagForm
+
+
+def indicators(tags: Sequence[Sequence[Any]], classes: Sequence[Any]) -> scipy.sparse.csr_array:
+    """Of (texts, classes). Tags that are not among the classes are left out."""
+    index = {label: column for column, label in enumerate(classes)}
+    rows = [[index[tag] for tag in own if tag in index] for own in tags]
+    columns, starts = (
+        np.array([x for own in rows for x in own], int),
+        np.cumsum([0, *map(len, rows)]),
+    )
+    return scipy.sparse.csr_array((np.ones(len(columns)), columns, starts), (len(rows), len(index)))
+
+
+def as_tags(labels: Any, count: int, earlier: TagForm | None = None) -> Tags | None:
+    """None if each text has one label, unless `earlier` texts had tags."""
+    if scipy.sparse.issparse(labels):
+        return _of_matrix(labels, count, TagForm("sparse"))
+    if getattr(labels, "ndim", 1) == 2 and labels.shape[1] > 1:
+        if hasattr(labels, "columns"):
+            names = as_labels(list(labels.columns), labels.shape[1])
+            return _of_matrix(labels.to_numpy(), count, TagForm("frame", names))
+        if labels.dtype.kind in "biuf":
+            return _of_matrix(np.asarray(labels), count, TagForm("matrix"))
+    if labels is None:
+        return None
+    is_column = getattr(labels, "ndim", 1) == 2 and labels.shape[1] == 1
+    rows = list(np.asarray(labels, dtype=object)[:, 0]) if is_column else as_list(labels, "labels")
+    are_several = [isinstance(row, _SEVERAL) for row in rows]
+    if not any(are_several):
+        if earlier is None:
+            return None
+        rows = [[row] for row in rows]
+    elif not all(are_several):
+        row = are_several.index(False)
+        raise InputError(
+            f"labels[{row}] is {rows[row]!r:.40}, but other texts have lists of tags. Give every "
+            "text a list, which may be empty."
+        )
+    if _is_matrix(rows) and not (earlier and earlier.kind in _COLLECTIONS):
+        return _of_matrix(np.array(rows), count, TagForm("matrix"))
+    if len(rows) != count:
+        raise InputError(f"There are {count} texts but {len(rows)} lists of tags.")
+    places = [number for number, row in enumerate(rows) for _ in row]
+    every = as_labels([tag for row in rows for tag in row], len(places), places)
+    rest, kind = iter(every), type(rows[0]).__name__ if rows else "list"
+    tags = [tuple(sorted({next(rest) for _ in row})) for row in rows]
+    return Tags(tags, sorted(set(every)), TagForm(kind if kind in _COLLECTIONS else "list"))
+
+
+def _is_matrix(rows: list[Any]) -> bool:
+    """As scikit-learn reads them, rows of one length that have only 0 and 1."""
+    return (
+        len({len(row) for row in rows}) == 1
+        and len(rows[0]) > 1
+        and not any(isinstance(row, set | frozenset) for row in rows)
+        and all(_is_flag(cell) for row in rows for cell in row)
+    )
+
+
+def _is_flag(cell: Any) -> bool:
+    return isinstance(cell, int | float | np.number | np.bool_) and cell in (0, 1)
+
+
+def _of_matrix(matrix: Any, count: int, form: TagForm) -> Tags:
+    if matrix.shape[0] != count:
+        raise InputError(f"There are {count} texts but {matrix.shape[0]} rows of tags.")
+    cells = matrix.tocoo().data if form.kind == "sparse" else matrix.ravel()
+    odd = [x for x in (cells if cells.dtype == object else np.unique(cells)) if not _is_flag(x)]
+    if odd:
+        raise InputError(
+            f"A table of tags holds only 0 and 1, in a column for each tag, but this has "
+            f"{odd[0]!s:.40}. For tags by name or number, give each text a list."
+        )
+    names = list(form.columns) or as_labels(range(matrix.shape[1]), matrix.shape[1])
+    if len(set(names)) < len(names):
+        raise InputError("Two columns of the tags have the same name.")
+    found = scipy.sparse.csr_array(matrix.astype(bool))
+    found.eliminate_zeros()
+    each = np.split(found.indices, found.indptr[1:-1]) if count else []
+    return Tags([tuple(sorted(names[x] for x in row)) for row in each], sorted(names), form)

@@ -1,0 +1,87 @@
+"""The one rule from probabilities to answers, for Python, the command and the report alike."""
+
+import dataclasses
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Shaped
+
+from metaprompter_jax.errors import InputError
+
+Classes = Shaped[np.ndarray, " classes"]
+Probabilities = Float[np.ndarray, "texts classes"]
+
+
+class Answers(NamedTuple):
+    labels: Any
+    """An array with a label for each text, or a list with a list of tags for each."""
+    confidence: Float[np.ndarray, " texts"]
+
+    def rows(self) -> list[dict[str, Any]]:
+        labels = self.labels if isinstance(self.labels, list) else self.labels.tolist()
+        found = zip(labels, self.confidence.tolist(), strict=True)
+        return [{"prediction": label, "confidence": confidence} for label, confidence in found]
+
+
+@dataclasses.dataclass(frozen=True)
+class DecisionRule:
+    """The likeliest class, or `unknown` where its probability is below the minimum.
+
+    With tags: each whose probability reaches the minimum, or else the `tag_threshold`.
+    """
+
+    min_confidence: float | None = None
+    unknown: Any = None
+    tag_threshold: float | None = None
+    """None where a text has one class."""
+    always_tags: bool = False
+    """Whether a text gets its likeliest tag even below the `tag_threshold`."""
+    other: int | None = None
+    """The column of "none of these", which never goes with a real tag."""
+
+    def __post_init__(self) -> None:
+        least = 0 if self.min_confidence is None else self.min_confidence
+        if not (isinstance(least, numbers.Real) and 0 <= float(least) <= 1):
+            raise InputError(f"min_confidence must be from 0 to 1, not {least!r}.")
+        if self.has_tags and self.unknown is not None:
+            raise InputError("unknown cannot go with tags. A text with no sure tag gets none.")
+
+    @property
+    def has_tags(self) -> bool:
+        return self.tag_threshold is not None
+
+    def __call__(self, classes: Classes, probabilities: Probabilities) -> Answers:
+        confidence = probabilities.max(axis=1)
+        if self.has_tags:
+            given = self.given(probabilities)
+            # That of the weakest tag, or for none, that the likeliest tag is indeed absent.
+            weakest = np.where(given, probabilities, 1).min(axis=1)
+            confidence = np.where(given.any(axis=1), weakest, 1 - confidence)
+            return Answers([classes[row].tolist() for row in given], confidence)
+        labels = classes[probabilities.argmax(axis=1)]
+        if self.min_confidence is not None:
+            labels = labels.astype(object)
+            labels[confidence < self.min_confidence] = self.unknown
+        return Answers(labels, confidence)
+
+    def given(self, probabilities: Probabilities) -> Bool[np.ndarray, "texts classes"]:
+        """Which classes each text gets."""
+        columns = np.arange(probabilities.shape[1])
+        if not self.has_tags:
+            is_likeliest = probabilities.argmax(axis=1)[:, None] == columns[None]
+            return is_likeliest & (probabilities >= (self.min_confidence or 0))
+        if self.other is not None:
+            is_other = probabilities[:, [self.other]] > 0.5
+            probabilities = np.where(is_other == (columns == self.other), probabilities, -1)
+        if self.min_confidence is not None:
+            return probabilities >= self.min_confidence
+        is_likeliest = probabilities.argmax(axis=1)[:, None] == columns[None]
+        return (probabilities >= self.tag_threshold) | (is_likeliest & self.always_tags)
+
+
+def likeliest(classes: Classes, probabilities: Probabilities, count: int) -> list[list[list]]:
+    """For each text, that many of [label, probability], in falling order."""
+    order = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
+    found = zip(classes[order].tolist(), np.take_along_axis(probabilities, order, 1), strict=True)
+    return [list(map(list, zip(labels, own.tolist(), strict=True))) for labels, own in found]

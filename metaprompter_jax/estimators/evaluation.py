@@ -1,0 +1,82 @@
+"""Scores a classifier's probabilities against the true labels."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+from sklearn import metrics
+
+from metaprompter_jax.data.tags import indicators
+from metaprompter_jax.decision import DecisionRule
+from metaprompter_jax.storage import PathLike
+
+_THRESHOLDS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+Given = Bool[np.ndarray, "texts classes"]
+
+
+def evaluate(
+    truth: Sequence[Sequence[str]],
+    names: list[str],
+    probabilities: Float[np.ndarray, "texts classes"],
+    rule: DecisionRule,
+    plot: PathLike | None = None,
+) -> dict[str, Any]:
+    """`truth` has each text's labels, which may lie outside the classes' `names`.
+
+    With one label a text, a minimum confidence changes only the precision and the coverage.
+    """
+    unseen = sorted({label for own in truth for label in own} - set(names))
+    true = indicators(truth, [*names, *unseen]).toarray() > 0
+
+    def given_at(least: float | None) -> Given:
+        given = dataclasses.replace(rule, min_confidence=least).given(probabilities)
+        return np.pad(given, ((0, 0), (0, len(unseen))))
+
+    def point(least: float | None) -> dict[str, Any]:
+        given = given_at(least)
+        count, right = int(given.sum()), int((given & true).sum())
+        return {
+            "min_confidence": rule.tag_threshold if least is None else least,
+            "precision": right / count if count else None,
+            "coverage": (right if rule.has_tags else count) / max(int(true.sum()), 1),
+        }
+
+    given = given_at(rule.min_confidence if rule.has_tags else None)
+    present = np.flatnonzero((true | given).any(axis=0))
+    labels = [[*names, *unseen][column] for column in present]
+    scores = metrics.precision_recall_fscore_support(true, given, zero_division=0)
+    report = {
+        "accuracy": float((true == given).all(axis=1).mean()),
+        "macro_f1": float(scores[2][present].sum() / max(len(present), 1)),
+        "texts": len(truth),
+        "classes": [
+            {"label": label, "precision": p, "recall": r, "f1": f1, "texts": int(count)}
+            for label, p, r, f1, count in zip(
+                labels, *(own[present].tolist() for own in scores), strict=True
+            )
+        ],
+        "unseen_labels": unseen,
+        "curve": [point(least) for least in _THRESHOLDS[rule.has_tags :]],
+    }
+    if rule.has_tags:
+        report["micro_f1"] = float(metrics.f1_score(true, given, average="micro", zero_division=0))
+    if rule.has_tags or rule.min_confidence is not None:
+        report |= point(rule.min_confidence)
+    if plot:
+        _draw(report, true[:, present], given[:, present], labels).savefig(plot)
+    return report
+
+
+def _draw(report: dict[str, Any], true: Given, given: Given, labels: list[str]) -> Any:
+    # Matplotlib is slow to import.
+    from metaprompter_jax.plots.confusion import plot_confusion
+    from metaprompter_jax.plots.coverage import plot_tags
+
+    if "micro_f1" in report:
+        return plot_tags(report)
+    counts = np.zeros((len(labels), len(labels)), int)
+    np.add.at(counts, (true.argmax(axis=1), given.argmax(axis=1)), 1)
+    return plot_confusion(counts, labels, report)

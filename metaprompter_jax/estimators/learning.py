@@ -1,0 +1,239 @@
+"""How the text classifier takes in examples: all at once, a few more, or fewer."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.auto.repeats import wording
+from metaprompter_jax.data.examples import (
+    Examples,
+    Label,
+    as_classes,
+    as_examples,
+    as_texts,
+    as_training_texts,
+    check_not_continuous,
+    check_trainable,
+)
+from metaprompter_jax.data.tags import TagForm, as_tags
+from metaprompter_jax.errors import InputError, listed, notify
+from metaprompter_jax.estimators.base import Classifier
+from metaprompter_jax.estimators.registry import METHODS, Extends, Method, method_name
+from metaprompter_jax.interrupts import interruptible
+from metaprompter_jax.text.cleaning import cleaned
+from metaprompter_jax.text.labels import (
+    WordsByLabel,
+    check_label_words,
+    names_have_meaning,
+    words_by_label,
+)
+from metaprompter_jax.text.template import Text
+
+
+class TextLearner(Classifier):
+    task = "text"
+    clean: bool
+    label_words: WordsByLabel | None
+    other_label: Label | None
+
+    def fit(self, texts: Any, labels: Any, sample_weight: Any = None) -> Self:
+        """Learns from the examples, and forgets any earlier ones.
+
+        Args:
+            texts: A list, array or column of strings, or of pairs of strings.
+            labels: All strings or all numbers. Classes may have any sizes. For tags, a list or
+                a set for each text, or a matrix or data frame of 0s and 1s.
+            sample_weight: How many times each example counts. At 0 it is left out.
+
+        Returns:
+            The classifier itself.
+        """
+        arguments = Arguments(**self.get_params(deep=False))
+        examples, named, form = self._examples(texts, labels, sample_weight)
+        classes = self._with_other(named)
+        check_trainable(classes, len(examples.texts), bool(form))
+        check_not_continuous([label for own in examples.tags for label in own])
+        return self._fit(arguments, examples, classes, form)
+
+    def partial_fit(
+        self,
+        texts: Any,
+        labels: Any,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        relabel: bool = False,
+    ) -> Self:
+        """Adds examples, without encoding the earlier ones again.
+
+        Args:
+            texts: As for `fit`.
+            labels: Of old classes or new.
+            classes: As in scikit-learn, all of the classes, including those with no example yet.
+                It is optional, and a later call may bring more.
+            sample_weight: As for `fit`.
+            relabel: These examples replace any earlier ones that have the same texts.
+
+        Returns:
+            The classifier itself.
+
+        Example:
+            >>> classifier.partial_fit(["red green blue"], ["paint"]).classes_.tolist()[-2:]
+            ['paint', 'sport']
+        """
+        is_first = not hasattr(self, "_fitted")
+        if is_first and classes is None:
+            return self.fit(texts, labels, sample_weight)
+        earlier = None if is_first else self.tag_form_
+        more, new, form = self._examples(texts, labels, sample_weight, earlier)
+        named = [] if classes is None else self._with_other(as_classes(classes))
+        if stray := [label for label in more.classes if named and label not in named]:
+            raise InputError(f"The labels {listed(stray)} are not among classes, {listed(named)}.")
+        if is_first:
+            check_trainable(named, len(more.texts), bool(form))
+            arguments = Arguments(**self.get_params(deep=False))
+            if named != more.classes and not self._method(arguments).zero_shot:
+                raise InputError("A class with no example needs method='auto'.")
+            return self._fit(arguments, more, named, form)
+        fitted, new = self.able_to(Extends, "partial_fit"), named or new
+        if form and self.takes_tags(adding=True) is False:
+            raise InputError("These labels are tags, but each earlier text has one. Use fit.")
+        _check_alike(new, fitted.classes, "the earlier")
+        form = earlier if earlier and fitted.examples.texts else form
+        return self._update(fitted, more, new, more.texts if relabel else [], form)
+
+    def forget(self, texts: Any) -> Self:
+        """Removes examples, without encoding the others again.
+
+        Args:
+            texts: Those of the examples to remove. Case and spacing do not matter.
+
+        Returns:
+            The classifier itself.
+
+        Example:
+            >>> classifier.forget(texts[:4]).classes_.tolist()
+            ['animal', 'fruit']
+        """
+        fitted, gone = self.able_to(Extends, "forget"), self._inputs(texts)
+        known = set(map(wording, fitted.examples.texts))
+        if absent := [text for text in gone if wording(text) not in known]:
+            raise InputError(f"No example has the text {absent[0]!r:.80}.")
+        return self._update(fitted, Examples([], []), [], gone, self.tag_form_)
+
+    @classmethod
+    def from_labels(cls, labels: Any, *, tags: bool = False, **arguments: Any) -> Self:
+        """A zero-shot classifier, from class names alone.
+
+        Args:
+            labels: The classes, or a mapping from each to a description of its texts.
+            tags: Whether a text may have several of them, or none.
+            **arguments: The constructor's.
+
+        Returns:
+            A fitted classifier, to which `partial_fit` can add examples.
+
+        Example:
+            >>> models = {"model": model, "sentence_model": sentence_model}
+            >>> FewShotClassifier.from_labels(["sport", "fruit"], **models).classes_.tolist()
+            ['fruit', 'sport']
+        """
+        if isinstance(labels, Mapping):
+            described = {x: [own] if isinstance(own, str) else own for x, own in labels.items()}
+            arguments["label_words"] = described | dict(arguments.get("label_words") or {})
+            labels = list(labels)
+        classifier, names = cls(**arguments), as_classes(labels)
+        checked = Arguments(**classifier.get_params(deep=False))
+        check_trainable(classes := classifier._with_other(names), tags=tags)
+        if not cls._method(checked).zero_shot or checked.pool is not None:
+            raise InputError("Zero-shot prediction needs method='auto', and no pool.")
+        check_label_words(checked.label_words, classes)
+        if not names_have_meaning(names, checked.label_words):
+            raise InputError(f"The labels {listed(names)} are codes. Describe them in label_words.")
+        none = Examples([], [], tagged=tags)
+        return classifier._fit(checked, none, classes, TagForm() if tags else None)
+
+    def takes_tags(self, adding: bool) -> bool | None:
+        if adding:
+            is_zero_shot = not self.able_to(Extends, "Adding examples").examples.texts
+            return True if self.tag_form_ else None if is_zero_shot else False
+        arguments = Arguments(**self.get_params(deep=False))
+        return None if self._method(arguments).tags and arguments.pool is None else False
+
+    def _inputs(self, given: Any) -> list[Text]:
+        texts = as_texts(given)
+        if self.clean:
+            return list(map(cleaned, texts))
+        if any(cleaned(text) != text for text in texts):
+            notify(
+                "Some texts have HTML markup or a quoted reply, which can decide their class. "
+                "To strip those, fit with clean=True (--clean)."
+            )
+        return texts
+
+    def _examples(
+        self, texts: Any, labels: Any, weights: Any, earlier: TagForm | None = None
+    ) -> tuple[Examples, list[Label], TagForm | None]:
+        """With their classes, and the form of their labels if those are tags."""
+        given = as_training_texts(texts)
+        if (tags := as_tags(labels, len(given), earlier)) is None:
+            examples = Examples(self._inputs(given), as_examples(texts, labels).labels)
+            return (examples := examples.weighted(weights)), examples.classes, None
+        for row, own in enumerate(tags.rows):
+            if self.other_label in own and len(own) > 1:
+                raise InputError(
+                    f"The text {given[row]!r:.60} has the tags {listed(own)}, but "
+                    f"{self.other_label!r} means none of the others."
+                )
+        examples = Examples(self._inputs(given), tags.rows, tagged=True).weighted(weights)
+        # A matrix keeps all its columns.
+        is_table = tags.form.kind in ("matrix", "sparse", "frame")
+        return examples, tags.classes if is_table else examples.classes, tags.form
+
+    def _with_other(self, classes: list[Label]) -> list[Label]:
+        if self.other_label is None or self.other_label in classes:
+            return classes
+        _check_alike(other := as_classes([self.other_label]), classes, "the label")
+        notify(
+            f"No example has the label {self.other_label!r}. It is given to texts that are far "
+            "less like any class than the examples are."
+        )
+        return sorted([*classes, *other])
+
+    def _update(
+        self,
+        fitted: Extends,
+        more: Examples,
+        new: list[Label],
+        gone: list[Text],
+        form: TagForm | None,
+    ) -> Self:
+        """A class goes with its last example, unless it has a column of a matrix to fill."""
+        old, wordings = fitted.examples, set(map(wording, gone))
+        kept = fitted.only([i for i, text in enumerate(old.texts) if wording(text) not in wordings])
+        emptied = set(old.classes) - {*kept.examples.classes, *new, self.other_label}
+        if form and form.kind in ("matrix", "sparse"):
+            emptied = set()
+        classes = as_classes([x for x in (*self._fitted.classes, *new) if x not in emptied])
+        check_trainable(classes, len(kept.examples.texts) + len(more.texts), bool(form))
+        words = self.label_words
+        if emptied and words:
+            words = {label: own for label, own in words.items() if label not in emptied}
+        with interruptible():
+            more = dataclasses.replace(more, tagged=bool(form))
+            grown = kept.extended(more, classes, words_by_label(words, classes))
+        least, self.label_words = self._promised(grown), words
+        return self._adopt(grown, self.method_, self.columns_, self.model_copies_, form, least)
+
+    @classmethod
+    def _method(cls, arguments: Arguments) -> Method:
+        return METHODS[method_name(arguments.method, cls.task)]
+
+
+def _check_alike(new: list[Label], known: list[Label], name: str) -> None:
+    if new and known and isinstance(new[0], str) != isinstance(known[0], str):
+        raise InputError(
+            f"The label {new[0]!r} and {name} {known[0]!r} differ: "
+            "use only strings or only numbers."
+        )
