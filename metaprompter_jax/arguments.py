@@ -40,6 +40,7 @@ _SMALL: dict[str, dict[str, Any]] = {
 }
 NO_MODEL = "none"
 PRESETS = ("accurate", "fast")
+STUDENTS = ("small", "tiny")
 _FOR_SOME_METHODS = (
     *("preset", *MODEL_ROLES[1:], "pool", "label_words", "similarity"),
     *("other_label", "precision"),

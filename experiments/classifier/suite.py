@@ -111,6 +111,11 @@ def load(name: str, raw_dir: str | None) -> tuple[Examples, Examples]:
     return pool, test.at(range(min(TASKS[name].test, len(test.texts))))
 
 
+def pile(name: str, count: int, raw_dir: str) -> list:
+    """Training texts, to be used without their labels."""
+    return _shuffled(_splits(name, raw_dir)[0]).texts[:count]
+
+
 def suite_file(name: str, file: str, raw_dir: str) -> Examples:
     path = Path(raw_dir, "suite", name, f"{file}.csv")
     return read_examples(path, form=FileFormat(quoting="standard"))[0]

@@ -97,6 +97,8 @@ class FittedAuto:
 
     def extended(self, more: Examples, classes: list[Label], words: WordsByLabel | None) -> Self:
         """Reads only the new texts. A source that was dropped stays so, and a pool as adapted."""
+        if not all(source.learns for source in self.sources.values()):
+            raise InputError("A student takes no examples. Change its teacher, and distill again.")
         self._check_kind(more.texts)
         other = None if self.rule.other is None else self.classes[self.rule.other]
         if not self.examples.texts:
@@ -161,19 +163,19 @@ class FittedAuto:
         return tuple({key: None for source in self.sources.values() for key in source.explains})
 
     def probabilities(self, texts: Sequence[Text]) -> Float[np.ndarray, "texts classes"]:
-        return self._probabilities(self._inputs(texts))
+        return self._probabilities(self.inputs(texts))
 
     def scoped(self, texts: Sequence[Text], explain: bool) -> tuple[np.ndarray, list[dict]]:
         if self.scope is None:
             need = "single texts" if self.takes_pairs else "a classifier that is fitted again"
             raise InputError(f"in_scope needs {need}.")
-        inputs = self._inputs(texts)
+        inputs = self.inputs(texts)
         reasons = self._reasons(texts, inputs) if explain else [{}] * len(texts)
         found = zip(self.scope(inputs).tolist(), reasons, strict=True)
         return self._probabilities(inputs), [{"in_scope": x} | own for x, own in found]
 
     def explain(self, texts: Sequence[Text]) -> tuple[np.ndarray, list[dict[str, Any]]]:
-        inputs = self._inputs(texts)
+        inputs = self.inputs(texts)
         return self._probabilities(inputs), self._reasons(texts, inputs)
 
     def _probabilities(self, inputs: Arrays) -> Float[np.ndarray, "texts classes"]:
@@ -245,7 +247,7 @@ class FittedAuto:
         report = fields["report"]
         return cls(sources, classes, examples, features, ensemble, report, preset, rule, scope)
 
-    def _inputs(self, texts: Sequence[Text]) -> Arrays:
+    def inputs(self, texts: Sequence[Text]) -> Arrays:
         self._check_kind(texts)
         used = (name for name in self.sources if name in self.ensemble.weights)
         return _features({name: self.sources[name].read(texts) for name in used})

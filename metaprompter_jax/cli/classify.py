@@ -46,7 +46,7 @@ def demo(**models: Any) -> None:
 
 
 def predict_flags(flags: Flags) -> None:
-    _classifier_flags(flags)
+    classifier_flags(flags)
     flags.add("input", "A table, or one text on each line. Default: standard input.", exists=True)
     flags.add(
         "output", "A csv, tsv, json, jsonl, xlsx or parquet file. Default: CSV on standard output."
@@ -87,7 +87,7 @@ def predict(
     if input == "-" and sys.stdin.isatty():
         raise InputError("Give --input=FILE, or pipe texts to standard input.")
     columns, form = Columns.take(options), FileFormat.take(options)
-    outline = _outline(classifier, options, {"--output": output})
+    outline = saved_outline(classifier, options, {"--output": output})
     with rereadable(input) as file:
         check_unlabelled(file, columns, form, outline)
         from metaprompter_jax.estimators.files import predict_file
@@ -99,7 +99,7 @@ def predict(
 
 
 def evaluate_flags(flags: Flags) -> None:
-    _classifier_flags(flags)
+    classifier_flags(flags)
     flags.add("input", "A labelled file.", required=True, exists=True)
     flags.add("plot", "A png, svg or pdf file for a picture of the errors and of the coverage.")
     flags.add("min_confidence", f"Report precision and coverage at this one. {_SAVED}", float)
@@ -124,7 +124,7 @@ def evaluate(
     if picture:
         check_file_target(picture)
     columns, form = Columns.take(options), FileFormat.take(options)
-    outline = _outline(classifier, options, {"--plot": plot})
+    outline = saved_outline(classifier, options, {"--plot": plot})
     with rereadable(input) as file:
         check_labelled(file, columns, form, outline)
         from metaprompter_jax.estimators.files import evaluate_file
@@ -151,7 +151,9 @@ def load(folder: str, options: dict[str, Any]) -> Any:
     return metaprompter_jax.load(folder, *places)
 
 
-def _outline(folder: str, options: dict[str, Any], outputs: dict[str, str | None]) -> "Outline":
+def saved_outline(
+    folder: str, options: dict[str, Any], outputs: dict[str, str | None]
+) -> "Outline":
     """Also refuses outputs that could harm the classifier's models."""
     from metaprompter_jax.cli.inputs import Outline
 
@@ -160,7 +162,7 @@ def _outline(folder: str, options: dict[str, Any], outputs: dict[str, str | None
     return outline
 
 
-def _classifier_flags(flags: Flags) -> None:
+def classifier_flags(flags: Flags) -> None:
     flags.add("classifier", "A folder from fit.", required=True, exists=True)
     flags.add("model", "Where the classifier's model is now, if it has moved.")
     flags.add("sentence_model", "The same for its sentence encoder.")

@@ -13,7 +13,7 @@ from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.data.tags import TagForm
 from metaprompter_jax.decision import DecisionRule, likeliest
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.estimators.model_copies import Copy, copy_at
+from metaprompter_jax.estimators.model_copies import Copy, copies_named
 from metaprompter_jax.estimators.registry import METHODS, Explains, Fitted, Scopes, method_name
 from metaprompter_jax.estimators.saving import save_classifier
 from metaprompter_jax.interrupts import interruptible
@@ -112,8 +112,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         arguments = dataclasses.replace(arguments, label_words=words)
         with interruptible():
             fitted = METHODS[name].fit(arguments, examples, classes)
-        found = {role: copy_at(getattr(arguments, role, None)) for role in fitted.models}
-        copies = {role: copy for role, copy in found.items() if copy}
+        copies = copies_named(arguments, fitted.models)
         return self._adopt(fitted, name, None, copies, form, self._promised(fitted))
 
     def _promised(self, fitted: Any) -> float | None:

@@ -7,13 +7,16 @@ import numpy as np
 from jaxtyping import Float
 from sklearn.utils.validation import check_is_fitted
 
+from metaprompter_jax.arguments import STUDENTS, Arguments
 from metaprompter_jax.auto.thresholds import threshold_for
 from metaprompter_jax.data.examples import Label
 from metaprompter_jax.data.tags import TagForm, as_tags
-from metaprompter_jax.errors import InputError, Notice
+from metaprompter_jax.errors import InputError, Notice, check_choice
 from metaprompter_jax.estimators.learning import TextLearner
+from metaprompter_jax.estimators.model_copies import copies_named
 from metaprompter_jax.estimators.registry import Scopes
 from metaprompter_jax.estimators.saving import load_classifier
+from metaprompter_jax.interrupts import interruptible
 from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import WordsByLabel
@@ -201,6 +204,38 @@ class FewShotClassifier(TextLearner):
             'sport'
         """
         return self.answer(texts, explain=True)
+
+    def distill(
+        self, texts: Any, size: str = "small", student_model: PathLike | None = None
+    ) -> Self:
+        """Teaches a faster classifier to answer as this one does.
+
+        Args:
+            texts: Unlabelled texts like those that it will meet, best a few thousand.
+            size: `small` is a MiniLM-sized encoder, fine-tuned where a head alone falls short.
+                `tiny` runs no transformer.
+            student_model: The sentence encoder to start from. The default is this classifier's
+                own if that is small, and otherwise a MiniLM for its language.
+
+        Returns:
+            A fitted classifier, with this one's classes, tags, scope and thresholds. Its `report_`
+            has its `agreement` on texts that it did not train on, and its `texts_per_second`.
+
+        Example:
+            >>> pile = [f"{text} {word}" for text in texts for word in ("is", "about")]
+            >>> classifier.distill(pile, "tiny").predict(["golf polo"]).tolist()
+            ['sport']
+        """
+        from metaprompter_jax.auto.distill import distill, student_arguments
+
+        check_choice("size", size, STUDENTS)
+        teacher, own = self.able_to(Scopes, "distill"), Arguments(**self.get_params(deep=False))
+        arguments = student_arguments(teacher, own, student_model)
+        with interruptible():
+            taught: Any = distill(teacher, self._inputs(texts), size, arguments)
+        copies = copies_named(arguments, taught.models)
+        kept = (self.columns_, copies, self.tag_form_, self.min_confidence_)
+        return type(self)(**vars(arguments))._adopt(taught, self.method_, *kept)
 
     def warm_up(self) -> Self:
         """Compiles for single texts of every length, so that no request waits for the compiler.

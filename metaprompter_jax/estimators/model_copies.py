@@ -5,6 +5,7 @@ import hashlib
 import re
 import shutil
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,7 +64,12 @@ def find_copy(folder: Path, fields: Fields, role: str) -> Copy | None:
     return Copy(place, fields.get(f"{role}_files"), original, argument)
 
 
-def copy_at(place: Any) -> Copy | None:
+def copies_named(arguments: Any, roles: Iterable[str]) -> dict[str, Copy]:
+    found = {role: _copy_at(getattr(arguments, role, None)) for role in roles}
+    return {role: copy for role, copy in found.items() if copy}
+
+
+def _copy_at(place: Any) -> Copy | None:
     """Whether a model that was given by its path is a saved classifier's copy, as a clone's is."""
     if place is None or not re.fullmatch(storage.MODEL_COPY, (path := Path(place).resolve()).name):
         return None

@@ -5,6 +5,7 @@ from metaprompter_jax.auto.sources.lexical import LexicalSource
 from metaprompter_jax.auto.sources.mask import MaskSource
 from metaprompter_jax.auto.sources.pool import PoolSource
 from metaprompter_jax.auto.sources.sentences import SecondSentenceSource, SentenceSource
+from metaprompter_jax.auto.sources.students import SmallSource, TinySource
 
 # Saved folders have these names.
 SOURCES: dict[str, type[Source]] = {
@@ -13,4 +14,6 @@ SOURCES: dict[str, type[Source]] = {
     "mask": MaskSource,
     "pool": PoolSource,
     "lexical": LexicalSource,
+    "small": SmallSource,
+    "tiny": TinySource,
 }

@@ -68,6 +68,8 @@ class Source(abc.ABC):
     takes_pairs: bool = False
     leads: ClassVar[bool] = False
     """Whether it can be a classifier's only model. Every fit keeps such a source."""
+    learns: ClassVar[bool] = True
+    """Whether it can take more examples, as a student cannot."""
     discount: ClassVar[float] = 1.0
     """Multiplies the priors of the other sources' views, where this says much the same."""
     explains: ClassVar[tuple[str, ...]] = ()

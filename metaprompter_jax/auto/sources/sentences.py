@@ -104,25 +104,28 @@ class SentenceSource(Source):
         return self.ref.model
 
     def cost(self, texts: Sequence[Text]) -> float:
-        return TOKEN_COST * sum(len(own[0].ids) for own in self._windows(texts))
+        return TOKEN_COST * sum(len(own[0].ids) for own in self.windows(texts))
 
     def read_examples(self, texts: Sequence[Text]) -> Reading:
         return self._read(texts, None)
 
     def read(self, texts: Sequence[Text]) -> Reading:
         features, cuts = self._read(texts, self.focus)
-        return Reading(np.hstack([features, self._kernel(features)]), cuts)
+        return Reading(np.hstack([features, self.kernel(features)]), cuts)
 
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
         sample = features[:: len(features) // _SAMPLE + 1]
-        return super().typical(np.hstack([sample, self._kernel(sample)]))
+        return super().typical(np.hstack([sample, self.kernel(sample)]))
 
     def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
         size, labels = self.model.network.size, lesson.labels
         x, extra, rest = np.split(features, [size, size + self._extra_size], axis=1)
         if self.takes_pairs:
             return self, self._pair_views(x, extra, lesson)
-        names, spread = self._names(lesson.classes), _spread(x, labels) if self.whole else 1.0
+        names, spread = (
+            self._names(lesson.classes),
+            spread_of(x[labels.distinct]) if self.whole else 1.0,
+        )
         means, landmarks = views.class_means(x, labels, names), views.landmark_rows(labels)
         is_long = (rest != x).any(axis=1) if self.whole else np.zeros(0)
         # What long examples have in common may be no more than boilerplate.
@@ -143,7 +146,7 @@ class SentenceSource(Source):
         if len(x):
             fit = views.ridge(x, labels, lesson.penalty("ridge", spread))
             add("ridge", "sentence ridge", Prior(4, 2), fit)
-            kernel, penalty = learned._kernel(x), lesson.penalty("kernel", 0.1)
+            kernel, penalty = learned.kernel(x), lesson.penalty("kernel", 0.1)
             fit = views.kernel_ridge(kernel, kernel[landmarks], labels, penalty)
             add("kernel", "sentence kernel", Prior(3, 2), fit, features.shape[1])
         if len(x) and self.whole:
@@ -193,14 +196,14 @@ class SentenceSource(Source):
     def _extra_size(self) -> int:
         return self.whole * (2 if self.takes_pairs else self.model.network.config.hidden)
 
-    def _windows(self, texts: Sequence[Text]) -> list[list[Tokens]]:
+    def windows(self, texts: Sequence[Text]) -> list[list[Tokens]]:
         """For each half of each text."""
         model, parts = self.model, (half for text in texts for half in halves(text))
         cased = (part.lower() if model.lower_case else part for part in parts)
         return [model.tokenizer.windows(part, self.max_length, self.more_windows) for part in cased]
 
     def _read(self, texts: Sequence[Text], focus: np.ndarray | None) -> Reading:
-        windows, network = self._windows(texts), self.model.network
+        windows, network = self.windows(texts), self.model.network
         size, width = network.size, network.size + network.config.hidden
 
         def encode(own: Sequence[Tokens]) -> Inputs:
@@ -223,7 +226,7 @@ class SentenceSource(Source):
         cosines = [np.sum(own[::2] * own[1::2], axis=1) for own in (x, unit_rows(middle))]
         return Reading(np.column_stack([np.abs(x[::2] - x[1::2]), *cosines * self.whole]), either)
 
-    def _kernel(self, features: Inputs) -> Float[np.ndarray, "examples landmarks"]:
+    def kernel(self, features: Inputs) -> Float[np.ndarray, "examples landmarks"]:
         if self.landmarks is None:
             return features[:, :0]
         # In float64, since a ridge with so small a penalty magnifies rounding.
@@ -233,7 +236,7 @@ class SentenceSource(Source):
     def fault(self, texts: Sequence[Text], features: Inputs) -> str | None:
         rows = np.unique(np.linspace(0, len(texts) - 1, min(len(texts), _SAMPLE)).astype(int))
         parts = [half for row in rows for half in halves(texts[row])]
-        ids = [np.concatenate([x.ids[1:-1] for x in own]) for own in self._windows(parts)]
+        ids = [np.concatenate([x.ids[1:-1] for x in own]) for own in self.windows(parts)]
         unknown = sum(
             np.mean(own == self.model.tokenizer.unknown_id) > 0.5 for own in ids if len(own)
         )
@@ -318,11 +321,11 @@ class SecondSentenceSource(SentenceSource):
             return None
 
 
-def _spread(x: Inputs, labels: Labels) -> float:
-    """How far apart the examples lie, as a share of the usual. Encoders differ by five times."""
-    if (count := len(labels.distinct)) < 2:
+def spread_of(x: Inputs) -> float:
+    """How far apart embeddings lie, as a share of the usual. Encoders differ by five times."""
+    if (count := len(x)) < 2:
         return 1.0
-    total = x[labels.distinct].sum(axis=0, dtype=float)
+    total = x.sum(axis=0, dtype=float)
     mean_cosine = (total @ total - count) / (count * (count - 1))
     return max(float(1 - mean_cosine) / 0.85, _LEAST_SPREAD)
 

@@ -1,0 +1,56 @@
+"""The `distill` command."""
+
+from typing import Any
+
+from metaprompter_jax.arguments import STUDENTS
+from metaprompter_jax.cli.classify import classifier_flags, load, saved_outline
+from metaprompter_jax.cli.flags import Flags
+from metaprompter_jax.cli.output import print_json
+from metaprompter_jax.errors import InputError, check_choice
+from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.tables.columns import Columns
+
+
+def distill_flags(flags: Flags) -> None:
+    classifier_flags(flags)
+    flags.add("input", "Unlabelled texts, as for predict.", required=True, exists=True)
+    flags.add("output", "The folder to save the student in.", required=True)
+    flags.add("size", "small, a MiniLM-sized encoder, or tiny, no transformer. Default: small")
+    flags.add("student_model", "The sentence encoder that the student starts from.")
+    flags.add("include_models", "Copy that model into the folder, for use offline.", bool)
+    flags.add("json", "Print the report as one JSON object.", bool)
+    flags.add_file_format(labelled=False)
+
+
+def distill(
+    classifier: str,
+    input: str,
+    output: str,
+    size: str = "small",
+    student_model: str | None = None,
+    include_models: bool = False,
+    json: bool = False,
+    **options: Any,
+) -> None:
+    from metaprompter_jax import storage
+    from metaprompter_jax.cli.inputs import read_texts
+
+    check_choice("--size", size, STUDENTS)
+    storage.check_target(output, "classifier")
+    columns, form = Columns.take(options), FileFormat.take(options)
+    outline = saved_outline(classifier, options, {"--output": output})
+    if outline.task != "text":
+        raise InputError("distill needs a classifier of texts, not one for Word-in-Context.")
+    texts = read_texts(input, columns, form, outline)
+    student = load(classifier, options).distill(texts, size, student_model)
+    student.save(output, include_models)
+    if json:
+        print_json(student.report_)
+        return
+    print(
+        "Taught a {student} student on {taught:,} texts{}.\n"
+        "On {checked} others it agrees with its teacher {agreement:.1%} of the time (95% interval: "
+        "{interval[0]:.0%} to {interval[1]:.0%}), at {texts_per_second:,.0f} texts a "
+        "second.".format(", with fine-tuning" * student.report_["fine_tuned"], **student.report_)
+    )
+    print(f"Saved to {output}")

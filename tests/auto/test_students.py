@@ -1,0 +1,121 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+from metaprompter_jax import FewShotClassifier, InputError, load
+from metaprompter_jax.auto import distill
+from metaprompter_jax.auto.distill import Teaching, fit_head
+from metaprompter_jax.cli.main import main
+from metaprompter_jax.models.encoder import Transformer
+from metaprompter_jax.training.finetune import _epoch
+from tests import tiny
+
+pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.Notice")
+
+KNOWN = ["animal", "fruit", "sport"]
+PILE = tiny.corpus(40, seed=2)[0]
+NEW, TRUTH = tiny.corpus(5, seed=1)
+ROUTED = [label if label in KNOWN else "none" for label in TRUTH]
+
+
+@pytest.fixture(scope="module")
+def teacher(models):
+    texts, labels = tiny.corpus(6)
+    labels = [label if label in KNOWN else "none" for label in labels]
+    return FewShotClassifier(other_label="none", precision=0.8, **models).fit(texts, labels)
+
+
+@pytest.mark.parametrize("size", ["small", "tiny"])
+def test_a_student_is_an_ordinary_classifier(teacher, size, tmp_path):
+    student = teacher.distill(PILE, size)
+    assert student.predict(NEW, min_confidence=0).tolist() == ROUTED
+    assert roc_auc_score(np.isin(TRUTH, KNOWN), student.in_scope(NEW)) == 1
+    assert student.min_confidence_ == student.threshold_for(0.8) == teacher.min_confidence_
+    report = student.report_
+    assert report["agreement"] > 0.9 and report["checked"] == (len({*PILE}) - 1) // 10
+    assert student.explain(["cat dog"])[0]["nearest"][0]["label"] == "animal"
+    student.save(tmp_path)
+    for copy in (load(tmp_path), pickle.loads(pickle.dumps(student))):
+        np.testing.assert_array_equal(copy.predict_proba(NEW), student.predict_proba(NEW))
+    alone = student.predict_proba(NEW[7:8])
+    np.testing.assert_allclose(alone, student.predict_proba(NEW)[7:8], atol=1e-4)
+    assert student.predict([]).size == 0 and np.isfinite(student.predict_proba([""])).all()
+    with pytest.raises(InputError, match="A student takes no examples"):
+        student.partial_fit(["cat"], ["animal"])
+
+
+def test_a_tiny_student_runs_no_transformer_and_keeps_tags(models, monkeypatch):
+    teacher = FewShotClassifier(**models).fit(*tiny.tagged(40))
+    student, (texts, tags) = teacher.distill(tiny.tagged(300, 2)[0], "tiny"), tiny.tagged(30, 1)
+    monkeypatch.delattr(Transformer, "all_states")
+    assert student.score([*texts, "cat " * 60], [*tags, ["animal"]]) > 0.85
+
+
+def test_fine_tuning_learns_word_order_which_a_head_cannot(models, monkeypatch, tmp_path):
+    """The tiny encoder is all but blind to order, and this teacher reads pairs of words."""
+    rng, words = np.random.default_rng(0), ["red", "green", "blue", "tin", "rain", "golf"]
+
+    def texts(count):
+        ends = [" ".join(rng.choice(words, 4)) for _ in range(count)]
+        return [f"{['cat dog', 'dog cat'][row % 2]} {end}" for row, end in enumerate(ends)]
+
+    teacher = FewShotClassifier(**models).fit(texts(60), ["first", "second"] * 30)
+    pile, new, truth = texts(500), texts(60), ["first", "second"] * 30
+    monkeypatch.setattr(distill, "_TOLERATED", 1)
+    frozen = teacher.distill(pile)
+    monkeypatch.setattr(distill, "_TOLERATED", -1)
+    monkeypatch.setattr(distill, "_RATE", 3e-3)
+    monkeypatch.setattr(distill, "_EPOCHS", 10)
+    tuned = teacher.distill(pile)
+    assert tuned.report_["fine_tuned"] and not frozen.report_["fine_tuned"]
+    assert tuned.score(new, truth) > 0.95 > frozen.score(new, truth)
+    tuned.save(tmp_path)
+    for copy in (load(tmp_path), pickle.loads(pickle.dumps(tuned))):
+        np.testing.assert_array_equal(copy.predict_proba(new), tuned.predict_proba(new))
+    assert teacher.score(new, truth) == 1
+
+
+@pytest.mark.parametrize("are_tags", [False, True])
+def test_the_head_is_logistic_regression(are_tags):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(200, 4)).astype(np.float32), rng.integers(3, size=200)
+    weights, _ = fit_head([x[:, :1], x[:, 1:]], [2, 2], Teaching([], np.eye(3)[y], None, are_tags))
+    theirs = LogisticRegression(C=0.5, tol=1e-8).fit(x, y == 0 if are_tags else y)
+    np.testing.assert_allclose(weights[:, 0], theirs.coef_[0], atol=5e-3)
+
+
+def test_an_epoch_has_each_text_once_in_a_shape_that_holds_it():
+    lengths = np.random.default_rng(0).integers(2, 600, 300)
+    batches = list(_epoch(lengths, np.random.default_rng(0)))
+    assert sorted(row for rows, _ in batches for row in rows) == list(range(300))
+    for rows, shape in batches:
+        assert (np.array([lengths[rows].sum(), len(rows), lengths[rows].max()]) <= shape).all()
+
+
+def test_what_cannot_be_distilled_is_refused(teacher, models):
+    texts, labels = tiny.corpus(3)
+    pairs = list(zip(texts, texts, strict=True))
+    for own, pile, size, message in [
+        (teacher, PILE, "huge", "size must be"),
+        (teacher, ["cat"] * 50 + [" "], "tiny", "It got 1"),
+        (teacher, pairs, "tiny", "single texts"),
+        (FewShotClassifier(**models).fit(pairs, labels), pairs, "tiny", "not of pairs"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            own.distill(pile, size)
+
+
+def test_the_command(teacher, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    teacher.save("teacher")
+    (tmp_path / "pile.txt").write_text("\n".join(PILE))
+    flags = ["distill", "--classifier=teacher", "--input=pile.txt", "--size=tiny"]
+    assert main([*flags, "--output=teacher"]) == 1
+    assert main([*flags, "--output=student", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == load("student").report_
+    assert main([*flags, "--output=student"]) == 0
+    assert "agrees with its teacher" in capsys.readouterr().out
