@@ -32,7 +32,7 @@ EXAMPLES, TEST = 100, 600
 
 SETS = binary.choices("sets", ["goemotions", "nlupp_hotels"], "The tasks.")
 SYSTEMS = binary.choices("systems", ["auto", "logistic", "setfit"], "The classifiers.")
-DRAWS = flags.DEFINE_integer("draws", 4, "Draws of the examples.", lower_bound=1)
+DRAWS = flags.DEFINE_integer("draws", 3, "Draws of the examples.", lower_bound=1)
 
 
 def tagged(name: str, part: str, count: int, seed: int) -> Examples:

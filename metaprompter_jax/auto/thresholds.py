@@ -11,7 +11,7 @@ from metaprompter_jax.arguments import check_precision
 from metaprompter_jax.errors import InputError
 
 # In standard deviations. Chosen on training texts, for the promise to hold in 9 fits of 10.
-MARGIN = 1.3
+MARGIN = 1.8
 
 
 def wilson(share: Any, count: Any, z: float) -> Any:
