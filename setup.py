@@ -8,6 +8,9 @@ def read(name: str) -> str:
     return (Path(__file__).parent / name).read_text(encoding="utf-8")
 
 
+EXPORT = ["onnx>=1.17", "onnxruntime>=1.20"]
+SERVE = ["fastapi>=0.115", "uvicorn>=0.30"]
+
 setup(
     name="metaprompter-jax",
     version=re.findall(r'__version__ = "(.+)"', read("metaprompter_jax/__init__.py"))[0],
@@ -28,7 +31,12 @@ setup(
     },
     install_requires=[line for line in read("requirements.txt").splitlines() if line[0] != "#"],
     extras_require={
+        "export": EXPORT,
+        "serve": SERVE,
         "dev": [
+            *EXPORT,
+            *SERVE,
+            "httpx>=0.27",
             "pytest>=8",
             "pytest-xdist>=3.6",
             "hypothesis>=6.100",

@@ -52,3 +52,11 @@ def listed(items: Iterable[object], most: int = 10) -> str:
     shown = [repr(item) for item in items]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise InputError(
+            f"This needs {' and '.join(missing)}. In the project's folder, run: "
+            f"pip install '.[{extra}]'"
+        )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from metaprompter_jax import __version__
-from metaprompter_jax.cli import classify, fit, meta
+from metaprompter_jax.cli import classify, export, fit, meta, serve
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, Notice, TextsCut
 from metaprompter_jax.escaping import printable
@@ -29,6 +29,8 @@ COMMANDS = {
     "fit": Command("Fit a classifier to a labelled file.", fit.fit_flags, fit.fit),
     "predict": Command("Label each row of a file.", classify.predict_flags, classify.predict),
     "evaluate": Command("Score on a labelled file.", classify.evaluate_flags, classify.evaluate),
+    "export": Command("Write a folder that runs without JAX.", export.export_flags, export.export),
+    "serve": Command("Answer requests over HTTP.", serve.serve_flags, serve.serve),
     "meta-train": Command("Meta-learn a prompt pool.", meta.train_flags, meta.train),
     "meta-test": Command("Score a pool on sampled tasks.", meta.test_flags, meta.test),
 }

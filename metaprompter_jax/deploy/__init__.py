@@ -1,0 +1,1 @@
+"""Getting a classifier into service: its export, and the server."""
