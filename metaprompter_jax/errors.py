@@ -1,5 +1,6 @@
 """What the library raises and warns with when its input needs attention."""
 
+import importlib.util
 import warnings
 from collections.abc import Collection, Iterable
 

@@ -90,6 +90,21 @@ class Classifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         save_classifier(folder, self, self._fitted, include_models)
 
+    def export(self, folder: PathLike, int8: bool = False) -> dict[str, Any]:
+        """Writes a folder that runs with only onnxruntime, tokenizers and NumPy.
+
+        Args:
+            folder: New, empty, or an earlier export's, which is replaced.
+            int8: Quantise the weights, for a smaller and faster model.
+
+        Returns:
+            How closely the export agrees with this classifier on its examples. One that
+            disagrees is refused.
+        """
+        from metaprompter_jax.deploy.export import export_classifier
+
+        return export_classifier(self, folder, int8)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
