@@ -2,14 +2,12 @@
 
 import dataclasses
 import functools
-import re
-import zlib
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
-from jaxtyping import Float, Int, UInt64
+from jaxtyping import Float
 from sklearn.preprocessing import normalize
 
 from metaprompter_jax.arguments import Arguments
@@ -19,14 +17,8 @@ from metaprompter_jax.auto.views import Inputs, Prior, View
 from metaprompter_jax.data.examples import Label, as_texts
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.storage import Arrays, Fields
+from metaprompter_jax.text.ngrams import BITS, UNITS, hashed_grams, read_as
 from metaprompter_jax.text.template import Text
-
-# Saved classifiers depend on all of these.
-_WORD = re.compile(r"\w+|[^\w\s]")
-_CHARACTERS = 750  # From each end.
-_LONGEST = {"words": 2, "letters": 4}
-_BITS = 18
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 _TEXTS_AT_ONCE = 1000
 
@@ -47,12 +39,12 @@ class LexicalSource(Source):
         return Reading(np.zeros((len(texts), 0)))
 
     def read(self, texts: Sequence[Text]) -> Reading:
-        return Reading(self._cosines(list(map(_wording, texts))) - self.centre)
+        return Reading(self._cosines(list(map(read_as, texts))) - self.centre)
 
     def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
         if not lesson.texts:
             return self, []
-        texts, rows = list(map(_wording, lesson.texts)), views.landmark_rows(lesson.labels)
+        texts, rows = list(map(read_as, lesson.texts)), views.landmark_rows(lesson.labels)
         own = dataclasses.replace(self, landmarks=[texts[row] for row in rows])
         cosines = own._cosines(texts)
         fit = views.kernel_ridge(
@@ -77,13 +69,13 @@ class LexicalSource(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         """The index is megabytes, and soon built again."""
-        return {name: own for name, own in vars(self).items() if name != "_index"}
+        return {name: own for name, own in vars(self).items() if name != "index"}
 
     @functools.cached_property
-    def _index(self) -> dict[str, tuple[np.ndarray, scipy.sparse.csr_array]]:
+    def index(self) -> dict[str, tuple[np.ndarray, scipy.sparse.csr_array]]:
         """For words and for letters: each n-gram's IDF, and the landmarks' vectors as columns."""
         index = {}
-        for unit in _LONGEST:
+        for unit in UNITS:
             counts = _counts(self.landmarks, unit)
             texts = np.bincount(counts.indices, minlength=counts.shape[1])
             idf = (1 + np.log((1 + len(self.landmarks)) / (1 + texts))).astype(np.float32)
@@ -94,43 +86,17 @@ class LexicalSource(Source):
         cosines = np.zeros((len(texts), len(self.landmarks)))
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             part = slice(start, start + _TEXTS_AT_ONCE)
-            for unit, (idf, columns) in self._index.items():
+            for unit, (idf, columns) in self.index.items():
                 cosines[part] += (_tf_idf(_counts(texts[part], unit), idf) @ columns).toarray()
-        return cosines / len(_LONGEST)
-
-
-def _wording(text: Text) -> str:
-    """A pair is read as the words that only one half has."""
-    if not isinstance(text, str):
-        first, second = (set(_WORD.findall(_wording(half).lower())) for half in text)
-        return " ".join([*sorted(first - second), *sorted(second - first)])
-    text = " ".join(text.split())
-    return text if len(text) <= 2 * _CHARACTERS else text[:_CHARACTERS] + text[-_CHARACTERS:]
+        return cosines / len(UNITS)
 
 
 def _counts(texts: Sequence[str], unit: str) -> scipy.sparse.csr_array:
-    grams = [_hashed_grams(_codes(text, unit), _LONGEST[unit]) for text in texts]
+    grams = [hashed_grams(text, unit) for text in texts]
     starts, columns = np.cumsum([0, *map(len, grams)]), np.concatenate(grams)
-    counts = scipy.sparse.csr_array(
-        (np.ones(len(columns)), columns, starts), (len(texts), 2**_BITS)
-    )
+    counts = scipy.sparse.csr_array((np.ones(len(columns)), columns, starts), (len(texts), 2**BITS))
     counts.sum_duplicates()
     return counts
-
-
-def _codes(text: str, unit: str) -> UInt64[np.ndarray, " units"]:
-    """Letters keep their case, since shouting is form too."""
-    if unit == "letters":
-        return np.frombuffer(f" {text} ".encode("utf-32-le"), "<u4").astype(np.uint64)
-    return np.array([zlib.crc32(word.encode()) for word in _WORD.findall(text.lower())], np.uint64)
-
-
-def _hashed_grams(codes: UInt64[np.ndarray, " units"], longest: int) -> Int[np.ndarray, " grams"]:
-    """Integer arithmetic alone, so that any runtime can repeat it."""
-    hashes = [codes * _ODD]
-    for extra in range(1, longest):
-        hashes.append((hashes[-1][:-1] + codes[extra:]) * _ODD)
-    return (np.concatenate(hashes) >> np.uint64(64 - _BITS)).astype(np.int32)
 
 
 def _tf_idf(counts: scipy.sparse.csr_array, idf: np.ndarray) -> scipy.sparse.csr_array:

@@ -31,12 +31,12 @@ from metaprompter_jax.training.adaptation import StartingPoint, starting_point
 # The topic is the sentence encoder's job. The mask is asked for a verdict.
 TEMPLATE = "{text} It was {mask}."
 MAX_LENGTH = 128
-_LAYERS = 6
+LAYERS = 6
 
 
 @tuned_jit
 def _read(encoder: Encoder, packed: PackedTexts) -> Float[Array, "texts size"]:
-    layers, middle = encoder.mask_and_middle(packed, min(_LAYERS, encoder.config.layers))
+    layers, middle = encoder.mask_and_middle(packed, min(LAYERS, encoder.config.layers))
     return jnp.concatenate([layers.mean(axis=1), encoder.head_states(layers[:, -1]), middle], 1)
 
 

@@ -43,7 +43,7 @@ _LEAST_SPREAD = 0.05
 # In a sentence, a name lies nearer to its class's texts than it does alone.
 _FRAMES = ("This is about {}.", "It was {}.", "{}")
 # How sharply a long text's windows are told apart by their cosines with the nearest class.
-_FOCUS = 20
+FOCUS = 20
 
 
 @tuned_jit
@@ -214,7 +214,7 @@ class SentenceSource(Source):
             own = rows[ends[row] : ends[row + 1]]
             rest[row] = unit_rows(own[1:, :size].sum(axis=0, keepdims=True))[0]
             if focus is not None:
-                starts[row] = softmax(_FOCUS * (own[:, :size] @ focus).max(axis=1)) @ own
+                starts[row] = softmax(FOCUS * (own[:, :size] @ focus).max(axis=1)) @ own
                 starts[row, :size] /= np.linalg.norm(starts[row, :size])
         x, middle = np.split(starts, [size], axis=1)
         if not self.takes_pairs:
