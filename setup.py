@@ -24,6 +24,7 @@ setup(
         "metaprompter_jax": [
             "py.typed",
             "demo/*",
+            "deploy/shipped/*",
             "features/*.txt",
             "auto/*.json",
             "data/classes/*.json",

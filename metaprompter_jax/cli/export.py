@@ -1,2 +1,29 @@
-def export_flags(flags): ...
-def export(): ...
+"""The `export` command. It imports JAX late, so that a wrong folder is reported at once."""
+
+from typing import Any
+
+from metaprompter_jax.cli.classify import load
+from metaprompter_jax.cli.flags import Flags
+from metaprompter_jax.escaping import printable
+from metaprompter_jax.outputs import check_outside
+from metaprompter_jax.settings import MODEL_ROLES
+
+
+def export_flags(flags: Flags) -> None:
+    flags.add("classifier", "A folder from fit or distill.", required=True, exists=True)
+    flags.add("output", "A new or empty folder, or an earlier export's.", required=True)
+    flags.add("int8", "Quantise the models, which makes them smaller and faster.", bool)
+    for role in MODEL_ROLES:
+        flags.add(role, f"Where the classifier's {role} is now, if it has moved.")
+
+
+def export(classifier: str, output: str, int8: bool = False, **places: Any) -> None:
+    from metaprompter_jax.cli.inputs import Outline
+    from metaprompter_jax.deploy.export import check_target
+
+    check_outside({"--output": output}, Outline.saved(classifier, places).models)
+    script = check_target(output) / "predict.py"
+    from metaprompter_jax.deploy.agreement import described
+
+    print(described(load(classifier, places).export(output, int8)))
+    print(printable(f'Exported to {output}. Try: python {script} "A text"'))

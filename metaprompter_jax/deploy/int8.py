@@ -1,0 +1,60 @@
+"""Matrix products in int8, with three changes to the usual dynamic quantisation.
+
+Each token has its own scale, where one for the batch would make a text's answer depend on the
+others. Outlier dimensions are evened out first, as in SmoothQuant (Xiao et al., 2023). And no
+product can overflow, on any CPU.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from metaprompter_jax.deploy.graph import Graph, Value
+
+Kernel = Float[np.ndarray, "inputs outputs"]
+
+_LEAST_GELU = -0.17
+_ZERO_OF_GELU = 16
+_TINY = 1e-12
+
+
+def smoothed(
+    graph: Graph, x: Value, kernels: Sequence[Kernel], sizes: Float[np.ndarray, " inputs"]
+) -> tuple[Value, list[Kernel]]:
+    """The same products, from an `x` whose dimensions, of these usual `sizes`, are more alike."""
+    joined = np.hstack(kernels)
+    weights = np.sqrt(np.mean(joined**2, axis=1)) / (joined.std() + _TINY)
+    factors = np.sqrt(np.maximum(sizes / (np.median(sizes) + _TINY), 1) / (weights + 1e-3))
+    factors = factors.astype(np.float32)
+    return graph("Mul", x, 1 / factors), [kernel * factors[:, None] for kernel in kernels]
+
+
+def int8_products(graph: Graph, x: Value, kernels: Sequence[Kernel], gelu: bool) -> list[Value]:
+    """`x`, of (tokens, inputs), times each kernel. `gelu` says that it comes from a GELU."""
+    if gelu:
+        # It is never far below zero, so nearly all of a byte goes to the other side.
+        zero, largest = _ZERO_OF_GELU, graph("ReduceMax", x, [1], keepdims=0)
+        least = -_LEAST_GELU / zero
+    else:
+        zero, largest, least = 128, graph("ReduceMax", graph("Abs", x), [1], keepdims=0), _TINY
+    scales = graph("Max", graph("Div", largest, np.float32(255 - zero)), np.float32(least))
+    zeros = graph("Expand", np.uint8(zero), graph("Shape", scales))
+    rounded = graph("QuantizeLinear", x, scales, zeros, axis=0)
+    column, found = graph("Unsqueeze", scales, [1]), []
+    for weights, own in map(_rounded, kernels):
+        factors = np.float32(1), own, np.uint8(zero)
+        product = graph("MatMulIntegerToFloat", rounded, weights, *factors)
+        found.append(graph("Mul", product, column))
+    return found
+
+
+def _rounded(kernel: Kernel) -> tuple[np.ndarray, Float[np.ndarray, " outputs"]]:
+    """Bytes, and each column's scale.
+
+    A CPU without VNNI adds the products of rows 2i and 2i + 1 in 16 bits, which hold 255 * 128.
+    Bounding those sums costs less precision than the usual remedy, seven-bit weights.
+    """
+    sums = np.add.reduceat(kernel, np.arange(0, len(kernel), 2))
+    scales = np.maximum(np.abs(np.vstack([kernel, sums])).max(axis=0), _TINY) / 127
+    return np.rint(kernel / scales[None]).astype(np.int8), scales.astype(np.float32)

@@ -1,0 +1,203 @@
+"""The encoders as ONNX graphs, from their weights in memory.
+
+A graph takes texts of one length, so it has no padding and no attention mask.
+"""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from metaprompter_jax.deploy.graph import Graph, Value
+from metaprompter_jax.deploy.int8 import Kernel, int8_products, smoothed
+from metaprompter_jax.deploy.readers import open_graph
+from metaprompter_jax.errors import InputError
+from metaprompter_jax.models.encoder import Encoder, Transformer
+from metaprompter_jax.models.families import FAMILIES
+from metaprompter_jax.models.families.bert import MpNet, distance_buckets
+from metaprompter_jax.models.layer import Layer
+from metaprompter_jax.models.sentence_model import SentenceEncoder
+from metaprompter_jax.text.tokenizer import Tokenizer
+
+_ACTIVATIONS = {"Identity": "Identity", "Tanh": "Tanh", "ReLU": "Relu", "Sigmoid": "Sigmoid"}
+# A model's outlier dimensions are the same for any text, so these few find them.
+_SAMPLES = (
+    "where is my order",
+    "Please cancel the 7:30 alarm, and remind me on Friday!",
+    "I didn't like it at all. The plot was slow, and the ending made no sense.",
+    "Shares rose 4% after the company reported higher profits in Europe and Asia.",
+    "can you tell me how to reset my password? thanks :)",
+    "The team won its third match of the season in front of a home crowd.",
+)
+
+Sizes = Float[np.ndarray, "norms hidden"]
+"""The root mean square of each dimension, after each norm that a matrix product reads."""
+
+
+def sentence_graph(
+    network: SentenceEncoder, tokenizer: Tokenizer, middle: bool, int8: bool
+) -> Graph:
+    """From `ids` to the unit embedding, and then the middle layers if they are wanted."""
+    graph = Graph()
+    stack = _Stack(
+        graph, network.transformer, _sizes(network.transformer, tokenizer) if int8 else None
+    )
+    states = stack.states(network.config.layers)
+    grid = stack.grid(states[-1])
+    if network.unpooled:
+        grid = graph("Slice", grid, [network.unpooled], [network.config.max_tokens], [1])
+    x = graph("Concat", *(_pooled(graph, grid, name) for name in network.pooling), axis=1)
+    for own in network.projections:
+        x = graph.unit_rows(x, 1e-12) if own.normalizes else x
+        x, bias = graph("MatMul", x, _array(own.kernel)), _array(own.bias)
+        if own.activation == "GELU":
+            x = graph("BiasGelu", x, bias)
+        else:
+            x = graph(_ACTIVATIONS[own.activation], graph("Add", x, bias))
+    parts = [graph.unit_rows(x, 1e-6), *([stack.middle(states)] if middle else [])]
+    size = network.size + middle * network.config.hidden
+    graph.output("vectors", graph("Concat", *parts, axis=1), np.float32, ["texts", size])
+    return graph
+
+
+def mask_graph(
+    encoder: Encoder, tokenizer: Tokenizer, depth: int, middle: bool, int8: bool
+) -> Graph:
+    """From `ids` and `mask_at` to the top layers' mean, the head's transform, and the middle."""
+    graph, config = Graph(), encoder.config
+    stack = _Stack(graph, encoder, _sizes(encoder, tokenizer) if int8 else None)
+    starts = graph("Range", 0, graph("Size", stack.ids), stack.width)
+    masks = graph("Add", starts, graph.input("mask_at", np.int64, ["texts"]))
+    states = stack.states(config.layers - 1)
+    last = stack.layer(encoder.layers[-1], states[-1], masks)
+    below = [graph("Gather", x, masks) for x in states[len(states) + 1 - depth :]]
+    head = graph("MatMul", last, _array(encoder.head_dense.kernel))
+    head = stack.norm(graph("BiasGelu", head, _array(encoder.head_dense.bias)), encoder.head_norm)
+    parts = [graph("Mean", *below, last), head, *([stack.middle(states)] if middle else [])]
+    shape: list[int | str] = ["texts", len(parts) * config.hidden]
+    graph.output("vectors", graph("Concat", *parts, axis=1), np.float32, shape)
+    return graph
+
+
+def _sizes(network: Transformer, tokenizer: Tokenizer) -> Sizes:
+    graph = Graph()
+    stack = _Stack(graph, network, None)
+    stack.states(network.config.layers)
+    squares = (graph("ReduceSumSquare", x, [0]) for x in stack.normed)
+    graph.output("squares", graph("Concat", *squares, axis=0), np.float32, ["norms", "hidden"])
+    texts = [tokenizer.plain(text, tokenizer.max_tokens).ids.astype(np.int64) for text in _SAMPLES]
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        graph.save(path := Path(folder) / "sizes.onnx")
+        session = open_graph(path, threads=1)
+        total = np.sum([session.run(None, {"ids": ids[None]})[0] for ids in texts], axis=0)
+    return np.sqrt(total / sum(map(len, texts)))
+
+
+class _Stack:
+    """A transformer's layers. Their states are of (tokens, hidden), text after text.
+
+    With `sizes`, they are in int8.
+    """
+
+    def __init__(self, graph: Graph, network: Transformer, sizes: Sizes | None) -> None:
+        if (kind := type(network)) not in (Transformer, Encoder, MpNet):
+            titles = (x.title for x in FAMILIES.values() if kind in (x.language, x.sentence))
+            raise InputError(
+                f"{next(titles, kind.__name__)} cannot be exported. BERT, RoBERTa, XLM-RoBERTa, "
+                "DistilBERT and MPNet can."
+            )
+        self.graph, self.network, self.config = graph, network, network.config
+        self.sizes, self.int8, self.normed = sizes, sizes is not None, list[Value]()
+        self.ids = graph.input("ids", np.int64, ["texts", "width"])
+        shape = graph("Shape", self.ids)
+        self.width = graph("Gather", shape, 1)
+        self._grid_shape = graph("Concat", shape, [self.config.hidden], axis=0)
+        self._columns = graph("Range", 0, self.width, 1)
+        self._bias = self._distance_bias(network) if isinstance(network, MpNet) else ""
+
+    def states(self, layers: int) -> list[Value]:
+        """The embeddings, and the state after each of the first layers."""
+        graph, network = self.graph, self.network
+        positions = _array(network.positions.embedding)[self.config.first_position :]
+        if self.config.token_types:
+            positions = positions + _array(network.token_types.embedding)[:1]
+        x = graph.look_up(_array(network.words.embedding), self.ids, self.int8)
+        x = graph("Add", x, graph("Gather", positions, self._columns))
+        states = [self.norm(graph("Flatten", x, axis=2), network.embedding_norm)]
+        for index in range(layers):
+            states.append(self.layer(network.layers[index], states[-1]))
+        return states
+
+    def layer(self, layer: Layer, x: Value, rows: Value | None = None) -> Value:
+        """With `rows`, only those tokens go on after attention."""
+        graph, output = self.graph, _array(layer.output.kernel)
+        kernels = [_array(own.kernel) for own in (layer.query, layer.key, layer.value)]
+        q, k, v = self._products(*self._evened(x, kernels))
+        # The key's bias cancels in the softmax, and the value's passes through it unchanged.
+        q = graph("Add", q, _array(layer.query.bias))
+        bias = _array(layer.output.bias) + _array(layer.value.bias) @ output
+        inputs = *map(self.grid, (q, k, v)), "", "", self._bias
+        mixed = graph("MultiHeadAttention", *inputs, num_heads=self.config.heads)
+        mixed = graph("Flatten", mixed, axis=2)
+        if rows:
+            x, mixed = graph("Gather", x, rows), graph("Gather", mixed, rows)
+        [attended] = self._products(mixed, [output])
+        x = self._add_and_norm(attended, x, bias, layer.attention_norm)
+        [up] = self._products(*self._evened(x, [_array(layer.up.kernel)]))
+        up = graph("BiasGelu", up, _array(layer.up.bias))
+        [down] = self._products(up, [_array(layer.down.kernel)], gelu=True)
+        return self._add_and_norm(down, x, _array(layer.down.bias), layer.output_norm)
+
+    def middle(self, states: Sequence[Value]) -> Value:
+        third = self.config.layers / 3
+        own = states[int(third) : int(2 * third) + 1]
+        return self.graph("Mean", *(_pooled(self.graph, self.grid(x), "mean") for x in own))
+
+    def grid(self, x: Value) -> Value:
+        """As (texts, width, hidden)."""
+        return self.graph("Reshape", x, self._grid_shape)
+
+    def norm(self, x: Value, norm: Any) -> Value:
+        weights = _array(norm.scale), _array(norm.bias)
+        return self.graph("LayerNormalization", x, *weights, epsilon=self.config.epsilon)
+
+    def _evened(self, x: Value, kernels: list[Kernel]) -> tuple[Value, list[Kernel]]:
+        """For the result of a norm, which is where the outliers are."""
+        self.normed.append(x)
+        if self.sizes is None:
+            return x, kernels
+        return smoothed(self.graph, x, kernels, self.sizes[len(self.normed) - 1])
+
+    def _products(self, x: Value, kernels: list[Kernel], gelu: bool = False) -> list[Value]:
+        if self.int8:
+            return int8_products(self.graph, x, kernels, gelu)
+        return [self.graph("MatMul", x, kernel) for kernel in kernels]
+
+    def _add_and_norm(self, x: Value, skip: Value, bias: np.ndarray, norm: Any) -> Value:
+        weights = _array(norm.scale), _array(norm.bias), bias
+        return self.graph("SkipLayerNormalization", x, skip, *weights, epsilon=self.config.epsilon)
+
+    def _distance_bias(self, network: MpNet) -> Value:
+        graph, buckets = self.graph, distance_buckets(self.config.max_tokens)
+        # By how far ahead the key is. A negative index counts from the end.
+        by_distance = np.concatenate([buckets[0], buckets[-1, :-1]])
+        table = _array(network.distances.embedding)[by_distance].T[None]
+        ahead = graph("Sub", self._columns, graph("Unsqueeze", self._columns, [1]))
+        return graph("Gather", table, ahead, axis=2)
+
+
+def _pooled(graph: Graph, grid: Value, pooling: str) -> Value:
+    if pooling == "cls":
+        return graph("Gather", grid, 0, axis=1)
+    x = graph("ReduceMax" if pooling == "max" else "ReduceMean", grid, [1], keepdims=0)
+    if pooling == "mean_sqrt_len_tokens":
+        count = graph.cast(graph("Shape", grid, start=1, end=2), np.float32)
+        return graph("Mul", x, graph("Sqrt", count))
+    return x
+
+
+def _array(parameter: Any) -> np.ndarray:
+    return np.asarray(parameter[...], np.float32)

@@ -1,0 +1,153 @@
+"""The exported folder: it runs on its own, and writing it harms nothing."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from metaprompter_jax import FewShotClassifier, InputError, load
+from metaprompter_jax.auto.sources.sentences import SentenceSource
+from metaprompter_jax.cli.main import main
+from metaprompter_jax.deploy import exporters, networks
+from metaprompter_jax.deploy.runtime import Classifier
+from tests import tiny
+
+pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice")
+
+STORED = Path(__file__).parents[1] / "estimators/format_1"
+TEXTS, LABELS = tiny.corpus(6, ("sport", "animal", "fruit"))
+NEW = ["golf polo", "<p>cat <b>dog</b></p>\n> apple", "plum " * 200]
+ONLY_THREE_PACKAGES = """
+import importlib.util, json, runpy, sys
+
+INSTALLED = {"numpy", "onnxruntime", "tokenizers", *sys.stdlib_module_names}
+
+class Absent:
+    def find_spec(self, name, *_):
+        if name.partition(".")[0] not in INSTALLED:
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, Absent())
+folder, texts = sys.argv[1], json.loads(sys.argv[2])
+spec = importlib.util.spec_from_file_location("any_name", f"{folder}/predict.py")
+spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+print(json.dumps(module.Classifier(folder).predict_proba(texts).tolist()))
+sys.argv = ["predict.py", "--top_k=1"]
+runpy.run_path(f"{folder}/predict.py", run_name="__main__")
+"""
+
+
+@pytest.fixture(scope="module")
+def classifier(models):
+    return FewShotClassifier(**models | {"model": "none"}, clean=True).fit(TEXTS, LABELS)
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, **options).stdout
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_it_runs_elsewhere_with_only_three_packages(classifier, tmp_path):
+    report = classifier.export(tmp_path / "export")
+    assert report["agreement"] == 1 and report["max_difference"] < 1e-4
+    folder = (tmp_path / "export").rename(tmp_path / "moved")
+    for name in ("tokenizer.json", "README.md", "Dockerfile"):
+        assert (folder / name).is_file()
+    arguments = "-I", "-c", ONLY_THREE_PACKAGES, folder, json.dumps(NEW)
+    found, *rows = map(json.loads, python(*arguments, input="golf\n\ncat dog\n").splitlines())
+    np.testing.assert_allclose(found, classifier.predict_proba(NEW), atol=1e-4)
+    assert [row["top"][0][0] for row in rows] == [*classifier.predict(["golf", "", "cat dog"])]
+    assert json.loads(python(folder / "predict.py", "golf polo"))["prediction"] == "sport"
+
+
+def test_the_runtime_imports_no_jax():
+    code = "import sys, metaprompter_jax.deploy.runtime; print(*sys.modules)"
+    loaded = python("-c", code, cwd=Path(__file__).parents[2]).split()
+    assert not {"jax", "sklearn", "scipy", "onnx", "transformers"} & set(loaded)
+
+
+def test_the_command(classifier, tmp_path, capsys):
+    classifier.save(saved := tmp_path / "saved")
+    before, flags = contents(saved), ["export", f"--classifier={saved}"]
+    assert main([*flags, f"--output={tmp_path / 'a/b'}", "--int8"]) == 0
+    assert "of the answers are the same" in capsys.readouterr().out
+    assert Classifier(tmp_path / "a/b").predict(["golf polo"]).tolist() == ["sport"]
+    for output in (saved, Path(classifier.sentence_model) / "export"):
+        assert main([*flags, f"--output={output}"]) == 1
+    assert contents(saved) == before
+
+
+@pytest.mark.parametrize("name", ["README.md", "export.json", "classifier.json"])
+def test_a_folder_that_is_not_an_export_is_left_alone(classifier, tmp_path, name):
+    (tmp_path / name).write_text('{"mine": 1}')
+    for target in (tmp_path, tmp_path / name):
+        with pytest.raises(InputError):
+            classifier.export(target)
+    assert contents(tmp_path) == {tmp_path / name: b'{"mine": 1}'}
+
+
+def test_an_earlier_export_is_replaced_but_the_users_files_stay(classifier, models, tmp_path):
+    load(STORED / "auto", **models).export(tmp_path)
+    assert (tmp_path / "mask.onnx").exists()
+    (tmp_path / "notes.txt").write_text("mine")
+    classifier.export(tmp_path)
+    files = json.loads((tmp_path / "export.json").read_text())["files"]
+    assert {path.name for path in tmp_path.iterdir()} == {*files, "export.json", "notes.txt"}
+    assert "mask.onnx" not in files
+    assert Classifier(tmp_path).classes_.tolist() == classifier.classes_.tolist()
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_one_that_disagrees_is_refused_and_changes_nothing(classifier, tmp_path, monkeypatch, int8):
+    classifier.export(tmp_path / "earlier")
+    before, array = contents(tmp_path), networks._array
+    monkeypatch.setattr(networks, "_array", lambda x: array(x)[::-1])
+    for target in ("earlier", "new/deep"):
+        with pytest.raises(InputError, match="disagrees"):
+            classifier.export(tmp_path / target, int8)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "named"), [("auto_with_pool", "pool"), ("warp", "warp"), ("wic", "Word-in-Context")]
+)
+def test_other_classifiers_are_refused_by_name(models, tmp_path, name, named):
+    places = models if name.startswith("auto") else {"model": models["model"]}
+    with pytest.raises(InputError, match=f"{named}.* cannot be exported"):
+        load(STORED / name, **places).export(tmp_path / "export")
+    assert not contents(tmp_path)
+
+
+def test_other_families_and_sources_are_refused_by_name(classifier, tmp_path, monkeypatch):
+    modern = tiny.write_modules(tiny.write_modernbert(tmp_path / "modern"))
+    zero_shot = FewShotClassifier.from_labels(
+        ["sport", "fruit"], sentence_model=modern, model="none"
+    )
+    with pytest.raises(InputError, match="ModernBERT cannot be exported"):
+        zero_shot.export(tmp_path / "export")
+    monkeypatch.delitem(exporters.EXPORTERS, SentenceSource)
+    with pytest.raises(InputError, match=r"sentence source \(SentenceSource\) cannot be exported"):
+        classifier.export(tmp_path / "export")
+
+
+def test_bad_input_and_damage_get_clear_errors(classifier, tmp_path):
+    with pytest.raises(InputError, match="is not an export"):
+        Classifier(tmp_path)
+    classifier.export(tmp_path)
+    for texts, message in (("cat", "not one string"), ([None], "not a string")):
+        with pytest.raises(InputError, match=message):
+            Classifier(tmp_path).predict(texts)
+    (tmp_path / "sentence.onnx").write_bytes(b"cut short")
+    with pytest.raises(InputError, match="is damaged"):
+        Classifier(tmp_path)
+    (tmp_path / "export.json").write_text('{"kind": "export", "format_version": 99}')
+    for use in (Classifier, classifier.export):
+        with pytest.raises(InputError, match="format version 99"):
+            use(tmp_path)
