@@ -1,2 +1,62 @@
-def serve_flags(flags): ...
-def serve(): ...
+"""The `serve` command. Only a saved classifier needs JAX, and only once the port is open."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from metaprompter_jax.cli.classify import load
+from metaprompter_jax.cli.flags import Flags
+from metaprompter_jax.errors import InputError, require_extra
+from metaprompter_jax.settings import MODEL_ROLES
+
+
+def serve_flags(flags: Flags) -> None:
+    flags.add("classifier", "A folder from fit or from export.", required=True, exists=True)
+    flags.add("port", "0 picks a free one. Default: 8000", int)
+    flags.add("host", "The address to listen on. Default: 127.0.0.1, for this machine only.")
+    flags.add("max_body_bytes", "The largest request. Default: 1000000", int)
+    flags.add("max_texts", "The most texts in a request. Default: 256", int)
+    flags.add("max_queue", "The most texts that may wait for the model. Default: 1024", int)
+    flags.add("model", "Where a saved classifier's model is now, if it has moved.")
+    flags.add("sentence_model", "The same for its sentence encoder.")
+    flags.add("second_sentence_model", "The same for its second one.")
+
+
+def serve(classifier: str, **options: Any) -> None:
+    require_extra("serve", "fastapi", "uvicorn")
+    from metaprompter_jax.deploy.server import Limits, Service
+    from metaprompter_jax.deploy.server_process import listen, run
+
+    def take(*names: str) -> dict[str, Any]:
+        return {name: options.pop(name) for name in names if name in options}
+
+    place, open_folder = take("host", "port"), opener(classifier, take(*MODEL_ROLES))
+    limits = Limits(**options)
+    with listen(**place) as listener, contextlib.closing(Service(limits)) as service:
+        run(service.app, listener, lambda: service.start(open_folder()))
+
+
+def opener(folder: str, moved: dict[str, Any]) -> Callable[[], Any]:
+    """Checks a saved or exported folder at once, and gives the slow call that loads it."""
+    if (Path(folder) / "export.json").is_file():
+        if moved:
+            raise InputError(f"--{min(moved)} cannot go with an export, which holds its models.")
+        require_extra("export", "onnxruntime")
+        return functools.partial(_open_export, folder)
+    from metaprompter_jax.cli.inputs import Outline
+
+    if Outline.saved(folder, moved).task == "wic":
+        raise InputError(f"{folder} is a Word-in-Context classifier, which serve does not take.")
+    return functools.partial(load, folder, moved)
+
+
+def _open_export(folder: str) -> Any:
+    from metaprompter_jax.deploy.runtime import Classifier
+
+    try:
+        return Classifier(folder)
+    except Exception as error:  # ONNX Runtime and tokenizers raise no narrower class.
+        reason = " ".join(str(error).split())
+        raise InputError(f"Cannot open the export in {folder}: {reason}") from error

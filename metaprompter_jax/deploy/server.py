@@ -1,0 +1,200 @@
+"""The HTTP interface to a saved or an exported classifier. It does not import JAX."""
+
+import asyncio
+import dataclasses
+import queue
+import traceback
+from typing import Annotated, Any, NamedTuple
+
+import pydantic
+from fastapi import FastAPI, Request, Response
+
+from metaprompter_jax import __version__
+from metaprompter_jax.data.examples import is_empty, well_formed
+from metaprompter_jax.deploy.batching import Batcher
+from metaprompter_jax.deploy.server_json import Error, documented, read, refusal, respond
+from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.text.template import Text
+
+MAX_TOP_K = 100
+
+_Label = str | int | float | bool
+_TEXTS = pydantic.TypeAdapter(list[str] | list[tuple[str, str]]).json_schema()
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    max_body_bytes: int = 1_000_000
+    max_texts: int = 256
+    """In one request."""
+    max_queue: int = 1024
+    """Texts that wait for the model."""
+
+    def __post_init__(self) -> None:
+        for name, value in dataclasses.asdict(self).items():
+            if value < 1:
+                raise InputError(f"--{name} must be 1 or more, not {value}.")
+        if self.max_texts > self.max_queue:
+            raise InputError(
+                f"A request of {self.max_texts:,} texts would never fit a queue of "
+                f"{self.max_queue:,}. Lower --max_texts, or raise --max_queue."
+            )
+
+
+class Question(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(
+        extra="forbid", json_schema_extra={"examples": [{"texts": ["Where is my parcel?"]}]}
+    )
+
+    # The items are checked later, since the classifier decides between texts and pairs.
+    texts: Annotated[list[Any], pydantic.WithJsonSchema(_TEXTS)] = pydantic.Field(
+        description="Strings, or lists of two strings if the classifier takes pairs."
+    )
+    min_confidence: float | None = pydantic.Field(
+        None,
+        ge=0,
+        le=1,
+        allow_inf_nan=False,
+        description="Give no label or tag below this probability. Default: the saved threshold.",
+    )
+    top_k: int = pydantic.Field(
+        0, ge=0, le=MAX_TOP_K, description="Add `top`: this many of the likeliest classes."
+    )
+    scope: bool = pydantic.Field(False, description="Add `in_scope`.")
+
+
+class Prediction(pydantic.BaseModel):
+    prediction: _Label | list[_Label] | None = pydantic.Field(
+        description="A label or a list of tags. Null below the threshold, or for an empty text."
+    )
+    confidence: float | None = pydantic.Field(description="Null for an empty text.")
+    top: list[tuple[_Label, float]] = pydantic.Field([], description="Labels and probabilities.")
+    in_scope: float | None = pydantic.Field(
+        None, description="How likely the text is to belong to any real class."
+    )
+
+
+class Predictions(pydantic.BaseModel):
+    predictions: list[Prediction] = pydantic.Field(description="One for each text, in order.")
+
+
+class Health(pydantic.BaseModel):
+    status: str
+    takes_pairs: bool
+    waiting: int = pydantic.Field(description="The texts in the queue.")
+
+
+class _Options(NamedTuple):
+    """In the order of `answer`'s arguments. Only requests that agree on these share a batch."""
+
+    min_confidence: float | None
+    top_k: int
+    scope: bool
+
+
+class Service:
+    """Holds the ASGI `app`, which answers 503 until `start` has given it a warm classifier."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._classifier: Any = None
+        self._batcher = Batcher(self._answer, limits.max_queue)
+        self.app = FastAPI(title="metaprompter", version=__version__, redoc_url=None)
+        self.app.get(
+            "/health", response_model=Health, responses=_errors({503: "It is not warm yet."})
+        )(self.health)
+        errors = {
+            408: "The body came too slowly.",
+            413: f"The body is over {limits.max_body_bytes:,} bytes.",
+            415: "The content type is not application/json.",
+            422: f"The request is malformed, or has over {limits.max_texts:,} texts.",
+            500: "The classifier failed.",
+            503: f"It is not warm yet, or over {limits.max_queue:,} texts would be waiting.",
+        }
+        self.app.post(
+            "/predict",
+            response_model=Predictions,
+            responses=_errors(errors),
+            openapi_extra=documented(Question),
+        )(self.predict)
+
+    def start(self, classifier: Any) -> None:
+        """Takes anything with the classifiers' `answer` and `takes_pairs_`."""
+        if hasattr(classifier, "warm_up"):
+            classifier.warm_up()
+        self._classifier = classifier
+
+    def close(self) -> None:
+        self._batcher.close()
+
+    async def health(self) -> Response:
+        """Succeeds once the classifier is loaded and warm."""
+        pairs = bool(self._ready().takes_pairs_)
+        return respond({"status": "ok", "takes_pairs": pairs, "waiting": self._batcher.waiting})
+
+    async def predict(self, request: Request) -> Response:
+        """Labels each text."""
+        pairs, most = self._ready().takes_pairs_, self._limits.max_texts
+        question = await read(request, Question, self._limits.max_body_bytes)
+        if len(question.texts) > most:
+            raise refusal(422, f"{len(question.texts):,} texts pass the limit of {most:,}.")
+        texts = [_checked(text, row, pairs) for row, text in enumerate(question.texts)]
+        options = _Options(question.min_confidence, question.top_k, question.scope)
+        filled = [text for text in texts if not is_empty(text)]
+        answers = iter(await self._ask(request, filled, options) if filled else [])
+        rows = [_no_answer(options) if is_empty(text) else next(answers) for text in texts]
+        return respond({"predictions": rows})
+
+    def _ready(self) -> Any:
+        if self._classifier is None:
+            raise refusal(503, "The classifier is still loading.")
+        return self._classifier
+
+    async def _ask(self, request: Request, texts: list[Text], options: _Options) -> list[Any]:
+        try:
+            answers = asyncio.wrap_future(self._batcher.submit(texts, options))
+        except queue.Full as error:
+            full = f"The queue holds at most {self._limits.max_queue:,} texts. Try again soon."
+            raise refusal(503, full) from error
+        # Clients that give up and retry would otherwise fill the queue with unwanted work.
+        gone: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
+        try:
+            await asyncio.wait([answers, gone], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            gone.cancel()
+            answers.cancel()
+        if answers.cancelled():
+            raise refusal(408, "The client has left.")
+        if isinstance(failure := answers.exception(), ValueError):
+            raise refusal(422, failure)
+        if failure:
+            trace = "".join(traceback.format_exception(failure, limit=-5, chain=False))
+            notify(f"The classifier failed on a request.\n{trace[:2000].rstrip()}")
+            raise refusal(500, "The classifier failed on this request. See the server's log.")
+        return answers.result()
+
+    def _answer(self, texts: list[Text], options: _Options) -> list[dict[str, Any]]:
+        return self._classifier.answer(texts, *options)
+
+
+def _checked(text: Any, row: int, pairs: bool) -> Text:
+    if not pairs and isinstance(text, str):
+        return well_formed(text)
+    if pairs and isinstance(text, list) and [*map(type, text[:3])] == [str, str]:
+        return well_formed(text[0]), well_formed(text[1])
+    form = "a list of two strings: this classifier takes pairs" if pairs else "a string"
+    raise refusal(422, f"texts[{row}] must be {form}.")
+
+
+def _no_answer(options: _Options) -> dict[str, Any]:
+    """An empty text gets no label, as in the `predict` command, and spares the others."""
+    row: dict[str, Any] = {"prediction": None, "confidence": None}
+    if options.top_k:
+        row["top"] = []
+    if options.scope:
+        row["in_scope"] = None
+    return row
+
+
+def _errors(meanings: dict[int, str]) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Error, "description": text} for status, text in meanings.items()}
