@@ -13,6 +13,7 @@ from metaprompter_jax.auto.sources.base import Source
 from metaprompter_jax.auto.sources.lexical import LexicalSource
 from metaprompter_jax.auto.sources.mask import LAYERS, MaskSource
 from metaprompter_jax.auto.sources.sentences import FOCUS, SentenceSource
+from metaprompter_jax.auto.sources.students import TinySource
 from metaprompter_jax.deploy.graph import Graph
 from metaprompter_jax.deploy.networks import mask_graph, sentence_graph
 from metaprompter_jax.deploy.readers import StoredTokenizer
@@ -77,6 +78,27 @@ def _sentence(source: SentenceSource, weighted: Weighted, int8: bool) -> Part:
     return Part("sentence", columns, settings, arrays, source.model.tokenizer, graph)
 
 
+def _tiny(source: TinySource, weighted: Weighted, int8: bool) -> Part:
+    g, learned, model = Graph(), source.learned, source.model
+    ids, table = (
+        g.input("ids", np.int64, ["texts", "width"]),
+        learned["idf"][:, None] * source.vectors,
+    )
+    x = g.unit_rows(g("ReduceSum", g.look_up(table, ids, int8), [1], keepdims=0), 1e-9)
+    before = g("Pad", g("Add", g("Slice", ids, [0], [-1], [1]), 1), [0, 1, 0, 0])
+    grams = g("Concat", ids, g("Add", g("Mul", before, np.int64(2**32)), ids), axis=1)
+    # A gram that it does not know gets a last row, of zeros.
+    count, scores = len(learned["grams"]), np.pad(learned["scores"], ((0, 1), (0, 0)))
+    known = {"keys_int64s": learned["grams"].tolist(), "values_int64s": list(range(count))}
+    rows = g("LabelEncoder", grams, **known, default_int64=count)
+    sums = g("ReduceSum", g.look_up(scores, rows, int8), [1], keepdims=0)
+    sums = g("Div", sums, g("Sqrt", g.cast(g("Shape", ids, start=1), np.float32)))
+    g.output("vectors", g("Concat", x, sums, axis=1), np.float32, ["texts", len(weighted)])
+    settings = {"size": table.shape[1], "lower_case": model.lower_case, "rest": False}
+    settings |= {"max_length": source.max_length, "more_windows": 0}
+    return Part("sentence", np.arange(len(weighted)), settings, tokenizer=model.tokenizer, graph=g)
+
+
 def _mask(source: MaskSource, weighted: Weighted, int8: bool) -> Part:
     backbone, config = source.ref.model, source.ref.model.encoder.config
     middle = bool(weighted[2 * config.hidden :].any())
@@ -99,6 +121,7 @@ def _lexical(source: LexicalSource, weighted: Weighted, int8: bool) -> Part:
 
 # The first that fits is taken, so a subclass with an exporter of its own goes before its parent.
 EXPORTERS: dict[type[Source], Callable[[Any, Weighted, bool], Part]] = {
+    TinySource: _tiny,
     SentenceSource: _sentence,
     MaskSource: _mask,
     LexicalSource: _lexical,

@@ -13,7 +13,7 @@ from jaxtyping import Float
 Value = str
 """The name of a tensor in a graph."""
 
-_CONTRIB = "com.microsoft"
+_CONTRIB, _ML = "com.microsoft", "ai.onnx.ml"
 _FUSED = {"BiasGelu", "MatMulIntegerToFloat", "MultiHeadAttention", "SkipLayerNormalization"}
 # A protocol buffer holds 2 GiB at most.
 _LARGEST_FILE = 2_000_000_000
@@ -21,7 +21,7 @@ _LARGEST_FILE = 2_000_000_000
 
 class Graph:
     def __init__(self) -> None:
-        opsets = [onnx.helper.make_opsetid("", 18), onnx.helper.make_opsetid(_CONTRIB, 1)]
+        opsets = [onnx.helper.make_opsetid(*own) for own in (("", 18), (_CONTRIB, 1), (_ML, 2))]
         self._model = onnx.ModelProto(
             ir_version=8, opset_import=opsets, producer_name="metaprompter_jax"
         )
@@ -39,7 +39,7 @@ class Graph:
         """Adds an operation. An input that is not a `Value` is a constant; "" leaves one out."""
         names = [x if isinstance(x, Value) else self._constant(np.asarray(x)) for x in inputs]
         result = f"{operation}_{next(self._numbers)}"
-        domain = _CONTRIB if operation in _FUSED else ""
+        domain = _CONTRIB if operation in _FUSED else _ML if operation == "LabelEncoder" else ""
         node = onnx.helper.make_node(operation, names, [result], domain=domain, **attributes)
         self._model.graph.node.append(node)
         return result

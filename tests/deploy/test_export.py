@@ -196,3 +196,11 @@ def test_a_graph_too_large_for_one_file_has_its_weights_beside_it(full, tmp_path
     monkeypatch.setattr("metaprompter_jax.deploy.graph._LARGEST_FILE", 20_000)
     assert_alike(full, exported(full, tmp_path), NEW)
     assert (tmp_path / "mask.data").stat().st_mode == (tmp_path / "predict.py").stat().st_mode
+
+
+@pytest.mark.parametrize("size", ["small", "tiny"])
+def test_a_student(models, size, tmp_path):
+    teacher = FewShotClassifier(other_label="fruit", clean=True, **models).fit(TEXTS, LABELS)
+    student = teacher.distill(tiny.corpus(20, seed=2)[0], size)
+    assert_alike(student, exported(student, tmp_path), NEW, scope=True, top_k=2)
+    assert exported(student, tmp_path, int8=True).predict(TEXTS).tolist() == LABELS

@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from metaprompter_jax import FewShotClassifier
+from metaprompter_jax import FewShotClassifier, load
 from metaprompter_jax.cli.main import main, run_plainly
 from metaprompter_jax.deploy import server_json
 from metaprompter_jax.deploy.batching import BATCH_TEXTS, Batcher
@@ -337,8 +337,12 @@ def test_a_mistake_at_the_start_is_one_line(saved, tmp_path, capsys):
     assert "--model cannot go with an export" in error(tmp_path, "--port=0", "--model=moved")
 
 
-def test_the_load_test(saved, tmp_path):
+@pytest.mark.parametrize("is_export", [False, True])
+def test_the_load_test(saved, tmp_path, is_export):
     output = tmp_path / "load.json"
+    if is_export:
+        load(saved).export(tmp_path / "export")
+        saved = tmp_path / "export"
     flags = ["--classifier", saved, "--name=tiny", "--requests=70", f"--output={output}"]
     command = [sys.executable, "-m", "experiments.benchmarks.load", *flags]
     shown = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout

@@ -36,7 +36,8 @@ class StudentSource(SentenceSource):
 
     @classmethod
     def untaught(cls, arguments: Arguments) -> Self:
-        return cls._of(arguments.sentence_model or arguments.defaults.sentence, arguments, "")
+        name = arguments.sentence_model or arguments.defaults.sentence
+        return dataclasses.replace(cls._of(name, arguments, ""), more_windows=0)
 
     def describe(self, is_used: bool) -> dict[str, Any]:
         is_tuned = isinstance(self, SmallSource) and bool(self.learned)
