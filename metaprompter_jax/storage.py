@@ -23,6 +23,7 @@ import safetensors.numpy
 from etils import epath
 
 from metaprompter_jax import __version__
+from metaprompter_jax.derived import derived
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.interrupts import raise_lost_interrupt
 from metaprompter_jax.outputs import PathLike, replacing
@@ -209,7 +210,7 @@ def _read(place: Path, kind: str) -> tuple[Fields, Arrays]:
             return _read(place, kind)  # Where there are no locks, a save may come in between.
         raise InputError(f"{path} is missing, so the {kind} cannot be loaded.")
     with contextlib.suppress(safetensors.SafetensorError):
-        if _arrays_name(kind, data) == path.name:
+        if derived(f"{kind} arrays", [path], lambda: _arrays_name(kind, data)) == path.name:
             return manifest, safetensors.numpy.load(data)
     raise InputError(f"{path} is damaged or cut short.")
 

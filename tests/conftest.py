@@ -74,12 +74,12 @@ def hub_tokenizer():
     """Gives the reference tokenizer of a hub model, and ours."""
     import transformers
 
-    from metaprompter_jax.text.tokenizer import Tokenizer
+    from metaprompter_jax.text.tokenizer import Tokenizer, TokenizerSettings
 
     @functools.cache
     def load(name):
         reference = transformers.AutoTokenizer.from_pretrained(name)
-        return reference, Tokenizer(reference, 512)
+        return reference, Tokenizer(TokenizerSettings.of(reference), 512)
 
     return load
 

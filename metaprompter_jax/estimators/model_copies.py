@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from metaprompter_jax import storage
+from metaprompter_jax.derived import derived
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.models.backbone import ModelId
 from metaprompter_jax.models.references import ModelRef
@@ -113,4 +114,4 @@ def _model_files(folder: Path) -> list[str]:
 
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return derived("file", [path], lambda: hashlib.file_digest(file, "sha256").hexdigest())

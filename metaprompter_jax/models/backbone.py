@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 import os
 import re
 from collections.abc import Callable
@@ -12,10 +11,10 @@ from typing import Any
 import jax
 
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.models.checkpoint import Checkpoint, locate, read_json
-from metaprompter_jax.models.config import EncoderConfig
+from metaprompter_jax.models.checkpoint import Checkpoint, locate
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.families.gpt2 import Gpt2
+from metaprompter_jax.models.settings import read_settings
 from metaprompter_jax.models.weights import load_weights
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.tokenizer import Tokenizer
@@ -24,16 +23,6 @@ DEFAULT_MODEL = "google-bert/bert-base-uncased"
 
 Network = Encoder | Gpt2
 """A masked language model, or one that reads from left to right."""
-
-# The settings through which transformers would open a file of the folder's own choosing.
-_PATHS = {
-    "configuration_files",
-    "fast_tokenizer_files",
-    "gguf_file",
-    "init_inputs",
-    "merges",
-    "vocab",
-}
 
 _first_process = functools.cache(os.getpid)
 
@@ -132,57 +121,8 @@ def check_not_forked() -> None:
 
 @functools.lru_cache(maxsize=2)
 def _load(found: Checkpoint) -> Backbone:
-    config, pretrained = read_settings(found, head=True)
+    config, settings = read_settings(found, head=True)
     network, digest = load_weights(found.weights, found.family, config, head=True)
-    tokenizer = Tokenizer(pretrained, config.max_tokens)
-    identity = ModelId(found.name, found.commit, digest, tokenizer.vocabulary_sha256())
+    tokenizer = Tokenizer(settings, config.max_tokens)
+    identity = ModelId(found.name, found.commit, digest, settings.vocabulary_sha256)
     return Backbone(identity, found.folder, found.files, tokenizer, network)
-
-
-def read_settings(found: Checkpoint, *, head: bool) -> tuple[EncoderConfig, Any]:
-    """The model's shape and its Hugging Face tokenizer."""
-    # Importing transformers takes seconds, and logs a notice that PyTorch is absent.
-    logger = logging.getLogger("transformers")
-    logger.addFilter(keep := lambda record: "PyTorch" not in record.getMessage())
-    import transformers
-
-    logger.removeFilter(keep)
-    folder = found.folder
-    _check_names_no_files(found)
-    no_fast_version = (
-        f"The tokenizer in {folder} has no fast version, which is needed to find where each token "
-        "lies in a text. Choose a model that comes with a tokenizer.json."
-    )
-    try:
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False).to_dict()
-        # None sets aside any path in the settings, in favour of the folder's own files.
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            folder, trust_remote_code=False, vocab_file=None, merges_file=None
-        )
-    except ImportError as error:  # Only a slow tokenizer needs another package.
-        raise InputError(no_fast_version) from error
-    except Exception as error:  # The tokenizers library raises bare Exceptions.
-        raise InputError(
-            f"The tokenizer or config.json in {folder} is damaged, or the tokenizer has no fast "
-            f"version: {error}"
-        ) from error
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        raise InputError(no_fast_version)
-    of_head = {"tie_word_embeddings": True, **found.family.required_of_head} if head else {}
-    for key, value in (found.family.required | of_head).items():
-        if config.get(key, value) != value:
-            raise InputError(f"{folder} has {key}={config[key]!r}; only {value!r} is supported.")
-    return found.family.config(config), tokenizer
-
-
-def _check_names_no_files(found: Checkpoint) -> None:
-    for file in ("config.json", "tokenizer_config.json", "special_tokens_map.json"):
-        settings = read_json(found.folder / file) if file in found.files else {}
-        for key, value in settings.items():
-            # The map of special tokens is applied last, so it can replace any path.
-            is_path = key in _PATHS or (file.startswith("special") and key.endswith("_file"))
-            if is_path and value:
-                raise InputError(
-                    f"{found.folder / file} sets {key}, which can name a file outside the model's "
-                    "folder. Remove that setting."
-                )

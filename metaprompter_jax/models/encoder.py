@@ -8,7 +8,15 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.layer import Bias, Dense, Layer, States, layer_norm, precision
+from metaprompter_jax.models.layer import (
+    Bias,
+    Dense,
+    Layer,
+    States,
+    embedding,
+    layer_norm,
+    precision,
+)
 from metaprompter_jax.models.ops import LayerSeeds, draw_seeds, dropout, gelu
 from metaprompter_jax.text.packing import PackedTexts
 
@@ -27,10 +35,10 @@ class Transformer(nnx.Module):
 
     def __init__(self, config: EncoderConfig, rngs: nnx.Rngs) -> None:
         self.config = config
-        self.words = nnx.Embed(config.vocabulary, config.hidden, rngs=rngs)
-        self.positions = nnx.Embed(config.positions, config.hidden, rngs=rngs)
+        self.words = embedding(config.vocabulary, config.hidden, rngs)
+        self.positions = embedding(config.positions, config.hidden, rngs)
         if config.token_types:
-            self.token_types = nnx.Embed(config.token_types, config.hidden, rngs=rngs)
+            self.token_types = embedding(config.token_types, config.hidden, rngs)
         self.embedding_norm = layer_norm(config, rngs)
         # Not stacked and scanned: on a CPU, a scan copies every layer's weights and activations.
         self.layers = nnx.List([Layer(config, rngs) for _ in range(config.layers)])

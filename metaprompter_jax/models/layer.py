@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,6 +18,30 @@ States = Float[Array, "tokens hidden"]
 Bias = Float[Array, "#texts #heads width width"]
 
 
+class Blanks(nnx.Rngs):
+    """For a network whose weights are about to be loaded: each starts as only a shape."""
+
+    def params(self) -> None:
+        return None
+
+
+def _unless_blank(initialiser: Callable[..., Any]) -> Callable[..., Any]:
+    """Even tracing a model's initialisers takes longer than reading its weights."""
+
+    def initialise(key: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+        return jax.ShapeDtypeStruct(shape, dtype) if key is None else initialiser(key, shape, dtype)
+
+    return initialise
+
+
+_NORMAL = _unless_blank(nnx.initializers.normal(0.02))
+_ONES, _ZEROS = _unless_blank(nnx.initializers.ones), _unless_blank(nnx.initializers.zeros)
+
+
+def embedding(rows: int, size: int, rngs: nnx.Rngs) -> nnx.Embed:
+    return nnx.Embed(rows, size, embedding_init=_NORMAL, rngs=rngs)
+
+
 def layer_norm(config: EncoderConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
     # The fast variance, E[x²] - E[x]², loses digits to RoBERTa's few very large dimensions.
     return nnx.LayerNorm(
@@ -24,6 +49,8 @@ def layer_norm(config: EncoderConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
         epsilon=config.epsilon,
         use_bias=config.biased,
         use_fast_variance=False,
+        scale_init=_ONES,
+        bias_init=_ZEROS,
         rngs=rngs,
     )
 
@@ -35,6 +62,11 @@ def precision(kernel: Array) -> jax.lax.Precision | None:
 
 class Dense(nnx.Linear):
     """Multiplies in its kernel's precision. All that follows is in the input's again."""
+
+    def __init__(self, inputs: int, outputs: int, *, use_bias: bool, rngs: nnx.Rngs) -> None:
+        super().__init__(
+            inputs, outputs, use_bias=use_bias, kernel_init=_NORMAL, bias_init=_ZEROS, rngs=rngs
+        )
 
     def __call__(self, inputs: Array, out_sharding: object = None) -> Array:
         kernel = self.kernel[...]

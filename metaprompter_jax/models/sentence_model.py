@@ -21,6 +21,7 @@ from metaprompter_jax.models.checkpoint import PROMPTS, SENTENCE, Checkpoint, re
 from metaprompter_jax.models.encoder import Transformer
 from metaprompter_jax.models.layer import States, precision
 from metaprompter_jax.models.ops import gelu
+from metaprompter_jax.models.settings import read_settings
 from metaprompter_jax.models.weights import load_weights, read_safetensors
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.packing import PackedTexts
@@ -149,15 +150,15 @@ def _load(found: Checkpoint, prompt: str | None) -> SentenceModel:
     (_, pooler), *later = checkpoint.sentence_modules(folder)
     pooling, pools_prompt = _pooling(folder / pooler / "config.json")
     declared = read_json(folder / "sentence_bert_config.json")
-    config, pretrained = backbone.read_settings(found, head=False)
-    most = declared.get("max_seq_length") or pretrained.model_max_length
+    config, settings = read_settings(found, head=False)
+    most = declared.get("max_seq_length") or settings.most_tokens
     if not isinstance(most, int | float) or most < 3:
         raise InputError(f"{folder} declares a length of {most!r} tokens, which holds no text.")
     transformer, digest = load_weights(found.weights, found.family, config, head=False)
     prompt = "" if prompt is None else prompt or _UNDECLARED_PROMPTS.get(digest[:16], "")
     lower_case = bool(declared.get("do_lower_case"))
     prompt = prompt.lower() if lower_case else prompt
-    tokenizer = Tokenizer(pretrained, int(min(most, config.max_tokens)), prompt)
+    tokenizer = Tokenizer(settings, int(min(most, config.max_tokens)), prompt)
 
     projections, size = [], config.hidden * len(pooling)
     for index, (kind, place) in enumerate(later):
@@ -167,7 +168,7 @@ def _load(found: Checkpoint, prompt: str | None) -> SentenceModel:
             size = projections[-1].kernel.shape[1]
     unpooled = 1 + tokenizer.prefix_length if prompt and not pools_prompt else 0
     network = SentenceEncoder(transformer, pooling, projections, unpooled)
-    hashes = _sha256(digest, network), tokenizer.vocabulary_sha256()
+    hashes = _sha256(digest, network), settings.vocabulary_sha256
     identity = ModelId(found.name, found.commit, *hashes)
     return SentenceModel(identity, folder, found.files, tokenizer, network, lower_case)
 
@@ -226,6 +227,6 @@ def _projection(folder: Path, size: int, normalizes: bool) -> Projection:
         shapes |= {"linear.bias": (outputs,)}
     if {name: tensor.shape for name, tensor in tensors.items()} != shapes:
         raise InputError(f"The weights in {folder} should have the shapes {shapes}.")
-    kernel = jnp.asarray(tensors["linear.weight"].T, jnp.float32)
-    bias = jnp.asarray(tensors.get("linear.bias", np.zeros(kernel.shape[1])), jnp.float32)
+    kernel = jnp.asarray(np.array(tensors["linear.weight"].T, np.float32))
+    bias = jnp.asarray(np.array(tensors.get("linear.bias", np.zeros(kernel.shape[1])), np.float32))
     return Projection(kernel, bias, activation, normalizes)

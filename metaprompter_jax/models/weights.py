@@ -2,18 +2,28 @@
 
 import dataclasses
 import hashlib
+import math
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-import safetensors.numpy
+import safetensors
 from flax import nnx
 
+from metaprompter_jax.derived import derived
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.models.config import EncoderConfig
+from metaprompter_jax.models.layer import Blanks
+
+_DTYPES = {"BOOL": "bool", "BF16": jnp.bfloat16} | {
+    f"{kind[0].upper()}{bits}": f"{kind}{bits}"
+    for kind in ("float", "int", "uint")
+    for bits in (8, 16, 32, 64)
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -64,29 +74,58 @@ def load_weights(paths: list[Path], family: Family, config: EncoderConfig, *, he
             f"{path} has no masked-word head, such as BERT and RoBERTa come with. If it is a "
             "sentence encoder, give it as sentence_model (--sentence_model) instead."
         )
-    graph, state = nnx.split(nnx.eval_shape(lambda: network(config, nnx.Rngs(0))))
-    variables = {family.source(place): (place, value) for place, value in nnx.to_flat_state(state)}
+    network = network(config, Blanks())
+    variables = {
+        family.source(place): (place, node)
+        for place, node in nnx.iter_graph(network)
+        if isinstance(node, nnx.Param)
+    }
     if missing := sorted(set(variables) - set(tensors)):
         raise InputError(f"{path} lacks the weights {listed(missing, 5)}.")
     if unexpected := sorted(set(tensors) - set(variables)):
         raise InputError(f"{path} has the unexpected weights {listed(unexpected, 5)}.")
-    digest = hashlib.sha256()
     for name, (place, variable) in sorted(variables.items()):
-        tensor = tensors.pop(name)
-        digest.update(tensor.data)
-        is_transposed = place[-1] == "kernel" and family.transposed
-        value = jnp.asarray(tensor).T if is_transposed else jnp.asarray(tensor)
+        tensor = tensors[name]
+        value = tensor.T if place[-1] == "kernel" and family.transposed else tensor
         if value.shape != variable.shape:
             raise InputError(f"{path}: {name} has shape {tensor.shape}, unlike config.json.")
-        variable.set_value(value)
-    return nnx.merge(graph, state), digest.hexdigest()
+        variable.set_value(_on_device(value))
+    digest = derived(f"weights {family.title} {head}", paths, lambda: _sha256(tensors))
+    return jax.block_until_ready(network), digest
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    """Views of the mapped file, which change if it does. Copy whatever is to be kept."""
     try:
-        return safetensors.numpy.load_file(path)
+        with safetensors.safe_open(path, "numpy") as file:
+            parts = {name: file.get_slice(name) for name in file.offset_keys()}
+            rest, tensors = np.asarray(np.memmap(path, mode="r")), {}
+            # The library has checked that they lie end to end, up to the file's last byte.
+            for name, part in reversed(parts.items()):
+                dtype, shape = np.dtype(_DTYPES[part.get_dtype()]), part.get_shape()
+                rest, own = np.split(rest, [len(rest) - dtype.itemsize * math.prod(shape)])
+                tensors[name] = own.view(dtype).reshape(shape)
+    except KeyError as error:
+        raise InputError(
+            f"{path} holds numbers of the unsupported type {error}."
+        ) from error
     except (safetensors.SafetensorError, OSError) as error:
         raise InputError(f"{path} is damaged or cut short: {error}") from error
+    return tensors
+
+
+def _on_device(view: np.ndarray) -> jax.Array:
+    """One copy, which transposes as it goes."""
+    # On a CPU, JAX would go on using the file's own pages if they are aligned and in order.
+    is_shared = view.flags.c_contiguous and view.ctypes.data % 16 == 0
+    return jax.device_put(view.copy() if is_shared else view)
+
+
+def _sha256(tensors: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(tensors[name].data)
+    return digest.hexdigest()
 
 
 def _read(paths: list[Path], family: Family, head: bool) -> dict[str, np.ndarray]:

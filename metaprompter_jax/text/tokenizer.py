@@ -1,6 +1,5 @@
 """Turns texts and a template into token ids, tracking the mask and the prompt by position."""
 
-import copy
 import hashlib
 import math
 import warnings
@@ -8,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+import tokenizers
 from jaxtyping import Int
 
 from metaprompter_jax.errors import InputError, TextsCut
@@ -25,31 +25,55 @@ class Tokens(NamedTuple):
     cut_to: int | None = None
 
 
+class TokenizerSettings(NamedTuple):
+    """All that is needed of a Hugging Face tokenizer, as plain values."""
+
+    definition: str
+    """As in `tokenizer.json`."""
+    start_id: Any
+    end_id: Any
+    mask_id: Any
+    unknown_id: Any
+    special_ids: list[int]
+    most_tokens: Any
+    vocabulary_sha256: str
+    """Of the tokens in order, which is the same whichever files and library they come from."""
+
+    @classmethod
+    def of(cls, pretrained: Any) -> "TokenizerSettings":
+        ids = pretrained.backend_tokenizer.get_vocab(with_added_tokens=False)
+        return cls(
+            pretrained.backend_tokenizer.to_str(),
+            pretrained.cls_token_id,
+            pretrained.sep_token_id,
+            pretrained.mask_token_id,
+            pretrained.unk_token_id,
+            pretrained.all_special_ids,
+            pretrained.model_max_length,
+            hashlib.sha256("\n".join(sorted(ids, key=ids.get)).encode()).hexdigest(),
+        )
+
+
 class Tokenizer:
     """Wraps a Hugging Face tokenizer so that nothing in a user's text is a special token."""
 
-    def __init__(self, pretrained: Any, max_tokens: int, prefix: str = "") -> None:
-        self._backend = copy.deepcopy(pretrained.backend_tokenizer)
+    def __init__(self, settings: TokenizerSettings, max_tokens: int, prefix: str = "") -> None:
+        self._backend = tokenizers.Tokenizer.from_str(settings.definition)
         self._backend.no_padding()
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True
         self.max_tokens = max_tokens
-        self.start_id: int = pretrained.cls_token_id
-        self.end_id: int = pretrained.sep_token_id
-        self.mask_id: int = pretrained.mask_token_id
-        self.unknown_id: int = pretrained.unk_token_id
-        self.causal = pretrained.cls_token_id is None
+        self.start_id: int = settings.start_id
+        self.end_id: int = settings.end_id
+        self.mask_id: int = settings.mask_id
+        self.unknown_id: int = settings.unknown_id
+        self.causal = settings.start_id is None
         """GPT-2 has none of those tokens. Its last token takes the mask's part."""
-        self._special = set(pretrained.all_special_ids) - {self.unknown_id}
+        self._special = set(settings.special_ids) - {self.unknown_id}
         self.prefix, self.prefix_length = prefix, len(self._split(prefix))
         """A sentence encoder's prompt, which `plain` puts before each text, and its tokens."""
         if prefix and self.prefix_length + 2 >= max_tokens:
             raise InputError(f"The prompt leaves no room for text in {max_tokens} tokens.")
-
-    def vocabulary_sha256(self) -> str:
-        """Of the tokens in order, which is the same whichever files and library they come from."""
-        ids = self._backend.get_vocab(with_added_tokens=False)
-        return hashlib.sha256("\n".join(sorted(ids, key=ids.get)).encode()).hexdigest()
 
     def word_pieces(self, words: str) -> list[int]:
         """The ids of words as they appear in the middle of a sentence."""

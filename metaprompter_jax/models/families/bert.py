@@ -11,7 +11,7 @@ from jaxtyping import Int, PRNGKeyArray
 
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder, Prompts, Transformer
-from metaprompter_jax.models.layer import Bias, States
+from metaprompter_jax.models.layer import Bias, States, embedding
 from metaprompter_jax.models.weights import Family
 from metaprompter_jax.text.packing import PackedTexts
 
@@ -90,7 +90,7 @@ class MpNet(Transformer):
 
     def __init__(self, config: EncoderConfig, rngs: nnx.Rngs) -> None:
         super().__init__(config, rngs)
-        self.distances = nnx.Embed(32, config.heads, rngs=rngs)
+        self.distances = embedding(32, config.heads, rngs)
 
     def all_states(
         self,

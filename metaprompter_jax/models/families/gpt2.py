@@ -6,7 +6,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.layer import Layer, States, layer_norm, precision
+from metaprompter_jax.models.layer import Layer, States, embedding, layer_norm, precision
 from metaprompter_jax.models.ops import LayerSeeds
 from metaprompter_jax.models.weights import Family
 from metaprompter_jax.text.packing import PackedTexts
@@ -30,8 +30,8 @@ class Gpt2(nnx.Module):
 
     def __init__(self, config: EncoderConfig, rngs: nnx.Rngs) -> None:
         self.config = config
-        self.words = nnx.Embed(config.vocabulary, config.hidden, rngs=rngs)
-        self.positions = nnx.Embed(config.positions, config.hidden, rngs=rngs)
+        self.words = embedding(config.vocabulary, config.hidden, rngs)
+        self.positions = embedding(config.positions, config.hidden, rngs)
         self.layers = nnx.List([Block(config, rngs) for _ in range(config.layers)])
         self.final_norm = layer_norm(config, rngs)
 

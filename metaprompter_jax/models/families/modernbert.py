@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder, Transformer
-from metaprompter_jax.models.layer import Bias, Dense, Layer, States, layer_norm
+from metaprompter_jax.models.layer import Bias, Dense, Layer, States, embedding, layer_norm
 from metaprompter_jax.models.ops import LayerSeeds, dropout, gelu, recomputed
 from metaprompter_jax.models.weights import Family
 from metaprompter_jax.text.packing import PackedTexts
@@ -126,7 +126,7 @@ class ModernLayer(Layer):
 class ModernTransformer(Transformer):
     def __init__(self, config: ModernConfig, rngs: nnx.Rngs) -> None:
         self.config = config
-        self.words = nnx.Embed(config.vocabulary, config.hidden, rngs=rngs)
+        self.words = embedding(config.vocabulary, config.hidden, rngs)
         self.embedding_norm = layer_norm(config, rngs)
         self.layers = nnx.List([ModernLayer(config, i, rngs) for i in range(config.layers)])
         self.final_norm = layer_norm(config, rngs)
