@@ -5,8 +5,6 @@ import collections
 import numpy as np
 import scipy.sparse
 from jaxtyping import Int
-from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.preprocessing import normalize
 
 from metaprompter_jax.data.examples import Examples, fold
 from metaprompter_jax.errors import listed, notify
@@ -16,9 +14,6 @@ from metaprompter_jax.text.template import Text, halves
 _NEAR = 0.8
 _CHARACTERS = 500  # From each end.
 _ROWS_AT_ONCE = 500
-_GRAMS = HashingVectorizer(
-    analyzer="char", ngram_range=(5, 5), binary=True, norm=None, alternate_sign=False
-)
 
 
 def wording(text: Text) -> str:
@@ -64,8 +59,15 @@ def report_repeats(examples: Examples, groups: Int[np.ndarray, " examples"]) -> 
 
 def _weighted_grams(texts: list[str]) -> scipy.sparse.csr_matrix:
     """What every text has, such as a form's headings, counts for nothing."""
+    # Slow to import, and only for fitting.
+    from sklearn.feature_extraction.text import HashingVectorizer
+    from sklearn.preprocessing import normalize
+
+    hashing = HashingVectorizer(
+        analyzer="char", ngram_range=(5, 5), binary=True, norm=None, alternate_sign=False
+    )
     ends = (x if len(x) < 2 * _CHARACTERS else x[:_CHARACTERS] + x[-_CHARACTERS:] for x in texts)
-    grams = _GRAMS.transform(f" {text} " for text in ends)
+    grams = hashing.transform(f" {text} " for text in ends)
     counts = np.bincount(grams.indices)[grams.indices]
     # In a large file common 5-grams are ignored, so that the work grows with its size, not faster.
     is_rare = counts <= max(100, 25e6 / len(texts))

@@ -6,7 +6,6 @@ They are solved once, on matrices of any shape, so they use NumPy and compile no
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 from jaxtyping import Bool, Float, Int
 

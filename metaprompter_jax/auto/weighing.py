@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.optimize
+import scipy  # Loads its optimisers at their first use, which is in a fit.
 from jaxtyping import Bool, Float, Int
 from scipy.special import expit, log_expit, log_softmax, logit
 

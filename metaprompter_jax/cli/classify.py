@@ -3,8 +3,11 @@
 Each imports JAX late, so that a wrong flag or a bad file is reported at once.
 """
 
+import contextlib
+import gc
 import importlib.resources
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -90,12 +93,28 @@ def predict(
     outline = _outline(classifier, options, {"--output": output})
     with rereadable(input) as file:
         check_unlabelled(file, columns, form, outline)
-        from metaprompter_jax.estimators.files import predict_file
+        with _without_collecting():
+            from metaprompter_jax.estimators.files import predict_file
+            from metaprompter_jax.estimators.predictor import PREDICTORS
+            from metaprompter_jax.estimators.saving import load_classifier
 
-        loaded = load(classifier, options)
+            enable_compilation_cache()
+            places = {role: options.get(role) for role in MODEL_ROLES}
+            loaded = load_classifier(classifier, PREDICTORS, **places)
         predict_file(
             loaded, file, target, columns, form, min_confidence, explain, top_k or 0, scope
         )
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Modules and models last until the process ends, so searching them for garbage is wasted."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def evaluate_flags(flags: Flags) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
-from sklearn import metrics
 
 from metaprompter_jax.data.tags import indicators
 from metaprompter_jax.decision import DecisionRule
@@ -28,6 +27,8 @@ def evaluate(
 
     With one label a text, a minimum confidence changes only the precision and the coverage.
     """
+    from sklearn import metrics  # Slow to import, and `predict` does without.
+
     unseen = sorted({label for own in truth for label in own} - set(names))
     true = indicators(truth, [*names, *unseen]).toarray() > 0
 

@@ -11,8 +11,8 @@ import numpy as np
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, Label, as_string, fold, is_empty
 from metaprompter_jax.data.tags import TagForm
 from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.estimators.base import Classifier
 from metaprompter_jax.estimators.evaluation import evaluate
+from metaprompter_jax.estimators.predictor import Predictor
 from metaprompter_jax.estimators.registry import Explains, Scopes
 from metaprompter_jax.progress import bar, no_bars
 from metaprompter_jax.settings import FileFormat
@@ -97,7 +97,7 @@ def fit_file(
 
 
 def predict_file(
-    classifier: Classifier,
+    classifier: Predictor,
     path: PathLike,
     output: PathLike | None,
     columns: Columns,
@@ -139,7 +139,7 @@ def predict_file(
 
 
 def evaluate_file(
-    classifier: Classifier,
+    classifier: Any,
     path: PathLike,
     columns: Columns,
     form: FileFormat,
@@ -180,7 +180,7 @@ def _speller(names: Sequence[str]) -> Callable[[str], str]:
     return lambda x: x if x in exact else folded.get(fold(x)) or keyed.get(label_key(x), x)
 
 
-def _separator(classifier: Classifier) -> str | None:
+def _separator(classifier: Predictor) -> str | None:
     """What joins predicted tags in a cell. With none, they are a JSON list."""
     own = classifier.columns_ and classifier.columns_.label_separator
     return own if own and not any(own in str(label) for label in classifier.classes_) else None
@@ -195,11 +195,11 @@ def _typed(label: Any, classes: np.ndarray) -> Label:
     return label
 
 
-def _expected(classifier: Classifier) -> Columns | None:
+def _expected(classifier: Predictor) -> Columns | None:
     return classifier.columns_ or _USUAL_COLUMNS[classifier.task]
 
 
-def _check_pairs(classifier: Classifier, found: Columns) -> None:
+def _check_pairs(classifier: Predictor, found: Columns) -> None:
     if classifier.takes_pairs_ and found.text_pair is None:
         raise InputError("The classifier takes pairs of texts. Give --text_pair_column.")
     if not classifier.takes_pairs_ and found.text_pair is not None:

@@ -11,7 +11,6 @@ from metaprompter_jax.data.examples import (
     Label,
     as_classes,
     as_examples,
-    as_texts,
     as_training_texts,
     check_not_continuous,
     check_trainable,
@@ -19,9 +18,9 @@ from metaprompter_jax.data.examples import (
 from metaprompter_jax.data.tags import TagForm, as_tags
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.estimators.base import Classifier
+from metaprompter_jax.estimators.predictor import checked_texts
 from metaprompter_jax.estimators.registry import METHODS, Extends, Method, method_name
 from metaprompter_jax.interrupts import interruptible
-from metaprompter_jax.text.cleaning import cleaned
 from metaprompter_jax.text.labels import (
     WordsByLabel,
     check_label_words,
@@ -162,15 +161,7 @@ class TextLearner(Classifier):
         return None if self._method(arguments).tags and arguments.pool is None else False
 
     def _inputs(self, given: Any) -> list[Text]:
-        texts = as_texts(given)
-        if self.clean:
-            return list(map(cleaned, texts))
-        if any(cleaned(text) != text for text in texts):
-            notify(
-                "Some texts have HTML markup or a quoted reply, which can decide their class. "
-                "To strip those, fit with clean=True (--clean)."
-            )
-        return texts
+        return checked_texts(given, self.clean)
 
     def _examples(
         self, texts: Any, labels: Any, weights: Any, earlier: TagForm | None = None

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 from jaxtyping import Float, Int
-from sklearn.linear_model import LogisticRegression
 
 from metaprompter_jax.methods.similarity import compare, dominant_dimension
 from metaprompter_jax.models.ops import in_blocks
@@ -28,6 +27,8 @@ def fit_logistic(
     shares: Float[np.ndarray, " rows"] | None = None,
 ) -> Logistic:
     """The paper's: with an intercept, no penalty and no scaling."""
+    from sklearn.linear_model import LogisticRegression  # Slow to import, and only for fitting.
+
     model = LogisticRegression(C=np.inf, solver="newton-cg")
     with warnings.catch_warnings():
         # A few examples are often separable. There is no optimum then, and the solver says so.

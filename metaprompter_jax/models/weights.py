@@ -106,9 +106,7 @@ def read_safetensors(path: Path) -> dict[str, np.ndarray]:
                 rest, own = np.split(rest, [len(rest) - dtype.itemsize * math.prod(shape)])
                 tensors[name] = own.view(dtype).reshape(shape)
     except KeyError as error:
-        raise InputError(
-            f"{path} holds numbers of the unsupported type {error}."
-        ) from error
+        raise InputError(f"{path} holds numbers of the unsupported type {error}.") from error
     except (safetensors.SafetensorError, OSError) as error:
         raise InputError(f"{path} is damaged or cut short: {error}") from error
     return tensors

@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int, UInt64
-from sklearn.preprocessing import normalize
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto import views
@@ -135,4 +134,6 @@ def _hashed_grams(codes: UInt64[np.ndarray, " units"], longest: int) -> Int[np.n
 
 def _tf_idf(counts: scipy.sparse.csr_array, idf: np.ndarray) -> scipy.sparse.csr_array:
     weights = (1 + np.log(counts.data)) * idf[counts.indices]
-    return normalize(scipy.sparse.csr_array((weights, counts.indices, counts.indptr), counts.shape))
+    rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
+    weights /= np.sqrt(np.bincount(rows, weights**2))[rows]
+    return scipy.sparse.csr_array((weights, counts.indices, counts.indptr), counts.shape)
