@@ -174,7 +174,8 @@ def _gather(
             raise _MissingFile(_no_safetensors(name, _WEIGHTS, role))
         for shard in _shards(folder):
             need(shard)
-    stamps = tuple((folder / file).stat().st_mtime_ns for file in files)
+    statuses = ((folder / file).stat() for file in files)
+    stamps = tuple(time for own in statuses for time in (own.st_mtime_ns, own.st_ctime_ns))
     return Checkpoint(name, commit, folder, family, tuple(files), stamps)
 
 

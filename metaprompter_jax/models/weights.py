@@ -5,6 +5,7 @@ import hashlib
 import math
 import re
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -84,14 +85,16 @@ def load_weights(paths: list[Path], family: Family, config: EncoderConfig, *, he
         raise InputError(f"{path} lacks the weights {listed(missing, 5)}.")
     if unexpected := sorted(set(tensors) - set(variables)):
         raise InputError(f"{path} has the unexpected weights {listed(unexpected, 5)}.")
+    views = []
     for name, (place, variable) in sorted(variables.items()):
         tensor = tensors[name]
         value = tensor.T if place[-1] == "kernel" and family.transposed else tensor
         if value.shape != variable.shape:
             raise InputError(f"{path}: {name} has shape {tensor.shape}, unlike config.json.")
-        variable.set_value(_on_device(value))
+        views.append((variable, value))
+    _fill(views)
     digest = derived(f"weights {family.title} {head}", paths, lambda: _sha256(tensors))
-    return jax.block_until_ready(network), digest
+    return network, digest
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:
@@ -112,11 +115,20 @@ def read_safetensors(path: Path) -> dict[str, np.ndarray]:
     return tensors
 
 
-def _on_device(view: np.ndarray) -> jax.Array:
-    """One copy, which transposes as it goes."""
-    # On a CPU, JAX would go on using the file's own pages if they are aligned and in order.
-    is_shared = view.flags.c_contiguous and view.ctypes.data % 16 == 0
-    return jax.device_put(view.copy() if is_shared else view)
+def _fill(views: list[tuple[nnx.Param, np.ndarray]]) -> None:
+    """Gives each weight its one copy, which transposes as it goes."""
+    device = jax.config.values["jax_default_device"]  # Other threads do not inherit it.
+
+    def copied(view: np.ndarray) -> jax.Array:
+        # On a CPU, JAX would go on using the file's own pages if they are aligned and in order.
+        is_shared = view.flags.c_contiguous and view.ctypes.data % 16 == 0
+        with jax.default_device(device):
+            return jax.device_put(view.copy() if is_shared else view).block_until_ready()
+
+    variables, values = zip(*views, strict=True)
+    with ThreadPoolExecutor(4) as threads:
+        for variable, value in zip(variables, threads.map(copied, values), strict=True):
+            variable.set_value(value)
 
 
 def _sha256(tensors: dict[str, np.ndarray]) -> str:

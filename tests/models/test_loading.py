@@ -1,6 +1,7 @@
 import json
 import socket
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -117,6 +118,17 @@ def test_weights_in_bfloat16_are_read_as_float32(tmp_path):
     kernel = load_backbone(tiny.write_model(tmp_path, tensors)).encoder.layers[1].query.kernel[...]
     assert kernel.dtype == np.float32
     np.testing.assert_array_equal(kernel.T, tensors[QUERY].astype(np.float32))
+
+
+@pytest.mark.parametrize("padding", range(0, 64, 8))
+def test_loaded_weights_do_not_follow_their_file(tmp_path, padding):
+    """JAX shares memory that happens to be aligned, so the header takes every length."""
+    path = tiny.write_model(tmp_path) / "model.safetensors"
+    safetensors.numpy.save_file(tiny.weights(), path, {"padding": "x" * padding})
+    weights = jax.tree.leaves(load_backbone(tmp_path).network)
+    before = [np.array(weight) for weight in weights]
+    path.write_bytes(b"\1" * path.stat().st_size)
+    assert all(map(np.array_equal, weights, before))
 
 
 def test_a_pickle_is_not_read_and_the_remedy_is_given(tmp_path):
