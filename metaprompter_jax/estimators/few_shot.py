@@ -14,6 +14,7 @@ from metaprompter_jax.errors import InputError, Notice
 from metaprompter_jax.estimators.learning import TextLearner
 from metaprompter_jax.estimators.registry import Scopes
 from metaprompter_jax.estimators.saving import load_classifier
+from metaprompter_jax.features.forward import every_shape
 from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import WordsByLabel
@@ -203,17 +204,15 @@ class FewShotClassifier(TextLearner):
         return self.answer(texts, explain=True)
 
     def warm_up(self) -> Self:
-        """Compiles for single texts of every length, so that no request waits for the compiler.
+        """Compiles for batches of every size and length, so that no request waits for the compiler.
 
         Returns:
             The classifier itself.
         """
         check_is_fitted(self)
-        with warnings.catch_warnings(action="ignore", category=Notice):
-            # Padded lengths are at least a third apart, and no model takes over 512 tokens.
-            for words in (1, *np.geomspace(8, 512, 20).astype(int)):
-                text = "a " * words
-                self.predict_proba([(text, text) if self.takes_pairs_ else text])
+        text = "a " * 8192  # As much as any model reads. Each cuts it to its own limit.
+        with warnings.catch_warnings(action="ignore", category=Notice), every_shape():
+            self.predict_proba([(text, text) if self.takes_pairs_ else text])
         return self
 
     @classmethod

@@ -1,5 +1,7 @@
 """Features for any number of texts, with no gradient, in batches of a few shapes."""
 
+import contextlib
+import contextvars
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,7 +15,7 @@ from metaprompter_jax.models.backbone import Backbone, Network
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import in_blocks, tuned_jit
 from metaprompter_jax.progress import bar
-from metaprompter_jax.text.packing import PackedTexts, batches, pack
+from metaprompter_jax.text.packing import PackedTexts, batches, pack, shapes
 from metaprompter_jax.text.tokenizer import Tokens
 
 TaskIndices = Sequence[int]
@@ -21,6 +23,8 @@ TaskIndices = Sequence[int]
 
 # Enough rows for a matrix product to run at full speed.
 BATCH_TOKENS = 1024
+
+_is_warming_up = contextvars.ContextVar("is_warming_up", default=False)
 
 encode_masks = jax.jit(Encoder.mask_states)
 encode_masks.__doc__ = """The jitted feature extractor: h, the last layer at each text's mask.
@@ -58,6 +62,19 @@ def packed_batches(
         for rows, shape in batches(lengths, BATCH_TOKENS):
             yield rows, pack([texts[row] for row in rows], shape, prompt_length)
             advance(len(rows))
+    if _is_warming_up.get():
+        for shape in shapes(max(lengths, default=0), BATCH_TOKENS):
+            yield np.zeros(0, int), pack([], shape, prompt_length)
+
+
+@contextlib.contextmanager
+def every_shape() -> Iterator[None]:
+    """In this block, a pass also compiles for any number of texts no longer than its own."""
+    token = _is_warming_up.set(True)
+    try:
+        yield
+    finally:
+        _is_warming_up.reset(token)
 
 
 def collect(

@@ -1,5 +1,6 @@
 """Lays texts end to end in one matrix, so that dense layers do next to no work on padding."""
 
+import bisect
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,15 @@ class Shape(NamedTuple):
     tokens: int
     texts: int
     width: int
+
+
+# 144 and 272 hold a text that was cut to 128 or 256 tokens, with its template or prompt.
+_WIDTHS = (16, 24, 32, 48, 64, 96, 144, 192, 272, 384, 512)
+_FULL_WIDTHS = (16, 32, 64, 144, 272, 512)
+# For a few short texts. Longer ones lose little by going alone.
+_PARTIAL = (Shape(32, 4, 16), Shape(64, 8, 32), Shape(256, 28, 32), Shape(256, 8, 64))
+# A pass reads every weight, which on a CPU takes about as long as this many more tokens.
+_PASS_TOKENS = 24
 
 
 class PackedTexts(NamedTuple):
@@ -58,7 +68,8 @@ def pack(texts: Sequence[Tokens], shape: Shape, prompt_length: int = 0) -> Packe
     for slot, text in enumerate(texts):
         columns = np.arange(len(text.ids) + prompt_length)
         rows = start + columns
-        ids[rows] = np.insert(text.ids, text.prompt_at, np.zeros(prompt_length, np.int32))
+        ids[rows[: text.prompt_at]] = text.ids[: text.prompt_at]
+        ids[rows[text.prompt_at + prompt_length :]] = text.ids[text.prompt_at :]
         positions[rows] = columns
         cells[rows] = slot * shape.width + columns
         grid[slot, columns] = rows
@@ -68,26 +79,47 @@ def pack(texts: Sequence[Tokens], shape: Shape, prompt_length: int = 0) -> Packe
     return PackedTexts(ids, positions, cells, grid, mask_columns, prompt_rows)
 
 
+def shapes(longest: int, budget: int) -> list[Shape]:
+    """All that `batches` may give for texts of up to `longest` tokens."""
+    widths = (*_WIDTHS, *range(1024, longest + 512, 512))
+    lengths = {min(width, longest) for width in widths} if longest else ()
+    return sorted({shape for length in lengths for shape in _choices(length, budget)})
+
+
 def batches(lengths: Sequence[int], budget: int) -> Iterator[tuple[np.ndarray, Shape]]:
     """Groups texts of like length for a forward pass. Yields their indices and a shape.
 
-    Every full batch of one width has the same shape, so the number of shapes is bounded.
+    Batches have about `budget` tokens, and what is left over goes in smaller ones.
     """
     sizes = np.asarray(lengths)
     order = np.argsort(-sizes, kind="stable")
-    starts = np.concatenate([[0], np.cumsum(sizes[order])])
-    # A long job pads its last batch too: over a stream of jobs, their remainders would each
-    # compile a shape and keep it in memory.
-    least = budget if starts[-1] >= 4 * budget else 0
+    starts = [0, *np.cumsum(sizes[order]).tolist()]
+
+    def end(shape: Shape) -> int:
+        return min(bisect.bisect(starts, starts[first] + shape.tokens) - 1, first + shape.texts)
+
+    def cost(shape: Shape) -> float:
+        return (shape.tokens + _PASS_TOKENS) / (starts[end(shape)] - starts[first])
+
     first = 0
     while first < len(order):
-        width = round_up(max(16, int(sizes[order[first]])), 2)
-        tokens = max(width, least, min(budget, round_up(int(starts[-1] - starts[first]), 2)))
-        texts = 3 * tokens // (2 * width)
-        fitting = int(np.searchsorted(starts, starts[first] + tokens, side="right")) - 1
-        last = min(fitting, first + texts)
-        yield order[first:last], Shape(tokens, texts, width)
-        first = last
+        choices = _choices(int(sizes[order[first]]), budget)
+        # Even where smaller batches would do on a CPU, an accelerator needs full ones.
+        is_full = starts[end(choices[-1])] - starts[first] >= 0.85 * choices[-1].tokens
+        shape = choices[-1] if is_full else min(choices, key=cost)
+        yield order[first : end(shape)], shape
+        first = end(shape)
+
+
+def _choices(longest: int, budget: int) -> list[Shape]:
+    """For a batch whose longest text has that length: from one text alone to a full batch."""
+    own = next((width for width in _WIDTHS if width >= longest), -(-longest // 512) * 512)
+    width = next((width for width in _FULL_WIDTHS if width >= longest), own)
+    # Padded rows of the grid cost only attention, so there are enough for texts half as long.
+    rows = -(-budget // width)
+    full = Shape(rows * width, 2 * rows if width in _FULL_WIDTHS else rows, width)
+    partial = (shape for shape in _PARTIAL if longest <= shape.width and shape.tokens < budget)
+    return [Shape(own, 1, own), *partial, full]
 
 
 def balanced_groups(lengths: Int[ArrayLike, " texts"], count: int) -> list[list[int]]:

@@ -95,7 +95,7 @@ class Tokenizer:
         prefix, ids = ids[: self.prefix_length], ids[self.prefix_length :]
         size = min(WINDOW, limit)
         count = min(more, max(0, math.ceil((len(ids) - limit) / size)))
-        starts = np.linspace(len(ids) - size, limit, count).astype(int)[::-1]
+        starts = np.linspace(len(ids) - size, limit, count).astype(int)[::-1] if count else ()
         most = limit + more * size
         return [
             Tokens(

@@ -1,3 +1,4 @@
+import itertools
 import shutil
 
 import jax
@@ -157,11 +158,13 @@ def test_what_needs_auto_or_names_says_so(models):
 
 
 @pytest.mark.filterwarnings("ignore:.*cut to")
-def test_after_warm_up_no_text_compiles(models, caplog):
+def test_after_warm_up_no_text_or_batch_compiles(models, with_the_mask, caplog):
     fitted = FewShotClassifier(**models).fit(TEXTS, LABELS).warm_up()
     with jax.log_compiles():
         for words in range(70):
             fitted.predict(["cat " * words])
+        for count, words in itertools.product((2, 3, 7, 20, 150), (1, 9, 20, 45, 200)):
+            fitted.predict(["cat " * (words - row % words) for row in range(count)])
         assert "Compiling" not in caplog.text
         jax.jit(lambda x: x)(1)
     assert "Compiling" in caplog.text

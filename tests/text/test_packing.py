@@ -1,8 +1,9 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metaprompter_jax.text.packing import Shape, balanced_groups, batches, pack
+from metaprompter_jax.text.packing import Shape, balanced_groups, batches, pack, shapes
 from metaprompter_jax.text.tokenizer import Tokens
 
 LENGTHS = st.lists(st.integers(3, 512), max_size=200)
@@ -29,13 +30,23 @@ def test_batches_hold_every_text_once_and_within_their_shape(lengths):
     assert sorted(seen) == list(range(len(lengths)))
 
 
-def test_single_texts_of_any_length_need_few_shapes():
-    assert len({shape for n in range(3, 513) for _, shape in batches([n], 1024)}) == 11
+@given(st.lists(st.integers(3, 40), max_size=200), st.lists(st.integers(3, 1600), max_size=9))
+def test_every_batch_has_a_shape_that_was_foreseen(short, long):
+    lengths = short + long
+    longest = max(lengths, default=0)
+    assert {shape for _, shape in batches(lengths, 1024)} <= set(shapes(longest, 1024))
+    assert set(shapes(longest, 1024)) <= set(shapes(longest + 1, 1024))
 
 
-def test_long_jobs_of_one_width_share_one_shape():
-    shapes = {shape for count in range(300, 400) for _, shape in batches([14] * count, 1024)}
-    assert shapes == {Shape(tokens=1024, texts=96, width=16)}
+def test_texts_of_the_default_length_need_few_shapes():
+    assert len(shapes(258, 1024)) == 18
+
+
+@pytest.mark.parametrize("count", [1, 3, 10, 30, 100, 1000])
+@pytest.mark.parametrize("length", [12, 20, 50, 130, 258])
+def test_little_goes_on_padding(count, length):
+    padded = sum(shape.tokens for _, shape in batches([length] * count, 1024))
+    assert padded <= (1.2 if count >= 100 else 2.2) * count * length
 
 
 @given(LENGTHS, st.integers(1, 9))

@@ -133,7 +133,8 @@ def _hashed_grams(codes: UInt64[np.ndarray, " units"], longest: int) -> Int[np.n
 
 
 def _tf_idf(counts: scipy.sparse.csr_array, idf: np.ndarray) -> scipy.sparse.csr_array:
+    """Unit rows, in place of the counts."""
     weights = (1 + np.log(counts.data)) * idf[counts.indices]
     rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
-    weights /= np.sqrt(np.bincount(rows, weights**2))[rows]
-    return scipy.sparse.csr_array((weights, counts.indices, counts.indptr), counts.shape)
+    counts.data = weights / np.sqrt(np.bincount(rows, weights**2))[rows]
+    return counts

@@ -18,7 +18,7 @@ from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.features.cache import through
 from metaprompter_jax.features.forward import collect, layer_features, top_words
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.models.ops import frozen_jit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.settings import Recipe, checked
 from metaprompter_jax.storage import Arrays, Fields
@@ -34,7 +34,7 @@ MAX_LENGTH = 128
 _LAYERS = 6
 
 
-@tuned_jit
+@frozen_jit
 def _read(encoder: Encoder, packed: PackedTexts) -> Float[Array, "texts size"]:
     layers, middle = encoder.mask_and_middle(packed, min(_LAYERS, encoder.config.layers))
     return jnp.concatenate([layers.mean(axis=1), encoder.head_states(layers[:, -1]), middle], 1)

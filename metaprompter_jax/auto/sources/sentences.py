@@ -26,7 +26,7 @@ from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.models import sentence_model
 from metaprompter_jax.models.backbone import ModelId
 from metaprompter_jax.models.hub import HubError
-from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.models.ops import frozen_jit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.settings import Recipe, checked
 from metaprompter_jax.storage import Arrays, Fields, PathLike
@@ -46,7 +46,7 @@ _FRAMES = ("This is about {}.", "It was {}.", "{}")
 _FOCUS = 20
 
 
-@tuned_jit
+@frozen_jit
 def _read(
     network: sentence_model.SentenceEncoder, packed: PackedTexts
 ) -> Float[Array, "texts size"]:
