@@ -2,7 +2,6 @@
 
 import functools
 import math
-import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -28,29 +27,6 @@ TUNING: dict[str, Any] = {
 }
 # Only for the outermost function of a computation, and so never for a public one.
 tuned_jit = functools.partial(jax.jit, compiler_options=TUNING)
-
-_flattened: weakref.WeakKeyDictionary[Any, tuple[list[Array], Any]] = weakref.WeakKeyDictionary()
-
-
-def frozen_jit(function: Callable[[Any, Any], Array]) -> Callable[[Any, Any], Array]:
-    """`tuned_jit` for `function(network, inputs)`, where the network is never changed in place.
-
-    It is flattened only once, since that takes a good part of a small model's time for one text.
-    """
-
-    def on_weights(structure: Any, weights: list[Array], inputs: Any) -> Array:
-        return function(structure.unflatten(weights), inputs)
-
-    compiled = tuned_jit(on_weights, static_argnums=0)
-
-    @functools.wraps(function)
-    def run(network: Any, inputs: Any) -> Array:
-        if network not in _flattened:
-            _flattened[network] = jax.tree.flatten(network)
-        weights, structure = _flattened[network]
-        return compiled(structure, weights, inputs)
-
-    return run
 
 
 @recomputed

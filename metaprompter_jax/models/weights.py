@@ -120,10 +120,12 @@ def _fill(views: list[tuple[nnx.Param, np.ndarray]]) -> None:
     device = jax.config.values["jax_default_device"]  # Other threads do not inherit it.
 
     def copied(view: np.ndarray) -> jax.Array:
-        # On a CPU, JAX would go on using the file's own pages if they are aligned and in order.
-        is_shared = view.flags.c_contiguous and view.ctypes.data % 16 == 0
         with jax.default_device(device):
-            return jax.device_put(view.copy() if is_shared else view).block_until_ready()
+            array = jax.device_put(view)
+            # On a CPU, JAX goes on using the file's own pages if they happen to be aligned.
+            if array.device.platform == "cpu" and array.unsafe_buffer_pointer() == view.ctypes.data:
+                array = jax.device_put(view.copy())
+            return array.block_until_ready()
 
     variables, values = zip(*views, strict=True)
     with ThreadPoolExecutor(4) as threads:

@@ -19,7 +19,7 @@ class Shape(NamedTuple):
 
 
 # 144 and 272 hold a text that was cut to 128 or 256 tokens, with its template or prompt.
-_WIDTHS = (16, 24, 32, 48, 64, 96, 144, 192, 272, 384, 512)
+_WIDTHS = (12, 16, 24, 32, 48, 64, 96, 144, 192, 272, 384, 512)
 _FULL_WIDTHS = (16, 32, 64, 144, 272, 512)
 # For a few short texts. Longer ones lose little by going alone.
 _PARTIAL = (Shape(32, 4, 16), Shape(64, 8, 32), Shape(256, 28, 32), Shape(256, 8, 64))

@@ -58,7 +58,7 @@ class Tokenizer:
     """Wraps a Hugging Face tokenizer so that nothing in a user's text is a special token."""
 
     def __init__(self, settings: TokenizerSettings, max_tokens: int, prefix: str = "") -> None:
-        self._backend = tokenizers.Tokenizer.from_str(settings.definition)
+        self._backend: Any = tokenizers.Tokenizer.from_str(settings.definition)
         self._backend.no_padding()
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True

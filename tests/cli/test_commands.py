@@ -56,6 +56,21 @@ def test_the_flags_that_settle_a_file_and_one_for_excel(run, classifier, tmp_pat
     assert written == [["\ufeff1", "2", "prediction"], ['"é', TEXTS[0], "sport"]]
 
 
+def test_predict_imports_nothing_that_only_a_fit_or_a_first_load_needs(classifier):
+    code = (
+        "import sys; from metaprompter_jax import derived; derived.SETTLING_SECONDS = 0; "
+        "from metaprompter_jax.cli.main import main; "
+        f"assert main(['predict', '--classifier', {str(classifier)!r}]) == 0; "
+        "print(*sys.modules, file=sys.stderr)"
+    )
+    for _ in range(2):
+        done = subprocess.run(
+            [sys.executable, "-c", code], input=TEXTS[0], capture_output=True, text=True, check=True
+        )
+    slow = {"transformers", "sklearn", "pandas", "orbax", "matplotlib", "scipy.optimize"}
+    assert not slow & set(done.stderr.split())
+
+
 def test_a_new_process_reads_standard_input_and_agrees(classifier):
     command = [sys.executable, "-m", "metaprompter_jax", "predict", f"--classifier={classifier}"]
     done = subprocess.run(command, input="\n".join(TEXTS), capture_output=True, text=True)

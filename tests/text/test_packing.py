@@ -39,7 +39,7 @@ def test_every_batch_has_a_shape_that_was_foreseen(short, long):
 
 
 def test_texts_of_the_default_length_need_few_shapes():
-    assert len(shapes(258, 1024)) == 18
+    assert len(shapes(258, 1024)) == 19
 
 
 @pytest.mark.parametrize("count", [1, 3, 10, 30, 100, 1000])

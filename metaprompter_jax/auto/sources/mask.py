@@ -18,7 +18,7 @@ from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.features.cache import through
 from metaprompter_jax.features.forward import collect, layer_features, top_words
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.ops import frozen_jit
+from metaprompter_jax.models.inference import frozen_jit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.settings import Recipe, checked
 from metaprompter_jax.storage import Arrays, Fields

@@ -26,7 +26,7 @@ from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.models import sentence_model
 from metaprompter_jax.models.backbone import ModelId
 from metaprompter_jax.models.hub import HubError
-from metaprompter_jax.models.ops import frozen_jit
+from metaprompter_jax.models.inference import frozen_jit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.settings import Recipe, checked
 from metaprompter_jax.storage import Arrays, Fields, PathLike
