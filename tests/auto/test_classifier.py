@@ -170,6 +170,16 @@ def test_after_warm_up_no_text_or_batch_compiles(models, with_the_mask, caplog):
     assert "Compiling" in caplog.text
 
 
+@pytest.mark.parametrize("method", ["similarity", "metaprompter"])
+def test_warm_up_covers_the_batches_of_other_methods(model, method, caplog):
+    fitted = FewShotClassifier(method=method, model=model, max_length=8).fit(TEXTS, LABELS)
+    fitted.warm_up()
+    with jax.log_compiles():
+        for count in (1, 3, 20, 150):
+            fitted.predict(["cat dog"] * count)
+    assert "Compiling" not in caplog.text
+
+
 def test_the_multilingual_models_carry_english_examples_to_other_languages():
     english = {
         "food": ["The soup was too salty", "We baked fresh bread", "I ordered a pizza"],

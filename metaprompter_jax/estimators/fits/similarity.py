@@ -27,7 +27,7 @@ class FittedSimilarity:
     template: str
     max_length: int
     classes: list[Label]
-    rule: CentroidRule
+    by_centroids: CentroidRule
 
     @classmethod
     def fit(cls, arguments: Arguments, examples: Examples, classes: list[Label]) -> Self:
@@ -48,10 +48,10 @@ class FittedSimilarity:
 
     def probabilities(self, texts: Sequence[Text]) -> Float[np.ndarray, "texts classes"]:
         features = _features(self.backbone, self.template, self.max_length, texts)
-        return self.rule.probabilities(features)
+        return self.by_centroids.probabilities(features)
 
     def stored(self) -> tuple[Fields, Arrays]:
-        rule = self.rule
+        rule = self.by_centroids
         recipe = {"template": self.template, "max_length": self.max_length}
         recipe |= {"similarity": rule.measure, "dominant": rule.dominant}
         return recipe, {"centroids": rule.centroids, **rule.head._asdict()}
