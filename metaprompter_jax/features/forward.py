@@ -85,9 +85,18 @@ def collect(
     prompt_length: int = 0,
 ) -> Float[np.ndarray, "texts hidden"]:
     """The vector that `run(network, indices, packed)` gives each text, in the texts' order."""
+    # Rounding depends on a text's batch. So that it does not depend on the texts' order, they are
+    # sorted, and a repeat is read once.
+    keys = [(text.ids.tolist(), text.mask_at, text.prompt_at) for text in texts]
+    groups = itertools.groupby(sorted(range(len(keys)), key=keys.__getitem__), keys.__getitem__)
+    repeats = [list(rows) for _, rows in groups]
+    firsts = np.array([rows[0] for rows in repeats], int)
+    own = packed_batches([texts[row] for row in firsts], prompt_length)
     features = np.empty((len(texts), hidden), np.float32)
-    for rows, result in over_local_devices(run, network, packed_batches(texts, prompt_length)):
+    for rows, result in over_local_devices(run, network, ((firsts[x], y) for x, y in own)):
         features[rows] = result[: len(rows)]
+    for first, *others in (rows for rows in repeats if len(rows) > 1):
+        features[others] = features[first]
     return features
 
 

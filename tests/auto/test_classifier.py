@@ -157,6 +157,11 @@ def test_what_needs_auto_or_names_says_so(models):
             call()
 
 
+def distinct_texts(count, most_words):
+    rng, words = np.random.default_rng(0), " ".join(TEXTS).split()
+    return [" ".join(rng.choice(words, most_words - row % most_words)) for row in range(count)]
+
+
 @pytest.mark.filterwarnings("ignore:.*cut to")
 def test_after_warm_up_no_text_or_batch_compiles(models, with_the_mask, caplog):
     fitted = FewShotClassifier(**models).fit(TEXTS, LABELS).warm_up()
@@ -164,7 +169,7 @@ def test_after_warm_up_no_text_or_batch_compiles(models, with_the_mask, caplog):
         for words in range(70):
             fitted.predict(["cat " * words])
         for count, words in itertools.product((2, 3, 7, 20, 150), (1, 9, 20, 45, 200)):
-            fitted.predict(["cat " * (words - row % words) for row in range(count)])
+            fitted.predict(distinct_texts(count, words))
         assert "Compiling" not in caplog.text
         jax.jit(lambda x: x)(1)
     assert "Compiling" in caplog.text
@@ -176,7 +181,7 @@ def test_warm_up_covers_the_batches_of_other_methods(model, method, caplog):
     fitted.warm_up()
     with jax.log_compiles():
         for count in (1, 3, 20, 150):
-            fitted.predict(["cat dog"] * count)
+            fitted.predict(distinct_texts(count, 6))
     assert "Compiling" not in caplog.text
 
 
