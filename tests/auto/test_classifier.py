@@ -1,3 +1,4 @@
+import itertools
 import shutil
 
 import jax
@@ -156,15 +157,32 @@ def test_what_needs_auto_or_names_says_so(models):
             call()
 
 
+def distinct_texts(count, most_words):
+    rng, words = np.random.default_rng(0), " ".join(TEXTS).split()
+    return [" ".join(rng.choice(words, most_words - row % most_words)) for row in range(count)]
+
+
 @pytest.mark.filterwarnings("ignore:.*cut to")
-def test_after_warm_up_no_text_compiles(models, caplog):
+def test_after_warm_up_no_text_or_batch_compiles(models, with_the_mask, caplog):
     fitted = FewShotClassifier(**models).fit(TEXTS, LABELS).warm_up()
     with jax.log_compiles():
         for words in range(70):
             fitted.predict(["cat " * words])
+        for count, words in itertools.product((2, 3, 7, 20, 150), (1, 9, 20, 45, 200)):
+            fitted.predict(distinct_texts(count, words))
         assert "Compiling" not in caplog.text
         jax.jit(lambda x: x)(1)
     assert "Compiling" in caplog.text
+
+
+@pytest.mark.parametrize("method", ["similarity", "metaprompter"])
+def test_warm_up_covers_the_batches_of_other_methods(model, method, caplog):
+    fitted = FewShotClassifier(method=method, model=model, max_length=8).fit(TEXTS, LABELS)
+    fitted.warm_up()
+    with jax.log_compiles():
+        for count in (1, 3, 20, 150):
+            fitted.predict(distinct_texts(count, 6))
+    assert "Compiling" not in caplog.text
 
 
 def test_the_multilingual_models_carry_english_examples_to_other_languages():

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float
-from sklearn.preprocessing import normalize
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto import views
@@ -100,5 +99,8 @@ def _counts(texts: Sequence[str], unit: str) -> scipy.sparse.csr_array:
 
 
 def _tf_idf(counts: scipy.sparse.csr_array, idf: np.ndarray) -> scipy.sparse.csr_array:
+    """Unit rows, in place of the counts."""
     weights = (1 + np.log(counts.data)) * idf[counts.indices]
-    return normalize(scipy.sparse.csr_array((weights, counts.indices, counts.indptr), counts.shape))
+    rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
+    counts.data = weights / np.sqrt(np.bincount(rows, weights**2))[rows]
+    return counts
