@@ -249,6 +249,9 @@ def test_a_first_example_does_not_hand_its_class_to_one_that_has_none():
         "Q3": "login",
     }
     fitted = FewShotClassifier.from_labels(described, preset="fast", model="none")
+    new = ["Refund my payment", "When will it ship?", "I cannot log in"]
+    vague = ["I was charged twice", "When will it ship?", "where is the package"]
+    before = fitted.predict_proba(vague)[:, 2]
     fitted.partial_fit(["Please send the invoice", "My parcel is late"], ["Q1", "Q2"])
-    new = ["I was charged twice", "When will it ship?", "I cannot log in"]
+    assert (fitted.predict_proba(vague)[:, 2] < before).all()
     assert fitted.predict(new).tolist() == ["Q1", "Q2", "Q3"]

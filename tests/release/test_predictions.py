@@ -15,8 +15,10 @@ RECORDED = json.loads(Path(__file__).with_name("predictions.json").read_bytes())
 NUMBERS = ("probabilities", "similarities")
 # Between AVX2 and AVX-512, the release itself moves these by 2e-5 and 4e-5, and the rest by 1e-6.
 LOOSER = {"similarity": 1e-4, "metaprompter_saved_pool": 1e-4}
+# Where rounding swaps two neighbouring ranks of 768, Spearman's correlation moves by up to 2e-5.
+LOOSER["wic_spearman"] = 1e-4
 if jax.__version_info__ >= (0, 11):  # The record is from JAX 0.10, whose compiler rounds otherwise.
-    LOOSER |= {"metaprompter_saved_pool": 5e-4, "wic_spearman": 1e-4}
+    LOOSER |= {"metaprompter_saved_pool": 5e-4}
 
 
 @functools.cache
