@@ -171,6 +171,8 @@ def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
     path = folder / f"{kind}.json"
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give the folder that the {kind} was saved as.")
+    if not path.is_file() and (folder / "export.json").is_file():
+        raise InputError(f"{folder} is an export. Run its predict.py, or serve it.")
     if not path.is_file():
         raise InputError(f"{folder} is not a saved {kind}: {path} is missing.")
     try:

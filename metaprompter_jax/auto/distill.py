@@ -25,14 +25,14 @@ from metaprompter_jax.auto.sources.students import SmallSource, StudentSource, T
 from metaprompter_jax.auto.thresholds import wilson
 from metaprompter_jax.auto.views import Inputs, unit_rows
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, is_empty
-from metaprompter_jax.errors import InputError, Notice
+from metaprompter_jax.errors import InputError, Notice, notify
 from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.progress import no_bars
 from metaprompter_jax.text.packing import PackedTexts
 from metaprompter_jax.text.template import Text
 from metaprompter_jax.training.finetune import fine_tune
 
-_FEWEST_TEXTS, _MOST_CHECKED = 10, 500
+_FEWEST_TEXTS, _ENOUGH_TEXTS, _MOST_CHECKED = 10, 1000, 500
 _LANDMARKS, _GRAMS, _MOST_GRAM_SCORES = 1024, 50_000, 10_000_000
 _MAX_LENGTH = 128
 _TEXTS_AT_ONCE = 2000
@@ -92,6 +92,10 @@ def distill(
         raise InputError(
             f"distill needs {_FEWEST_TEXTS} different texts besides the examples, and does best "
             f"with thousands. It got {len(pile)}."
+        )
+    if len(pile) < _ENOUGH_TEXTS:
+        notify(
+            f"A student of only {len(pile)} texts may fall far short of its teacher. Evaluate it."
         )
     pile = [pile[row] for row in np.random.default_rng(0).permutation(len(pile))]
     source = (SmallSource if size == "small" else TinySource).untaught(arguments)

@@ -86,7 +86,9 @@ def fit(
 
     if forget and not classifier:
         raise InputError("--forget needs --classifier, whose examples it removes.")
-    if "precision" in options:
+    if options.get("precision") == 0 and classifier:
+        options["precision"] = None
+    if options.get("precision") is not None:
         check_precision(options["precision"])
     if not (train or forget or ("precision" in options if classifier else labels)):
         raise InputError(f"--train is required, or else --{'forget' if classifier else 'labels'}.")
@@ -144,8 +146,11 @@ def fit(
             names, tags=bool(columns.label_separator), **fitted.get_params()
         )
         sizes = dict.fromkeys(fitted.classes_, 0)
-    if classifier and not train and getattr(fitted, "precision", None):
-        fitted.min_confidence_ = fitted.threshold_for(fitted.precision)
+        if columns.label_separator:
+            fitted.columns_ = Columns(label_separator=columns.label_separator)
+    if classifier and not train:
+        precision = getattr(fitted, "precision", None)
+        fitted.min_confidence_ = precision and fitted.threshold_for(precision)
     fitted.save(output, include_models or bool(classifier and holds_models(classifier)))
     least = fitted.min_confidence_
     if json:
@@ -158,7 +163,11 @@ def fit(
     if least is not None:
         promise = f"For a precision of {100 * fitted.precision:.4g}%"
         print(f"{promise}, predict answers from a confidence of {least:.3f}.")
-    classes = f"with {len(sizes)} tags" if fitted.tag_form_ else f"in {len(sizes)} classes"
+    classes = (
+        f"with {len(sizes)} tag{'s' * (len(sizes) != 1)}"
+        if fitted.tag_form_
+        else f"in {len(sizes)} classes"
+    )
     counts = f"{count}{' more' * bool(classifier)} texts {classes}"
     done = [f"Removed {removed} example{'s' * (removed != 1)}."] if forget else []
     done += [f"Fitted {fitted.method_} on {counts}."] if count or sizes else []

@@ -23,17 +23,20 @@ class TagForm:
     def __post_init__(self) -> None:
         check_choice("The form of tags", self.kind, [*_COLLECTIONS, "matrix", "sparse", "frame"])
 
+    @property
+    def is_table(self) -> bool:
+        return self.kind not in _COLLECTIONS
+
     def __call__(self, tags: list[list[Label]], classes: list[Label], texts: Any) -> Any:
         """Predicted tags in this form. A data frame takes the index of `texts`, if any."""
         if self.kind in _COLLECTIONS:
             return list(map(_COLLECTIONS[self.kind], tags))
-        columns = [x for x in dict.fromkeys([*self.columns, *classes]) if x in classes]
-        matrix = indicators(tags, columns).astype(int)
+        matrix = indicators(tags, classes).astype(int)
         if self.kind == "frame":
             import pandas
 
             return pandas.DataFrame(
-                matrix.toarray(), texts.index if hasattr(texts, "iloc") else None, columns
+                matrix.toarray(), texts.index if hasattr(texts, "iloc") else None, classes
             )
         return matrix if self.kind == "sparse" else matrix.toarray()
 
@@ -42,8 +45,13 @@ class Tags(NamedTuple):
     rows: list[tuple[Label, ...]]
     """Each is sorted."""
     classes: list[Label]
-    """A matrix may have a column for a tag that no text has."""
+    """Sorted, but a table's are its columns in their order, even one that no text has."""
     form: TagForm
+
+
+def or_other(tags: Sequence[Any], other: Label | None) -> list[Any]:
+    """Where a label means "none of these", a text with no tag has that one."""
+    return [own if own or other is None else (other,) for own in tags]
 
 
 def indicators(tags: Sequence[Sequence[Any]], classes: Sequence[Any]) -> scipy.sparse.csr_array:
@@ -123,4 +131,4 @@ def _of_matrix(matrix: Any, count: int, form: TagForm) -> Tags:
     found = scipy.sparse.csr_array(matrix.astype(bool))
     found.eliminate_zeros()
     each = np.split(found.indices, found.indptr[1:-1]) if count else []
-    return Tags([tuple(sorted(names[x] for x in row)) for row in each], sorted(names), form)
+    return Tags([tuple(sorted(names[x] for x in row)) for row in each], names, form)

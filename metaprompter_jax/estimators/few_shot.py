@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from metaprompter_jax.arguments import STUDENTS, Arguments
 from metaprompter_jax.auto.thresholds import threshold_for
 from metaprompter_jax.data.examples import Label
-from metaprompter_jax.data.tags import TagForm, as_tags
+from metaprompter_jax.data.tags import TagForm, as_tags, or_other
 from metaprompter_jax.errors import InputError, Notice, check_choice
 from metaprompter_jax.estimators.learning import TextLearner
 from metaprompter_jax.estimators.model_copies import copies_named
@@ -52,7 +52,7 @@ class FewShotClassifier(TextLearner):
             `min_confidence` for it, which `predict` applies, or fails if there is none.
 
     Attributes:
-        classes_: The sorted labels.
+        classes_: The sorted labels, or the columns of a data frame of tags in their order.
         method_: The method that was used.
         report_: What `auto` chose, its estimated accuracy, and the examples that it gets wrong.
         takes_pairs_: Whether it was fitted on pairs of texts.
@@ -186,8 +186,12 @@ class FewShotClassifier(TextLearner):
         found = [row["prediction"] for row in self.answer(X)]
         if not (tags := as_tags(y, len(found), self.tag_form_ or TagForm())):
             raise InputError("score needs the texts' labels.")
-        found = [tuple(own) if self.tag_form_ else (own,) for own in found]
-        right = [own == given for own, given in zip(found, tags.rows, strict=True)]
+        truth = tags.rows
+        if tags.form.kind in ("matrix", "sparse") and len(tags.classes) == len(self.classes_):
+            truth = [tuple(self.classes_[list(map(int, own))]) for own in truth]
+        found = [set(own) if self.tag_form_ else {own} for own in found]
+        both = zip(found, or_other(truth, self.other_label), strict=True)
+        right = [own == set(given) for own, given in both]
         return float(np.average(right, weights=sample_weight))
 
     def explain(self, texts: Any) -> list[dict[str, Any]]:

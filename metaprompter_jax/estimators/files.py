@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, Label, as_string, fold, is_empty
-from metaprompter_jax.data.tags import TagForm
+from metaprompter_jax.data.tags import TagForm, or_other
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.estimators.evaluation import evaluate
 from metaprompter_jax.estimators.predictor import Predictor
@@ -79,7 +79,10 @@ def fit_file(
             notify(f"New classes: {listed(new, 20)}.")
         tag_form = classifier.tag_form_ or (TagForm() if file.tagged else None)
         classifier.partial_fit(inputs, labels, relabel=relabel, **weighing)
-        classifier.columns_, classifier.tag_form_ = classifier.columns_ or found, tag_form
+        classifier.columns_, classifier.tag_form_ = (
+            usual if usual and usual.text else found,
+            tag_form,
+        )
     else:
         if other := getattr(classifier, "other_label", None):
             classifier.other_label = _speller([*every])(other)
@@ -159,6 +162,7 @@ def evaluate_file(
     names = [as_string(label) for label in classifier.classes_.tolist()]
     respell = _speller(names)
     truth = [sorted(set(map(respell, own if rule.has_tags else [own]))) for own in written]
+    truth = or_other(truth, None if rule.other is None else names[rule.other])
     every = set(itertools.chain(*truth))
     is_guess = column_key(found.label) not in known_names(columns, earlier)
     if is_guess and every.isdisjoint(names):

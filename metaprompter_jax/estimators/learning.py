@@ -14,8 +14,9 @@ from metaprompter_jax.data.examples import (
     as_training_texts,
     check_not_continuous,
     check_trainable,
+    fold,
 )
-from metaprompter_jax.data.tags import TagForm, as_tags
+from metaprompter_jax.data.tags import TagForm, as_tags, or_other
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.estimators.base import Classifier
 from metaprompter_jax.estimators.predictor import checked_texts
@@ -87,6 +88,8 @@ class TextLearner(Classifier):
         earlier = None if is_first else self.tag_form_
         more, new, form = self._examples(texts, labels, sample_weight, earlier)
         named = [] if classes is None else self._with_other(as_classes(classes))
+        if named and form and form.kind == "frame":
+            named = list(dict.fromkeys([*new, *named]))
         if stray := [label for label in more.classes if named and label not in named]:
             raise InputError(f"The labels {listed(stray)} are not among classes, {listed(named)}.")
         if is_first:
@@ -171,26 +174,37 @@ class TextLearner(Classifier):
         if (tags := as_tags(labels, len(given), earlier)) is None:
             examples = Examples(self._inputs(given), as_examples(texts, labels).labels)
             return (examples := examples.weighted(weights)), examples.classes, None
+        self._check_other(tags.classes)
         for row, own in enumerate(tags.rows):
             if self.other_label in own and len(own) > 1:
                 raise InputError(
                     f"The text {given[row]!r:.60} has the tags {listed(own)}, but "
                     f"{self.other_label!r} means none of the others."
                 )
-        examples = Examples(self._inputs(given), tags.rows, tagged=True).weighted(weights)
-        # A matrix keeps all its columns.
-        is_table = tags.form.kind in ("matrix", "sparse", "frame")
-        return examples, tags.classes if is_table else examples.classes, tags.form
+        examples = Examples(self._inputs(given), or_other(tags.rows, self.other_label), tagged=True)
+        examples = examples.weighted(weights)
+        named = [*tags.classes, *examples.classes] if tags.form.is_table else examples.classes
+        return examples, list(dict.fromkeys(named)), tags.form
 
     def _with_other(self, classes: list[Label]) -> list[Label]:
         if self.other_label is None or self.other_label in classes:
             return classes
-        _check_alike(other := as_classes([self.other_label]), classes, "the label")
+        self._check_other(classes)
         notify(
             f"No example has the label {self.other_label!r}. It is given to texts that are far "
             "less like any class than the examples are."
         )
-        return sorted([*classes, *other])
+        every = [*classes, *as_classes([self.other_label])]
+        return sorted(every) if classes == sorted(classes) else every
+
+    def _check_other(self, classes: list[Label]) -> None:
+        if self.other_label is None or self.other_label in classes:
+            return
+        _check_alike(as_classes([self.other_label]), classes, "the label")
+        if twins := [label for label in classes if fold(label) == fold(self.other_label)]:
+            raise InputError(
+                f"other_label is {self.other_label!r}, but the labels have {twins[0]!r}."
+            )
 
     def _update(
         self,
@@ -206,7 +220,9 @@ class TextLearner(Classifier):
         emptied = set(old.classes) - {*kept.examples.classes, *new, self.other_label}
         if form and form.kind in ("matrix", "sparse"):
             emptied = set()
-        classes = as_classes([x for x in (*self._fitted.classes, *new) if x not in emptied])
+        every = list(dict.fromkeys(x for x in (*self._fitted.classes, *new) if x not in emptied))
+        classes = as_classes(every)
+        classes = every if form and form.kind == "frame" else classes
         check_trainable(classes, len(kept.examples.texts) + len(more.texts), bool(form))
         words = self.label_words
         if emptied and words:

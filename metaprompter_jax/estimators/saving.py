@@ -99,7 +99,9 @@ def load_classifier(folder: PathLike, estimators: Mapping[str, Any], **places: A
             elif place is not None:
                 raise InputError(f"This classifier has no {role} to relocate.")
             parameters |= {} if place is None else {role: place}
-        if as_classes(fields["classes"]) != fields["classes"]:
+        if as_classes(classes := fields["classes"]) != (
+            sorted(classes) if fields.get("tag_form") else classes
+        ):
             raise ValueError("classes")
         fitted = method.restore(models, fields["classes"], fields["recipe"], arrays)
         if fields["method"] == OWN_VERBALIZER:

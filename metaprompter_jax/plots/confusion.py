@@ -41,6 +41,7 @@ def plot_confusion(
     title = f"Accuracy {np.trace(counts) / max(counts.sum(), 1):.1%} on {counts.sum():,} texts"
     if len(kept) < len(classes):
         title += f"\nThe {len(kept)} most confused of {len(classes)} classes"
+        title += ", and their mix-ups with one another"
     axes.set_title(title)
     if report:
         draw_coverage(beside[0], report)

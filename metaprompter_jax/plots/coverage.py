@@ -32,7 +32,7 @@ def draw_coverage(axes: Axes, report: Mapping[str, Any]) -> None:
         axes.legend(loc="lower left", frameon=False)
     found = "true tags that are given" if "micro_f1" in report else "texts that get an answer"
     axes.set(xlabel=f"coverage: {found}", ylabel="precision", xlim=(0, 1.08), box_aspect=1)
-    axes.set(title="At each least confidence", anchor="N")
+    axes.set(title="At each confidence threshold", anchor="N")
     axes.set_yticks([tick for tick in axes.get_yticks() if 0 <= tick <= 1 + 1e-9])
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))

@@ -34,7 +34,8 @@ class Picture(Figure):
         if new:
             key = "; ".join(f"{self._numbers[text]} = {text}" for text in new)
             notify(f"No installed font has some labels' letters, so the picture has numbers: {key}")
-        return as_text(self._numbers.get(text, text[:longest]) for text in texts)
+        cut = {x: f"{x[: longest - 1]}…" for x in texts if longest and len(x) > longest}
+        return as_text((cut | self._numbers).get(text, text) for text in texts)
 
     def draw(self, renderer: Any) -> None:
         for text in self.findobj(Text) if self._fallbacks else ():

@@ -35,7 +35,7 @@ def class_names(written: collections.Counter[str]) -> dict[str, str]:
     if joined := [name for key, name in names.items() if _is_joined(key, names)]:
         notify(
             f"The labels {listed(joined)} look like several tags in one cell. "
-            "Each is taken as a class of its own. fit --label_separator splits them."
+            "Each is taken as a class of its own. --label_separator splits them."
         )
     alike = collections.defaultdict(list)
     for key, name in names.items():

@@ -90,6 +90,7 @@ def test_what_has_no_scope_says_so(models, pool_folder):
     for texts, arguments, message in [
         (pairs, {"other_label": "sport"}, "other_label needs single texts"),
         (TEXTS, {"other_label": "sport", "pool": pool_folder}, "A pool cannot go with"),
+        (TEXTS, {"other_label": "Sport"}, "but the labels have 'sport'"),
         (TEXTS, {"other_label": 0}, "only strings or only numbers"),
     ]:
         with pytest.raises(InputError, match=message):

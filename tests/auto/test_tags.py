@@ -167,3 +167,12 @@ def test_the_threshold_is_half_the_best_f1():
     # In order: right, wrong, right, wrong. The first three give an F1 of 2 x 2 / (3 + 2).
     rule = tag_rule(np.array([[0.9, 0.1], [0.8, 0.7]]), labels, None)
     assert rule.tag_threshold == pytest.approx(0.4) and rule.always_tags
+
+
+def test_probabilities_keep_the_order_of_a_frames_columns(models, tmp_path):
+    frame = pd.DataFrame(matrix(TAGS), columns=NAMES)[["sport", "animal", "fruit"]]
+    FewShotClassifier(**models).fit(TEXTS[:30], frame[:30]).save(tmp_path)
+    fitted = load(tmp_path).partial_fit(TEXTS[30:], frame[30:][NAMES])
+    assert fitted.classes_.tolist() == list(frame)
+    np.testing.assert_array_equal(fitted.predict_proba(TEXTS) > 0.5, frame)
+    assert fitted.score(TEXTS, frame) == fitted.score(TEXTS, frame.to_numpy()) == 1

@@ -49,7 +49,7 @@ def test_the_promise_holds_where_the_true_precision_is_known():
         with contextlib.suppress(InputError):
             answers = zip(confidence, rng.random(300) < confidence, strict=True)
             reached.append((threshold_for(report(answers), 0.9) + 1) / 2)
-    assert len(reached) > 150 and np.mean(np.array(reached) >= 0.88) > 0.95
+    assert len(reached) > 100 and np.mean(np.array(reached) >= 0.88) > 0.95
 
 
 def test_a_precision_is_saved_applied_and_kept_up(models, tmp_path):

@@ -58,7 +58,7 @@ def test_tags_from_names_alone_take_examples_later(run, fit):
     fit("--labels=animal,fruit,sport", "--label_separator=;")
     assert isinstance(load("saved").predict(["cat"])[0], list)
     write("more.csv", TEXTS, map(";".join, TAGS))
-    run("fit", "--classifier=saved", "--output=saved", "--train=more.csv", "--label_separator=;")
+    run("fit", "--classifier=saved", "--output=saved", "--train=more.csv")
     assert load("saved").predict(TEXTS) == TAGS
 
 
@@ -95,3 +95,13 @@ def test_a_precision_is_saved_or_refused_and_evaluated(run, fit, tmp_path):
     report = json.loads(run("evaluate", *flags, "--json").out)
     assert (report["precision"], report["coverage"]) == (2 / 3, 3 / 4)
     assert "coverage 100.00%" in run("evaluate", *flags, "--min_confidence=0").out
+    run("fit", "--classifier=saved", "--output=saved", "--precision=0")
+    assert load("saved").min_confidence_ is None
+
+
+def test_a_row_with_no_tag_counts_as_other(run, fit):
+    write("train.csv", TEXTS, map("|".join, TAGS))
+    report = fit("--train=train.csv", "--label_separator=|", "--other_label=other", "--json").out
+    assert json.loads(report)["mislabelled"] == []
+    scores = run("evaluate", "--classifier=saved", "--input=train.csv", "--json").out
+    assert json.loads(scores)["micro_f1"] == 1 == load("saved").score(TEXTS, TAGS)
