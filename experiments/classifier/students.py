@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 from absl import flags
-from metaprompter_jax.deploy.runtime import Classifier
 
 from experiments import binary
 from experiments.classifier import draws, suite
 from metaprompter_jax import FewShotClassifier, InputError, Notice
 from metaprompter_jax.arguments import STUDENTS
 from metaprompter_jax.auto.classifier import FittedAuto
+from metaprompter_jax.deploy.runtime import Classifier
 
 SHOTS = 8
 SHORT = ["hwu64", "sst2", "tweet_emotion", "sms_spam", "huffpost", "mtop_intent_en"]
