@@ -29,7 +29,7 @@ PATIENCE = 120  # Seconds. Only a failing test waits so long.
 
 # The command on an export whose runtime waits for a line of input before each step.
 HELD_COMMAND = """
-import sys, types
+import signal, sys, types
 from metaprompter_jax.cli import main, serve
 
 class Classifier:
@@ -42,6 +42,7 @@ class Classifier:
 
 sys.modules["metaprompter_jax.deploy.runtime"] = types.SimpleNamespace(Classifier=Classifier)
 serve.require_extra = lambda *names: None
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts ignoring it.
 code = main.main()
 assert "jax" not in sys.modules
 sys.exit(code)

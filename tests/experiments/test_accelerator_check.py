@@ -13,6 +13,16 @@ from experiments.benchmarks.device_check import Check
 from experiments.benchmarks.workers import run_apart
 from metaprompter_jax.settings import Sampling
 
+IMPORTED = {name: own for name, own in sys.modules.items() if name.startswith("experiments")}
+
+
+@pytest.fixture(autouse=True)
+def modules_as_imported(monkeypatch):
+    """The tests of binaries forget these modules, and pickle must find the very same functions."""
+    for name, module in IMPORTED.items():
+        monkeypatch.setitem(sys.modules, name, module)
+
+
 pytestmark = pytest.mark.filterwarnings("ignore:The model has 2 layers")
 
 
