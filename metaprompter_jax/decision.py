@@ -51,6 +51,10 @@ class DecisionRule:
     def has_tags(self) -> bool:
         return self.tag_threshold is not None
 
+    def stored(self) -> dict[str, Any]:
+        """What a fit decides. The other fields are the caller's."""
+        return {name: getattr(self, name) for name in ("tag_threshold", "always_tags", "other")}
+
     def __call__(self, classes: Classes, probabilities: Probabilities) -> Answers:
         confidence = probabilities.max(axis=1)
         if self.has_tags:

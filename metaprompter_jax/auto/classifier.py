@@ -41,7 +41,6 @@ from metaprompter_jax.text.tokenizer import report_limits
 
 # The part of an answer's lead from which a source counts as having decided it.
 _DECIDING = 1 / 3
-_RULE = ("tag_threshold", "always_tags", "other")
 
 
 def create_sources(
@@ -207,7 +206,7 @@ class FittedAuto:
             "weights": self.examples.weights,
             "report": self.report,
             "preset": self.preset,
-            "rule": {name: getattr(self.rule, name) for name in _RULE},
+            "rule": self.rule.stored(),
             "scope": scope,
         }
         return fields, {"bias": bias} | grouped(

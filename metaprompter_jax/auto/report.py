@@ -43,10 +43,10 @@ class LeftOut(NamedTuple):
         )
         return found._replace(checked=self.labels.checked)
 
-    def rows(self) -> list[dict[str, Any]]:
+    def rows(self, true: Bool[np.ndarray, "checked classes"]) -> list[dict[str, Any]]:
         classes, rows = np.array(self.classes, object), []
         answers = self.rule(classes, self.probabilities).rows()
-        is_listed = (self.probabilities >= _LEAST_SCORE) | self.every.targets
+        is_listed = (self.probabilities >= _LEAST_SCORE) | true
         for place, (index, answer) in enumerate(zip(self.labels.checked, answers, strict=True)):
             own, columns = self.probabilities[place], np.flatnonzero(is_listed[place])
             columns = columns[np.argsort(-own[columns], kind="stable")]
@@ -69,7 +69,7 @@ def build_report(
         (true & given).sum(axis=0),
         (true == given).all(axis=1),
     )
-    withheld, rows = fault or _too_few(tested, labels), left_out.rows()
+    withheld, rows = fault or _too_few(tested, labels), left_out.rows(true)
 
     def mean(values: np.ndarray) -> float | None:
         return None if withheld or not len(values) else float(values.mean())

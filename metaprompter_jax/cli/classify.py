@@ -181,8 +181,8 @@ def saved_outline(
     return outline
 
 
-def classifier_flags(flags: Flags) -> None:
-    flags.add("classifier", "A folder from fit.", required=True, exists=True)
+def classifier_flags(flags: Flags, made_by: str = "fit") -> None:
+    flags.add("classifier", f"A folder from {made_by}.", required=True, exists=True)
     flags.add("model", "Where the classifier's model is now, if it has moved.")
     flags.add("sentence_model", "The same for its sentence encoder.")
     flags.add("second_sentence_model", "The same for its second one.")

@@ -2,19 +2,16 @@
 
 from typing import Any
 
-from metaprompter_jax.cli.classify import load
+from metaprompter_jax.cli.classify import classifier_flags, load
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.escaping import printable
 from metaprompter_jax.outputs import check_outside
-from metaprompter_jax.settings import MODEL_ROLES
 
 
 def export_flags(flags: Flags) -> None:
-    flags.add("classifier", "A folder from fit or distill.", required=True, exists=True)
+    classifier_flags(flags, "fit or distill")
     flags.add("output", "A new or empty folder, or an earlier export's.", required=True)
     flags.add("int8", "Quantise the models, which makes them smaller and faster.", bool)
-    for role in MODEL_ROLES:
-        flags.add(role, f"Where the classifier's {role} is now, if it has moved.")
 
 
 def export(classifier: str, output: str, int8: bool = False, **places: Any) -> None:

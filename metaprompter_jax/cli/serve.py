@@ -6,22 +6,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from metaprompter_jax.cli.classify import load
+from metaprompter_jax.cli.classify import classifier_flags, load
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, require_extra
 from metaprompter_jax.settings import MODEL_ROLES
 
 
 def serve_flags(flags: Flags) -> None:
-    flags.add("classifier", "A folder from fit or from export.", required=True, exists=True)
+    classifier_flags(flags, "fit or from export")
     flags.add("port", "0 picks a free one. Default: 8000", int)
     flags.add("host", "The address to listen on. Default: 127.0.0.1, for this machine only.")
     flags.add("max_body_bytes", "The largest request. Default: 1000000", int)
     flags.add("max_texts", "The most texts in a request. Default: 256", int)
     flags.add("max_queue", "The most texts that may wait for the model. Default: 1024", int)
-    flags.add("model", "Where a saved classifier's model is now, if it has moved.")
-    flags.add("sentence_model", "The same for its sentence encoder.")
-    flags.add("second_sentence_model", "The same for its second one.")
 
 
 def serve(classifier: str, **options: Any) -> None:

@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from metaprompter_jax.auto.classifier import FittedAuto
     from metaprompter_jax.estimators.base import Classifier
 
-_RULE = ("tag_threshold", "always_tags", "other")
-
 
 def export_classifier(
     estimator: "Classifier", folder: PathLike, int8: bool = False
@@ -97,7 +95,7 @@ def _write_parts(
         "takes_pairs": estimator.takes_pairs_,
         "clean": bool(getattr(estimator, "clean", False)),
         "min_confidence": estimator.min_confidence_,
-        "rule": {name: getattr(fitted.rule, name) for name in _RULE},
+        "rule": fitted.rule.stored(),
         "sources": sources,
     }
 
