@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import os
+from dataclasses import replace
 from typing import Any
 
 from metaprompter_jax.arguments import check_precision
@@ -33,6 +34,8 @@ def fit_flags(flags: Flags) -> None:
     )
     flags.add("relabel", "With --classifier: rows replace examples that have the same text.", bool)
     flags.add("forget", "With --classifier: a file of the texts to remove.", exists=True)
+    flags.add("unlabelled", "Texts with no labels, as for predict, to learn from too.", exists=True)
+    flags.add("skip_unlabelled", "Rows of --train that have no label are such texts.", bool)
     flags.add("preset", "accurate, or fast for smaller models. Default: accurate")
     flags.add("clean", "Strip HTML markup and quoted replies, in predictions too.", bool)
     flags.add("task", "text, or wic: does a word mean the same in two sentences? Default: text")
@@ -78,6 +81,8 @@ def fit(
     relabel: bool = False,
     forget: str | None = None,
     weight_column: str | None = None,
+    unlabelled: str | None = None,
+    skip_unlabelled: bool = False,
     **options: Any,
 ) -> None:
     from metaprompter_jax import storage
@@ -99,6 +104,8 @@ def fit(
         raise InputError("--relabel needs --classifier, whose examples it corrects.")
     if weight_column is not None and not train:
         raise InputError("--weight_column needs --train, whose examples it weighs.")
+    if (unlabelled or skip_unlabelled) and not train:
+        raise InputError(f"--{'skip_' * skip_unlabelled}unlabelled needs --train.")
     if train and labels:
         raise InputError("--labels is for classes with no examples. It cannot go with --train.")
     if options.get("task", "text") not in ("text", "wic"):
@@ -118,28 +125,22 @@ def fit(
     for name, value in (("forget", forget), ("labels", labels), ("weight_column", weight_column)):
         if value and outline.task == "wic":
             raise InputError(f"--task=wic cannot use --{name}.")
-    weighing = {} if weight_column is None else {"weight_column": weight_column}
+    pile = []
     gone = read_texts(forget, columns, form, outline) if forget else []
     with rereadable(train) if train else contextlib.nullcontext() as file:
         if file:
-            check_training(
-                file,
-                columns,
-                form,
-                outline,
-                bool(classifier),
-                weight_column,
-                options.get("other_label"),
-            )
+            how = (bool(classifier), weight_column, options.get("other_label"), skip_unlabelled)
+            found = check_training(file, columns, form, outline, *how)
+            if unlabelled:
+                pile = read_texts(unlabelled, columns, form, replace(outline, columns=found))
         from metaprompter_jax.estimators.files import fit_file
         from metaprompter_jax.estimators.saving import holds_models
 
         fitted, removed = _loaded(classifier, options, gone) if classifier else (_new(options), 0)
         count, sizes = 0, dict[Any, int]()
         if file:
-            count, sizes = fit_file(
-                fitted, file, columns, form, bool(classifier), relabel, **weighing
-            )
+            own = (bool(classifier), relabel, weight_column, skip_unlabelled, pile)
+            count, sizes = fit_file(fitted, file, columns, form, *own)
     if labels:
         names = [name.strip() for name in next(csv.reader([labels], skipinitialspace=True))]
         fitted = fitted.from_labels(
@@ -225,6 +226,9 @@ def _print_report(report: dict[str, Any]) -> None:
             "{interval[1]:.0%}), from leaving out each of {checked} examples.\n"
             "With every class counting equally: {balanced_accuracy:.0%}.".format(**report)
         )
+    if report.get("unlabelled"):
+        used = "Learned from" if report["pile_is_used"] else "Gained nothing from"
+        print(f"{used} {report['unlabelled']:,} unlabelled texts.")
     rows = (view.values() for view in report["views"] if view["weight"] > 0)
     print_table(["way of reading a text", "weight", "accuracy alone"], rows)
     for role in MODEL_ROLES:

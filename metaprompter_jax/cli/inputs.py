@@ -20,6 +20,7 @@ from metaprompter_jax.tables.labelled import (
 )
 from metaprompter_jax.tables.reader import Table, open_table, rereadable
 from metaprompter_jax.text.template import Text
+from metaprompter_jax.text.usages import WordPair
 
 _ROLES = {
     "model": "model",
@@ -81,8 +82,9 @@ def check_training(
     adding: bool,
     weight_column: str | None = None,
     other: str | None = None,
-) -> None:
-    inputs, labels, _ = file = read_labelled(
+    skip_unlabelled: bool = False,
+) -> Columns:
+    inputs, labels, found = file = read_labelled(
         path,
         columns,
         form,
@@ -91,6 +93,7 @@ def check_training(
         read=outline.read,
         weight_column=weight_column,
         tags=outline.tags,
+        skip_unlabelled=skip_unlabelled,
     )
     if file.tagged:
         labels = [tag for own in labels for tag in own]
@@ -102,6 +105,7 @@ def check_training(
         )
     if not adding:
         check_trainable([*labels, *filter(None, [other])], len(inputs), file.tagged)
+    return found
 
 
 def check_labelled(path: PathLike, columns: Columns, form: FileFormat, outline: Outline) -> None:
@@ -116,10 +120,15 @@ def check_unlabelled(path: PathLike, columns: Columns, form: FileFormat, outline
 def read_texts(path: PathLike, columns: Columns, form: FileFormat, outline: Outline) -> list[Text]:
     """Those that are not empty, from any file that `predict` takes."""
     with rereadable(path) as file:
-        texts = [text for text in _inputs(file, columns, form, outline) if not is_empty(text)]
+        texts = [text for text in _inputs(file, columns, form, outline) if _is_filled(text)]
     if not texts:
         raise InputError(f"{file} has no texts.")
     return texts
+
+
+def _is_filled(given: Any) -> bool:
+    """A row of Word-in-Context that is empty has been read as None."""
+    return isinstance(given, WordPair) or (given is not None and not is_empty(given))
 
 
 def _inputs(path: PathLike, columns: Columns, form: FileFormat, outline: Outline) -> Iterator[Any]:

@@ -86,10 +86,10 @@ class Examples:
         return kept
 
 
-def as_texts(texts: Any) -> list[Text]:
+def as_texts(texts: Any, name: str = "texts") -> list[Text]:
     """A list of texts or of pairs, from a list, a NumPy array or a pandas column."""
     checked: list[Text] = []
-    rows = as_list(texts, "texts")
+    rows = as_list(texts, name)
     if _columns(texts) > 2:
         rows = list(map(_joined, rows))
     for row, text in enumerate(rows):
@@ -98,11 +98,11 @@ def as_texts(texts: Any) -> list[Text]:
         else:
             parts = (text,)
         if not all(isinstance(half, str) for half in parts):
-            raise InputError(f"texts[{row}] is {text!r:.60}, not a string or a pair of strings.")
+            raise InputError(f"{name}[{row}] is {text!r:.60}, not a string or a pair of strings.")
         clean = [well_formed(half) for half in parts]
         checked.append(clean[0] if len(clean) == 1 else (clean[0], clean[1]))
         if type(checked[-1]) is not type(checked[0]):
-            raise InputError(f"texts[{row}] and texts[0] differ: give single texts or pairs.")
+            raise InputError(f"{name}[{row}] and {name}[0] differ: give single texts or pairs.")
     return checked
 
 

@@ -1,6 +1,7 @@
 """What the two classifiers have in common."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -24,6 +25,12 @@ class Classifier(Predictor, ClassifierMixin, BaseEstimator):
     def takes_tags(self, adding: bool) -> bool | None:
         """Whether the next examples' labels must be tags, or None if they may be."""
         return False
+
+    @property
+    def learns_from_pile(self) -> bool:
+        """Whether its method can use unlabelled inputs."""
+        method = getattr(self, "method", "word_in_context")
+        return METHODS[method_name(method, self.task)].learns_from_pile
 
     def save(self, folder: PathLike, include_models: bool = False) -> None:
         """Writes a folder that `load` reads, in this version or any later one.
@@ -61,6 +68,7 @@ class Classifier(Predictor, ClassifierMixin, BaseEstimator):
         examples: Examples,
         classes: list[Label],
         form: TagForm | None = None,
+        pile: Sequence[Any] = (),
     ) -> Self:
         name = method_name(arguments.method, self.task)
         arguments.refuse_all_but(METHODS[name].takes)
@@ -68,10 +76,13 @@ class Classifier(Predictor, ClassifierMixin, BaseEstimator):
             raise InputError(f"Weights other than 0 and 1 need method='auto', not {name!r}.")
         if form and not METHODS[name].tags:
             raise InputError(f"Several labels for a text need method='auto', not {name!r}.")
+        if pile and not METHODS[name].learns_from_pile:
+            raise InputError(f"Unlabelled texts need method='auto', not {name!r}.")
         words = words_by_label(arguments.label_words, classes)
         arguments = dataclasses.replace(arguments, label_words=words)
         with interruptible():
-            fitted = METHODS[name].fit(arguments, examples, classes)
+            more = {"pile": pile} if pile else {}
+            fitted = METHODS[name].fit(arguments, examples, classes, **more)
         copies = copies_named(arguments, fitted.models)
         return self._adopt(fitted, name, None, copies, form, self._promised(fitted))
 

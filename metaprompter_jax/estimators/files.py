@@ -57,14 +57,21 @@ def fit_file(
     adding: bool = False,
     relabel: bool = False,
     weight_column: str | None = None,
+    skip_unlabelled: bool = False,
+    pile: Sequence[Any] = (),
 ) -> Counted:
     """Fits in place, or adds to a fit, remembering the columns."""
     usual = _expected(classifier) if adding else _USUAL_COLUMNS[classifier.task]
     read, tags = _READERS[classifier.task], classifier.takes_tags(adding)
+    reading: dict[str, Any] = {"weight_column": weight_column, "skip_unlabelled": skip_unlabelled}
     inputs, labels, found = file = read_labelled(
-        path, columns, form, usual, MAX_FIT_ROWS, read=read, weight_column=weight_column, tags=tags
+        path, columns, form, usual, MAX_FIT_ROWS, read=read, tags=tags, **reading
     )
-    weighing = {} if file.weights is None else {"sample_weight": file.weights}
+    more: dict[str, Any] = {} if file.weights is None else {"sample_weight": file.weights}
+    if pile or (file.pile and classifier.learns_from_pile):
+        more["unlabelled"] = [*file.pile, *pile]
+    elif file.pile:
+        notify(f"Skipped the rows with no label, which this method cannot use: {len(file.pile):,}.")
     every = set(itertools.chain(*labels) if file.tagged else labels)
     if adding:
         _check_pairs(classifier, found)
@@ -78,7 +85,7 @@ def fit_file(
         if new := sorted(set(typed.values()) - set(known.values()), key=str):
             notify(f"New classes: {listed(new, 20)}.")
         tag_form = classifier.tag_form_ or (TagForm() if file.tagged else None)
-        classifier.partial_fit(inputs, labels, relabel=relabel, **weighing)
+        classifier.partial_fit(inputs, labels, relabel=relabel, **more)
         classifier.columns_, classifier.tag_form_ = (
             usual if usual and usual.text else found,
             tag_form,
@@ -86,7 +93,7 @@ def fit_file(
     else:
         if other := getattr(classifier, "other_label", None):
             classifier.other_label = _speller([*every])(other)
-        classifier.fit(inputs, labels, **weighing).columns_ = found
+        classifier.fit(inputs, labels, **more).columns_ = found
     places, labels = (
         list(itertools.compress(own, file.weights or itertools.repeat(1)))
         for own in (file.places, labels)

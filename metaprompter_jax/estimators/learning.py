@@ -11,6 +11,7 @@ from metaprompter_jax.data.examples import (
     Label,
     as_classes,
     as_examples,
+    as_texts,
     as_training_texts,
     check_not_continuous,
     check_trainable,
@@ -37,7 +38,9 @@ class TextLearner(Classifier):
     label_words: WordsByLabel | None
     other_label: Label | None
 
-    def fit(self, texts: Any, labels: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, texts: Any, labels: Any, sample_weight: Any = None, unlabelled: Any = None
+    ) -> Self:
         """Learns from the examples, and forgets any earlier ones.
 
         Args:
@@ -45,6 +48,7 @@ class TextLearner(Classifier):
             labels: All strings or all numbers. Classes may have any sizes. For tags, a list or
                 a set for each text, or a matrix or data frame of 0s and 1s.
             sample_weight: How many times each example counts. At 0 it is left out.
+            unlabelled: More texts of the same kind, best a few thousand, to learn from too.
 
         Returns:
             The classifier itself.
@@ -54,7 +58,7 @@ class TextLearner(Classifier):
         classes = self._with_other(named)
         check_trainable(classes, len(examples.texts), bool(form))
         check_not_continuous([label for own in examples.tags for label in own])
-        return self._fit(arguments, examples, classes, form)
+        return self._fit(arguments, examples, classes, form, self._pile(unlabelled, examples) or ())
 
     def partial_fit(
         self,
@@ -64,6 +68,7 @@ class TextLearner(Classifier):
         sample_weight: Any = None,
         *,
         relabel: bool = False,
+        unlabelled: Any = None,
     ) -> Self:
         """Adds examples, without encoding the earlier ones again.
 
@@ -74,6 +79,7 @@ class TextLearner(Classifier):
                 It is optional, and a later call may bring more.
             sample_weight: As for `fit`.
             relabel: These examples replace any earlier ones that have the same texts.
+            unlabelled: As for `fit`. They replace the earlier ones, which are otherwise kept.
 
         Returns:
             The classifier itself.
@@ -84,9 +90,10 @@ class TextLearner(Classifier):
         """
         is_first = not hasattr(self, "_fitted")
         if is_first and classes is None:
-            return self.fit(texts, labels, sample_weight)
+            return self.fit(texts, labels, sample_weight, unlabelled)
         earlier = None if is_first else self.tag_form_
         more, new, form = self._examples(texts, labels, sample_weight, earlier)
+        pile = self._pile(unlabelled, more)
         named = [] if classes is None else self._with_other(as_classes(classes))
         if named and form and form.kind == "frame":
             named = list(dict.fromkeys([*new, *named]))
@@ -97,13 +104,13 @@ class TextLearner(Classifier):
             arguments = Arguments(**self.get_params(deep=False))
             if named != more.classes and not self._method(arguments).zero_shot:
                 raise InputError("A class with no example needs method='auto'.")
-            return self._fit(arguments, more, named, form)
+            return self._fit(arguments, more, named, form, pile or ())
         fitted, new = self.able_to(Extends, "partial_fit"), named or new
         if form and self.takes_tags(adding=True) is False:
             raise InputError("These labels are tags, but each earlier text has one. Use fit.")
         _check_alike(new, fitted.classes, "the earlier")
         form = earlier if earlier and fitted.examples.texts else form
-        return self._update(fitted, more, new, more.texts if relabel else [], form)
+        return self._update(fitted, more, new, more.texts if relabel else [], form, pile)
 
     def forget(self, texts: Any) -> Self:
         """Removes examples, without encoding the others again.
@@ -166,6 +173,14 @@ class TextLearner(Classifier):
     def _inputs(self, given: Any) -> list[Text]:
         return checked_texts(given, self.clean)
 
+    def _pile(self, unlabelled: Any, examples: Examples) -> list[Text] | None:
+        if unlabelled is None:
+            return None
+        texts = self._inputs(as_texts(unlabelled, "unlabelled"))
+        if texts and examples.texts and type(texts[0]) is not type(examples.texts[0]):
+            raise InputError("texts and unlabelled differ: give single texts in both, or pairs.")
+        return texts
+
     def _examples(
         self, texts: Any, labels: Any, weights: Any, earlier: TagForm | None = None
     ) -> tuple[Examples, list[Label], TagForm | None]:
@@ -213,6 +228,7 @@ class TextLearner(Classifier):
         new: list[Label],
         gone: list[Text],
         form: TagForm | None,
+        pile: list[Text] | None = None,
     ) -> Self:
         """A class goes with its last example, unless it has a column of a matrix to fill."""
         old, wordings = fitted.examples, set(map(wording, gone))
@@ -229,7 +245,7 @@ class TextLearner(Classifier):
             words = {label: own for label, own in words.items() if label not in emptied}
         with interruptible():
             more = dataclasses.replace(more, tagged=bool(form))
-            grown = kept.extended(more, classes, words_by_label(words, classes))
+            grown = kept.extended(more, classes, words_by_label(words, classes), pile)
         least, self.label_words = self._promised(grown), words
         return self._adopt(grown, self.method_, self.columns_, self.model_copies_, form, least)
 

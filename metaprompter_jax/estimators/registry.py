@@ -55,14 +55,19 @@ class Extends(Protocol):
     def only(self, rows: list[int]) -> "Extends": ...
 
     def extended(
-        self, more: Examples, classes: list[Label], words: WordsByLabel | None
+        self,
+        more: Examples,
+        classes: list[Label],
+        words: WordsByLabel | None,
+        pile: Sequence[Any] | None = None,
     ) -> Fitted: ...
 
 
 class Method(NamedTuple):
     """`fit` and `restore` each give a `Fitted`."""
 
-    fit: Callable[[Arguments, Examples, list[Label]], Any]
+    fit: Callable[..., Any]
+    """Of the `Arguments`, the `Examples` and the classes."""
     restore: Callable[[Models, list[Label], Fields, Arrays], Any]
     takes: tuple[str, ...] = ()
     """Which it can use of the arguments that only some methods take."""
@@ -71,6 +76,8 @@ class Method(NamedTuple):
     weighs: bool = False
     """Whether it can use the examples' weights."""
     tags: bool = False
+    learns_from_pile: bool = False
+    """Whether `fit` also takes unlabelled inputs, as `pile`."""
 
 
 _AUTO = (
@@ -79,7 +86,15 @@ _AUTO = (
 )
 # Saved folders have these names.
 METHODS = {
-    "auto": Method(fit_auto, FittedAuto.restore, _AUTO, zero_shot=True, weighs=True, tags=True),
+    "auto": Method(
+        fit_auto,
+        FittedAuto.restore,
+        _AUTO,
+        zero_shot=True,
+        weighs=True,
+        tags=True,
+        learns_from_pile=True,
+    ),
     "metaprompter": Method(
         FittedVerbalizer.adapt, FittedVerbalizer.restore, ("pool", "label_words")
     ),

@@ -45,6 +45,8 @@ class Labelled:
     columns: Columns
     places: list[str]
     weights: list[float] | None = None
+    pile: list[Any] = dataclasses.field(default_factory=list)
+    """The inputs of the rows that were skipped for having no label."""
 
     @property
     def tagged(self) -> bool:
@@ -76,6 +78,7 @@ def read_labelled(
     read: Read = Table.text,
     weight_column: str | None = None,
     tags: bool | None = False,
+    skip_unlabelled: bool = False,
 ) -> Labelled:
     """The inputs, their labels as strings, and the columns and places that they came from.
 
@@ -84,6 +87,14 @@ def read_labelled(
     `tags` says whether a row has a list of labels. If None, they do where any row has several.
     """
     written: collections.Counter[str] = collections.Counter()
+    pile = []
+
+    def with_labels(table: Table, found: Columns) -> Iterator[Row]:
+        for row in table:
+            if not skip_unlabelled or table.is_filled(row, str(found.label)):
+                yield row
+            elif not is_empty(table.text(row, found)):
+                pile.append(read(table, row, found))
 
     def keyed(rows: Iterable[tuple[Any, list[str]]]) -> Iterator[tuple[Any, Any]]:
         for example, labels in rows:
@@ -96,7 +107,7 @@ def read_labelled(
             header, weight = header.set_aside(weight_column, "weight", columns)
         found = header.resolve(columns, labelled=True, earlier=earlier)
         if tags is None:
-            first = itertools.islice(table, most_rows)
+            first = itertools.islice(table, None if skip_unlabelled else most_rows)
             several = (has_several(table, row, str(found.label)) for row in first)
             tags = bool(found.label_separator) or any(several)
         elif found.label_separator and not tags:
@@ -105,7 +116,10 @@ def read_labelled(
                 "Tags need a new fit, with --method=auto and no pool."
             )
         known = known_names(columns, earlier)
-        rows = list(choose(keyed(_read_rows(table, found, known, most_rows, read, weight, tags))))
+        own = (found, known, most_rows, read, weight, tags)
+        rows = list(choose(keyed(_read_rows(table, with_labels(table, found), *own))))
+    if pile and not rows:
+        raise InputError(f"No row of {table.source} has a label under {found.label!r} yet.")
     if not rows:
         raise InputError(f"{table.source} has a header but no rows.")
     if earlier is None and not tags and 2 < len(written) == written.total():
@@ -120,7 +134,7 @@ def read_labelled(
             f"{table.source} seems to have a row of 0s and 1s under {found.label!r}. Give each "
             "text the list of its tags' names."
         )
-    return Labelled(inputs, labels, found, places, None if weight is None else weights)
+    return Labelled(inputs, labels, found, places, None if weight is None else weights, pile)
 
 
 def read_inputs(table: Table, found: Columns, read: Read) -> Iterator[Any]:
@@ -141,6 +155,7 @@ def read_inputs(table: Table, found: Columns, read: Read) -> Iterator[Any]:
 
 def _read_rows(
     table: Table,
+    rows: Iterable[Row],
     found: Columns,
     known: Known,
     most_rows: int | None,
@@ -151,7 +166,7 @@ def _read_rows(
     """Yields ((input, place, weight), labels)."""
     assert found.label is not None
     header = list(map(fold, table.header.names))
-    for count, row in enumerate(table):
+    for count, row in enumerate(rows):
         place = f"{table.source}, {row[0]}"
         text, separator = table.text(row, found), found.label_separator
         if tags:
@@ -178,8 +193,9 @@ def _read_rows(
         check_training_text(text, place)
         if not tags and not label_key(label):
             raise InputError(
-                f"{place} has an empty label. If the labels are tags, and a text may have none, "
-                "give fit a --label_separator."
+                f"{place} has an empty label. If it is yet to be labelled, give fit "
+                "--skip_unlabelled. If the labels are tags, and a text may have none, give fit a "
+                "--label_separator."
             )
         if _SPREADSHEET_ERROR.fullmatch(label.strip()):
             raise InputError(f"{place} has no label, but a spreadsheet's error: {label.strip()}.")

@@ -115,6 +115,12 @@ class Table:
             )
         return list(dict.fromkeys(as_string(value) for value in found if not is_blank(value)))
 
+    def is_filled(self, row: Row, name: str) -> bool:
+        """An empty list counts: it says that a text has no tags."""
+        indices, _ = self._fields[name]
+        is_list = any(row[1][index] == [] for index in indices) and name in self.header.names
+        return is_list or bool(self.values(row, name))
+
     def value(self, row: Row, name: str) -> str:
         return self.single(self.values(row, name), row, name)
 
