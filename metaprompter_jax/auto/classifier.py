@@ -50,7 +50,9 @@ def create_sources(
     return {name: dataclasses.replace(own, cache=cache) for name, own in made.items() if own}
 
 
-def fit_auto(arguments: Arguments, examples: Examples, classes: list[Label]) -> "FittedAuto":
+def fit_auto(
+    arguments: Arguments, examples: Examples, classes: list[Label], pile: Sequence[Text] = ()
+) -> "FittedAuto":
     example, other = examples.texts[0] if examples.texts else "", arguments.other_label
     if arguments.pool is not None and (examples.tagged or other is not None):
         raise InputError("A pool cannot go with tags, or with other_label.")
@@ -94,7 +96,13 @@ class FittedAuto:
         features = _read_what_pays(sources, lesson, recipe)
         return cls._learn(sources, classes, examples, features, lesson, preset, recipe)
 
-    def extended(self, more: Examples, classes: list[Label], words: WordsByLabel | None) -> Self:
+    def extended(
+        self,
+        more: Examples,
+        classes: list[Label],
+        words: WordsByLabel | None,
+        pile: Sequence[Text] | None = None,
+    ) -> Self:
         """Reads only the new texts. A source that was dropped stays so, and a pool as adapted."""
         if not all(source.learns for source in self.sources.values()):
             raise InputError("A student takes no examples. Change its teacher, and distill again.")
