@@ -1,6 +1,7 @@
 """How `auto` learns from its examples, what it keeps of them, and how it scores new texts."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -12,21 +13,22 @@ from metaprompter_jax.auto.ensemble import Ensemble, Novelty
 from metaprompter_jax.auto.lineup import (
     Sources,
     choose,
+    combine,
+    learn_scope,
     learn_views,
     lineups,
-    transformers,
     trial_rows,
-    views_of,
 )
-from metaprompter_jax.auto.recipe import AutoRecipe, traits
+from metaprompter_jax.auto.pile import sample, with_cache, without
+from metaprompter_jax.auto.recipe import AutoRecipe
 from metaprompter_jax.auto.repeats import repeat_groups, report_repeats
 from metaprompter_jax.auto.report import LeftOut, build_report
 from metaprompter_jax.auto.scope import Scope, with_other
+from metaprompter_jax.auto.self_training import better, pile_views
 from metaprompter_jax.auto.sources import SOURCES
 from metaprompter_jax.auto.sources.base import Classes, Lesson, Reading
 from metaprompter_jax.auto.tagging import tag_rule
 from metaprompter_jax.auto.views import Labels
-from metaprompter_jax.auto.weighing import Views, weigh_views
 from metaprompter_jax.data.examples import Examples, Label, as_texts
 from metaprompter_jax.data.tags import indicators
 from metaprompter_jax.decision import DecisionRule
@@ -60,7 +62,7 @@ def fit_auto(
         raise InputError("other_label needs single texts. For pairs, make it an ordinary class.")
     sources = create_sources(arguments, example, [x for x in classes if x != other])
     words, preset = arguments.label_words, arguments.preset
-    return FittedAuto.fit(sources, classes, examples, words, preset, other=other)
+    return FittedAuto.fit(sources, classes, examples, words, preset, other=other, pile=pile)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,6 +80,9 @@ class FittedAuto:
     rule: DecisionRule = dataclasses.field(default_factory=DecisionRule)
     scope: Scope | None = None
 
+    pile: Sequence[Text] = ()
+    """The sample of unlabelled texts that it learns from, again whenever it is extended."""
+
     @classmethod
     def fit(
         cls,
@@ -88,13 +93,17 @@ class FittedAuto:
         preset: str = "accurate",
         recipe: AutoRecipe | None = None,
         other: Label | None = None,
+        pile: Sequence[Text] = (),
     ) -> Self:
         """A study may bring a `recipe` in place of the preset's."""
         recipe = recipe or AutoRecipe.shipped(preset)
         lesson = as_lesson(examples, classes, words, other)
         sources = {name: source.adapted(examples, words) for name, source in sources.items()}
-        features = _read_what_pays(sources, lesson, recipe)
-        return cls._learn(sources, classes, examples, features, lesson, preset, recipe)
+        pile = sample(pile)
+        # Examples that came from the pile have been read as part of it.
+        readers = with_cache(sources) if len(pile) > len(examples.texts) else sources
+        features = _read_what_pays(readers, lesson, recipe)
+        return cls._learn(sources, classes, examples, features, lesson, preset, recipe, pile)
 
     def extended(
         self,
@@ -104,17 +113,17 @@ class FittedAuto:
         pile: Sequence[Text] | None = None,
     ) -> Self:
         """Reads only the new texts. A source that was dropped stays so, and a pool as adapted."""
-        if not all(source.learns for source in self.sources.values()):
-            raise InputError("A student takes no examples. Change its teacher, and distill again.")
-        self._check_kind(more.texts)
-        other = None if self.rule.other is None else self.classes[self.rule.other]
+        self.check_learns()
+        pile = self.pile if pile is None else sample(pile)
+        self.check_kind(more.texts or pile)
         if not self.examples.texts:
-            return self.fit(self.sources, classes, more, words, self.preset, other=other)
+            return self.fit(self.sources, classes, more, words, self.preset, None, self.other, pile)
         new = _features({x: self.sources[x].read_examples(more.texts) for x in self.features})
         features = {name: np.concatenate([old, new[name]]) for name, old in self.features.items()}
         examples, recipe = self.examples + more, AutoRecipe.shipped(self.preset)
-        lesson = as_lesson(examples, classes, words, other)
-        return self._learn(self.sources, classes, examples, features, lesson, self.preset, recipe)
+        lesson = as_lesson(examples, classes, words, self.other)
+        known = (examples, features, lesson)
+        return self._learn(self.sources, classes, *known, self.preset, recipe, pile)
 
     def only(self, rows: list[int]) -> Self:
         """With just those examples to build on. It predicts as before until it is `extended`."""
@@ -131,18 +140,21 @@ class FittedAuto:
         lesson: Lesson,
         preset: str,
         recipe: AutoRecipe,
+        pile: Sequence[Text],
     ) -> Self:
-        labels = lesson.labels
+        labels, pile = lesson.labels, without(pile, examples.texts)
         other = next(map(classes.index, set(classes) - set(lesson.classes.labels)), None)
         sources, learned = learn_views(sources, features, lesson, recipe)
-        views = views_of(features, sources, learned, labels, recipe)
-        weighing = weigh_views(views, labels)
-        task = traits(labels, len(transformers(sources, features)))
-        sharpening = float(np.exp(task @ recipe.sharpening))
-        ensemble, held_out = Ensemble.of(views, weighing, labels, sharpening, other is None)
+        guessed = pile_views(sources, features, learned, lesson, pile, recipe)
+        weighed = functools.partial(
+            combine, features, sources, learned, labels, recipe, other is None
+        )
+        alone = weighed()
+        helped = weighed(guessed.views, guessed.discount) if guessed.views else alone
+        views, weights, ensemble, held_out = best = better(alone, helped, labels)
         rule = tag_rule(held_out, labels, other) if examples.tagged else DecisionRule(other=other)
         used = {name: sources[name] for name in ensemble.weights}
-        scope, in_scope = _learn_scope(used, features, learned, labels)
+        scope, in_scope = learn_scope(used, features, learned, labels, guessed.evidence)
         if other is not None:
             held_out = with_other(held_out, in_scope, other, examples.tagged)
         report: dict[str, Any] = {"method": "auto"}
@@ -154,8 +166,15 @@ class FittedAuto:
         report_repeats(examples, labels.groups)
         fault = next(filter(None, faults), None)
         left_out = LeftOut(examples, classes, labels, held_out, in_scope, rule)
-        report |= build_report(left_out, views, weighing.weights, fault)
-        return cls(sources, classes, examples, features, ensemble, report, preset, rule, scope)
+        report |= build_report(left_out, views, weights, fault)
+        if pile:
+            report |= {"unlabelled": len(pile), "pile_is_used": best is not alone}
+        known = (sources, classes, examples, features, ensemble)
+        return cls(*known, report, preset, rule, scope, pile)
+
+    @property
+    def other(self) -> Label | None:
+        return None if self.rule.other is None else self.classes[self.rule.other]
 
     @property
     def takes_pairs(self) -> bool:
@@ -216,6 +235,7 @@ class FittedAuto:
             "preset": self.preset,
             "rule": self.rule.stored(),
             "scope": scope,
+            "pile": list(self.pile),
         }
         return fields, {"bias": bias} | grouped(
             sources=grouped(**{name: arrays for name, (_, arrays) in parts.items()}),
@@ -251,29 +271,22 @@ class FittedAuto:
         ):
             raise ValueError("examples, classes or sources")
         check_choice("A saved preset", preset := fields["preset"], PRESETS)
-        report = fields["report"]
-        return cls(sources, classes, examples, features, ensemble, report, preset, rule, scope)
+        known = (sources, classes, examples, features, ensemble)
+        return cls(*known, fields["report"], preset, rule, scope, as_texts(fields.get("pile", [])))
 
     def inputs(self, texts: Sequence[Text]) -> Arrays:
-        self._check_kind(texts)
+        self.check_kind(texts)
         used = (name for name in self.sources if name in self.ensemble.weights)
         return _features({name: self.sources[name].read(texts) for name in used})
 
-    def _check_kind(self, texts: Sequence[Text]) -> None:
+    def check_learns(self) -> None:
+        if not all(source.learns for source in self.sources.values()):
+            raise InputError("A student takes no examples. Change its teacher, and distill again.")
+
+    def check_kind(self, texts: Sequence[Text]) -> None:
         if texts and isinstance(texts[0], str) == self.takes_pairs:
             wanted = "pairs of texts" if self.takes_pairs else "single texts: give one column"
             raise InputError(f"The classifier takes {wanted}.")
-
-
-def _learn_scope(
-    sources: Sources, features: Arrays, views: Views, labels: Labels
-) -> tuple[Scope | None, Any]:
-    evidence = {
-        name: source.scope(features[name], labels, {x.key: x for own, x in views if own == name})
-        for name, source in sources.items()
-    }
-    evidence = {name: own for name, own in evidence.items() if own}
-    return Scope.of(evidence, labels) if evidence else (None, None)
 
 
 def _features(readings: Mapping[str, Reading]) -> Arrays:

@@ -109,9 +109,12 @@ class Ensemble(NamedTuple):
         }
         return {name: lead / np.maximum(sum(leads.values()), 1e-9) for name, lead in leads.items()}
 
+    def scores(self, inputs: Mapping[str, Inputs]) -> Float[np.ndarray, "texts classes"]:
+        return sum(inputs[source] @ own for source, own in self.weights.items()) + self.bias
+
     def probabilities(self, inputs: Mapping[str, Inputs]) -> Float[np.ndarray, "texts classes"]:
-        scores = sum(inputs[source] @ weights for source, weights in self.weights.items())
+        scores = self.scores(inputs)
         if self.are_tags:
-            return expit(scores + self.bias)
-        sure, first = softmax(scores + self.bias, axis=1), next(iter(inputs.values()))
+            return expit(scores)
+        sure, first = softmax(scores, axis=1), next(iter(inputs.values()))
         return self.novelty.flatten(sure, first @ self.novelty.means) if self.novelty else sure

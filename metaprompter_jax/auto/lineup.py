@@ -1,16 +1,19 @@
-"""Chooses which sources will read new texts, from a trial on some of the examples."""
+"""Line-ups of sources: what one learns, and which to keep, from a trial on some examples."""
 
 import dataclasses
 import itertools
 from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
+from metaprompter_jax.auto.ensemble import Ensemble
 from metaprompter_jax.auto.recipe import AutoRecipe, traits
+from metaprompter_jax.auto.scope import Evidence, Scope
 from metaprompter_jax.auto.sources.base import Lesson, Source
 from metaprompter_jax.auto.tagging import for_tags
-from metaprompter_jax.auto.views import Labels
+from metaprompter_jax.auto.views import Labels, Prior
 from metaprompter_jax.auto.weighing import Views, weigh_views
 from metaprompter_jax.storage import Arrays
 
@@ -76,6 +79,49 @@ def views_of(
             prior = view.prior._replace(mean=float(share * mean), deviation=deviation)
             found.append((name, view._replace(prior=prior)))
     return found
+
+
+class Combined(NamedTuple):
+    views: Views
+    weights: Float[np.ndarray, " views"]
+    ensemble: Ensemble
+    held_out: Float[np.ndarray, "checked classes"]
+
+
+def combine(
+    lineup: Collection[str],
+    sources: Sources,
+    views: Views,
+    labels: Labels,
+    recipe: AutoRecipe,
+    flattens: bool = True,
+    more: Views | tuple[()] = (),
+    discount: float = 1.0,
+) -> Combined:
+    """`more` views bring their own priors. Those of the others are multiplied by `discount`."""
+    own = views_of(lineup, sources, views, labels, recipe)
+    own = [(name, x._replace(prior=Prior(*np.multiply(discount, x.prior)))) for name, x in own]
+    own += [(name, view if labels.tags is None else for_tags(view, 1)) for name, view in more]
+    weighing, task = weigh_views(own, labels), traits(labels, len(transformers(sources, lineup)))
+    sharpening = float(np.exp(task @ recipe.sharpening))
+    ensemble, held_out = Ensemble.of(own, weighing, labels, sharpening, flattens)
+    return Combined(own, weighing.weights, ensemble, held_out)
+
+
+def learn_scope(
+    sources: Sources,
+    features: Arrays,
+    views: Views,
+    labels: Labels,
+    more: Mapping[str, Evidence] | None = None,
+) -> tuple[Scope | None, Any]:
+    """With what it would give the left-out examples."""
+    evidence = {}
+    for name, source in sources.items():
+        own = {view.key: view for reader, view in views if reader == name}
+        if found := source.scope(features[name], labels, own):
+            evidence[name] = [*found, more[name]] if more and name in more else found
+    return Scope.of(evidence, labels) if evidence else (None, None)
 
 
 def choose(

@@ -33,6 +33,11 @@ def sample(texts: Sequence[Text]) -> list[Text]:
     return [texts[row] for row in shuffled_rows(texts)[:SAMPLE]]
 
 
+def without(pile: Sequence[Text], texts: Sequence[Text]) -> list[Text]:
+    gone = set(map(wording, texts)) if pile else set()
+    return [text for text in pile if wording(text) not in gone]
+
+
 def with_cache(sources: Sources) -> Sources:
     """A source that has a cache of its own keeps it."""
     shared = _cache(cache_folder("features"))

@@ -49,7 +49,9 @@ class Shortlist:
         while self.size < len(self._rows) and len(self._free(self.size, taken)) < wanted:
             self.size = min(self.size + SAMPLE, len(self._rows))
 
-    def suggest(self, lesson: Lesson | None, count: int, skipped: Collection[Text] = ()) -> list[int]:
+    def suggest(
+        self, lesson: Lesson | None, count: int, skipped: Collection[Text] = ()
+    ) -> list[int]:
         """Rows of the pile, best first, from among those that are encoded so far."""
         known = lesson.texts if lesson else []
         taken = {wording(text) for text in (*known, *skipped)}

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from jaxtyping import Float
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.classifier import FittedAuto, fit_auto
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.errors import check_choice

@@ -30,6 +30,14 @@ class Reading(NamedTuple):
     """For each text, the tokens that it was cut to, if it was."""
 
 
+class Block(NamedTuple):
+    """Columns of a source's features in which like texts lie close together."""
+
+    columns: slice
+    weight: float = 1.0
+    is_standardised: bool = True
+
+
 class Classes(NamedTuple):
     labels: list[Label]
     words: WordsByLabel | None
@@ -49,10 +57,10 @@ class Lesson:
     def penalty(self, view: str, default: float) -> float:
         return default * self.penalties.get(view, 1.0)
 
-    def at(self, rows: Int[np.ndarray, " rows"]) -> "Lesson":
-        """With only those examples, and only their classes."""
+    def at(self, rows: Int[np.ndarray, " rows"], every_class: bool = False) -> "Lesson":
+        """With only those examples, and by default only their classes."""
         old, members = self.labels, self.labels.members[rows]
-        present = np.unique(members.indices)
+        present = np.arange(old.classes) if every_class else np.unique(members.indices)
         own = (old.tags is not None, old.groups[rows], old.weights[rows])
         labels = Labels.of_members(members[:, present], *own)
         classes = self.classes._replace(labels=[self.classes.labels[i] for i in present])
@@ -64,7 +72,7 @@ class Source(abc.ABC):
     """Reads texts, and offers views of what it read. Subclasses are frozen dataclasses."""
 
     cache: FeatureCache | None = None
-    """For studies that read the same texts in many fits. It is not saved."""
+    """For a pile, and for studies that read the same texts in many fits. It is not saved."""
     takes_pairs: bool = False
     leads: ClassVar[bool] = False
     """Whether it can be a classifier's only model. Every fit keeps such a source."""
@@ -74,6 +82,8 @@ class Source(abc.ABC):
     """Multiplies the priors of the other sources' views, where this says much the same."""
     explains: ClassVar[tuple[str, ...]] = ()
     """The keys of what `explain` gives."""
+    title: ClassVar[str] = ""
+    """Starts the titles of views that several sources have."""
 
     @classmethod
     @abc.abstractmethod
@@ -111,6 +121,15 @@ class Source(abc.ABC):
     def read_examples(self, texts: Sequence[Text]) -> Reading:
         """What `learn` takes. It is stored, so that no example is read twice."""
         return self.read(texts)
+
+    @property
+    def blocks(self) -> list[Block]:
+        """With none, it does not read a pile of unlabelled texts."""
+        return []
+
+    def as_inputs(self, features: Inputs) -> Inputs:
+        """What `read` gives, from what `read_examples` gave. Only one with `blocks` must know."""
+        return features
 
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
         """What `read` would give a text that favours no class, from the examples' features."""

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto import views
-from metaprompter_jax.auto.sources.base import TOKEN_COST, Lesson, Reading, Reasons, Source
+from metaprompter_jax.auto.sources.base import TOKEN_COST, Block, Lesson, Reading, Reasons, Source
 from metaprompter_jax.auto.views import Inputs, LinearFit, Prior, View
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.features.cache import through
@@ -61,6 +61,7 @@ class MaskSource(Source):
     whole: bool = True
     """Format 1 has no middle."""
     explains = ("words",)
+    title = "masked model: "
 
     @classmethod
     def create(cls, arguments: Arguments, example: Text, classes: list[Label]) -> Self | None:
@@ -83,6 +84,11 @@ class MaskSource(Source):
 
         found = through(self.cache, f"mask source {backbone.fingerprint}", encode, tokens)
         return Reading(found[:, : (2 + self.whole) * hidden], [text.cut_to for text in tokens])
+
+    @property
+    def blocks(self) -> list[Block]:
+        hidden = self.ref.model.encoder.config.hidden
+        return [Block(slice(hidden)), *[Block(slice(2 * hidden, None), 0.3)] * self.whole]
 
     def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
         states, head, *middle = np.split(features, 2 + self.whole, axis=1)

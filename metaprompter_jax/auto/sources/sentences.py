@@ -16,7 +16,15 @@ from metaprompter_jax.auto import views
 from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.auto.report import shown
 from metaprompter_jax.auto.scope import Evidence
-from metaprompter_jax.auto.sources.base import TOKEN_COST, Classes, Lesson, Reading, Reasons, Source
+from metaprompter_jax.auto.sources.base import (
+    TOKEN_COST,
+    Block,
+    Classes,
+    Lesson,
+    Reading,
+    Reasons,
+    Source,
+)
 from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior, View, unit_rows
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.errors import InputError, notify
@@ -77,7 +85,6 @@ class SentenceSource(Source):
     leads = True
     explains = ("nearest",)
     role: ClassVar[str] = "sentence_model"
-    title: ClassVar[str] = ""
     # On long texts, 256 tokens gain about a point over 128.
     lengths: ClassVar[tuple[int, int]] = (256, 4)
 
@@ -111,11 +118,19 @@ class SentenceSource(Source):
 
     def read(self, texts: Sequence[Text]) -> Reading:
         features, cuts = self._read(texts, self.focus)
-        return Reading(np.hstack([features, self.kernel(features)]), cuts)
+        return Reading(self.as_inputs(features), cuts)
+
+    def as_inputs(self, features: Inputs) -> Inputs:
+        return np.hstack([features, self.kernel(features)])
+
+    @property
+    def blocks(self) -> list[Block]:
+        size = self.model.network.size
+        middle = Block(slice(size, size + self._extra_size), 0.3)
+        return [Block(slice(size), is_standardised=False), *[middle] * self.whole]
 
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
-        sample = features[:: len(features) // _SAMPLE + 1]
-        return super().typical(np.hstack([sample, self.kernel(sample)]))
+        return super().typical(self.as_inputs(features[:: len(features) // _SAMPLE + 1]))
 
     def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
         size, labels = self.model.network.size, lesson.labels

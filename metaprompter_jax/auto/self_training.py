@@ -1,0 +1,198 @@
+"""Learns from a pile of unlabelled texts, by guessing their classes.
+
+The guesses give one more view for each model, which is weighed like any other. An example's
+left-out score in it comes from guesses that were made anew without that example.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import expit, logit, softmax
+
+from metaprompter_jax.auto.ensemble import full_class_factor
+from metaprompter_jax.auto.lineup import Combined, Sources, combine, learn_scope, learn_views
+from metaprompter_jax.auto.pile import with_cache
+from metaprompter_jax.auto.recipe import AutoRecipe
+from metaprompter_jax.auto.scope import Evidence
+from metaprompter_jax.auto.sources.base import Lesson
+from metaprompter_jax.auto.space import Points, Space
+from metaprompter_jax.auto.views import Labels, LinearFit, Prior, View
+from metaprompter_jax.auto.weighing import Views
+from metaprompter_jax.errors import notify
+from metaprompter_jax.storage import Arrays
+from metaprompter_jax.text.template import Text
+
+_FEWEST = 20
+# The share of the examples' spread that is an offset from the pile, past which it is of another kind.
+_MOST_OFFSET = 0.15
+_ROUNDS, _SHARPNESS = 4, 2
+_MEANS, _RIDGE, _PENALTY = 20, 5, 0.01
+# An example has had its say in the guesses, so here it only steadies a class that the pile lacks.
+_EXAMPLE = 0.6
+# A text guides the guesses if it is this much surer to be in scope than a prediction needs.
+_STRICTNESS = 2
+# The guesses' weight beside the examples' views, and the texts a class at which they have half of it.
+_WEIGHT, _HALF = 2, 30
+_DOUBT, _TAG_PRIOR, _SCOPE = 0.2, Prior(0.1, 0.3), 0.3
+# In standard deviations of a sign test.
+_CHANCE = 1.5
+
+
+class PileViews(NamedTuple):
+    views: Views
+    evidence: dict[str, Evidence]
+    """Of a text's being in scope, by source."""
+    discount: float = 1.0
+    """For the other views' priors. The guesses repeat much of what those say."""
+
+
+class Guesses(NamedTuple):
+    scores: Float[np.ndarray, "texts classes"]
+    in_scope: Float[np.ndarray, " texts"]
+
+
+def pile_views(
+    sources: Sources,
+    features: Arrays,
+    views: Views,
+    lesson: Lesson,
+    pile: Sequence[Text],
+    recipe: AutoRecipe,
+) -> PileViews:
+    """`views` are the examples' own. There are none of the pile where it could not help."""
+    if not pile:
+        return PileViews([], {})
+    if len(pile) < max(_FEWEST, len(lesson.texts)):
+        notify(
+            f"Fitting without the {len(pile):,} unlabelled texts. They help only if there are "
+            f"{_FEWEST} different ones or more, and they outnumber the examples."
+        )
+        return PileViews([], {})
+    readers = with_cache({x: sources[x] for x in sources if x in features and sources[x].blocks})
+    read = {name: source.read_examples(pile).features for name, source in readers.items()}
+    found = learn_from_pile(readers, {x: features[x] for x in read}, lesson, read, recipe)
+    sizes = {name: len(view.fit.weights) for name, view in views}
+    placed = [(x, own._replace(fit=own.fit.placed(0, sizes[x]))) for x, own in found.views]
+    return found._replace(views=placed)
+
+
+def learn_from_pile(
+    sources: Sources, features: Arrays, lesson: Lesson, pile: Arrays, recipe: AutoRecipe
+) -> PileViews:
+    """`features` are the examples', and `pile` has the same for the unlabelled texts."""
+    space, labels = Space.of(sources, pile), lesson.labels
+    points, examples = space(pile), space(features)
+
+    if _offset(examples) > _MOST_OFFSET:
+        notify("Fitting without the unlabelled texts, since they are unlike the examples.")
+        return PileViews([], {})
+
+    def fit(rows: np.ndarray) -> tuple[Guesses, np.ndarray, np.ndarray]:
+        own, known = lesson.at(rows, every_class=True), {x: features[x][rows] for x in pile}
+        guesses = _guess(sources, known, own, pile, recipe)
+        return guesses, *_refine(guesses, points, space, examples[rows], own.labels)
+
+    held_out = np.zeros((len(pile), len(labels.checked), labels.classes))
+    for places in folds(labels):
+        rows = labels.checked[places]
+        _, weights, bias = fit(np.flatnonzero(~np.isin(labels.groups, labels.groups[rows])))
+        for number, name in enumerate(pile):
+            scores = space.part(name, features[name][rows]) @ weights
+            held_out[number, places] = scores + bias / len(pile)
+    guesses, weights, bias = fit(np.arange(len(labels.ids)))
+    found, prior = PileViews([], {}), _TAG_PRIOR
+    if labels.tags is None:
+        found = PileViews([], {}, _temperature(guesses, points @ weights + bias))
+        prior = Prior(mean := found.discount / full_class_factor(labels), _DOUBT * mean)
+    for name, scores in zip(pile, held_out, strict=True):
+        own = space.matrices[name] @ weights
+        linear = LinearFit(own, bias / len(pile) - space.centres[name] @ own, scores)
+        title = f"{sources[name].title}unlabelled texts"
+        found.views.append((name, View("pile", title, prior, linear)))
+        found.evidence[name] = Evidence.of(_SCOPE * len(pile), linear)
+    return found
+
+
+def better(alone: Combined, helped: Combined, labels: Labels) -> Combined:
+    """Without the pile, if it costs more left-out examples than chance explains."""
+    targets, real = labels.targets, labels.in_scope[labels.checked]
+    before, after = (targets[real, own.held_out[real].argmax(axis=1)] for own in (alone, helped))
+    lost, won = np.sum(before & ~after), np.sum(after & ~before)
+    has_a_say = helped.weights[len(alone.weights) :].any()
+    return helped if has_a_say and lost - won <= _CHANCE * np.sqrt(lost + won) else alone
+
+
+def folds(labels: Labels) -> list[Int[np.ndarray, " _places"]]:
+    """Places among the checked examples. Each class is dealt round them, so none is emptied."""
+    order = np.random.default_rng(0).permutation(len(labels.checked))
+    order = order[np.argsort(labels.truth[order], kind="stable")]
+    count = min(len(order), 10 if len(labels.ids) <= 500 else 4)
+    return [order[start::count] for start in range(count)]
+
+
+def _offset(examples: Points) -> float:
+    """How far their mean is from the pile's, beyond what chance gives so few."""
+    if not len(examples):
+        return 0.0
+    spread = np.mean(np.square(examples), axis=0).sum() + 1e-9
+    return float(np.square(examples.mean(axis=0)).sum() / spread - 1 / len(examples))
+
+
+def _guess(
+    sources: Sources, features: Arrays, lesson: Lesson, pile: Arrays, recipe: AutoRecipe
+) -> Guesses:
+    """What a classifier of those examples says of the pile."""
+    sources, views = learn_views(sources, features, lesson, recipe)
+    ensemble = combine(features, sources, views, lesson.labels, recipe).ensemble
+    scope, _ = learn_scope({x: sources[x] for x in pile}, features, views, lesson.labels)
+    inputs = {name: sources[name].as_inputs(x) for name, x in pile.items()}
+    scores = ensemble.scores(inputs)
+    in_scope = expit(logit(scope(inputs)) - _STRICTNESS) if scope else np.ones(len(scores))
+    return Guesses(scores, in_scope)
+
+
+def _temperature(guesses: Guesses, more: Float[np.ndarray, "texts classes"]) -> float:
+    """The factor on the summed scores that leaves the classifier as sure as it was.
+
+    Guesses agree with one another, whether or not they are right, and so are no ground for more.
+    """
+
+    def confidence(scores: np.ndarray) -> float:
+        return softmax(scores, axis=1).max(axis=1) @ guesses.in_scope
+
+    factors = np.geomspace(0.02, 1, 16)
+    reached = [confidence(factor * (guesses.scores + more)) for factor in factors]
+    return float(np.interp(confidence(guesses.scores), reached, factors))
+
+
+def _refine(
+    guesses: Guesses,
+    points: Points,
+    space: Space,
+    examples: Float[np.ndarray, "examples directions"],
+    labels: Labels,
+) -> tuple[Float[np.ndarray, "directions classes"], Float[np.ndarray, " classes"]]:
+    """Class means and a ridge regression of the guesses, which improve the guesses in turn.
+
+    As in EM for a mixture, the classes' sizes are learned too, so they need not be even.
+    """
+    guessed, in_scope = guesses
+    scores, sizes, are_tags = guessed, np.ones(labels.classes), labels.tags is not None
+    for _ in range(1 if are_tags else _ROUNDS):
+        chances = expit(scores) if are_tags else softmax(_SHARPNESS * scores + np.log1p(sizes), 1)
+        # Squared, so that sure guesses count most.
+        shares = (chances**2 * in_scope[:, None]).astype(np.float32)
+        sums = shares.T @ points + _EXAMPLE * labels.sums(examples)
+        # A class of which nothing is known stays at the centre.
+        sizes = shares.sum(axis=0) + _EXAMPLE * labels.masses + 1e-3
+        means = sums / sizes[:, None]
+        lengths = np.linalg.norm(means, axis=1) + 1e-9
+        # Halfway between the cosine with a mean and the distance from it.
+        weights = _MEANS * means.T / ((lengths + lengths.mean()) / 2)
+        bias = -_MEANS / 4 * lengths**2 / lengths.mean()
+        weights += _RIDGE * (sums / len(points) / (space.variances + _PENALTY)).T
+        scores = guessed + points @ weights.astype(np.float32) + bias
+    weight = _WEIGHT * shares.sum() / (shares.sum() + _HALF * labels.classes)
+    return weight * weights, weight * bias
