@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,13 @@ def serve_flags(flags: Flags) -> None:
     classifier_flags(flags, "fit or from export")
     flags.add("port", "0 picks a free one. Default: 8000", int)
     flags.add("host", "The address to listen on. Default: 127.0.0.1, for this machine only.")
+    flags.add("allow_host", "A name that a proxy on this machine sends as Host. Repeatable.", list)
     flags.add("max_body_bytes", "The largest request. Default: 1000000", int)
     flags.add("max_texts", "The most texts in a request. Default: 256", int)
     flags.add("max_queue", "The most texts that may wait for the model. Default: 1024", int)
 
 
-def serve(classifier: str, **options: Any) -> None:
+def serve(classifier: str, allow_host: Sequence[str] = (), **options: Any) -> None:
     require_extra("serve", "fastapi", "uvicorn")
     from metaprompter_jax.deploy.server import Limits, Service
     from metaprompter_jax.deploy.server_process import listen, run
@@ -30,9 +31,9 @@ def serve(classifier: str, **options: Any) -> None:
         return {name: options.pop(name) for name in names if name in options}
 
     place, open_folder = take("host", "port"), opener(classifier, take(*MODEL_ROLES))
-    limits = Limits(**options)
+    limits, hosts = Limits(**options), [*allow_host, place.get("host", "localhost")]
     with listen(**place) as listener, contextlib.closing(Service(limits)) as service:
-        run(service.app, listener, lambda: service.start(open_folder()))
+        run(service.app, listener, lambda: service.start(open_folder()), hosts)
 
 
 def opener(folder: str, moved: dict[str, Any]) -> Callable[[], Any]:

@@ -6,18 +6,20 @@ import signal
 import socket
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import uvicorn
 
+from metaprompter_jax.deploy.server_guard import guarded
 from metaprompter_jax.errors import InputError, Notice, TextsCut, notify
 
+LOOPBACK = "127.0.0.1"
 MOST_NOTICES = 50
 SECONDS_TO_FINISH = 120
 
 
-def listen(host: str = "127.0.0.1", port: int = 8000) -> socket.socket:
+def listen(host: str = LOOPBACK, port: int = 8000) -> socket.socket:
     """Takes the port before any slow work, so that a clash is reported at once."""
     if not 0 <= port <= 65535:
         raise InputError(f"--port must be from 0 to 65535, not {port}.")
@@ -26,14 +28,19 @@ def listen(host: str = "127.0.0.1", port: int = 8000) -> socket.socket:
         listener = socket.create_server(place, family=family)
     except (OSError, UnicodeError) as error:
         reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        flags = "--port" if host == LOOPBACK else "--port or --host"
         raise InputError(
-            f"Cannot listen on port {port} of {host!r}: {reason}. Give another --port or --host."
+            f"Cannot listen on port {port} of {host!r}: {reason}. Give another {flags}."
         ) from error
     # Connections inherit this. Without it, each answer's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if not ipaddress.ip_address(place[0]).is_loopback:
+    if not _is_loopback(listener):
         notify(f"Other machines can reach {address(listener)}, which asks for no password.")
     return listener
+
+
+def _is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
 
 
 def address(listener: socket.socket) -> str:
@@ -42,13 +49,16 @@ def address(listener: socket.socket) -> str:
 
 
 @contextlib.contextmanager
-def serving(app: Any, listener: socket.socket) -> Iterator[threading.Event]:
+def serving(
+    app: Any, listener: socket.socket, hosts: Collection[str] = ()
+) -> Iterator[threading.Event]:
     """Answers on another thread during the block, and then finishes the requests in flight.
 
-    Yields an event that is set once the server has ended.
+    On loopback it refuses other sites, and names other than localhost and `hosts`. Yields an event
+    that is set once the server has ended.
     """
     config = uvicorn.Config(
-        app,
+        guarded(app, hosts) if _is_loopback(listener) else app,
         log_config=None,
         log_level="error",  # Its warnings are a line for each malformed request.
         access_log=False,
@@ -71,7 +81,9 @@ def serving(app: Any, listener: socket.socket) -> Iterator[threading.Event]:
         ended.wait()
 
 
-def run(app: Any, listener: socket.socket, start: Callable[[], None]) -> None:
+def run(
+    app: Any, listener: socket.socket, start: Callable[[], None], hosts: Collection[str] = ()
+) -> None:
     """Serves until SIGTERM, or until Ctrl-C, which is raised. Call it from the main thread.
 
     The app already answers while `start` does the slow work. That stays on the main thread, where
@@ -87,7 +99,7 @@ def run(app: Any, listener: socket.socket, start: Callable[[], None]) -> None:
 
     usual = signal.signal(signal.SIGTERM, terminate)
     try:
-        with few_notices(), serving(app, listener) as ended:
+        with few_notices(), serving(app, listener, hosts) as ended:
             print(f"Listening on {address(listener)}", flush=True)
             start()
             print("Ready.", flush=True)

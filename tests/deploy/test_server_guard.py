@@ -1,0 +1,65 @@
+import contextlib
+
+import pytest
+
+from metaprompter_jax.deploy import server_process
+from metaprompter_jax.deploy.server import Limits, Service
+from tests.deploy.test_server import Echo, connect
+
+
+@contextlib.contextmanager
+def served(*hosts):
+    with (
+        server_process.listen(port=0) as listener,
+        contextlib.closing(Service(Limits())) as service,
+        server_process.serving(service.app, listener, hosts),
+        connect(listener.getsockname()[1]) as client,
+    ):
+        service.start(Echo())
+        yield lambda headers: client.post("/predict", json={"texts": ["a"]}, headers=headers)
+
+
+@pytest.fixture(scope="module")
+def ask():
+    with served("Router.example") as ask:
+        yield ask
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {},
+        {"Host": "LocalHost:9000"},
+        {"Host": "[::1]:9000"},
+        {"Host": "localhost:9", "Origin": "http://localhost:9", "Sec-Fetch-Site": "same-origin"},
+        {"Host": "router.example", "Origin": "https://router.example"},
+    ],
+    ids=str,
+)
+def test_this_machines_clients_are_served(ask, headers):
+    assert ask(headers).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "site.example", "Origin": "http://site.example", "Sec-Fetch-Site": "same-origin"},
+        {"Host": "127.0.0.1.site.example"},
+        {"Host": "[::1"},
+        {"Origin": "http://site.example"},
+        {"Origin": "null"},
+        {"Host": "localhost:9", "Origin": "http://localhost:10"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+    ],
+    ids=str,
+)
+def test_other_sites_are_refused(ask, headers):
+    response = ask(headers)
+    assert response.status_code == 403 and list(response.json()) == ["detail"]
+
+
+def test_a_server_that_is_open_to_others_takes_any_name(monkeypatch):
+    monkeypatch.setattr(server_process, "_is_loopback", lambda listener: False)
+    with pytest.warns(match="Other machines"), served() as ask:
+        assert ask({"Host": "router.example"}).status_code == 200
