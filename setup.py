@@ -24,6 +24,7 @@ setup(
         "metaprompter_jax": [
             "py.typed",
             "demo/*",
+            "deploy/page/*",
             "deploy/shipped/*",
             "features/*.txt",
             "auto/*.json",
@@ -38,6 +39,7 @@ setup(
             *EXPORT,
             *SERVE,
             "httpx>=0.27",
+            "playwright>=1.49",
             "pytest>=8",
             "pytest-xdist>=3.6",
             "hypothesis>=6.100",

@@ -57,6 +57,17 @@ def no_bars() -> Iterator[None]:
         _display.reset(token)
 
 
+@contextlib.contextmanager
+def watched_bars() -> Iterator[Progress]:
+    """Yields the block's bars undrawn, for another thread to show."""
+    display = Progress(console=Console(quiet=True), disable=True)
+    token = _display.set(display)
+    try:
+        yield display
+    finally:
+        _display.reset(token)
+
+
 def say(message: str) -> None:
     """Logs a line of progress, if progress is being shown."""
     if display := _display.get():

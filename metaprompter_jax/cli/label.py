@@ -1,0 +1,104 @@
+"""The `label` command. The page works before JAX is imported."""
+
+import contextlib
+import csv
+import os
+import sys
+from typing import Any
+
+from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.cli.flags import Flags
+from metaprompter_jax.errors import InputError, require_extra
+from metaprompter_jax.escaping import printable
+from metaprompter_jax.outputs import check_distinct, check_outside
+from metaprompter_jax.settings import MODEL_ROLES, FileFormat
+from metaprompter_jax.tables.columns import Columns
+
+PORT = 8001
+# A request needs the interpreter back after each call to the system. At the usual 5 ms a turn,
+# a busy worker would delay it by tenths of a second.
+_SECONDS_A_TURN = 0.0005
+
+
+def label_flags(flags: Flags) -> None:
+    flags.add("input", "The texts. Any labels in it count as examples.", required=True, exists=True)
+    flags.add(
+        "output", "The .csv, .tsv or .jsonl file for the labels, to start or resume.", required=True
+    )
+    flags.add("save_to", "The classifier's folder. Default: NAME_classifier for --output=NAME.csv")
+    flags.add("port", f"0 picks a free one. Default: {PORT}", int)
+    flags.add("labels", "Class names between commas, to start with. The page can add more.")
+    flags.add("other_label", 'The label for "none of these". Default: other')
+    flags.add("preset", "accurate, or fast for smaller models and less waiting. Default: accurate")
+    flags.add("language", "english or multilingual, as for fit.")
+    flags.add_model("as for fit. none does without a masked model")
+    flags.add("sentence_model", "The sentence encoder, which also chooses the texts to label.")
+    flags.add("second_sentence_model", "Another sentence encoder, or none, as for fit.")
+    flags.add("max_length", "Tokens kept of a text, as for fit.", int)
+    flags.add("clean", "Show and classify texts without HTML markup and quoted replies.", bool)
+    flags.add_file_format(tags=True)
+
+
+def label(
+    input: str,
+    output: str,
+    save_to: str | None = None,
+    port: int = PORT,
+    labels: str = "",
+    other_label: str | None = None,
+    **options: Any,
+) -> None:
+    require_extra("serve", "fastapi", "uvicorn")
+    from metaprompter_jax.deploy import labelling_store as stores
+    from metaprompter_jax.deploy.labelling import Page
+    from metaprompter_jax.deploy.labelling_pile import check_name, read_pile
+    from metaprompter_jax.deploy.server_process import listen, run
+
+    columns, form = Columns.take(options), FileFormat.take(options)
+    arguments = Arguments(**options)
+    given = next(csv.reader([" ".join(labels.split())], skipinitialspace=True))
+    classes = [name.strip() for name in given]
+    for name in classes:
+        check_name(name, "--labels: ")
+    if other_label is not None:
+        check_name(other_label := other_label.strip(), "--other_label: ")
+    stores.check_labels_file(output)
+    folder = os.path.expanduser(save_to or f"{os.path.splitext(output)[0]}_classifier")
+    _check_places(input, output, folder, options)
+    pile = read_pile(input, columns, form, other_label or stores.OTHER)
+    flags = [f"--{x}" if own is True else f"--{x}={own}" for x, own in options.items() if own]
+
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(listen(port=port))
+        store = stack.enter_context(stores.opened(output, pile, other_label, classes))
+        page = Page(store, arguments, folder, flags)
+        stack.callback(page.saver.close)
+        stack.callback(lambda: _print_summary(len(store.labels), output, page.command()))
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(_SECONDS_A_TURN)
+
+        def work() -> None:
+            print("Open that address in a browser. Ctrl-C stops, and loses no label.", flush=True)
+            page.worker.run()
+
+        run(page.app, listener, work)
+
+
+def _check_places(input: str, output: str, folder: str, options: dict[str, Any]) -> None:
+    from metaprompter_jax import storage
+
+    storage.check_target(folder, "classifier")
+    inputs = {f"--{role}": os.path.expanduser(options.get(role, "")) for role in MODEL_ROLES}
+    inputs["--input"] = input
+    outputs = {"--output": output, "--save_to": folder}
+    check_distinct(outputs, inputs)
+    check_outside(outputs, inputs)
+    if os.path.realpath(folder) == os.path.dirname(os.path.realpath(output)):
+        raise InputError("--save_to needs a folder of its own, not the one that holds --output.")
+
+
+def _print_summary(count: int, output: str, command: str) -> None:
+    if count:
+        labels = f"{count:,} label{'s' * (count != 1)}"
+        print(printable(f"{output} has {labels}. To fit a classifier to it, run:"))
+        print(printable(f"  {command}"))

@@ -1,0 +1,203 @@
+"""The labelling page's routes. None of them waits for a model, and this does not import JAX."""
+
+import asyncio
+import importlib.resources
+import itertools
+import shlex
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal
+
+import pydantic
+from fastapi import FastAPI, Request, Response
+
+from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.data.examples import fold
+from metaprompter_jax.deploy.labelling_save import Saver
+from metaprompter_jax.deploy.labelling_store import KEPT, Conflict, Labels, Store, has_tags
+from metaprompter_jax.deploy.labelling_worker import Worker
+from metaprompter_jax.deploy.server_guard import with_headers
+from metaprompter_jax.deploy.server_json import read, refusal, respond
+from metaprompter_jax.errors import InputError
+from metaprompter_jax.text.cleaning import cleaned
+from metaprompter_jax.text.template import halves
+
+MOST_FOUND = 50
+_MOST_BYTES = 100_000
+_MOST_POINTS = 150
+_SHOWN, _LISTED = 20_000, 200  # Characters of a text.
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Nothing(pydantic.BaseModel):
+    """Even an empty request is JSON, which a form on another site cannot send."""
+
+
+class Labelling(pydantic.BaseModel):
+    id: str
+    labels: list[Annotated[str, pydantic.Field(max_length=1000)]]
+    was: list[str]
+
+
+class Marking(pydantic.BaseModel):
+    id: str
+    mark: Literal["skipped", "kept"] | None
+
+
+class Page:
+    """Holds the ASGI `app`. It works at once, and suggests better once `worker` runs."""
+
+    def __init__(
+        self, store: Store, arguments: Arguments, folder: str, flags: Sequence[str] = ()
+    ) -> None:
+        """`flags` are those that `fit` would need for the same models."""
+        self._store, self._arguments, self._flags = store, arguments, flags
+        self._shuffled = sorted(store.items)  # An id is a hash.
+        self.worker = Worker(store, self._learner)
+        self.saver = Saver(store, folder, self._classifier)
+        routes = FastAPI(openapi_url=None)
+        for path in importlib.resources.files(__package__).joinpath("page").iterdir():
+            if kind := _TYPES.get(path.name.rpartition(".")[2]):
+                name = path.name.replace("index.html", "")
+                routes.get(f"/{name}")(_sender(path.read_bytes(), kind))
+        for route in (self.state, self.text, self.search):
+            routes.get(f"/api/{route.__name__}")(route)
+        for action in (self.label, self.mark, self.unskip, self.save):
+            routes.post(f"/api/{action.__name__}")(action)
+        self.app = with_headers(routes, _HEADERS)
+
+    def command(self) -> str:
+        """The one that fits a classifier to the labels as they are."""
+        other = self._store.other_label(self._store.labels)
+        flags = [f"--train={self._store.path}", f"--output={self.saver.folder}", *self._flags]
+        flags += [f"--other_label={other}"] if other else []
+        return shlex.join(["metaprompter", "fit", *flags])
+
+    async def state(self) -> Response:
+        return respond(self._state())
+
+    async def text(self, id: str) -> Response:
+        return respond(self._card(self._known(id)))
+
+    def search(self, words: str = "") -> Response:
+        """The texts that have every word, or with no word, those that were labelled last."""
+        items, labels = self._store.items, self._store.labels
+        found = list(items) if words.strip() else list(labels)[::-1]
+        for word in set(fold(words).split()):
+            found = [key for key in found if word in items[key].wording]
+        self.worker.want(found)
+        cards = [self._card(key, _LISTED) for key in found[:MOST_FOUND]]
+        return respond({"count": len(found), "texts": cards})
+
+    async def label(self, request: Request) -> Response:
+        asked = await read(request, Labelling, _MOST_BYTES)
+        return await self._do(self._store.label, self._known(asked.id), asked.labels, asked.was)
+
+    async def mark(self, request: Request) -> Response:
+        asked = await read(request, Marking, _MOST_BYTES)
+        return await self._do(self._store.mark, [self._known(asked.id)], asked.mark)
+
+    async def unskip(self, request: Request) -> Response:
+        await read(request, Nothing, _MOST_BYTES)
+        return await self._do(self._store.mark, self._store.skipped(), None)
+
+    async def save(self, request: Request) -> Response:
+        await read(request, Nothing, _MOST_BYTES)
+        return await self._do(self.saver.start)
+
+    async def _do(self, change: Callable[..., Any], *arguments: Any) -> Response:
+        """Answers with what the change gave and the new state, once the change is on disk."""
+        try:
+            result = await asyncio.to_thread(change, *arguments)
+        except Conflict as error:
+            raise refusal(409, error) from error
+        except InputError as error:
+            raise refusal(422, error) from error
+        except OSError as error:
+            raise refusal(507, f"Cannot write to the disk: {error}") from error
+        state = self._state()
+        self.worker.wake()
+        return respond({"result": result, "state": state})
+
+    def _known(self, key: str) -> str:
+        if key not in self._store.items:
+            raise refusal(404, "This pile has no such text. Reload the page.")
+        return key
+
+    def _card(self, key: str, most: int = _SHOWN) -> dict[str, Any]:
+        text = self._store.items[key].text
+        parts = halves(cleaned(text) if self._arguments.clean else text)
+        return {
+            "id": key,
+            "parts": [part if len(part) <= most else f"{part[:most]}…" for part in parts],
+            "labels": self._store.labels.get(key, ()),
+            "scores": self.worker.scores.get(key, []),
+        }
+
+    def _state(self) -> dict[str, Any]:
+        store, worker = self._store, self.worker
+        labels, skipped, findings = store.labels, set(store.skipped()), worker.findings
+        offers = itertools.chain(worker.queue, self._shuffled)
+        offer = next((key for key in offers if key not in labels and key not in skipped), None)
+        suspects = [
+            (key, like if isinstance(like, list) else [like])
+            for key, like in findings.suspects.items()
+            if labels.get(key) == (findings.labels or {})[key] and store.marks.get(key) != KEPT
+        ]
+        doubted = [self._card(key) | {"looks_like": like} for key, like in suspects[:1]]
+        return {
+            "next": offer and self._card(offer),
+            "suspect": doubted[0] if doubted else None,
+            "suspects": len(suspects),
+            "texts": len(store.items),
+            "labelled": len(labels),
+            "skipped": len(skipped),
+            "classes": [
+                {"name": name, "count": count, "recall": findings.recalls.get(name)}
+                for name, count in store.counts(labels).items()
+            ],
+            "other": store.other,
+            "has_tags": has_tags(labels) or bool(store.pile.columns.label_separator),
+            "estimate": findings.estimate,
+            "no_estimate": findings.no_estimate,
+            "history": store.history[:: -(len(store.history) // _MOST_POINTS + 1)][::-1],
+            "models": {
+                "is_loaded": worker.loaded.is_set(),
+                "is_current": findings.labels is labels,
+                "encoded": worker.encoded,
+                "size": worker.size,
+                "error": worker.error,
+            },
+            "save": self.saver.status(),
+            "output": str(store.path),
+            "folder": self.saver.folder,
+            "command": self.command(),
+        }
+
+    def _learner(self) -> Any:
+        from metaprompter_jax.deploy.labelling_models import Learner
+
+        return Learner(self._store, self._arguments)
+
+    def _classifier(self, labels: Labels) -> Any:
+        self.worker.loaded.wait()  # Two threads must not import JAX, or fetch a model, at once.
+        from metaprompter_jax.deploy.labelling_models import final_classifier
+
+        return final_classifier(self._store, labels, self._arguments)
+
+
+def _sender(content: bytes, kind: str) -> Callable[[], Any]:
+    async def send() -> Response:
+        return Response(content, media_type=kind)
+
+    return send

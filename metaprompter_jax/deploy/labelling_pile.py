@@ -1,0 +1,167 @@
+"""Reads the texts to label, and lays out the file of labels so that `fit` needs no flag for it."""
+
+import dataclasses
+import hashlib
+import itertools
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from metaprompter_jax.auto.repeats import wording
+from metaprompter_jax.data.examples import is_empty, well_formed
+from metaprompter_jax.errors import InputError, Notice, notify
+from metaprompter_jax.outputs import PathLike
+from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.tables.columns import Columns, Header, column_key, is_usual
+from metaprompter_jax.tables.formats import Row
+from metaprompter_jax.tables.label_cells import read_tags
+from metaprompter_jax.tables.reader import Table, open_table
+from metaprompter_jax.tables.spellings import label_key
+from metaprompter_jax.text.template import MAX_CHARACTERS, Text, halves
+
+LABEL = "label"
+NO_COLUMN = "none"
+_OWN_TEXT = ("text", "text_pair")
+# What `fit` would take for a list of tags, or for a spreadsheet's error.
+_NO_NAME = re.compile(r"""[\[{(]\s*["']|\[[\d\s,]*\]$|\[?\s*\{\s*"|set\(\)$|#(N/A|[A-Z/0]+[!?])$""")
+
+Tags = tuple[str, ...]
+"""A text's classes, most often one."""
+
+
+class Item(NamedTuple):
+    text: Text
+    wording: str
+    cells: Sequence[Any]
+    """Its row in the file of labels, up to the label."""
+
+    @classmethod
+    def of(cls, table: Table, row: Row, columns: Columns, cells: Iterable[Any]) -> "Item":
+        found = table.text(row, columns)
+        parts = list(map(well_formed, halves(found)))
+        text = parts[0] if isinstance(found, str) else (parts[0], parts[1])
+        return cls(text, wording(text), [well_formed(x) if type(x) is str else x for x in cells])
+
+    @property
+    def id(self) -> str:
+        """The same in every run, so that an open page outlives a restart."""
+        return hashlib.sha256(self.wording.encode()).hexdigest()[:20]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pile:
+    items: dict[str, Item]
+    """One for each wording, by its id."""
+    labels: dict[str, Tags]
+    """Those that the input has already."""
+    columns: Columns
+    """The input's."""
+    names: list[str]
+    """The header of the file of labels."""
+    written: Columns
+    """Where that file has the text."""
+
+
+def read_pile(path: PathLike, columns: Columns, form: FileFormat, other: str) -> Pile:
+    """A row whose list of tags is empty has the label `other`."""
+    items: dict[str, Item] = {}
+    labels: dict[str, Tags] = {}
+    too_long = conflicts = 0
+    with open_table(path, form, columns, lines_allowed=True) as table:
+        found, header = _resolve(table.header, columns), table.header.names
+        kept = [place for place, name in enumerate(header) if name != found.label]
+        for row in table:
+            item = Item.of(table, row, found, (row[1][place] for place in kept))
+            if is_empty(item.text):
+                continue
+            if max(map(len, halves(item.text))) > MAX_CHARACTERS:
+                too_long += 1
+            elif not (found.label and table.is_filled(row, found.label)):
+                items.setdefault(item.id, item)
+            else:
+                tags = row_tags(table, row, found) or (other,)
+                if (key := item.id) not in labels:
+                    items[key], labels[key] = item, tags
+                conflicts += set(map(label_key, tags)) != set(map(label_key, labels[key]))
+    if not items:
+        raise InputError(f"{table.source} has no texts.")
+    if too_long:
+        notify(f"Texts that are left out for passing {MAX_CHARACTERS:,} characters: {too_long:,}.")
+    if conflicts:
+        notify(f"Rows that repeat a text with another label: {conflicts:,}. The first is kept.")
+    if labels:
+        notify(
+            f"Texts that have a label under {found.label!r} already, and count as examples: "
+            f"{len(labels):,}. --label_column={NO_COLUMN} ignores that column."
+        )
+    return _laid_out(items, labels, found, [header[place] for place in kept])
+
+
+def row_tags(table: Table, row: Row, columns: Columns) -> Tags:
+    tags = read_tags(table, row, str(columns.label), columns.label_separator)
+    for tag in tags:
+        check_name(tag, f"{table.source}, {row[0]}: ")
+    return tuple(tags)
+
+
+def check_name(name: str, place: str = "") -> None:
+    if not label_key(name):
+        raise InputError(f"{place}A class needs a name.")
+    if _NO_NAME.match(name.strip()):
+        raise InputError(
+            f"{place}{name!r:.60} cannot name a class: in a file, it reads as a list or as a "
+            "spreadsheet's error."
+        )
+
+
+def _resolve(header: Header, asked: Columns) -> Columns:
+    """Unlike `fit`, this takes no column for the label only because it is the last one left."""
+    if asked.label == NO_COLUMN:
+        return header.resolve(dataclasses.replace(asked, label=None), labelled=False)
+    taken = set(map(column_key, asked.names))
+    usual = (is_usual(name, LABEL) for name in header.fields if column_key(name) not in taken)
+    return header.resolve(asked, labelled=bool(asked.label) or any(usual))
+
+
+def _laid_out(
+    items: dict[str, Item], labels: dict[str, Tags], found: Columns, header: list[str]
+) -> Pile:
+    """The input's columns, then the text as it was read if `fit` would miss it, then the label."""
+    written = Columns(found.text, found.text_pair, LABEL)
+    names = _renamed(header, [LABEL])
+    if not _is_found(names, written, items.values()):
+        added = _OWN_TEXT[: 1 + bool(found.text_pair)]
+        names = [*_renamed(header, [*_OWN_TEXT, LABEL]), *added]
+        written = Columns(added[:1], added[1] if found.text_pair else None, LABEL)
+        items = {key: x._replace(cells=[*x.cells, *halves(x.text)]) for key, x in items.items()}
+    return Pile(items, labels, found, [*names, LABEL], written)
+
+
+def _is_found(names: list[str], wanted: Columns, items: Iterable[Item]) -> bool:
+    every = [*names, LABEL]
+    try:
+        with warnings.catch_warnings(action="ignore", category=Notice):
+            if Header(every, "", every).resolve(Columns(), labelled=True) != wanted:
+                return False
+    except InputError:
+        return False
+    places = [names.index(name) for name in wanted.names[:-1]]
+    # A list in a cell would not read back the same, and a text like its header fails `fit`.
+    return all(
+        isinstance(item.cells[place], str) and item.text != names[place]
+        for item in items
+        for place in places
+    )
+
+
+def _renamed(header: Sequence[str], reserved: Sequence[str]) -> list[str]:
+    """No name is blank, repeated or reserved, so that every format reads the same ones back."""
+    names: dict[str, None] = {}
+    for name in header:
+        name = well_formed(name).strip() or "column"
+        if column_key(name).partition(".")[0] in reserved:
+            name = f"input_{name}"
+        numbered = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+        names[next(own for own in numbered if own not in names)] = None
+    return list(names)

@@ -1,0 +1,232 @@
+"""The labels of one job, which are on disk before they are in memory.
+
+Each change writes the whole file beside its place and renames it. So the file is whole at every
+moment, and a change of mind leaves no trace for `fit` to trip over.
+"""
+
+import collections
+import contextlib
+import errno
+import glob
+import json
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from metaprompter_jax.data.examples import is_empty, well_formed
+from metaprompter_jax.deploy.labelling_pile import Item, Pile, Tags, check_name, row_tags
+from metaprompter_jax.errors import InputError, listed
+from metaprompter_jax.outputs import PathLike, check_file_target, replacing
+from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.tables.reader import open_table
+from metaprompter_jax.tables.spellings import class_names, label_key
+from metaprompter_jax.tables.writers import write_table
+
+OTHER = "other"
+SKIPPED, KEPT = "skipped", "kept"
+_FORMATS = {
+    ".csv": FileFormat(format="csv", separator=",", quoting="standard", header_row=1),
+    ".tsv": FileFormat(format="tsv", quoting="standard", header_row=1),
+    ".jsonl": FileFormat(format="jsonl"),
+}
+
+Labels = Mapping[str, Tags]
+"""By the text's id, oldest first."""
+
+
+class Conflict(Exception):
+    """Something else has changed what a request meant to change."""
+
+
+def has_tags(labels: Labels) -> bool:
+    """As `fit` decides it."""
+    return any(len(own) > 1 for own in labels.values())
+
+
+def check_labels_file(path: PathLike) -> None:
+    if Path(path).suffix.lower() not in _FORMATS:
+        raise InputError(f"The output file {path} must end in one of {listed(_FORMATS)}.")
+    check_file_target(path)
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"The output file {path} is not an ordinary file.")
+
+
+@contextlib.contextmanager
+def opened(
+    path: PathLike, pile: Pile, other: str | None = None, classes: Sequence[str] = ()
+) -> Iterator["Store"]:
+    """Holds a lock that the system frees if the process is killed."""
+    check_labels_file(path)
+    lock = filelock.FileLock(_beside(path, "lock"))
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another `metaprompter label` is writing {path}. Stop it, or choose another --output."
+        ) from None
+    try:
+        yield Store(Path(path), pile, other, classes)
+    finally:
+        lock.release()
+
+
+class Store:
+    """`labels` and `marks` are replaced, never changed, so that any thread may read them."""
+
+    def __init__(self, path: Path, pile: Pile, other: str | None, classes: Sequence[str]) -> None:
+        self._asked_for_other, other = other is not None, other or OTHER
+        self.path, self.pile, self.items = path, pile, dict(pile.items)
+        self._lock, self._notes = threading.Lock(), _beside(path, "json")
+        self._stamp = _stamp(path)
+        earlier = self._read() if path.exists() and path.stat().st_size else {}
+        given = {key: tags for key, tags in pile.labels.items() if key not in earlier} | earlier
+        spelled = class_names(collections.Counter(tag for own in given.values() for tag in own))
+        spelled = {label_key(name): name for name in (*classes, other)} | spelled
+        self.other = spelled[label_key(other)]
+        self._named = [spelled[label_key(name)] for name in classes]
+        self.labels: Labels = {key: self._tags(key, own, spelled) for key, own in given.items()}
+        self.marks: Mapping[str, str] = {}
+        """The texts that were skipped, and the labels that were kept in a review."""
+        self.history: list[dict[str, Any]] = []
+        """The estimate at each number of labels."""
+        if self._stamp:
+            self._read_notes()
+        if not self._stamp or len(given) > len(earlier):
+            self._write(self.labels)
+        self._write_notes(self.marks, self.history)
+        start = _beside(path, "")
+        for leftover in start.parent.glob(f"{glob.escape(start.name)}????????.partial"):
+            leftover.unlink()  # Of a run that was killed.
+
+    def counts(self, labels: Labels) -> dict[str, int]:
+        """Each class's examples. A class that was not named at the start goes with its last."""
+        counts = collections.Counter(tag for own in labels.values() for tag in own)
+        return {name: counts[name] for name in sorted({*self._named, *counts})}
+
+    def other_label(self, labels: Labels) -> str | None:
+        """For a fit: if it was asked for or is in use. For pairs, it is a class like the rest."""
+        is_wanted = self._asked_for_other or (self.other,) in labels.values()
+        return self.other if is_wanted and not self.pile.columns.text_pair else None
+
+    def label(self, key: str, names: Sequence[str], was: Sequence[str]) -> Tags:
+        """Replaces the classes that the caller last saw, `was`. With none, the label goes.
+
+        Gives them as they are spelled in the file. A repeat of the call changes nothing.
+        """
+        with self._lock:
+            spelled = {label_key(name): name for name in (*self.counts(self.labels), self.other)}
+            tags, now = self._tags(key, names, spelled), self.labels.get(key, ())
+            if tags == now:
+                return tags
+            if set(was) != set(now):
+                has = f"the label {listed(now)}" if now else "no label"
+                raise Conflict(f"That text was changed in another tab, and now has {has}.")
+            labels = {own: x for own, x in self.labels.items() if own != key}
+            self._write(labels | {key: tags} if tags else labels)
+            return tags
+
+    def mark(self, keys: Iterable[str], mark: str | None) -> None:
+        with self._lock:
+            marks = {**self.marks, **dict.fromkeys(keys, mark)}
+            self._write_notes({key: own for key, own in marks.items() if own}, self.history)
+
+    def skipped(self) -> list[str]:
+        labels = self.labels
+        return [key for key, mark in self.marks.items() if mark == SKIPPED and key not in labels]
+
+    def record(self, estimate: dict[str, Any]) -> None:
+        """Drops the estimates that an undo, or a change to tags, has made meaningless."""
+        with self._lock:
+            alike = (own for own in self.history if own["metric"] == estimate["metric"])
+            before = [own for own in alike if own["labels"] < estimate["labels"]]
+            self._write_notes(self.marks, [*before, estimate])
+
+    def _tags(self, key: str, names: Sequence[str], spelled: dict[str, str]) -> Tags:
+        """A class has one spelling, as it would have for `fit`."""
+        for name in (names := [" ".join(well_formed(name).split()) for name in names]):
+            check_name(name)
+            spelled.setdefault(label_key(name), name)
+        tags = sorted({spelled[label_key(name)] for name in names})
+        if self.other in tags and len(tags) > 1:
+            raise InputError(
+                f"The text {self.items[key].text!r:.60} cannot have the tags {listed(tags)}: "
+                f"{self.other!r} means none of the others."
+            )
+        return tuple(tags)
+
+    def _read(self) -> dict[str, Tags]:
+        """Refuses a file that this job did not write, since the first label would rewrite it."""
+        labels, columns = dict[str, Tags](), self.pile.written
+        try:
+            with open_table(self.path, _FORMATS[self.path.suffix.lower()], columns) as table:
+                if list(table.header.names) != self.pile.names:
+                    raise InputError(
+                        f"Its columns are {listed(table.header.names)}, "
+                        f"not {listed(self.pile.names)}."
+                    )
+                for row in table:
+                    item = Item.of(table, row, columns, row[1][:-1])
+                    if is_empty(item.text) or not (tags := row_tags(table, row, columns)):
+                        raise InputError(f"Its {row[0]} lacks a text or a label.")
+                    if (key := item.id) in labels:
+                        raise InputError(f"Its {row[0]} repeats an earlier text.")
+                    self.items[key], labels[key] = item, tags
+            if not (self._notes.exists() or labels.keys() <= self.pile.items.keys()):
+                raise InputError("It has texts that the input lacks.")
+        except InputError as error:
+            raise InputError(
+                f"{self.path} exists, and labelling cannot resume from it. {error} It is left as "
+                "it is. Mend it, or choose another --output."
+            ) from error
+        return labels
+
+    def _write(self, labels: Labels) -> None:
+        if _stamp(self.path) not in (self._stamp, None):
+            raise Conflict(f"Another program has changed {self.path}. Restart to read it again.")
+        rows = (
+            [*self.items[key].cells, tags[0] if len(tags) == 1 else list(tags)]
+            for key, tags in labels.items()
+        )
+        write_table(self.path, self.pile.names, rows)
+        self._stamp = _stamp(self.path)
+        _sync(self._notes.parent)
+        self.labels = labels
+
+    def _read_notes(self) -> None:
+        """They are no labels, so damage to them stops nothing."""
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            notes = json.loads(self._notes.read_bytes())
+            self.marks = {key: own for key, own in notes["marks"].items() if key in self.items}
+            self.history = [own for own in notes["history"] if own["labels"] <= len(self.labels)]
+
+    def _write_notes(self, marks: Mapping[str, str], history: list[dict[str, Any]]) -> None:
+        with replacing(self._notes) as scratch:
+            scratch.write_text(json.dumps({"marks": marks, "history": history}))
+        self.marks, self.history = marks, history
+
+
+def _beside(path: PathLike, ending: str) -> Path:
+    """A hidden file, in the same place by whichever link the output is named."""
+    target = Path(os.path.realpath(path))
+    return target.with_name(f".{target.name}.{ending}")
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return ((found := path.stat()).st_mtime_ns, found.st_size) if path.exists() else None
+
+
+def _sync(folder: Path) -> None:
+    """Until its folder is flushed, a power cut can undo a rename."""
+    try:
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+    except OSError as error:  # Windows and some network disks cannot flush a folder.
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+            raise

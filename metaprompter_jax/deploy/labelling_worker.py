@@ -1,0 +1,167 @@
+"""Does the models' work ahead of the page, so that no request has to wait for it."""
+
+import contextlib
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from metaprompter_jax.deploy.labelling_store import Labels, Store
+from metaprompter_jax.errors import InputError, Notice
+from metaprompter_jax.escaping import printable
+from metaprompter_jax.progress import no_bars
+
+QUEUE = 12
+_FEWEST_ENCODED, _MOST_ENCODED = 16, 512
+_SECONDS_TO_ENCODE = 1.0
+
+
+class Findings(NamedTuple):
+    """What a fit said of the labels that it had."""
+
+    labels: Labels | None = None
+    estimate: dict[str, Any] | None = None
+    no_estimate: str | None = None
+    recalls: dict[str, float | None] = {}  # noqa: RUF012  Never changed.
+    suspects: dict[str, Any] = {}  # noqa: RUF012
+    """By a text's id, the label or tags that it looks like."""
+
+
+class Worker:
+    """Other threads read its public attributes, each of which is replaced whole."""
+
+    def __init__(self, store: Store, load: Callable[[], Any]) -> None:
+        """`load` is the slow call that gives a `Learner`."""
+        self._store, self._load, self._learner = store, load, None
+        self._wake, self._stopped = threading.Event(), False
+        self._wanted: Sequence[str] = ()
+        self._failed: Labels | None = None
+        self._step, self._chosen_from, self._chosen_for = _FEWEST_ENCODED, 0, list[str]()
+        self.loaded = threading.Event()
+        """Set once loading is over, even if it failed."""
+        self.queue: Sequence[str] = ()
+        self.scores: dict[str, list[Any]] = {}
+        self.findings = Findings()
+        self.encoded = self.size = 0
+        self.error: str | None = None
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def want(self, keys: Sequence[str]) -> None:
+        """Asks for the scores of texts that may soon be opened."""
+        self._wanted = keys[:QUEUE]
+        self.wake()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.wake()
+
+    def run(self) -> None:
+        """Works until it is stopped. Labelling goes on without it if it fails."""
+        with no_bars():
+            try:
+                with self._reporting("The models could not be loaded"):
+                    self._learner = self._load()
+            finally:
+                self.loaded.set()
+            with _without_own_notices():
+                while not self._stopped:
+                    self._wake.clear()
+                    if not self._round():
+                        self._wake.wait(0.2)  # A signal is only seen once this thread wakes.
+
+    def _round(self) -> bool:
+        """Whether there is more to do at once. After a failure, it waits for other labels."""
+        labels, started = self._store.labels, time.monotonic()
+        if (learner := self._learner) is None or labels is self._failed:
+            return False
+        self._failed = labels
+        with self._reporting("The classifier failed"):
+            self.size = learner.shortlist.size
+            if is_new := labels is not self.findings.labels:
+                self._refit(learner, labels)
+            self._suggest(learner, labels, is_new)
+            # As long as the rest took, so that quick labelling does not starve the encoding.
+            self._encode(learner.shortlist, time.monotonic() - started)
+            self._failed = self.error = None
+            return self._chosen_from < self.size
+        return False
+
+    def _refit(self, learner: Any, labels: Labels) -> None:
+        report = learner.fit(labels)
+        if report is None:
+            self.findings = Findings(labels, no_estimate="It needs examples of two classes.")
+            return
+        keys, estimate = list(labels), None
+        if not report["no_estimate"]:
+            names = ("micro_f1", "f1_interval") if "micro_f1" in report else None
+            value, (low, high) = (report[x] for x in names or ("estimated_accuracy", "interval"))
+            estimate = {"labels": len(labels), "metric": "micro-F1" if names else "accuracy"}
+            estimate |= {"value": round(value, 4), "low": round(low, 4), "high": round(high, 4)}
+            self._store.record(estimate)
+        recalls = {row["label"]: row["recall"] for row in report["classes"]}
+        suspects = {keys[row["index"]]: row["looks_like"] for row in report["mislabelled"]}
+        self.findings = Findings(labels, estimate, report["no_estimate"], recalls, suspects)
+
+    def _suggest(self, learner: Any, labels: Labels, is_new: bool) -> None:
+        queue, skipped, encoded = self.queue, self._store.skipped(), learner.shortlist.encoded
+        # Choosing costs about as much as a fit, so a growing pile is looked at ever less often.
+        has_grown = encoded > self._chosen_from and encoded >= min(2 * self._chosen_from, self.size)
+        if is_new or has_grown or skipped != self._chosen_for:
+            queue = learner.suggest(QUEUE, [*labels, *skipped])
+            self._chosen_from, self._chosen_for = encoded, skipped
+        keys = dict.fromkeys([*queue, *self._wanted, *list(self.findings.suspects)[:QUEUE]])
+        known = {} if is_new else {key: own for key, own in self.scores.items() if key in keys}
+        fresh = learner.scores([key for key in keys if key not in known])
+        # A request may be between reading the queue and reading its scores.
+        self.scores = {key: self.scores[key] for key in self.queue} | known | fresh
+        self.queue = queue
+
+    def _encode(self, shortlist: Any, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while shortlist.encoded < shortlist.size and not self._stopped:
+            started = time.monotonic()
+            shortlist.encode(self._step)
+            is_quick = (now := time.monotonic()) - started < _SECONDS_TO_ENCODE
+            step = self._step * 2 if is_quick else self._step // 2
+            self._step = min(max(step, _FEWEST_ENCODED), _MOST_ENCODED)
+            if now > end or not self.queue:
+                break
+        self.encoded, self.size = shortlist.encoded, shortlist.size
+
+    @contextlib.contextmanager
+    def _reporting(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            # Ctrl-C within an extension's import arrives as an ImportError.
+            if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+                raise KeyboardInterrupt from error
+            self.error = explained(what, error)
+
+
+def explained(what: str, error: Exception) -> str:
+    """A line for the page. Standard error gets it too, with the traceback of a bug."""
+    is_plain = isinstance(error, InputError | OSError)
+    line = f"{what}: {error if is_plain else repr(error)}"[:1000]
+    trace = "" if is_plain else "\n" + "".join(traceback.format_exception(error, limit=-5))
+    print(printable(f"error: {line}{trace}", keep="\n"), file=sys.stderr)
+    return line
+
+
+@contextlib.contextmanager
+def _without_own_notices() -> Iterator[None]:
+    """Each refit would repeat its advice on a half-done job. A save's is still shown."""
+    usual, own = warnings.showwarning, threading.current_thread()
+
+    def show(message: Warning | str, *details: Any) -> None:
+        if not isinstance(message, Notice) or threading.current_thread() is not own:
+            usual(message, *details)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield

@@ -1,0 +1,116 @@
+// The classes that are offered for the text on show, and the field that finds or adds one.
+
+import { $, ARROWS, element, highlight, meter, percent } from "./common.js";
+
+const KEYS = 9;
+const fold = (name) => name.normalize("NFKC").trim().replace(/\s+/g, " ").toLowerCase();
+
+export class Choices {
+  /** Every class, in an order that is fixed for each text: no number changes under a finger. */
+  #names = [];
+  #scores = new Map();
+  #other = "";
+  #active = 0;
+  #isTyping = false;
+  #pick;
+  /** The tags that are ticked, or null if a text gets one class. */
+  ticked = null;
+
+  constructor(pick) {
+    this.#pick = pick;
+    $("name").addEventListener("input", () => this.#type(true));
+    $("name").addEventListener("focus", () => this.#type(true));
+    $("name").addEventListener("keydown", (event) => this.#key(event));
+    $("name").addEventListener("blur", (event) => {
+      if (!$("choices").contains(event.relatedTarget) && !$("name").value) this.#type(false);
+    });
+    // Otherwise the field would lose focus, and the rows would move before the click lands.
+    $("choices").addEventListener("mousedown", (event) => event.preventDefault());
+  }
+
+  /** `recent` is the class given last, which the model may not have learned yet. */
+  offer(card, state, recent) {
+    const commonest = state.classes.toSorted((a, b) => b.count - a.count).map((own) => own.name);
+    // The scores of a labelled text only repeat its label.
+    this.#scores = new Map(card.labels.length ? [] : card.scores);
+    const first = [...(card.looks_like ?? []), ...card.labels, ...card.scores.map(([own]) => own)];
+    const known = new Set(commonest);
+    const names = [...new Set([...first, ...commonest])].filter(
+      (name) => known.has(name) && name !== state.other,
+    );
+    const place = names.indexOf(recent);
+    if (place >= KEYS) names.splice(KEYS - 1, 0, ...names.splice(place, 1));
+    this.#names = names;
+    this.#other = state.other;
+    this.close();
+  }
+
+  tick(name) {
+    if (!this.ticked.delete(name)) this.ticked.add(name);
+    if (!this.#names.includes(name)) this.#names.push(name);
+    const focused = [...$("choices").children].indexOf(document.activeElement);
+    this.close();
+    $("choices").children[focused]?.focus();
+  }
+
+  press(digit) {
+    if (digit <= this.#names.length) this.#pick(this.#names[digit - 1]);
+  }
+
+  /** Goes back from the field to the numbered classes. */
+  close() {
+    $("name").value = "";
+    $("name").blur();
+    this.#type(false);
+  }
+
+  #type(isTyping) {
+    this.#isTyping = isTyping;
+    const rows = isTyping ? this.#matches() : this.#likeliest();
+    const hint = element("p", "hint quiet", "There is no class yet. Name the first one above.");
+    $("choices").replaceChildren(...(rows.length ? rows : [hint]));
+    $("choices").classList.toggle("scrolls", isTyping);
+    if (isTyping) this.#active = highlight($("choices"), 0);
+  }
+
+  #likeliest() {
+    return this.#names.flatMap((name, place) => {
+      if (place < KEYS) return this.#row(name, element("kbd", "", `${place + 1}`));
+      return this.ticked?.has(name) ? this.#row(name) : [];
+    });
+  }
+
+  #matches() {
+    const typed = $("name").value.trim();
+    const words = fold(typed).split(" ");
+    const names = typed ? [...this.#names, this.#other] : this.#names;
+    const same = names.filter((name) => fold(name) === fold(typed));
+    const alike = names.filter((name) => words.every((word) => fold(name).includes(word)));
+    const rows = [...new Set([...same, ...alike])].map((name) => this.#row(name));
+    if (typed && !same.length) rows.push(this.#row(typed, element("span", "new", "New class")));
+    return rows;
+  }
+
+  #row(name, lead = "") {
+    const row = element("button", "choice", lead, element("bdi", "name", name));
+    const score = this.#scores.get(name);
+    if (score !== undefined) row.append(meter(score), element("span", "share", percent(score)));
+    if (this.ticked) row.setAttribute("aria-pressed", this.ticked.has(name));
+    row.addEventListener("click", () => this.#pick(name));
+    return row;
+  }
+
+  #key(event) {
+    if (event.isComposing || !this.#isTyping) return;
+    if (event.key in ARROWS) {
+      this.#active = highlight($("choices"), this.#active + ARROWS[event.key]);
+    } else if (event.key === "Enter") {
+      $("choices").querySelector(".active")?.click();
+    } else if (event.key === "Escape") {
+      this.close();
+    } else {
+      return;
+    }
+    event.preventDefault();
+  }
+}

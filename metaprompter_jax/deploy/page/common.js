@@ -1,0 +1,57 @@
+// Small helpers for the document and the server.
+
+export const $ = (id) => document.getElementById(id);
+export const percent = (share) => `${Math.round(100 * share)}%`;
+export const number = (count) => count.toLocaleString("en");
+export const counted = (count, one, many = `${one}s`) =>
+  `${number(count)} ${count === 1 ? one : many}`;
+
+/** Strings among the children become text, never markup. */
+export function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children);
+  return made;
+}
+
+/** Leaves equal text alone, so that a selection survives and a screen reader stays quiet. */
+export function write(id, text) {
+  if ($(id).textContent !== text) $(id).textContent = text;
+}
+
+export const chips = (names) => names.map((name) => element("bdi", "chip", name));
+
+export function meter(share) {
+  const filled = element("span");
+  filled.style.width = percent(share);
+  return element("span", "meter", filled);
+}
+
+/** Highlights one of a list's rows, counting round its ends. Gives that row's place. */
+export function highlight(list, place) {
+  const rows = [...list.querySelectorAll("button")];
+  const chosen = rows.length ? (place + rows.length) % rows.length : 0;
+  rows.forEach((row, own) => row.classList.toggle("active", own === chosen));
+  rows[chosen]?.scrollIntoView({ block: "nearest" });
+  return chosen;
+}
+
+export const ARROWS = { ArrowDown: 1, ArrowUp: -1 };
+
+/** A GET, or with a body a POST. An error has the `status` of the answer, if there was one. */
+export async function ask(route, body) {
+  const sent = body && {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  };
+  let response;
+  try {
+    response = await fetch(`api/${route}`, { ...sent, signal: AbortSignal.timeout(30_000) });
+    if (response.ok) return await response.json();
+  } catch {
+    throw new Error("The server does not answer.");
+  }
+  const { detail } = await response.json().catch(() => ({ detail: "The server failed." }));
+  throw Object.assign(new Error(detail), { status: response.status });
+}

@@ -1,0 +1,234 @@
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from metaprompter_jax.cli.main import main
+from metaprompter_jax.deploy import labelling_store
+from metaprompter_jax.deploy.labelling_pile import read_pile
+from metaprompter_jax.deploy.labelling_store import Conflict
+from metaprompter_jax.deploy.server_process import listen
+from metaprompter_jax.errors import InputError, Notice
+from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.tables.columns import Columns
+from metaprompter_jax.tables.labelled import read_labelled
+from metaprompter_jax.tables.reader import open_table
+from tests.deploy.test_server import ROOT
+
+pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice")
+
+AWKWARD = [
+    *("=SUM(A1)", "'=quoted", "-1 star", "@you", "+44", "007", "text"),
+    *('say "hi", twice', "two\nlines", "lone\rreturn", "tab\there", "a;b|c", "\ufeffmark", "n\0l"),
+]
+
+# Killed with the second label half written.
+DYING = """
+import os, signal, sys
+from metaprompter_jax.deploy import labelling_pile, labelling_store
+from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.tables.columns import Columns
+
+pile = labelling_pile.read_pile(sys.argv[1], Columns(), FileFormat(), "other")
+with labelling_store.opened(sys.argv[2], pile) as store:
+    first, second, _ = store.items
+    store.label(first, ["kept"], [])
+    os.fsync = lambda file: (os.ftruncate(file, 15), os.kill(os.getpid(), signal.SIGKILL))
+    store.label(second, ["lost"], [])
+"""
+
+
+@pytest.fixture
+def job(tmp_path):
+    """Opens a store on an input with that content."""
+
+    @contextlib.contextmanager
+    def opened(content="text\na\nb\nc\n", name="in.csv", output="out.csv", classes=(), **columns):
+        (tmp_path / name).write_text(content, encoding="utf-8")
+        pile = read_pile(tmp_path / name, Columns(**columns), FileFormat(), "other")
+        with labelling_store.opened(tmp_path / output, pile, None, classes) as store:
+            yield store
+
+    return opened
+
+
+def as_fit_reads(path):
+    found = read_labelled(path, Columns(), FileFormat(), tags=None)
+    return dict(zip(found.inputs, found.labels, strict=True))
+
+
+def lines(*records):
+    return "".join(f"{json.dumps(record)}\n" for record in records)
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.tsv", "out.jsonl"])
+def test_texts_and_other_columns_come_back_exactly(job, output):
+    content = lines(*({"id": f"={n}x", "text": text} for n, text in enumerate(AWKWARD)))
+    with job(content, "in.jsonl", output) as store:
+        for key in store.items:
+            store.label(key, ["=a, b"], [])
+    assert as_fit_reads(store.path) == dict.fromkeys(AWKWARD, "=a, b")
+    with open_table(store.path, FileFormat()) as table:
+        assert [cells[0] for _, cells in table] == [f"={n}x" for n in range(len(AWKWARD))]
+    with job(content, "in.jsonl", output) as again:
+        assert again.labels == store.labels and again.items.keys() == store.items.keys()
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.jsonl"])
+@pytest.mark.parametrize(
+    ("content", "columns", "names", "text"),
+    [
+        ("id,message\n1,a\n", {}, "id message", "a"),
+        ("subject,text\na,b\n", {"text": ("subject", "text")}, "subject input_text text", "a\nb"),
+        ("x,y,z\na,b,c\n", {"text": ("y",)}, "x y z text", "b"),
+        ("sentence1,sentence2\na,b\n", {}, "sentence1 sentence2", ("a", "b")),
+        ("q,r\na,b\n", {"text": ("q",), "text_pair": "r"}, "q r text text_pair", ("a", "b")),
+        (",n,n,text,label\n0,1,2,a,x\n", {"label": "none"}, "column n n_2 text input_label", "a"),
+        (lines({"ticket": {"body": "a"}}), {}, "ticket text", "a"),
+        (lines({"text": ["cut \ud83d"]}), {}, "input_text text", "cut ?"),
+        ("A line, of prose\n", {}, "text", "A line, of prose"),
+    ],
+)
+def test_fit_finds_the_columns_with_no_flag(job, content, columns, names, text, output):
+    name = "in.jsonl" if content[0] == "{" else "in.txt" if "prose" in content else "in.csv"
+    with job(content, name, output, **columns) as store:
+        store.label(*store.items, ["new"], [])
+    assert store.pile.names == [*names.split(), "label"]
+    assert as_fit_reads(store.path) == {text: "new"}
+    with job(content, name, output, **columns) as again:
+        assert again.labels == store.labels and len(again.items) == 1
+
+
+def test_a_half_labelled_sheet_counts_and_a_correction_outlives_a_restart(job):
+    sheet = "intent,text\n,A\nx,a\nX ,b\ny,b\n,c\n,\n"
+    with pytest.warns(Notice, match="another label: 1"), job(sheet) as store:
+        assert as_fit_reads(store.path) == {"a": "x", "b": "x"} and len(store.items) == 3
+        store.label(next(iter(store.labels)), ["z"], ["x"])
+    with job(sheet + "y,d\n") as store:
+        assert as_fit_reads(store.path) == {"a": "z", "b": "x", "d": "y"}
+    with job("text\ne\n") as store:  # Another day's pile.
+        store.label(next(iter(store.items)), ["Y"], [])
+        assert as_fit_reads(store.path) == {"a": "z", "b": "x", "d": "y", "e": "y"}
+
+
+def test_tags_need_no_flag_and_no_tag_is_other(job):
+    with job("text,label\na,x|y\nb,[]\nc,\n", label_separator="|") as store:
+        last = list(store.items)[-1]
+        with pytest.raises(InputError, match="none of the others"):
+            store.label(last, ["x", "Other"], [])
+        store.label(last, ["p|q"], [])
+        assert store.other_label(store.labels) == "other"
+    assert as_fit_reads(store.path) == {"a": ["x", "y"], "b": ["other"], "c": ["p|q"]}
+
+
+def test_a_repeat_is_harmless_and_a_stale_change_is_refused(job):
+    with job(classes=["Billing", "unused"]) as store:
+        key = next(iter(store.items))
+        assert store.label(key, ["billing "], []) == store.label(key, ["Billing"], [])
+        with pytest.raises(Conflict, match="'Billing'"):
+            store.label(key, ["typo"], [])
+        assert as_fit_reads(store.path) == {"a": "Billing"}
+        store.label(key, ["typo"], ["Billing"])
+        store.label(key, [], ["typo"])
+        assert store.counts(store.labels) == {"Billing": 0, "unused": 0}
+        assert store.path.read_text() == "text,label\n"
+
+
+@pytest.mark.parametrize("name", [" ", "\u200b", "#N/A", '["a"]', "[]", "[1, 2]", "('a',)"])
+def test_a_name_that_fit_would_misread_is_refused(job, name):
+    with job() as store, pytest.raises(InputError, match="name"):
+        store.label(next(iter(store.items)), [name], [])
+
+
+def test_the_file_and_its_folder_are_flushed_before_the_label_counts(job, monkeypatch, tmp_path):
+    flushed = []
+    with job() as store:
+        monkeypatch.setattr(os, "fsync", lambda x: flushed.append((os.fstat(x), len(store.labels))))
+        store.label(next(iter(store.items)), ["x"], [])
+    places = [(path.stat().st_ino, 0) for path in (store.path, tmp_path)]
+    assert [(found.st_ino, count) for found, count in flushed] == places
+
+
+def test_a_kill_in_mid_write_loses_nothing_confirmed(job, tmp_path):
+    (tmp_path / "in.csv").write_text("text\na\nb\nc\n")
+    command = [sys.executable, "-c", DYING, tmp_path / "in.csv", tmp_path / "out.csv"]
+    assert subprocess.run(command, cwd=ROOT).returncode == -signal.SIGKILL
+    assert as_fit_reads(tmp_path / "out.csv") == {"a": "kept"} and any(tmp_path.glob(".*.partial"))
+    with job() as store:
+        assert list(store.labels.values()) == [("kept",)] and not any(tmp_path.glob(".*.partial"))
+
+
+def test_skips_and_estimates_resume_and_their_damage_stops_nothing(job, tmp_path):
+    with job() as store:
+        first, second, third = store.items
+        store.mark([first], "skipped")
+        store.label(second, ["x"], [])
+        store.label(third, ["x"], [])
+        for count in (1, 2, 3, 2):
+            store.record({"labels": count, "metric": "accuracy"})
+    with job() as store:
+        assert store.skipped() == [first] and [own["labels"] for own in store.history] == [1, 2]
+    (tmp_path / ".out.csv.json").write_text('{"marks": 1')
+    with job() as store:
+        assert (store.skipped(), len(store.labels)) == ([], 2)
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (b"name,price\nnail,2\n", "Its columns are 'name', 'price'"),
+        (b"text,label\nanother job,x\n", "texts that the input lacks"),
+        (b"text,label\na,x\nb,\n", "line 3 lacks a text or a label"),
+        (b"text,label\na,x\nA,y\n", "line 3 repeats"),
+        (b"\xff\xfe\x00", "is not utf-8"),
+    ],
+)
+def test_an_output_that_is_something_else_is_left_alone(job, tmp_path, content, reason):
+    (tmp_path / "out.csv").write_bytes(content)
+    for _ in range(2):
+        with pytest.raises(InputError, match=reason), job():
+            pass
+    assert (tmp_path / "out.csv").read_bytes() == content
+
+
+def test_an_edit_by_another_program_is_not_overwritten(job):
+    with job() as store:
+        store.path.write_text("text,label\nb,edited\n")
+        with pytest.raises(Conflict, match="Another program"):
+            store.label(next(iter(store.items)), ["x"], [])
+    with job() as store:
+        assert list(store.labels.values()) == [("edited",)]
+
+
+def test_a_mistake_at_the_start_is_one_line(job, tmp_path, monkeypatch, capsys):
+    def error(*flags, output="out.csv", port=0):
+        assert (
+            main(["label", "--input=in.csv", f"--output={output}", f"--port={port}", *flags]) == 1
+        )
+        [line] = capsys.readouterr().err.splitlines()
+        return line
+
+    monkeypatch.chdir(tmp_path)
+    with job():
+        (tmp_path / "link.csv").symlink_to("out.csv")
+        assert "Another `metaprompter label`" in error() and "Another" in error(output="link.csv")
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "out_classifier").mkdir()
+    (tmp_path / "out_classifier/notes.txt").touch()
+    assert "something other than a classifier" in error()
+    assert "a folder of its own" in error("--save_to=empty", output="empty/new.csv")
+    assert "would both write" in error("--save_to=new.csv", output="new.csv")
+    assert "would replace the input" in error(output="in.csv")
+    assert "must end in" in error(output="new.xlsx")
+    assert "preset must be" in error("--preset=quick", output="new.csv")
+    assert "--labels: A class needs a name" in error("--labels=a,,b", output="new.csv")
+    assert "no columns named 'kind'" in error("--label_column=kind", output="new.csv")
+    with listen(port=0) as taken:
+        assert "already in use" in error(output="new.csv", port=taken.getsockname()[1])
+    (tmp_path / "in.csv").write_text("text\n \n")
+    assert "has no texts" in error(output="new.csv")
+    assert not (tmp_path / "new.csv").exists()
