@@ -107,7 +107,7 @@ def press(page: Page, pile: dict[str, str]) -> tuple[float, bool]:
     if truth not in names:
         page.locator("#name").fill(truth)
     page.evaluate(_STOPWATCH)
-    page.keyboard.press(str(names.index(truth) + 1) if truth in names else "Enter")
+    page.keyboard.press(str(names.index(truth) + 1)[-1] if truth in names else "Enter")
     if (delay := page.evaluate("window.shown")) is None:
         raise InputError(f"No next text came. {page.locator('#message').inner_text()}")
     return delay, is_scored

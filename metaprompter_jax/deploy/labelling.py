@@ -87,7 +87,8 @@ class Page:
         return respond(self._state())
 
     async def text(self, id: str) -> Response:
-        return respond(self._card(self._known(id)))
+        self.worker.want([self._known(id)])
+        return respond(self._card(id))
 
     def search(self, words: str = "") -> Response:
         """The texts that have every word, or with no word, those that were labelled last."""

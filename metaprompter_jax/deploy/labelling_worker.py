@@ -52,8 +52,8 @@ class Worker:
         self._wake.set()
 
     def want(self, keys: Sequence[str]) -> None:
-        """Asks for the scores of texts that may soon be opened."""
-        self._wanted = keys[:QUEUE]
+        """Asks for the scores of texts that are on show, or may soon be."""
+        self._wanted = list(dict.fromkeys([*keys[:QUEUE], *self._wanted]))[: QUEUE + 1]
         self.wake()
 
     def stop(self) -> None:

@@ -4,6 +4,8 @@ import contextlib
 import errno
 import os
 import shlex
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,7 +24,7 @@ from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.writers import write_table
 from tests import tiny
-from tests.deploy.test_server import PATIENCE, QUICK, connect, until
+from tests.deploy.test_server import PATIENCE, QUICK, ROOT, connect, until
 
 pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice")
 
@@ -31,8 +33,8 @@ TRUTH = dict(zip(*tiny.corpus(14, TOPICS), strict=True))
 
 
 class Job:
-    def __init__(self, page, client):
-        self.page, self.client = page, client
+    def __init__(self, store, client):
+        self.store, self.client = store, client
 
     def get(self, route, **query):
         return self.client.get(f"/api/{route}", params=query).json()
@@ -79,7 +81,7 @@ def start(tmp_path, models):
             working = stack.enter_context(ThreadPoolExecutor(1)).submit(page.worker.run)
             stack.callback(working.result)
             stack.callback(page.worker.stop)
-        return Job(page, stack.enter_context(connect(listener.getsockname()[1])))
+        return Job(store, stack.enter_context(connect(listener.getsockname()[1])))
 
     with contextlib.ExitStack() as stack:
         yield start
@@ -113,6 +115,11 @@ def test_labelling_needs_no_model(start):
     assert "labels" in job.post("label", 422, id=first["id"], labels="pet", was=[])
 
 
+def test_the_page_starts_without_jax():
+    code = "import sys, metaprompter_jax.deploy.labelling; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
 def test_a_label_that_cannot_be_written_is_not_confirmed(start, monkeypatch):
     def full(file):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -139,7 +146,7 @@ def test_other_sites_can_neither_read_nor_write_nor_frame_it(start):
     assert client.get("/docs").status_code == 404  # It would load scripts from another host.
 
 
-def test_the_estimate_follows_the_labels_and_save_equals_fit(start, tmp_path):
+def test_the_estimate_follows_the_labels_and_save_agrees_with_fit(start, tmp_path):
     rows = half_labelled()
     rows[1] = (wrong := rows[1][0], "sport")
     job = start(rows, names=("message", "intent"))
@@ -175,8 +182,8 @@ def test_it_grows_from_no_class_to_tags_and_other(start, tmp_path):
         job.give(state["next"], *labels)
         state = job.settled()
     assert state["estimate"] is None and state["no_estimate"] and not state["has_tags"]
-    for _ in range(14):
-        state = job.give(state["next"], *tags[texts.index(*state["next"]["parts"])] or ["other"])
+    for key, own in zip(job.store.items, tags[:16], strict=False):
+        job.give(job.get("text", id=key), *own or ["other"])
     state = job.settled()
     assert state["has_tags"] and state["estimate"]["metric"] == "micro-F1"
     assert job.saved()["state"] == "saved"

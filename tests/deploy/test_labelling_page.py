@@ -94,6 +94,7 @@ def test_a_whole_job_from_the_keyboard(launch, tab, tmp_path):
     page, output = tab(address), tmp_path / "out.csv"
     expect(page.locator("#interval")).to_have_text(re.compile(r"95% interval: \d+% to \d+%"))
     expect(page.locator("#models")).to_have_text("Up to date")
+    expect(page.locator("#choices .share")).to_have_count(3)  # Though the text came first.
 
     page.keyboard.press("r")
     expect(page.locator("#present")).to_have_text("Labelled sport but looks like animal")
@@ -193,6 +194,22 @@ def test_markup_is_text_and_a_narrow_window_works_even_with_no_model(launch, tab
     expect(page.locator("#message")).to_contain_text("Kept")
     expect(page.locator("#trouble")).to_contain_text("The models could not be loaded")
     assert as_fit_reads(tmp_path / "out.csv") == dict.fromkeys(texts, name)
+
+
+def test_late_scores_and_a_held_key_mislabel_nothing(launch, tab, tmp_path):
+    rows, names = [(text, "") for text in TRUTH], list("abcdefghijk")
+    _, address = launch(rows, labels=",".join(names), sentence_model=tmp_path / "missing")
+    page = tab(address)
+    late = iter([[["k", 0.9]]])
+    page.route("**/api/text?*", lambda route: route.fulfill(json={"scores": next(late, [])}))
+    expect(page.locator("#choices .name")).to_have_text([*names[:9], "k"])
+    text = press(page, "0")
+    held = shown(page)
+    page.keyboard.down("1")
+    expect(page.locator("#progress")).to_contain_text("2 of")
+    page.keyboard.down("1")
+    following = press(page, key_of(page, "b"))
+    assert as_fit_reads(tmp_path / "out.csv") == {text: "k", held: "k", following: "b"}
 
 
 def test_the_benchmark(models, tmp_path):

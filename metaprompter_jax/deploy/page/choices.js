@@ -8,6 +8,7 @@ const fold = (name) => name.normalize("NFKC").trim().replace(/\s+/g, " ").toLowe
 export class Choices {
   /** Every class, in an order that is fixed for each text: no number changes under a finger. */
   #names = [];
+  #keys = KEYS;
   #scores = new Map();
   #other = "";
   #active = 0;
@@ -41,20 +42,31 @@ export class Choices {
     const place = names.indexOf(recent);
     if (place >= KEYS) names.splice(KEYS - 1, 0, ...names.splice(place, 1));
     this.#names = names;
+    this.#keys = KEYS;
     this.#other = state.other;
     this.close();
+  }
+
+  /** For scores that come late. The rows stay, and a likeliest class that has none gets key 0. */
+  score(scores) {
+    this.#scores = new Map(scores);
+    const place = this.#names.indexOf(scores[0][0]);
+    if (place >= KEYS) {
+      this.#names.splice(KEYS, 0, ...this.#names.splice(place, 1));
+      this.#keys = KEYS + 1;
+    }
+    if (!this.#isTyping) this.#redraw();
   }
 
   tick(name) {
     if (!this.ticked.delete(name)) this.ticked.add(name);
     if (!this.#names.includes(name)) this.#names.push(name);
-    const focused = [...$("choices").children].indexOf(document.activeElement);
-    this.close();
-    $("choices").children[focused]?.focus();
+    this.#redraw();
   }
 
   press(digit) {
-    if (digit <= this.#names.length) this.#pick(this.#names[digit - 1]);
+    const name = this.#names.slice(0, this.#keys)[(digit + 9) % 10];
+    if (name) this.#pick(name);
   }
 
   /** Goes back from the field to the numbered classes. */
@@ -62,6 +74,12 @@ export class Choices {
     $("name").value = "";
     $("name").blur();
     this.#type(false);
+  }
+
+  #redraw() {
+    const focused = [...$("choices").children].indexOf(document.activeElement);
+    this.close();
+    $("choices").children[focused]?.focus();
   }
 
   #type(isTyping) {
@@ -75,7 +93,7 @@ export class Choices {
 
   #likeliest() {
     return this.#names.flatMap((name, place) => {
-      if (place < KEYS) return this.#row(name, element("kbd", "", `${place + 1}`));
+      if (place < this.#keys) return this.#row(name, element("kbd", "", `${(place + 1) % 10}`));
       return this.ticked?.has(name) ? this.#row(name) : [];
     });
   }

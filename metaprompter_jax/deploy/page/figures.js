@@ -17,6 +17,7 @@ export function showFigures(state) {
   showSave(state.save, state.folder);
   redraw("chart", state.history, chart);
   redraw("classes", state.classes, (classes) => classes.map(classRow));
+  $("tally").hidden = !state.classes.length;
   write("class-count", counted(state.classes.length, "class", "classes"));
 }
 
@@ -45,7 +46,7 @@ function showSave(save, folder) {
   const newer = save.is_current ? "" : " The labels have changed since.";
   const lines = {
     none: () => "",
-    saving: () => `${step}, after ${save.seconds} s. You can go on labelling.`,
+    saving: () => `${step}. So far ${save.seconds} s. You can go on labelling.`,
     saved: () => `Saved to ${folder}, from ${counted(save.labels, "label")}.${newer}`,
     failed: () => save.error,
   };
@@ -75,21 +76,23 @@ function shape(tag, attributes, text = "") {
 
 function chart(history) {
   const { left, right, top, bottom } = PLOT;
-  const y = (share) => bottom - share * (bottom - top);
-  const grid = [0, 0.5, 1].flatMap((share) => [
+  const least = history.length && history.every((point) => point.low >= 0.5) ? 0.5 : 0;
+  const y = (share) => bottom - ((share - least) / (1 - least)) * (bottom - top);
+  const grid = [least, (least + 1) / 2, 1].flatMap((share) => [
     shape("line", { class: "grid", x1: left, x2: right, y1: y(share), y2: y(share) }),
     shape("text", { x: left - 6, y: y(share) + 3.5, "text-anchor": "end" }, percent(share)),
   ]);
   if (!history.length) return grid;
   const [first, last] = [history[0], history.at(-1)];
   const span = last.labels - first.labels;
-  const x = (point) => (span ? left + ((point.labels - first.labels) / span) * (right - left) : right);
+  const x = (point) => right - ((last.labels - point.labels) / (span || 1)) * (right - left);
   const line = (key) => history.map((point) => `${x(point)},${y(point[key])}`);
+  const band = [...line("high"), ...line("low").reverse()];
   const tick = (point, anchor, text) =>
     shape("text", { x: x(point), y: bottom + 16, "text-anchor": anchor }, text);
   return [
     ...grid,
-    shape("polygon", { class: "band", points: [...line("high"), ...line("low").reverse()].join(" ") }),
+    shape("polygon", { class: "band", points: band.join(" ") }),
     shape("polyline", { class: "line", points: line("value").join(" ") }),
     shape("line", { class: "whisker", x1: right, x2: right, y1: y(last.low), y2: y(last.high) }),
     shape("circle", { class: "dot", cx: right, cy: y(last.value), r: 3.5 }),

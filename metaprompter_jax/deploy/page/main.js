@@ -32,8 +32,11 @@ function showTrouble(text) {
 
 function adopt(fresh) {
   if (!state && fresh.has_tags) choices.ticked = new Set();
+  const wasSaving = state?.save.state === "saving";
   state = fresh;
   showFigures(state);
+  if (wasSaving && state.save.state === "saved") say("good", "The classifier is saved.");
+  if (wasSaving && state.save.state === "failed") say("bad", "The classifier was not saved.");
   showTrouble(state.models.error ? `${state.models.error} Your labels are still saved.` : "");
   $("unskip").hidden = !state.skipped;
   write("unskip", `Bring back ${counted(state.skipped, "skipped text")}`);
@@ -52,6 +55,7 @@ function show(shown, from) {
   $("text").dataset.id = card.id;
   $("text").classList.toggle("long", card.parts.join("").length > 240);
   $("text").scrollTop = 0;
+  $("text").scrollIntoView({ block: "nearest" });
   $("present").hidden = !card.labels.length;
   $("present").replaceChildren("Labelled ", ...chips(card.labels));
   if (card.looks_like) {
@@ -70,7 +74,8 @@ function setTags(isOn) {
 function showButtons() {
   const { ticked } = choices;
   const isLabelled = card.labels.length > 0;
-  const action = ticked?.size ? `Give ${counted(ticked.size, "tag")}` : isLabelled ? "Keep" : "Give tags";
+  const idle = isLabelled ? "Keep" : "Give tags";
+  const action = ticked?.size ? `Give ${counted(ticked.size, "tag")}` : idle;
   $("confirm").replaceChildren(`${action} `, element("kbd", "", "Enter"));
   $("confirm").hidden = !ticked && !isLabelled;
   $("confirm").disabled = !ticked?.size && !isLabelled;
@@ -176,7 +181,7 @@ const actions = {
   tags: () => setTags(!choices.ticked),
   back: () => isBusy || show(state.next, "next"),
   search: finder((id) => exclusively(() => reopen(id))),
-  save: () => exclusively(() => change("save", {}).then(() => say("", "Started to save."))),
+  save: () => exclusively(() => change("save", {}).then(() => say("", "Saving the classifier…"))),
   unskip: () => exclusively(() => change("unskip", {}).then(moveOn)),
   skip,
   undo,
@@ -200,13 +205,21 @@ document.addEventListener("keydown", (event) => {
   if (isTaken || event.ctrlKey || event.metaKey || event.altKey) return;
   if (key === "Enter" && target.matches("button, summary")) return;
   const control = $(KEYS[key.toLowerCase()]);
-  if (!control && !/^[1-9]$/.test(key)) return;
+  if (!control && !/^\d$/.test(key)) return;
   event.preventDefault();
   if (event.repeat) return; // A key that is held down would label text after text.
   if (!control) choices.press(Number(key));
   else if (control.matches("input")) control.focus();
   else if (!control.closest("[hidden]")) control.click();
 });
+
+/** The text on show may have come before there was a model. */
+async function fetchScores() {
+  const shown = card;
+  if (!shown || shown.scores.length || shown.labels.length) return;
+  ({ scores: shown.scores } = await ask(`text?id=${shown.id}`));
+  if (shown === card && shown.scores.length) choices.score(shown.scores);
+}
 
 async function poll() {
   const before = isBusy ? -1 : changes;
@@ -215,6 +228,7 @@ async function poll() {
     if (before === changes) {
       adopt(fresh);
       if (!card) moveOn();
+      await fetchScores().catch(() => {}); // Labelling works without them.
     }
   } catch (error) {
     showTrouble(`${error.message} Start the same command again, and this page will go on.`);
