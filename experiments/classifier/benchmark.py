@@ -58,17 +58,9 @@ def print_confidence(runs: dict[tuple, Any]) -> None:
         for shots in map(int, SHOTS.value):
             own = [runs[name, system, shots] for name in SETS.value]
             errors = np.mean([run["calibration_error"] for run in own], axis=0)
-            held = [
-                interval[0] <= accuracy <= interval[1]
-                for run in own
-                for interval, accuracy in zip(
-                    run.get("interval", []), run["accuracy"], strict=False
-                )
-                if interval and system != "released"  # It gave none of its own.
-            ]
+            held = "" if system == "released" else systems.held(own)  # It gave none of its own.
             two = ["+" in lineup for run in own for lineup in run.get("lineup", [])]
-            shares = (f"{np.mean(x):.0%} of {len(x)}" if x else "" for x in (held, two))
-            rows.append([system, str(shots), draws.shown(errors), *shares])
+            rows.append([system, str(shots), draws.shown(errors), held, systems.share(two)])
     header = ["system", "a class", "calibration error, %", "interval holds", "two transformers"]
     binary.print_markdown(header, rows)
 

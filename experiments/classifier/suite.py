@@ -111,9 +111,14 @@ def load(name: str, raw_dir: str | None) -> tuple[Examples, Examples]:
     return pool, test.at(range(min(TASKS[name].test, len(test.texts))))
 
 
+def training(name: str, count: int, raw_dir: str) -> Examples:
+    """That many training texts at random, with the classes as uneven as they come."""
+    whole = _shuffled(_splits(name, raw_dir)[0])
+    return whole.at(range(min(count, len(whole.texts))))
+
+
 def pile(name: str, count: int, raw_dir: str) -> list:
-    """Training texts, to be used without their labels."""
-    return _shuffled(_splits(name, raw_dir)[0]).texts[:count]
+    return training(name, count, raw_dir).texts
 
 
 def suite_file(name: str, file: str, raw_dir: str) -> Examples:

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,9 +43,9 @@ def build(system: str, task: str, texts: Examples) -> System:
     return auto(sources, suite.unseen_recipe(task, preset))
 
 
-def auto(sources: Sources, recipe: AutoRecipe) -> System:
+def auto(sources: Sources, recipe: AutoRecipe, pile: Sequence = ()) -> System:
     def answer(train: Examples, texts: list) -> Answer:
-        fitted = FittedAuto.fit(sources, train.classes, train, None, recipe=recipe)
+        fitted = FittedAuto.fit(sources, train.classes, train, None, recipe=recipe, pile=pile)
         lineup = "+".join(transformers(sources, fitted.ensemble.weights))
         return fitted.probabilities(texts), {
             "interval": fitted.report["interval"],
@@ -76,6 +76,16 @@ def score(system: System, trains: list[Examples], test: Examples) -> dict[str, l
                 value if value is None or name == "lineup" else np.round(value, 4).tolist()
             )
     return dict(figures)
+
+
+def held(runs: list[dict[str, list]]) -> str:
+    """The share of fits whose interval holds the test accuracy, of those that gave one."""
+    both = (x for run in runs for x in zip(run.get("interval", []), run["accuracy"], strict=False))
+    return share([own[0] <= accuracy <= own[1] for own, accuracy in both if own])
+
+
+def share(cases: list[bool]) -> str:
+    return f"{np.mean(cases):.0%} of {len(cases)}" if cases else ""
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 10) -> float:

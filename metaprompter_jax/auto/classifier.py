@@ -1,7 +1,6 @@
 """How `auto` learns from its examples, what it keeps of them, and how it scores new texts."""
 
 import dataclasses
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -113,7 +112,7 @@ class FittedAuto:
         pile: Sequence[Text] | None = None,
     ) -> Self:
         """Reads only the new texts. A source that was dropped stays so, and a pool as adapted."""
-        self.check_learns()
+        self.check_learns("add examples")
         pile = self.pile if pile is None else sample(pile)
         self.check_kind(more.texts or pile)
         if not self.examples.texts:
@@ -146,11 +145,9 @@ class FittedAuto:
         other = next(map(classes.index, set(classes) - set(lesson.classes.labels)), None)
         sources, learned = learn_views(sources, features, lesson, recipe)
         guessed = pile_views(sources, features, learned, lesson, pile, recipe)
-        weighed = functools.partial(
-            combine, features, sources, learned, labels, recipe, other is None
-        )
-        alone = weighed()
-        helped = weighed(guessed.views, guessed.discount) if guessed.views else alone
+        own = (features, sources, learned, labels, recipe, other is None)
+        alone = combine(*own)
+        helped = combine(*own, guessed.views, guessed.discount) if guessed.views else alone
         views, weights, ensemble, held_out = best = better(alone, helped, labels)
         rule = tag_rule(held_out, labels, other) if examples.tagged else DecisionRule(other=other)
         used = {name: sources[name] for name in ensemble.weights}
@@ -279,9 +276,11 @@ class FittedAuto:
         used = (name for name in self.sources if name in self.ensemble.weights)
         return _features({name: self.sources[name].read(texts) for name in used})
 
-    def check_learns(self) -> None:
+    def check_learns(self, action: str) -> None:
         if not all(source.learns for source in self.sources.values()):
-            raise InputError("A student takes no examples. Change its teacher, and distill again.")
+            raise InputError(
+                f"A student takes no examples. Use its teacher to {action}, and distill again."
+            )
 
     def check_kind(self, texts: Sequence[Text]) -> None:
         if texts and isinstance(texts[0], str) == self.takes_pairs:

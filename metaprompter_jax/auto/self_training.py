@@ -25,15 +25,17 @@ from metaprompter_jax.storage import Arrays
 from metaprompter_jax.text.template import Text
 
 _FEWEST = 20
-# The share of the examples' spread that is an offset from the pile, past which it is of another kind.
+# Past this share of the examples' spread, their offset shows that the pile is of another kind.
 _MOST_OFFSET = 0.15
 _ROUNDS, _SHARPNESS = 4, 2
 _MEANS, _RIDGE, _PENALTY = 20, 5, 0.01
+# The divergence of the classes' sizes from even ones, from which they are believed.
+_SKEWED = 0.06
 # An example has had its say in the guesses, so here it only steadies a class that the pile lacks.
 _EXAMPLE = 0.6
 # A text guides the guesses if it is this much surer to be in scope than a prediction needs.
 _STRICTNESS = 2
-# The guesses' weight beside the examples' views, and the texts a class at which they have half of it.
+# The guesses' weight beside the examples' views, and the texts a class that give half of it.
 _WEIGHT, _HALF = 2, 30
 _DOUBT, _TAG_PRIOR, _SCOPE = 0.2, Prior(0.1, 0.3), 0.3
 # In standard deviations of a sign test.
@@ -189,10 +191,15 @@ def _refine(
         sizes = shares.sum(axis=0) + _EXAMPLE * labels.masses + 1e-3
         means = sums / sizes[:, None]
         lengths = np.linalg.norm(means, axis=1) + 1e-9
-        # Halfway between the cosine with a mean and the distance from it.
-        weights = _MEANS * means.T / ((lengths + lengths.mean()) / 2)
-        bias = -_MEANS / 4 * lengths**2 / lengths.mean()
+        rates = sizes / sizes.sum()
+        # Sizes that differ only a little are likelier to be the guesses' fault than the pile's.
+        skew = min(rates @ np.log(rates * len(rates)) / _SKEWED, 1)
+        # The distance from each mean. For even classes, halfway to the cosine, which does better.
+        own = (1 - skew) / 2
+        weights = _MEANS * means.T / (own * lengths + (1 - own) * lengths.mean())
         weights += _RIDGE * (sums / len(points) / (space.variances + _PENALTY)).T
+        bias = -(1 - own) * _MEANS / 2 * lengths**2 / lengths.mean()
+        bias += skew * _RIDGE * sizes / len(points)
         scores = guessed + points @ weights.astype(np.float32) + bias
     weight = _WEIGHT * shares.sum() / (shares.sum() + _HALF * labels.classes)
     return weight * weights, weight * bias

@@ -45,7 +45,7 @@ class Space(NamedTuple):
             matrices[name][columns] = scale * own @ turn
         return cls(centres, matrices, variances)
 
-    def part(self, name: str, features: Inputs) -> Points:
+    def part(self, name: str, features: Float[np.ndarray, "texts size"]) -> Points:
         """One source's term of the sum."""
         return (features - self.centres[name]).astype(np.float32) @ self.matrices[name]
 

@@ -10,12 +10,16 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
+from metaprompter_jax.auto.lineup import combine, learn_views
 from metaprompter_jax.auto.pile import SAMPLE, shuffled_rows, with_cache
+from metaprompter_jax.auto.recipe import AutoRecipe
 from metaprompter_jax.auto.repeats import wording
-from metaprompter_jax.auto.sources.base import Lesson
-from metaprompter_jax.auto.sources.sentences import SentenceSource
+from metaprompter_jax.auto.sources.base import Lesson, Source
+from metaprompter_jax.auto.space import Space
 from metaprompter_jax.auto.views import Inputs, unit_rows
 from metaprompter_jax.text.template import Text
+
+_NAME = "sentence"
 
 
 class Shortlist:
@@ -25,8 +29,9 @@ class Shortlist:
     classifier comes to use.
     """
 
-    def __init__(self, source: SentenceSource, texts: Sequence[Text]) -> None:
-        self._source = with_cache({"sentence": source})["sentence"]
+    def __init__(self, source: Source, texts: Sequence[Text]) -> None:
+        self._source = with_cache({_NAME: source})[_NAME]
+        self._space: Space | None = None
         self._texts, self._rows = texts, shuffled_rows(texts)
         self._features = self._source.read_examples([]).features
         self.size = min(len(self._rows), SAMPLE)
@@ -41,7 +46,7 @@ class Shortlist:
         rows = self._rows[self.encoded : self.size][:most]
         if rows:
             more = self._source.read_examples([self._texts[row] for row in rows]).features
-            self._features = np.concatenate([self._features, more])
+            self._features, self._space = np.concatenate([self._features, more]), None
 
     def make_room(self, taken: Collection[str], count: int) -> None:
         """Raises `size`, if too few of the texts are not among the `taken` wordings."""
@@ -58,29 +63,53 @@ class Shortlist:
         self.make_room(taken, count)
         if not (free := self._free(self.encoded, taken)):
             return []
-        features = self._features[free]
-        examples = self._source.read_examples(known).features
-        points, covered = np.split(self._space(np.vstack([features, examples])), [len(free)])
-        chosen = _cover(points, covered, np.ones(len(free)), count)
-        return [self._rows[free[place]] for place in chosen]
+        if self._space is None:
+            self._space = Space.of({_NAME: self._source}, {_NAME: self._features})
+        features, examples = self._features[free], self._source.read_examples(known).features
+        points, covered = (unit_rows(self._space({_NAME: x})) for x in (features, examples))
+        doubts = self._doubts(features[:SAMPLE], examples, lesson)
+        return [self._rows[free[place]] for place in cover(points, covered, doubts, count)]
 
     def _free(self, end: int, taken: Collection[str]) -> list[int]:
         rows = enumerate(self._rows[:end])
         return [place for place, row in rows if wording(self._texts[row]) not in taken]
 
-    def _space(self, features: Inputs) -> Inputs:
-        x = features[:, : self._source.model.network.size]
-        return unit_rows(x - x.mean(axis=0)).astype(np.float32)
+    def _doubts(
+        self, features: Float[np.ndarray, "texts size"], examples: Inputs, lesson: Lesson | None
+    ) -> Float[np.ndarray, " texts"]:
+        """Near 1 for a text that lies between two classes, or far from all of them."""
+        if lesson is None or lesson.labels.classes < (2 if lesson.labels.tags is None else 1):
+            return np.ones(len(features))
+        recipe, known, labels = AutoRecipe.shipped("accurate"), {_NAME: examples}, lesson.labels
+        sources, views = learn_views({_NAME: self._source}, known, lesson, recipe)
+        ensemble = combine(known, sources, views, labels, recipe).ensemble
+        chances = ensemble.probabilities({_NAME: sources[_NAME].as_inputs(features)})
+        if labels.tags is None:
+            margins = np.diff(np.sort(chances, axis=1)[:, -2:])[:, 0]
+        else:
+            margins = np.abs(2 * chances - 1).min(axis=1) * chances.max(axis=1)
+        return (1 - margins) ** 2 + 1e-3
 
 
-def _cover(
+def suggest(source: Source, texts: Sequence[Text], lesson: Lesson | None, count: int) -> list[int]:
+    """Encodes all that it needs first."""
+    shortlist = Shortlist(source, texts)
+    shortlist.make_room(set(map(wording, lesson.texts if lesson else [])), count)
+    shortlist.encode()
+    return shortlist.suggest(lesson, count)
+
+
+def cover(
     points: Float[np.ndarray, "texts size"],
     covered: Float[np.ndarray, "examples size"],
-    weights: Float[np.ndarray, " texts"],
+    weights: Float[np.ndarray, " weighed"],
     count: int,
 ) -> Int[np.ndarray, " chosen"]:
-    """A text's gain only falls as others are chosen, so most gains need not be worked out again."""
-    others, weights = points[:SAMPLE], weights[:SAMPLE].astype(np.float32)
+    """Of unit vectors. The first `points`, which have `weights`, are the ones to stand for.
+
+    A text's gain only falls as others are chosen, so most gains need not be worked out again.
+    """
+    others, weights = points[: len(weights)], weights.astype(np.float32)
     likeness = points @ others.T
     best = (covered @ others.T).max(axis=0, initial=0)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from metaprompter_jax import __version__
-from metaprompter_jax.cli import classify, distill, export, fit, label, meta, serve
+from metaprompter_jax.cli import classify, distill, export, fit, label, meta, serve, suggest
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, Notice, TextsCut
 from metaprompter_jax.escaping import printable
@@ -27,6 +27,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "demo": Command("Fit and predict on a small example.", classify.demo_flags, classify.demo),
     "label": Command("Label texts on a local page.", label.label_flags, label.label),
+    "suggest": Command("Choose rows to label.", suggest.suggest_flags, suggest.suggest),
     "fit": Command("Fit a classifier to a labelled file.", fit.fit_flags, fit.fit),
     "predict": Command("Label each row of a file.", classify.predict_flags, classify.predict),
     "evaluate": Command("Score on a labelled file.", classify.evaluate_flags, classify.evaluate),

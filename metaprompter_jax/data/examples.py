@@ -19,6 +19,7 @@ Label = str | int | float | bool
 
 MAX_CLASSES = 10_000
 MAX_FIT_ROWS = 100_000
+MAX_SUGGESTED = 5000
 MAX_WEIGHT = 1_000_000
 
 
@@ -166,6 +167,13 @@ def check_trainable(labels: list[Label], texts: int | None = None, tags: bool = 
         raise InputError(f"fit needs two classes or more, but got {got}.")
     if texts > MAX_FIT_ROWS:
         raise InputError(f"{texts:,} texts pass the limit of {MAX_FIT_ROWS:,}.")
+
+
+def check_count(count: Any, name: str = "count") -> None:
+    """Of texts to suggest."""
+    is_whole = isinstance(count, numbers.Integral) and not isinstance(count, bool)
+    if not (is_whole and 0 <= count <= MAX_SUGGESTED):
+        raise InputError(f"{name} must be a whole number up to {MAX_SUGGESTED:,}, not {count!r}.")
 
 
 def check_not_continuous(labels: list[Label]) -> None:

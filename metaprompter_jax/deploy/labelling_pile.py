@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import itertools
+import os
 import re
 import warnings
 from collections.abc import Iterable, Sequence
@@ -63,13 +64,15 @@ class Pile:
     """Where that file has the text."""
 
 
-def read_pile(path: PathLike, columns: Columns, form: FileFormat, other: str) -> Pile:
-    """A row whose list of tags is empty has the label `other`."""
+def read_pile(
+    path: PathLike, columns: Columns, form: FileFormat, other: str, earlier: Columns | None = None
+) -> Pile:
+    """A row whose list of tags is empty has the label `other`. `earlier` are a classifier's."""
     items: dict[str, Item] = {}
     labels: dict[str, Tags] = {}
     too_long = conflicts = 0
-    with open_table(path, form, columns, lines_allowed=True) as table:
-        found, header = _resolve(table.header, columns), table.header.names
+    with open_table(path, form, columns, earlier, lines_allowed=True) as table:
+        found, header = _resolve(table.header, columns, earlier), table.header.names
         kept = [place for place, name in enumerate(header) if name != found.label]
         for row in table:
             item = Item.of(table, row, found, (row[1][place] for place in kept))
@@ -98,6 +101,23 @@ def read_pile(path: PathLike, columns: Columns, form: FileFormat, other: str) ->
     return _laid_out(items, labels, found, [header[place] for place in kept])
 
 
+def check_unfilled(path: PathLike) -> None:
+    """Refuses to replace a file of suggestions in which someone has started to give labels."""
+    if not (os.path.isfile(path) and os.path.getsize(path)):
+        return
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Notice),
+            open_table(path, FileFormat(), Columns()) as table,
+        ):
+            name = table.header.optional(LABEL)
+            if not (name and any(table.is_filled(row, name) for row in table)):
+                return
+    except InputError as error:
+        raise InputError(f"{path} exists, and may have labels. Choose another --output.") from error
+    raise InputError(f"{path} has labels, which would be lost. Choose another --output.")
+
+
 def row_tags(table: Table, row: Row, columns: Columns) -> Tags:
     tags = read_tags(table, row, str(columns.label), columns.label_separator)
     for tag in tags:
@@ -115,13 +135,14 @@ def check_name(name: str, place: str = "") -> None:
         )
 
 
-def _resolve(header: Header, asked: Columns) -> Columns:
+def _resolve(header: Header, asked: Columns, earlier: Columns | None = None) -> Columns:
     """Unlike `fit`, this takes no column for the label only because it is the last one left."""
     if asked.label == NO_COLUMN:
-        return header.resolve(dataclasses.replace(asked, label=None), labelled=False)
+        return header.resolve(dataclasses.replace(asked, label=None), False, earlier)
     taken = set(map(column_key, asked.names))
     usual = (is_usual(name, LABEL) for name in header.fields if column_key(name) not in taken)
-    return header.resolve(asked, labelled=bool(asked.label) or any(usual))
+    is_known = bool(earlier and earlier.label and header.optional(earlier.label))
+    return header.resolve(asked, bool(asked.label) or is_known or any(usual), earlier)
 
 
 def _laid_out(

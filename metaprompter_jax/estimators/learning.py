@@ -4,8 +4,14 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
+from jaxtyping import Int
+
 from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.auto.classifier import FittedAuto, as_lesson
 from metaprompter_jax.auto.repeats import wording
+from metaprompter_jax.auto.sources.sentences import SentenceSource
+from metaprompter_jax.auto.suggestions import suggest
 from metaprompter_jax.data.examples import (
     Examples,
     Label,
@@ -13,6 +19,7 @@ from metaprompter_jax.data.examples import (
     as_examples,
     as_texts,
     as_training_texts,
+    check_count,
     check_not_continuous,
     check_trainable,
     fold,
@@ -130,6 +137,43 @@ class TextLearner(Classifier):
         if absent := [text for text in gone if wording(text) not in known]:
             raise InputError(f"No example has the text {absent[0]!r:.80}.")
         return self._update(fitted, Examples([], []), [], gone, self.tag_form_)
+
+    def suggest(self, texts: Any, count: int) -> Int[np.ndarray, " chosen"]:
+        """Chooses the texts to label next. It works before the first fit too.
+
+        They are typical of the pile, unlike one another and the examples, and in doubt. None
+        repeats an example or another choice. The texts' features are cached for later rounds.
+
+        Args:
+            texts: The pile. It may still hold the texts that have been labelled.
+            count: How many to choose, up to 5,000.
+
+        Returns:
+            Indices of `texts`, the most useful first. Fewer, if no more are new.
+
+        Example:
+            >>> classifier.suggest([texts[0], "golf polo", "Golf polo"], 1).tolist()
+            [1]
+        """
+        check_count(count)
+        pile, arguments = self._inputs(texts), Arguments(**self.get_params(deep=False))
+        lesson, source = None, None
+        if hasattr(self, "_fitted"):
+            fitted = self.able_to(FittedAuto, "suggest")
+            fitted.check_learns("suggest")
+            fitted.check_kind(pile)
+            words = words_by_label(self.label_words, fitted.classes)
+            lesson = as_lesson(fitted.examples, fitted.classes, words, fitted.other)
+            source = fitted.sources["sentence"]
+        rows = []
+        with interruptible():
+            if pile and count:
+                source = source or SentenceSource.create(arguments, pile[0], [])
+                assert source is not None
+                rows = suggest(source, pile, lesson, count)
+        if len(rows) < count:
+            notify(f"Only {len(rows):,} of the texts are neither labelled, empty nor repeats.")
+        return np.array(rows, int)
 
     @classmethod
     def from_labels(cls, labels: Any, *, tags: bool = False, **arguments: Any) -> Self:

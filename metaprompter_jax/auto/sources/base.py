@@ -127,7 +127,7 @@ class Source(abc.ABC):
         """With none, it does not read a pile of unlabelled texts."""
         return []
 
-    def as_inputs(self, features: Inputs) -> Inputs:
+    def as_inputs(self, features: Inputs) -> Float[np.ndarray, "examples inputs"]:
         """What `read` gives, from what `read_examples` gave. Only one with `blocks` must know."""
         return features
 

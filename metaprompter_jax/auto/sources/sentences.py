@@ -120,7 +120,7 @@ class SentenceSource(Source):
         features, cuts = self._read(texts, self.focus)
         return Reading(self.as_inputs(features), cuts)
 
-    def as_inputs(self, features: Inputs) -> Inputs:
+    def as_inputs(self, features: Inputs) -> Float[np.ndarray, "examples inputs"]:
         return np.hstack([features, self.kernel(features)])
 
     @property

@@ -1,0 +1,78 @@
+"""The `suggest` command."""
+
+import warnings
+from typing import Any
+
+from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.cli.classify import load, saved_outline
+from metaprompter_jax.cli.flags import Flags
+from metaprompter_jax.data.examples import check_count
+from metaprompter_jax.errors import InputError, Notice
+from metaprompter_jax.locations import enable_compilation_cache
+from metaprompter_jax.settings import MODEL_ROLES, FileFormat
+from metaprompter_jax.tables.columns import Columns
+
+
+def suggest_flags(flags: Flags) -> None:
+    flags.add(
+        "input", "The texts. Rows that have a label are passed over.", required=True, exists=True
+    )
+    flags.add("count", "How many rows to choose, up to 5,000. Default: 20", int)
+    flags.add("output", "A new file for them, as for predict. Default: CSV on standard output.")
+    flags.add("classifier", "A folder from fit, for choosing what it still lacks.", exists=True)
+    flags.add("preset", "With no --classifier: accurate, or fast. Default: accurate")
+    flags.add("language", "With no --classifier: english or multilingual, as for fit.")
+    flags.add("max_length", "With no --classifier: tokens kept of a text, as for fit.", int)
+    flags.add("clean", "With no --classifier: strip HTML markup and quoted replies.", bool)
+    flags.add("sentence_model", "The sentence encoder, or where the classifier's is now.")
+    flags.add("model", "Where the classifier's masked model is now, if it has moved.")
+    flags.add("second_sentence_model", "The same for its second sentence encoder.")
+    flags.add_file_format(tags=True)
+
+
+def suggest(
+    input: str,
+    count: int = 20,
+    output: str | None = None,
+    classifier: str | None = None,
+    **options: Any,
+) -> None:
+    from metaprompter_jax.deploy.labelling_pile import check_unfilled, read_pile
+    from metaprompter_jax.deploy.labelling_store import OTHER
+    from metaprompter_jax.tables.writers import check_output, write_table
+
+    check_count(count, "--count")
+    check_output(output)
+    columns, form, earlier = Columns.take(options), FileFormat.take(options), None
+    if output:
+        check_unfilled(output)
+    if classifier:
+        if stray := set(options) - set(MODEL_ROLES):
+            raise InputError(f"--{min(stray)} cannot change a saved classifier.")
+        outline = saved_outline(classifier, options, {"--output": output})
+        if outline.task != "text":
+            raise InputError("suggest needs a classifier of texts, not one for Word-in-Context.")
+        earlier = outline.columns
+    else:
+        Arguments(**options)  # Refuses a bad value before the file is read.
+    pile = read_pile(input, columns, form, OTHER, earlier)
+    free = [item for key, item in pile.items.items() if key not in pile.labels]
+    chooser = load(classifier, options) if classifier else _from_labels_in(pile, options)
+    rows = chooser.suggest([item.text for item in free], count)
+    write_table(output, pile.names, ([*free[row].cells, ""] for row in rows))
+    if output:
+        print(f"Wrote {len(rows):,} rows to {output}. Fill in its column {pile.names[-1]!r}.")
+
+
+def _from_labels_in(pile: Any, options: dict[str, Any]) -> Any:
+    """Only the first sentence encoder chooses, so no other model is loaded."""
+    from metaprompter_jax import FewShotClassifier
+
+    enable_compilation_cache()
+    chooser = FewShotClassifier(**options | {"model": "none", "second_sentence_model": "none"})
+    tags = list(pile.labels.values())
+    if len(set(tags)) > 1:
+        labels = [own[0] if max(map(len, tags)) == 1 else set(own) for own in tags]
+        with warnings.catch_warnings(action="ignore", category=Notice):
+            chooser.fit([pile.items[key].text for key in pile.labels], labels)
+    return chooser

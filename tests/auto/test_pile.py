@@ -1,0 +1,195 @@
+import dataclasses
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+from metaprompter_jax import FewShotClassifier, InputError, Notice, load
+from metaprompter_jax.auto import pile as piles
+from metaprompter_jax.auto import self_training
+from metaprompter_jax.auto.classifier import as_lesson
+from metaprompter_jax.auto.lineup import Combined
+from metaprompter_jax.auto.recipe import AutoRecipe
+from metaprompter_jax.auto.sources.base import Block, Reading, Source
+from metaprompter_jax.auto.space import Space
+from metaprompter_jax.auto.views import Labels, Prior, View, ridge
+from metaprompter_jax.data.examples import Examples
+from tests import tiny
+
+pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.Notice")
+
+TOPICS = tuple(tiny.TOPICS)[:3]
+TEXTS, LABELS = tiny.corpus(4, TOPICS)
+PILE, _ = tiny.corpus(40, TOPICS, seed=1)
+NEW, TRUTH = tiny.corpus(30, TOPICS, seed=2)
+RECIPE = AutoRecipe()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Points(Source):
+    """For features that a test makes itself."""
+
+    create = restore = stored = None
+    blocks = (Block(slice(None), is_standardised=False),)
+
+    def read(self, texts):
+        return Reading(np.zeros((len(texts), 0)))
+
+    def learn(self, features, lesson):
+        return self, [View("ridge", "ridge", Prior(4, 2), ridge(features, lesson.labels, 1.0))]
+
+
+def clouds(sizes, seed):
+    """Classes one unit apart in the first dimensions, and noise in all 60."""
+    ids = np.repeat(np.arange(len(sizes)), sizes)
+    noise = np.random.default_rng(seed).normal(0, 0.22, (len(ids), 60))
+    return (np.eye(60)[ids] / np.sqrt(2) + noise).astype(np.float32), ids
+
+
+def guessed(x, ids, pile):
+    examples = Examples([f"{row:x} " * 9 for row in range(len(ids))], ids.tolist())
+    lesson = as_lesson(examples, examples.classes, None)
+    found = self_training.learn_from_pile({"x": Points()}, {"x": x}, lesson, {"x": pile}, RECIPE)
+    return (found.views[0][1].fit if found.views else None), lesson.labels
+
+
+@pytest.mark.parametrize("sizes", [(300, 300, 300), (600, 200, 100), (800, 100, 30)])
+def test_guesses_find_classes_that_three_examples_only_hint_at(sizes):
+    (new, truth), gains = clouds(sizes, 1), []
+    for seed in range(2, 7):
+        x, ids = clouds((3, 3, 3), seed)
+        fit, labels = guessed(x, ids, clouds(sizes, 0)[0])
+        fits = (fit, ridge(x, labels, 1.0))
+        both = [np.mean((new @ own.weights + own.bias).argmax(axis=1) == truth) for own in fits]
+        gains.append(both[0] - both[1])
+    assert np.mean(gains) > 0.08
+
+
+def test_a_left_out_label_cannot_reach_its_own_score(monkeypatch):
+    (x, ids), (pile, _) = clouds((4, 4), 1), clouds((50, 50), 0)
+    monkeypatch.setattr(self_training, "folds", lambda _: list(np.arange(8)[:, None]))
+    before, _ = guessed(x, ids, pile)
+    after, _ = guessed(x, np.array([1, *ids[1:]]), pile)
+    np.testing.assert_array_equal(before.held_out[0], after.held_out[0])
+    assert np.abs(before.held_out[1:] - after.held_out[1:]).max() > 0.01
+
+
+def test_a_pile_of_another_kind_is_set_aside():
+    (x, ids), (pile, _) = clouds((4, 4), 1), clouds((50, 50), 0)
+    with pytest.warns(Notice, match="unlike the examples"):
+        assert guessed(x, ids, pile + 5 * np.eye(60)[0])[0] is None
+
+
+@pytest.mark.parametrize(("lost", "won", "is_kept"), [(2, 0, True), (3, 0, False), (9, 5, True)])
+def test_it_backs_off_when_the_losses_pass_chance(lost, won, is_kept):
+    labels = Labels.of(np.arange(20) % 2, 2)
+
+    def fit(wrong, views):
+        answers = np.where(np.isin(np.arange(20), wrong), 1 - labels.ids, labels.ids)
+        return Combined([], np.ones(views), None, np.eye(2)[answers])
+
+    alone, helped = fit(np.arange(won), 1), fit(10 + np.arange(lost), 2)
+    assert self_training.better(alone, helped, labels) is (helped if is_kept else alone)
+
+
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=40))
+def test_folds_share_out_the_checked_examples_and_empty_no_class(ids):
+    labels = Labels.of(np.array(ids), 4)
+    folds = self_training.folds(labels)
+    assert sorted(place for own in folds for place in own) == list(range(len(labels.checked)))
+    for own in folds:
+        assert set(np.delete(ids, labels.checked[own])) == set(ids)
+
+
+def test_the_space_is_centred_and_its_axes_are_uncorrelated():
+    x, _ = clouds((100, 100), 0)
+    space = Space.of({"x": Points()}, {"x": x})
+    points = space({"x": x})
+    np.testing.assert_allclose(points.T @ points / 200, np.diag(space.variances), atol=1e-5)
+    assert np.abs(points.mean(axis=0)).max() < 1e-5 and space.variances.sum() == pytest.approx(1)
+
+
+@given(st.lists(st.text("abAB ", max_size=4), max_size=30), st.randoms())
+def test_the_sample_ignores_order_case_repeats_and_blanks(texts, random):
+    def keys(own):
+        return [" ".join(text.lower().split()) for text in piles.sample(own)]
+
+    assert keys(texts) == keys(random.sample(texts * 2, 2 * len(texts)))
+    assert sorted(keys(texts)) == sorted({" ".join(x.lower().split()) for x in texts} - {""})
+
+
+@pytest.fixture(scope="module")
+def fitted(models):
+    return FewShotClassifier(**models).fit(TEXTS, LABELS, unlabelled=[*PILE, "", *TEXTS, *PILE])
+
+
+def test_a_fit_reports_its_pile_and_predicts_each_text_alone(fitted, models):
+    assert fitted.report_["unlabelled"] == len(set(PILE)) and fitted.report_["pile_is_used"]
+    together = fitted.predict_proba(NEW)
+    np.testing.assert_allclose(fitted.predict_proba(NEW[:1]), together[:1], atol=1e-5)
+    alone = FewShotClassifier(**models).fit(TEXTS, LABELS)
+    assert np.abs(alone.predict_proba(NEW) - together).max() > 1e-3
+    assert fitted.score(NEW, TRUTH) >= alone.score(NEW, TRUTH)
+    strangers, _ = tiny.corpus(30, tuple(tiny.TOPICS)[3:], seed=3)
+    known = [1] * len(NEW) + [0] * len(strangers)
+    assert roc_auc_score(known, fitted.in_scope([*NEW, *strangers])) > 0.8
+
+
+def test_random_labels_get_an_estimate_near_chance(models):
+    texts, _ = tiny.corpus(8, TOPICS, seed=4)
+    rng, own = np.random.default_rng(0), FewShotClassifier(**models | {"model": "none"})
+    labels = (rng.permutation(np.arange(24) % 2) for _ in range(6))
+    found = [own.fit(texts, x, unlabelled=PILE).report_["estimated_accuracy"] for x in labels]
+    assert np.mean(found) < 0.6
+
+
+def test_a_saved_classifier_keeps_its_pile_for_more_examples(fitted, models, tmp_path):
+    fitted.save(tmp_path)
+    for own in (load(tmp_path), pickle.loads(pickle.dumps(fitted))):
+        np.testing.assert_allclose(own.predict_proba(NEW), fitted.predict_proba(NEW), atol=1e-6)
+        own.partial_fit(PILE[:1], [TOPICS[0]])
+        assert own.report_["unlabelled"] == len(set(PILE)) - 1
+    assert "unlabelled" not in own.partial_fit([], [], unlabelled=[]).report_
+
+
+def test_it_serves_tags_other_pairs_and_names_alone(models):
+    texts, tags = tiny.tagged(30)
+    pairs = list(zip(PILE, reversed(PILE), strict=True))
+    other = FewShotClassifier(**models, other_label=TOPICS[2])
+    for own in (
+        FewShotClassifier(**models).fit(texts, tags, unlabelled=tiny.tagged(120)[0]),
+        other.fit(TEXTS, LABELS, unlabelled=PILE),
+        FewShotClassifier(**models).fit(pairs[::10], [0, 1] * 6, unlabelled=pairs),
+        FewShotClassifier.from_labels(TOPICS, **models).partial_fit([], [], unlabelled=PILE),
+    ):
+        found = own.predict_proba(pairs[:5] if own.takes_pairs_ else NEW)
+        assert own.report_["unlabelled"] > 50 and np.isfinite(found).all()
+
+
+def test_a_pile_that_cannot_help_changes_nothing(models):
+    alone = FewShotClassifier(**models).fit(TEXTS, LABELS).predict_proba(NEW)
+    with pytest.warns(Notice, match="without the 5 unlabelled"):
+        few = FewShotClassifier(**models).fit(TEXTS, LABELS, unlabelled=PILE[:5])
+    assert not few.report_["pile_is_used"]
+    np.testing.assert_array_equal(few.predict_proba(NEW), alone)
+
+
+@pytest.mark.parametrize(
+    ("pile", "message"),
+    [
+        ("one", "unlabelled must be a list"),
+        (["a", 3], r"unlabelled\[1\]"),
+        ([("a", "b")], "differ"),
+    ],
+)
+def test_a_bad_pile_is_named(models, pile, message):
+    with pytest.raises(InputError, match=message):
+        FewShotClassifier(**models).fit(TEXTS, LABELS, unlabelled=pile)
+
+
+def test_a_method_that_cannot_use_a_pile_says_so(model):
+    with pytest.raises(InputError, match="repverb"):
+        FewShotClassifier(method="repverb", model=model).fit(TEXTS, LABELS, unlabelled=PILE)

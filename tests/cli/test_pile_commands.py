@@ -1,0 +1,71 @@
+import csv
+import json
+
+import pytest
+
+from metaprompter_jax import load
+from metaprompter_jax.tables.writers import write_table
+from tests import tiny
+
+PILE, TRUTH = zip(*[*dict(zip(*tiny.corpus(20, seed=6), strict=True)).items()][:100], strict=True)
+SOME = [label if row % 5 == 0 else None for row, label in enumerate(TRUTH)]
+
+
+@pytest.fixture
+def flags(models, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return [f"--{role}={place}" for role, place in models.items()]
+
+
+def rows(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_two_rounds_lead_from_a_pile_to_a_classifier(run, flags):
+    write_table("pile.csv", ["id", "body"], enumerate(PILE))
+    run("suggest", "--input=pile.csv", "--count=12", "--output=first.csv", *flags)
+    first = rows("first.csv")
+    assert len(first) == 12
+    assert all(row == {"id": row["id"], "body": PILE[int(row["id"])], "label": ""} for row in first)
+    filled = ([x["id"], x["body"], TRUTH[int(x["id"])]] for x in first)
+    write_table("first.csv", ["id", "body", "label"], filled)
+    said = run("fit", "--train=first.csv", "--unlabelled=pile.csv", "--output=saved", *flags).out
+    assert f"Learned from {len(PILE) - 12} unlabelled texts" in said
+    again = ["suggest", "--input=pile.csv", "--classifier=saved"]
+    assert "has labels" in run(*again, "--output=first.csv", code=1).err
+    run(*again, "--output=second.csv")
+    assert {x["id"] for x in rows("second.csv")}.isdisjoint(x["id"] for x in first)
+    assert "cannot change" in run(*again, "--preset=fast", code=1).err
+
+
+@pytest.mark.parametrize("name", ["half.csv", "half.jsonl", "half.xlsx", "half.parquet"])
+def test_a_half_labelled_file_gives_examples_and_a_pile(run, flags, name):
+    write_table(name, ["text", "label"], zip(PILE, SOME, strict=True))
+    fit = ["fit", f"--train={name}", "--output=saved", *flags]
+    assert "--skip_unlabelled" in run(*fit, code=1).err
+    report = json.loads(run(*fit, "--skip_unlabelled", "--json").out)
+    assert (report["texts"], report["unlabelled"]) == (len(PILE) / 5, 4 * len(PILE) / 5)
+
+
+def test_suggest_passes_over_labelled_rows(run, flags):
+    write_table("half.csv", ["text", "label"], zip(PILE, SOME, strict=True))
+    run("suggest", "--input=half.csv", "--count=500", "--output=next.csv", *flags)
+    assert {row["text"] for row in rows("next.csv")} == set(PILE) - set(PILE[::5])
+
+
+def test_an_empty_list_of_tags_is_a_label(run, flags):
+    texts, tags = tiny.tagged(12)
+    write_table(
+        "tags.jsonl", ["text", "label"], [*zip(texts, tags, strict=True), ("a", []), ("b", None)]
+    )
+    run("fit", "--train=tags.jsonl", "--skip_unlabelled", "--output=saved", *flags)
+    assert (load("saved").report_["texts"], load("saved").report_["unlabelled"]) == (13, 1)
+
+
+def test_what_cannot_use_a_pile_says_so(run, flags):
+    write_table("none.csv", ["text", "label"], ([text, ""] for text in PILE))
+    write_table("half.csv", ["text", "label"], zip(PILE, SOME, strict=True))
+    fit = ["fit", "--output=saved", "--skip_unlabelled", flags[0]]
+    assert "No row of" in run(*fit, "--train=none.csv", code=1).err
+    assert "cannot use: " in run(*fit, "--train=half.csv", "--method=repverb").err
