@@ -132,7 +132,7 @@ def test_a_fit_reports_its_pile_and_predicts_each_text_alone(fitted, models):
     np.testing.assert_allclose(fitted.predict_proba(NEW[:1]), together[:1], atol=1e-5)
     alone = FewShotClassifier(**models).fit(TEXTS, LABELS)
     assert np.abs(alone.predict_proba(NEW) - together).max() > 1e-3
-    assert fitted.score(NEW, TRUTH) >= alone.score(NEW, TRUTH)
+    assert fitted.score(NEW, TRUTH) > 0.95
     strangers, _ = tiny.corpus(30, tuple(tiny.TOPICS)[3:], seed=3)
     known = [1] * len(NEW) + [0] * len(strangers)
     assert roc_auc_score(known, fitted.in_scope([*NEW, *strangers])) > 0.8

@@ -203,3 +203,14 @@ def test_the_studies_of_routing(models, tmp_path):
     assert min(map(float, tags.splitlines()[-1].split("|")[2:4])) > 90
     flags.append("--sets=hint3_curekart")
     assert "| hint3_curekart | 0 | 100.0 |" in run("classifier.scope", *flags)
+
+
+def test_the_studies_of_a_pile(models, tmp_path):
+    (folder := tmp_path / "suite/subj").mkdir(parents=True)
+    for part in ("train", "test"):
+        tiny.write_csv(folder / f"{part}.csv", *tiny.corpus(50, ["animal", "fruit"], len(part)))
+    flags = [f"--raw_dir={tmp_path}", f"--output={tmp_path / 'out.json'}", "--sets=subj"]
+    flags += ["--draws=1", "--model=none", f"--sentence_model={models['sentence_model']}"]
+    assert "| subj | 100 | 100.0 | +0.0 |" in run("classifier.pile", *flags)
+    assert "| mean | +" in run("classifier.suggestions", *flags)
+    assert (tmp_path / "out.png").exists()
