@@ -6,59 +6,13 @@ import math
 import numbers
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from metaprompter_jax.errors import InputError, check_choice, listed
+from metaprompter_jax.preset_settings import PRESETS
 
 Function = TypeVar("Function", bound=Callable)
 
-
-class PresetSettings(NamedTuple):
-    """What is known of a preset without loading JAX. Its code is listed in `training.presets`."""
-
-    defaults: dict[str, Any]
-    """Where it departs from the fields' own defaults. Those are the paper's, and must stay so:
-    they stand in for settings that an older saved folder lacks."""
-    fixed: tuple[str, ...] = ()
-    """The defaults that it cannot do without."""
-    tunes_model: bool = False
-
-
-_FAST = {
-    "depth": 4,
-    "max_length": 128,
-    "prompt_length": 3,
-    "mix": 0.8,
-    "blend": "logs",
-    "name_shot": True,
-    "calibrate": True,
-    "inner_steps": 2,
-    "inner_rate": 1.0,
-    "steps": 200,
-    "warm_up": 0.9,
-    "outer_rate": 5e-3,
-    "decay": True,
-    "class_texts": 100,
-    "validate_every": 200,
-    "valid_tasks": 20,
-}
-_FROZEN = {"max_length": 128, "prompt_length": 0, "mix": 1.0, "inner_steps": 0}
-_FINETUNE = {"prompts": 1, "prompt_length": 0, "mix": 1.0, "inner_rate": 1e-3}
-_METAPROMPTING = {
-    "prompts": 1,
-    "verbalizer": "label_words",
-    "inner_steps": 3,
-    "inner_rate": 5e-5,
-    "outer_rate": 5e-5,
-    "second_order": True,
-}
-PRESETS = {
-    "fast": PresetSettings(_FAST),
-    "paper": PresetSettings({}),
-    "frozen": PresetSettings(_FROZEN, ("prompt_length", "inner_steps")),
-    "finetune": PresetSettings(_FINETUNE, ("prompts", "prompt_length"), tunes_model=True),
-    "metaprompting": PresetSettings(_METAPROMPTING, ("prompts",), tunes_model=True),
-}
 MODEL_ROLES = ("model", "sentence_model", "second_sentence_model")
 DEFAULT_PRESET = "fast"
 DEFAULT_TEMPLATE = "{text}. Topic is about {mask}."
@@ -118,7 +72,7 @@ class Recipe(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        defaults, fixed, _ = PRESETS[self.preset]
+        defaults, fixed, *_ = PRESETS[self.preset]
         if "depth" in defaults and not self.depth:
             raise InputError("depth must be at least 1, not 0.")
         if "depth" not in defaults and self.depth:
@@ -134,6 +88,14 @@ class Recipe(Settings):
     @property
     def tunes_model(self) -> bool:
         return PRESETS[self.preset].tunes_model
+
+    @property
+    def has_template(self) -> bool:
+        return PRESETS[self.preset].has_template
+
+
+PROMPTING = [x.name for x in dataclasses.fields(Recipe) if x.name not in ("preset", "max_length")]
+"""The settings that mean nothing to a preset with no template."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

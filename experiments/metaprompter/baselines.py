@@ -19,6 +19,22 @@ METAPROMPTING: dict[str, dict[str, Any]] = {
     "MetaPrompting+RepVerb": {"preset": "metaprompting", "verbalizer": "repverb"},
 }
 
+UNPROMPTED: dict[str, dict[str, Any]] = {
+    "HATT": {"preset": "hatt"},
+    "DS": {"preset": "ds"},
+    "MLADA": {"preset": "mlada"},
+    "ContrastNet": {"preset": "contrastnet"},
+}
+
+# The schedules of their own code, by preset, as far as the one trainer can follow them.
+_FULL = {"class_texts": 0, "valid_tasks": 100, "patience": 20, "decay": False, "max_length": 500}
+FULL_SIZE: dict[str, dict[str, Any]] = {
+    "hatt": _FULL | {"steps": 15_000, "tasks_per_step": 4, "decay": True},
+    "ds": _FULL | {"steps": 100_000, "outer_rate": 1e-3},
+    "mlada": _FULL | {"steps": 100_000, "outer_rate": 1e-3},
+    "contrastnet": _FULL | {"steps": 10_000, "model_rate": 1e-6, "max_length": 200},
+}
+
 
 def _row(*accuracies: float) -> dict[str, float]:
     datasets = ("20news", "amazon", "huffpost", "reuters", "hwu64", "liu54")

@@ -10,11 +10,13 @@ from absl import flags
 
 from experiments.binary import RAW_DIR, Records
 from experiments.metaprompter import tasks
+from experiments.metaprompter.baselines import FULL_SIZE
 from experiments.metaprompter.datasets import SETTINGS
 from metaprompter_jax import InputError, meta_test, meta_train
 from metaprompter_jax.data.catalog import find_dataset
 from metaprompter_jax.locations import cache_folder
 from metaprompter_jax.settings import (
+    PROMPTING,
     Precision,
     Recipe,
     flattened,
@@ -31,6 +33,9 @@ LABEL_WORDS = flags.DEFINE_enum(
 )
 SEEDS = flags.DEFINE_list("seeds", "0", "Each seed trains a pool and draws its own test tasks.")
 STEPS = flags.DEFINE_integer("steps", None, "Outer steps. Default: the preset's.")
+FULL = flags.DEFINE_boolean(
+    "full_size", False, "Give HATT, DS, MLADA and ContrastNet their own schedules, and all --tasks."
+)
 CHANGE = flags.DEFINE_string("change", "{}", "Other settings of meta-train, as a JSON object.")
 flags.register_validator(
     "seeds", lambda seeds: seeds and all(map(str.isdigit, seeds)), "Give whole numbers."
@@ -38,6 +43,8 @@ flags.register_validator(
 
 PROTOCOL = ["preset", "centre", "label words", "seeds", "tasks a seed"]
 Changes = dict[str, Any]
+# Most of a short run's time goes to encoding its test texts.
+_SHORT_TEST = 100
 
 
 class Runs:
@@ -55,7 +62,7 @@ class Runs:
         self, dataset: str, shots: int, split: str, run: bool, changes: Changes, count: int = 0
     ) -> list[float]:
         """Each seed's accuracy if there are several, or else each task's. Empty if not run."""
-        trial = {"shots": shots, "split": split, "tasks": count or tasks.TASKS.value}
+        trial = {"shots": shots, "split": split, "tasks": count or _test_tasks(changes)}
 
         def seed_scores(seed: int) -> list[float]:
             def measure() -> dict[str, Any] | None:
@@ -74,7 +81,8 @@ def protocol(changes: Changes) -> list[str]:
     """The flags that each row of a table repeats, in the order of `PROTOCOL`."""
     chosen = {"preset": PRESET.value, "center": CENTER.value} | changes
     seeds = " ".join(SEEDS.value)
-    return [chosen["preset"], chosen["center"], LABEL_WORDS.value, seeds, str(tasks.TASKS.value)]
+    verbalizer = ["—", "—"] if _is_unprompted(changes) else [chosen["center"], LABEL_WORDS.value]
+    return [chosen["preset"], *verbalizer, seeds, str(_test_tasks(changes))]
 
 
 def settings(dataset: str, seed: int, changes: Changes) -> dict[str, Any]:
@@ -83,7 +91,12 @@ def settings(dataset: str, seed: int, changes: Changes) -> dict[str, Any]:
     except (ValueError, TypeError) as error:
         raise InputError(f"--change must be a JSON object: {error}") from error
     given = {"preset": PRESET.value, "center": CENTER.value, "steps": STEPS.value}
-    return given | SETTINGS[dataset] | more | changes | {"seed": seed}
+    if not _is_unprompted(changes):
+        return given | SETTINGS[dataset] | more | changes | {"seed": seed}
+    size = FULL_SIZE[changes["preset"]] if FULL.value else {}
+    steps = {} if STEPS.value is None else {"steps": STEPS.value}
+    asked = SETTINGS[dataset] | size | steps | more
+    return {x: asked[x] for x in asked if x not in PROMPTING} | changes | {"seed": seed}
 
 
 def resolved(options: dict[str, Any]) -> dict[str, Any]:
@@ -101,7 +114,7 @@ def trained(dataset: str, seed: int, changes: Changes) -> Path:
     folder = Path(WORK_DIR.value or cache_folder("experiments")) / f"{dataset}-{digest}"
     if not folder.exists():
         unfinished = folder.with_suffix(".partial")
-        options = _data(dataset) | settings(dataset, seed, changes)
+        options = _data(dataset, changes) | settings(dataset, seed, changes)
         meta_train(output=unfinished, model=tasks.MODEL.value, **options)
         unfinished.rename(folder)
     return folder
@@ -118,21 +131,32 @@ def label_words(dataset: str) -> dict[Any, list[str]] | None:
     return {name: own for name, own in words.items() if name in classes}
 
 
+def _is_unprompted(changes: Changes) -> bool:
+    """Templates, verbalizers and label words then play no part, whatever the flags say."""
+    return changes.get("preset") in FULL_SIZE
+
+
+def _test_tasks(changes: Changes) -> int:
+    is_short = _is_unprompted(changes) and not FULL.value
+    return min(tasks.TASKS.value, _SHORT_TEST) if is_short else tasks.TASKS.value
+
+
 def _training(dataset: str, seed: int, changes: Changes) -> dict[str, Any]:
     return {
         "dataset": dataset,
         "model": tasks.MODEL.value,
-        "label_words": LABEL_WORDS.value,
+        "label_words": None if _is_unprompted(changes) else LABEL_WORDS.value,
         "settings": resolved(settings(dataset, seed, changes)),
     }
 
 
-def _data(dataset: str) -> dict[str, Any]:
-    return {"dataset": dataset, "raw_dir": RAW_DIR.value, "label_words": label_words(dataset)}
+def _data(dataset: str, changes: Changes) -> dict[str, Any]:
+    words = None if _is_unprompted(changes) else label_words(dataset)
+    return {"dataset": dataset, "raw_dir": RAW_DIR.value, "label_words": words}
 
 
 def _test(dataset: str, seed: int, changes: Changes, trial: dict[str, Any]) -> dict[str, Any]:
     pool, dtype = trained(dataset, seed, changes), settings(dataset, seed, changes).get("dtype")
-    result = meta_test(pool=pool, seed=seed, dtype=dtype, **trial, **_data(dataset))
+    result = meta_test(pool=pool, seed=seed, dtype=dtype, **trial, **_data(dataset, changes))
     best_step = result.settings["pool"]["step"]
     return {"best_step": best_step, **tasks.figures(result.task_accuracies, result.tasks_hash)}

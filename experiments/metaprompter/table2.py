@@ -2,21 +2,22 @@
 
     python -m experiments.metaprompter.table2 --raw_dir=DATA
 
-Each system is meta-trained once, on 5-shot tasks, and tested at each number of shots. Only those in
---systems are run; the others show what is on record.
+Each system is meta-trained once, on 5-shot tasks, and tested at each number of shots. HATT alone
+is trained again for each. Only those in --systems are run; the others show what is on record.
+HATT, DS, MLADA and ContrastNet get a short run, unless --full_size is given.
 """
 
 import jax
 
 from experiments import binary
 from experiments.metaprompter import runs, tasks
-from experiments.metaprompter.baselines import METAPROMPTING, TABLE_2
+from experiments.metaprompter.baselines import METAPROMPTING, TABLE_2, UNPROMPTED
 from metaprompter_jax.models.backbone import Backbone, load_backbone
-from metaprompter_jax.settings import Recipe
+from metaprompter_jax.settings import PRESETS, Recipe, Schedule
 from metaprompter_jax.text.labels import label_pieces
 from metaprompter_jax.training.pools import build_preset
 
-OURS = {**METAPROMPTING, "MetaPrompter": {}}
+OURS = {**UNPROMPTED, **METAPROMPTING, "MetaPrompter": {}}
 
 SYSTEMS = binary.choices("systems", list(OURS), "The systems to run.", ["MetaPrompter"])
 DATASETS, SHOTS = tasks.define_columns()
@@ -25,8 +26,23 @@ DATASETS, SHOTS = tasks.define_columns()
 def millions_of_parameters(backbone: Backbone, system: str) -> float:
     recipe = Recipe.take(runs.resolved(runs.settings(DATASETS.value[0], 0, OURS[system])))
     pieces = label_pieces(backbone.tokenizer, ["topic"])
-    trainable = build_preset(backbone, recipe).start(pieces, seed=0)
-    return sum(leaf.size for leaf in jax.tree.leaves(trainable)) / 1e6
+    preset = build_preset(backbone, recipe)
+    trainable = preset.start(pieces, seed=0)
+    # DS's token counts are stored with its weights, at a rate of zero.
+    rates = jax.tree.broadcast(preset.rates(Schedule()), trainable)
+    sizes = jax.tree.map(lambda leaf, rate: leaf.size if rate else 0, trainable, rates)
+    return sum(jax.tree.leaves(sizes)) / 1e6
+
+
+def changes_for(system: str, shots: int) -> runs.Changes:
+    preset = OURS[system].get("preset", runs.PRESET.value)
+    return OURS[system] | ({"shots": shots} if PRESETS[preset].fixes_shots else {})
+
+
+def budget(changes: runs.Changes) -> str:
+    plan = runs.resolved(runs.settings(DATASETS.value[0], 0, changes))
+    texts = plan["class_texts"] or "all"
+    return f"{plan['steps'] * plan['tasks_per_step']:,} tasks, {texts} texts a class"
 
 
 def main() -> None:
@@ -35,14 +51,15 @@ def main() -> None:
     for system, (millions, accuracies) in TABLE_2.items():
         quoted = tasks.quoted(accuracies, DATASETS.value)
         rows.append([f"{system} (quoted)", "5", f"{millions:.2f}", *quoted])
-        for shots in SHOTS.value if system in OURS else ():
-            run, changes = system in SYSTEMS.value, OURS[system]
+        for shots in SHOTS.value:
+            run, changes = system in SYSTEMS.value, changes_for(system, int(shots))
             cells = [
                 results.cell(name, int(shots), "test", run, changes) for name in DATASETS.value
             ]
             size = f"{millions_of_parameters(backbone, system):.3f}"
-            rows.append([system, shots, size, *cells, *runs.protocol(changes)])
+            rows.append([system, shots, size, *cells, *runs.protocol(changes), budget(changes)])
     header = ["system", "shots", "parameters, millions", *DATASETS.value, *runs.PROTOCOL]
+    header.append("training, at most")
     binary.print_markdown(header, [row + [""] * (len(header) - len(row)) for row in rows])
     if "amazon_16of24" in DATASETS.value:
         print("\namazon_16of24 is a subset with a split of its own: not comparable with the paper.")

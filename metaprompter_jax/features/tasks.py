@@ -11,11 +11,12 @@ from metaprompter_jax.data.episodes import Episode
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.features.forward import TaskIndices
 from metaprompter_jax.features.presets.base import Preset
+from metaprompter_jax.features.presets.paper import stack
 from metaprompter_jax.features.recipes import name_texts
 from metaprompter_jax.methods.maml import Labelled, Task
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.text.labels import LabelPieces, WordsByLabel, label_pieces
-from metaprompter_jax.text.template import Template, Text
+from metaprompter_jax.text.template import Template, Text, halves
 from metaprompter_jax.text.tokenizer import Tokenizer, Tokens
 
 # Alone, a task has too few new texts to fill the model's batches.
@@ -23,12 +24,17 @@ _LOOK_AHEAD = 100
 
 
 def tokenize(tokenizer: Tokenizer, recipe: Recipe, text: Text, prompted: bool = True) -> Tokens:
+    if not recipe.has_template:
+        return tokenizer.plain(" ".join(halves(text)), recipe.max_length)
     reserved = recipe.prompt_length if prompted else 0
     return tokenizer.encode(text, Template(recipe.template), recipe.max_length, reserved)
 
 
 class TaskBuilder:
-    """Tokenises each text, and has the preset cache it, when it is first drawn."""
+    """Tokenises each text, and has the preset cache it, when it is first drawn.
+
+    If it `trains`, a task also gets what only the preset's loss needs.
+    """
 
     def __init__(
         self,
@@ -36,13 +42,14 @@ class TaskBuilder:
         preset: Preset,
         examples: Examples,
         label_words: WordsByLabel | None = None,
+        trains: bool = False,
     ) -> None:
         self.label_pieces = label_pieces(tokenizer, examples.classes, label_words)
         self.drawn: dict[int, Tokens] = {}
         self._tokenize = functools.partial(tokenize, tokenizer, preset.recipe)
         names = name_texts(preset.recipe, examples.classes, label_words)
         self._names = list(map(self._tokenize, names))
-        self._preset, self._texts = preset, examples.texts
+        self._preset, self._texts, self._trains = preset, examples.texts, trains
 
     def __call__(self, episodes: Sequence[Episode], rows: TaskIndices | None = None) -> Task:
         """A meta-batch, or those `rows` of it: every array has a leading axis of tasks."""
@@ -56,9 +63,11 @@ class TaskBuilder:
 
         support, query = (
             Labelled(batch, targets(len(side[0])))
-            for batch, side in zip(self._preset.batches(*sides, rows=rows), sides, strict=True)
+            for batch, side in zip(self._preset.batches(*sides, rows=rows), sides[:2], strict=True)
         )
-        return Task(support, query, LabelPieces(*(part[classes] for part in self.label_pieces)))
+        pieces = LabelPieces(*(part[classes] for part in self.label_pieces))
+        extra = stack([self._preset.extra(episodes[row]) for row in rows]) if self._trains else None
+        return Task(support, query, pieces, extra)
 
     def stream(
         self,
@@ -82,12 +91,13 @@ class TaskBuilder:
                     yield ready
                 yield ahead.result()
 
-    def sides(self, episode: Episode) -> tuple[list[Tokens], list[Tokens]]:
-        """The support and the queries, each class by class."""
+    def sides(self, episode: Episode) -> list[list[Tokens]]:
+        """The support and the queries, each class by class, and any other texts."""
         support = []
         for index, rows in zip(episode.classes, episode.support, strict=True):
             support += self._tokens(rows) + self._names[index : index + 1]
-        return support, self._tokens(episode.query)
+        others = self._preset.other_texts(episode) if self._trains else []
+        return [support, self._tokens(episode.query), *([others] if others else [])]
 
     def _tokens(self, rows: np.ndarray) -> list[Tokens]:
         for row in rows.flat:

@@ -34,6 +34,10 @@ class Task(NamedTuple):
     support: Labelled
     query: Labelled
     label_pieces: LabelPieces
+    extra: PyTree = None
+    """Whatever else a preset gives a training task."""
+    step: Any = None
+    """In training, the outer step, from 1."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,6 +54,8 @@ class Learner:
     second_order: bool = False
     loss: Callable[..., Float[Array, ""]] | None = None
     """What the outer loop lowers, in place of `task_loss` and with its arguments."""
+    predict: Callable[..., LogProbs] | None = None
+    """Scores the queries in place of the inner loop and the verbalizer, with the same arguments."""
 
 
 def is_finite(trainable: PyTree) -> bool:
@@ -105,6 +111,8 @@ def query_log_probs(
     learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: Key
 ) -> LogProbs:
     """Adapts, encodes the support again with what was learned, and scores the queries."""
+    if learner.predict:
+        return learner.predict(learner, trainable, frozen, task, key)
     adapt_key, support_key, query_key = [None] * 3 if key is None else jax.random.split(key, 3)
     adapted = adapt(learner, trainable, frozen, task, adapt_key)
     state = learner.verbalizer.fit(encode_support(learner, adapted, frozen, task, support_key))

@@ -46,6 +46,11 @@ def starting_point(
     saved = None if arguments.pool is None else load_pool(arguments.pool)
     if saved and saved.recipe.tunes_model:
         raise InputError(f"{arguments.pool} holds a whole tuned model, which only meta-test takes.")
+    if saved and not saved.recipe.has_template:
+        raise InputError(
+            f"{arguments.pool} holds the baseline {saved.recipe.preset!r}, which only meta-test "
+            "takes. For a classifier, meta-train with the fast or the paper preset."
+        )
     given = {"template": arguments.template, "max_length": arguments.max_length}
     options = {} if saved else {"preset": "paper"} | defaults
     options |= {name: value for name, value in given.items() if value is not None}

@@ -76,7 +76,7 @@ def inspect_pool(
     """`pool` is a folder from `meta_train`, and `input` a labelled file or `(texts, labels)`."""
     saved, examples = load_pool(pool), read_data(input, {})
     if not isinstance(saved.pool, PromptPool):
-        raise InputError(f"{pool} holds one prompt and a tuned model, not a pool.")
+        raise InputError(f"{pool} holds the baseline {saved.recipe.preset!r}, not a pool.")
     check_label_words(label_words, examples.classes)
     backbone, depth = reload_backbone(saved.model, model), saved.recipe.depth
     encoder = backbone.encoder

@@ -12,6 +12,7 @@ from jaxtyping import PyTree
 
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.methods.maml import is_finite
+from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.progress import bar, say
 from metaprompter_jax.settings import Running, Schedule
 from metaprompter_jax.storage import Fields, PathLike, is_remote
@@ -112,6 +113,7 @@ def run(
                     logs.publish()
             return stopping
 
-        # A whole model, or a bucket, is too slow to write after every step.
-        keep_every = 50 if setup.recipe.tunes_model or is_remote(output) else 1
+        # Only a pool on a local disk is quick enough to write after every step.
+        is_pool = isinstance(stepper.trainable, PromptPool)
+        keep_every = 1 if is_pool and not is_remote(output) else 50
         return run_loop(schedule, take_step, validate, keep, after_step, start, keep_every)

@@ -6,14 +6,18 @@ from typing import Any, NamedTuple
 from jaxtyping import PyTree
 
 from metaprompter_jax import storage
+from metaprompter_jax.baselines.contrastnet import ContrastNet
+from metaprompter_jax.baselines.ds import Ds
+from metaprompter_jax.baselines.hatt import Hatt
 from metaprompter_jax.baselines.metaprompting import MetaPrompting
-from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.baselines.mlada import Mlada
+from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.features.presets.base import Frozen, Preset
 from metaprompter_jax.features.presets.fast import Fast
 from metaprompter_jax.features.presets.paper import Paper
 from metaprompter_jax.models.backbone import Backbone, ModelId
-from metaprompter_jax.settings import PRESETS, Caching, Recipe, preset_defaults
+from metaprompter_jax.settings import PRESETS, PROMPTING, Caching, Recipe, preset_defaults
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.template import Template, Text, default_template
 
@@ -23,6 +27,10 @@ PRESET_CLASSES: dict[str, type[Preset]] = {
     "frozen": Frozen,
     "finetune": MetaPrompting,
     "metaprompting": MetaPrompting,
+    "ds": Ds,
+    "hatt": Hatt,
+    "mlada": Mlada,
+    "contrastnet": ContrastNet,
 }
 # A pool was trained around these, and means nothing with others.
 _FIXED = ("preset", "depth", "template", "prompts", "prompt_length")
@@ -48,6 +56,12 @@ def resolve_recipe(options: dict[str, Any], example: Text, saved: SavedPool | No
             del defaults["verbalizer_settings"]
     else:
         defaults = preset_defaults(options) | {"template": default_template(example)}
+    if not PRESETS[name := defaults["preset"]].has_template:
+        if given := [x for x in PROMPTING if options.get(x) is not None]:
+            raise InputError(
+                f"preset={name!r} has no prompt or verbalizer, so it takes no {listed(given)}."
+            )
+        return Recipe.take(options, **defaults)
     recipe = Recipe.take(options, **defaults)
     Template(recipe.template).render(example)  # A wrong template fails before a model is loaded.
     return recipe

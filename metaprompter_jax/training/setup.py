@@ -16,8 +16,9 @@ from metaprompter_jax.data.examples import Examples, Label, as_examples
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.features.devices import Devices
+from metaprompter_jax.features.presets.base import Corpus
 from metaprompter_jax.features.recipes import ignore_coded_names
-from metaprompter_jax.features.tasks import TaskBuilder
+from metaprompter_jax.features.tasks import TaskBuilder, tokenize
 from metaprompter_jax.methods.maml import predict_tasks
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
 from metaprompter_jax.models.encoder import Encoder
@@ -95,6 +96,7 @@ class Setup:
     """A model and a preset, with a sampler and a task builder for each of the `used` splits.
 
     It takes what is left of `options`, and checks all that it can before it loads the model.
+    If it `trains`, it does so on the first of those splits.
     """
 
     def __init__(
@@ -107,6 +109,7 @@ class Setup:
         label_words: labels.WordsByLabel | None = None,
         second_order: bool = False,
         saved: SavedPool | None = None,
+        trains: bool = False,
     ) -> None:
         main = splits[used[0]]
         check_path("model", "" if model is None else model)
@@ -115,6 +118,8 @@ class Setup:
         Columns.take(options), FileFormat.take(options)  # They are for `read_data`.
         settings.refuse_unknown(options)
         self.precision.check(asked)
+        if label_words is not None and not asked.has_template:
+            raise InputError(f"preset={asked.preset!r} takes no label_words.")
         labels.check_label_words(
             label_words, [x for split in splits.values() for x in split.classes]
         )
@@ -130,10 +135,15 @@ class Setup:
         self.preset = build_preset(self.backbone, self.recipe, cache, second_order)
         self.preset.memory = Devices().activation_memory()
         self.builders = {
-            split: TaskBuilder(tokenizer, self.preset, splits[split], label_words) for split in used
+            x: TaskBuilder(tokenizer, self.preset, splits[x], label_words, trains and x == used[0])
+            for x in used
         }
-        labels.report_shared_words(main.classes, self.builders[used[0]].label_pieces)
-        pieces = labels.label_pieces(tokenizer, splits.get("train", main).classes, label_words)
+        if self.recipe.has_template:
+            labels.report_shared_words(main.classes, self.builders[used[0]].label_pieces)
+        train = splits.get("train", main)
+        tokens = functools.cache(lambda row: tokenize(tokenizer, recipe, train.texts[row]))
+        self.preset.corpus = Corpus(train.class_ids, tokens, sampling)
+        pieces = labels.label_pieces(tokenizer, train.classes, label_words)
         self.start = saved.pool if saved else self.preset.start(pieces, sampling.seed)
 
     def stepper(self, schedule: Schedule) -> Stepper:

@@ -82,9 +82,9 @@ class Stepper:
         learner, schedule = self._learner, self._schedule
         if step <= math.floor(schedule.warm_up * schedule.steps):
             learner = dataclasses.replace(learner, inner_steps=0)
-        tasks, weights = self.devices.shard(
-            (tasks, self.devices.own_weights(schedule.tasks_per_step))
-        )
+        weights = self.devices.own_weights(schedule.tasks_per_step)
+        tasks = tasks._replace(step=np.full(len(weights), step, np.int32))
+        tasks, weights = self.devices.shard((tasks, weights))
         state = (self.trainable, self.optimizer_state, self.frozen)
         return (learner, ADAMW), (*state, tasks, self._task_keys(step), weights)
 

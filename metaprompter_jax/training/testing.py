@@ -10,11 +10,11 @@ from metaprompter_jax.data.catalog import SPLITS
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.errors import InputError, check_choice
 from metaprompter_jax.features.devices import Devices
-from metaprompter_jax.settings import Sampling, Trial, documents, flattened
+from metaprompter_jax.settings import PRESETS, Sampling, Trial, documents, flattened
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import WordsByLabel
 from metaprompter_jax.training.intervals import half_width
-from metaprompter_jax.training.pools import load_pool
+from metaprompter_jax.training.pools import SavedPool, load_pool
 from metaprompter_jax.training.setup import SHARED, Data, Setup, describe, given_settings, read_data
 
 
@@ -114,6 +114,8 @@ def meta_test(
         raise InputError("Give either dataset (with split and raw_dir, if any) or input.")
     split = split or "test"
     saved = None if pool is None else load_pool(pool)
+    if saved and PRESETS[saved.recipe.preset].fixes_shots:
+        _check_shots(saved, sampling.shots)
     setup = Setup(splits, [split], sampling, options, model, label_words, saved=saved)
     start, encoder = Devices().replicate((setup.start, setup.backbone.encoder))
     scores = setup.accuracies(start, encoder, split, trial.tasks)
@@ -128,3 +130,11 @@ def meta_test(
     }
     tasks_hash = setup.samplers[split].fingerprint(setup.episodes(split, trial.tasks))
     return MetaTestResult(float(np.mean(scores)), half_width(scores), scores, tasks_hash, resolved)
+
+
+def _check_shots(saved: SavedPool, shots: int) -> None:
+    if (own := saved.training["shots"]) != shots:
+        raise InputError(
+            f"preset={saved.recipe.preset!r} was trained with shots={own}, and its weights fit no "
+            f"other number. Give shots={own}, or train it again with shots={shots}."
+        )

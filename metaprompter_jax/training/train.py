@@ -110,7 +110,7 @@ def meta_train(
         2
     """
     options = given_settings(locals(), Schedule, Running)
-    running = Running.take(options)
+    running = Running.take(options, **settings.preset_defaults(options))
     splits, sampling, schedule = take_data(options, dataset, train, valid, raw_dir)
     if preset == "frozen":
         raise InputError("preset='frozen' has nothing to train. It is for meta-test.")
@@ -119,7 +119,9 @@ def meta_train(
         say(f"Held out for validation: {listed(splits['valid'].classes)}.")
     used = ("train", "valid") if schedule.validate_every else ("train",)
     check_target(output, "pool")
-    setup = Setup(splits, used, sampling, options, model, label_words, schedule.second_order)
+    setup = Setup(
+        splits, used, sampling, options, model, label_words, schedule.second_order, trains=True
+    )
     plan, is_first = flattened(sampling, schedule, setup.precision), jax.process_index() == 0
 
     with claimed(output) if is_first else contextlib.nullcontext():

@@ -36,8 +36,8 @@ class Workbench:
     ) -> None:
         options = {"cache_disk_gb": 0} | settings
         splits, sampling, self.schedule = take_data(options, None, train)
-        second_order = self.schedule.second_order
-        setup = Setup(splits, ["train"], sampling, options, model, label_words, second_order)
+        order = self.schedule.second_order
+        setup = Setup(splits, ["train"], sampling, options, model, label_words, order, trains=True)
         self.backbone, self.recipe, self._setup = setup.backbone, setup.recipe, setup
         self.learner = setup.preset.learner
         self.sampler, self.build = setup.samplers["train"], setup.builders["train"]

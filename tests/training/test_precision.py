@@ -31,6 +31,7 @@ def rounded_products(function, *arguments):
 @pytest.mark.filterwarnings("ignore:The model has 2 layers")
 @pytest.mark.parametrize("preset", sorted(set(PRESETS) - {"metaprompting", "frozen"}))
 def test_every_product_of_a_step_is_in_float32(preset, small):
+    small = small if PRESETS[preset].has_template else small | {"inner_steps": None}
     static, arrays = Workbench(tiny.corpus(), preset=preset, **small).step_arguments()
     assert not rounded_products(outer_step, *static, *arrays)
 

@@ -3,13 +3,14 @@
 import abc
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
+from metaprompter_jax.data.episodes import Episode
 from metaprompter_jax.features.cache import Extractor, FeatureCache
 from metaprompter_jax.features.devices import activation_memory
 from metaprompter_jax.features.forward import TaskIndices, mask_features
@@ -18,10 +19,19 @@ from metaprompter_jax.methods.maml import Key, Learner
 from metaprompter_jax.methods.pool import PromptPool, init_pool
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.settings import Recipe, Schedule
+from metaprompter_jax.settings import Recipe, Sampling, Schedule
 from metaprompter_jax.storage import Arrays
 from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.text.tokenizer import Tokens
+
+
+class Corpus(NamedTuple):
+    """The training texts, for a preset that reads more of them than a task holds."""
+
+    class_ids: Int[np.ndarray, " texts"] = np.zeros(0, np.int32)
+    tokens: Callable[[Any], Tokens] = ().__getitem__
+    """Gives the text in that row."""
+    sampling: Sampling = Sampling()
 
 
 class Preset(abc.ABC):
@@ -29,6 +39,8 @@ class Preset(abc.ABC):
 
     loss: ClassVar[Any] = None
     """`Learner.loss`, as a static method."""
+    predict: ClassVar[Any] = None
+    """`Learner.predict`, likewise."""
     uses_disk: ClassVar[bool] = True
     memory_share: ClassVar[float] = 1.0
 
@@ -39,11 +51,14 @@ class Preset(abc.ABC):
         self.cache = cache if self.uses_disk else FeatureCache(cache.most_bytes)
         self.memory = activation_memory()
         """Shapes follow from it, so processes that share steps set it from `Devices`."""
+        self.corpus = Corpus()
+        """A run's set-up puts its own here, before it calls `start`."""
         self.extractor = self.cached(backbone)
         self.learner = Learner(
             features=self.features(),
             head=self.head,
             loss=self.loss,
+            predict=self.predict,
             verbalizer=build_verbalizer(recipe),
             inner_steps=recipe.inner_steps,
             inner_rate=recipe.inner_rate,
@@ -61,9 +76,17 @@ class Preset(abc.ABC):
         Shapes follow from all of the tasks, so that every process arrives at the same ones.
         """
 
-    @abc.abstractmethod
     def encode(self, trainable: Any, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts hidden"]:
-        """Features for any number of texts, with no gradient."""
+        """Features for any number of texts, with no gradient. Only a classifier needs it."""
+        raise NotImplementedError(f"preset={self.recipe.preset!r} serves no classifier.")
+
+    def other_texts(self, episode: Episode) -> list[Tokens]:
+        """Texts that a training task's loss reads too. `batches` gets any as a third side."""
+        return []
+
+    def extra(self, episode: Episode) -> PyTree:
+        """`Task.extra`, for one training task."""
+        return None
 
     @staticmethod
     def head(trainable: Any, encoder: Encoder) -> Encoder:

@@ -65,12 +65,16 @@ class Paper(Preset):
         return prompted_features
 
     def batches(self, *sides: Sequence[Sequence[Tokens]], rows: TaskIndices) -> list[PromptBatch]:
-        length = self.recipe.prompt_length
-        size = TextSize.of([group for groups in sides for group in groups], length)
-        most = size.texts_that_fit(self.encoder.config, self.task_memory(len(sides[0])))
-        queries = ({row: self._queries(groups[row]) for row in rows} for groups in sides)
-        each = zip(sides, queries, strict=True)
-        return [stack(prompt_batches(*side, length, size, most, rows)) for side in each]
+        every = [group for groups in sides for group in groups]
+        size = TextSize.of(every, self.recipe.prompt_length)
+        return [self.side_batch(groups, rows, size) for groups in sides]
+
+    def side_batch(
+        self, groups: Sequence[Sequence[Tokens]], rows: TaskIndices, size: "TextSize"
+    ) -> PromptBatch:
+        most = size.texts_that_fit(self.encoder.config, self.task_memory(len(groups)))
+        queries = {row: self._queries(groups[row]) for row in rows}
+        return stack(prompt_batches(groups, queries, self.recipe.prompt_length, size, most, rows))
 
     def encode(
         self, pool: PromptPool, texts: Sequence[Tokens]
@@ -95,11 +99,17 @@ class TextSize(NamedTuple):
     width: int
 
     @classmethod
-    def of(cls, groups: Sequence[Sequence[Tokens]], prompt_length: int) -> "TextSize":
+    def of(
+        cls,
+        groups: Sequence[Sequence[Tokens]],
+        prompt_length: int,
+        token_rungs: int = 16,
+        width_rungs: int = 4,
+    ) -> "TextSize":
         """A size that suits every group. Support and queries share one, so shapes stay few."""
         lengths = [[len(text.ids) + prompt_length for text in group] for group in groups]
         mean = max(math.ceil(np.mean(group)) for group in lengths)
-        return cls(round_up(mean, 16), round_up(max(map(max, lengths)), 4))
+        return cls(round_up(mean, token_rungs), round_up(max(map(max, lengths)), width_rungs))
 
     def texts_that_fit(self, config: EncoderConfig, memory: float) -> int:
         """How many texts' activations can be kept for a backward pass in `memory` bytes."""

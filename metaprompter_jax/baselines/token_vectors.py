@@ -1,0 +1,82 @@
+"""The frozen model's last layer at every token, which DS, HATT and MLADA read as word vectors."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from metaprompter_jax.baselines.unprompted import Unprompted
+from metaprompter_jax.features.cache import Entry, Extractor
+from metaprompter_jax.features.devices import over_local_devices
+from metaprompter_jax.features.forward import TaskIndices, packed_batches
+from metaprompter_jax.features.presets.paper import stack
+from metaprompter_jax.models.backbone import Backbone
+from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.models.ops import move_rows, tuned_jit
+from metaprompter_jax.storage import Arrays
+from metaprompter_jax.text.packing import PackedTexts, Shape, pack
+from metaprompter_jax.text.tokenizer import Tokens
+
+_last_layer = tuned_jit(lambda encoder, packed: encoder(packed).astype(jnp.float16))
+
+
+class TokenBatch(NamedTuple):
+    """Texts end to end, so that dense layers do next to no work on padding."""
+
+    halves: Float[Any, "tokens hidden"]
+    """The vectors in half precision, as they are cached."""
+    packed: PackedTexts
+
+    @property
+    def vectors(self) -> Float[Array, "tokens hidden"]:
+        return jnp.asarray(self.halves, jnp.float32)
+
+    def on_grid(self, rows: Float[Array, "tokens size"]) -> Float[Array, "texts width size"]:
+        """Each text's rows side by side, with zeros after its end."""
+        grid = self.packed.grid
+        return move_rows(rows, grid.ravel(), self.packed.cells).reshape(*grid.shape, -1)
+
+    def pooled(self, shares: Float[Array, "texts width"]) -> Float[Array, "texts hidden"]:
+        """Each text's weighted sum of its vectors."""
+        return jnp.einsum("tw,twh->th", shares, self.on_grid(self.vectors))
+
+
+class OnTokenVectors(Unprompted):
+    """By default it trains a dictionary of named weights."""
+
+    def cached(self, backbone: Backbone) -> Extractor:
+        identity = f"token-vectors-1 {backbone.fingerprint}"
+        return Extractor(identity, functools.partial(_entries, self.encoder))
+
+    def expect(self, texts: Iterable[Tokens]) -> None:
+        self.cache.fill(self.extractor, texts, self.encoder.config.hidden * np.float16().nbytes)
+
+    def batch(self, groups: Sequence[Sequence[Tokens]], rows: TaskIndices) -> TokenBatch:
+        count, size = len(groups[0]), self.text_size(groups)
+        shape = Shape(count * size.tokens, count, size.width)
+        halves = np.zeros((len(rows), shape.tokens, self.encoder.config.hidden), np.float16)
+        for own, row in zip(halves, rows, strict=True):
+            found = [entry["vectors"] for entry in self.cache.entries(self.extractor, groups[row])]
+            np.concatenate(found, out=own[: sum(map(len, found))])
+        return TokenBatch(halves, stack([pack(groups[row], shape) for row in rows]))
+
+    @staticmethod
+    def stored(trainable: Any) -> Arrays:
+        return trainable
+
+    @staticmethod
+    def restore(arrays: Arrays) -> Any:
+        return {name: jnp.asarray(array) for name, array in arrays.items()}
+
+
+def _entries(encoder: Encoder, texts: Sequence[Tokens]) -> Iterator[tuple[int, Entry]]:
+    results = over_local_devices(
+        lambda own, _, packed: _last_layer(own, packed), encoder, packed_batches(texts)
+    )
+    for rows, states in results:
+        ends = np.cumsum([len(texts[row].ids) for row in rows])
+        for row, vectors in zip(rows, np.split(states, ends)[:-1], strict=True):
+            yield row, {"vectors": vectors}

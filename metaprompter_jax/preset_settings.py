@@ -1,0 +1,72 @@
+"""Each preset's defaults. They load without JAX, for the command line's flags."""
+
+from typing import Any, NamedTuple
+
+
+class PresetSettings(NamedTuple):
+    """What is known of a preset without loading JAX. Its code is listed in `training.pools`."""
+
+    defaults: dict[str, Any]
+    """Where it departs from the fields' own defaults. Those are the paper's, and must stay so:
+    they stand in for settings that an older saved folder lacks."""
+    fixed: tuple[str, ...] = ()
+    """The defaults that it cannot do without."""
+    tunes_model: bool = False
+    has_template: bool = True
+    """If not, it reads plain texts, and has no prompt, verbalizer or inner loop."""
+    fixes_shots: bool = False
+    """Whether its weights fit only the number of shots that it was trained with."""
+
+
+_FAST = {
+    "depth": 4,
+    "max_length": 128,
+    "prompt_length": 3,
+    "mix": 0.8,
+    "blend": "logs",
+    "name_shot": True,
+    "calibrate": True,
+    "inner_steps": 2,
+    "inner_rate": 1.0,
+    "steps": 200,
+    "warm_up": 0.9,
+    "outer_rate": 5e-3,
+    "decay": True,
+    "class_texts": 100,
+    "validate_every": 200,
+    "valid_tasks": 20,
+}
+_FROZEN = {"max_length": 128, "prompt_length": 0, "mix": 1.0, "inner_steps": 0}
+_FINETUNE = {"prompts": 1, "prompt_length": 0, "mix": 1.0, "inner_rate": 1e-3}
+_METAPROMPTING = {
+    "prompts": 1,
+    "verbalizer": "label_words",
+    "inner_steps": 3,
+    "inner_rate": 5e-5,
+    "outer_rate": 5e-5,
+    "second_order": True,
+}
+_UNPROMPTED = _FROZEN | {
+    "prompts": 1,
+    "weight_decay": 0.0,
+    "class_texts": 100,
+    "validate_every": 100,
+    "valid_tasks": 30,
+    "decay": True,
+}
+_DS = _UNPROMPTED | {"steps": 300, "outer_rate": 3e-2, "checkpoint_every": 100}
+_HATT = _UNPROMPTED | {"steps": 300, "outer_rate": 3e-4, "checkpoint_every": 100}
+_MLADA = _UNPROMPTED | {"steps": 300, "outer_rate": 1e-3, "checkpoint_every": 100}
+_CONTRASTNET = _UNPROMPTED | {"steps": 100, "model_rate": 2e-5, "queries": 5}
+_NO_PROMPT = ("prompt_length", "inner_steps")
+PRESETS = {
+    "fast": PresetSettings(_FAST),
+    "paper": PresetSettings({}),
+    "frozen": PresetSettings(_FROZEN, _NO_PROMPT),
+    "finetune": PresetSettings(_FINETUNE, ("prompts", "prompt_length"), tunes_model=True),
+    "metaprompting": PresetSettings(_METAPROMPTING, ("prompts",), tunes_model=True),
+    "ds": PresetSettings(_DS, _NO_PROMPT, has_template=False),
+    "hatt": PresetSettings(_HATT, _NO_PROMPT, has_template=False, fixes_shots=True),
+    "mlada": PresetSettings(_MLADA, _NO_PROMPT, has_template=False),
+    "contrastnet": PresetSettings(_CONTRASTNET, _NO_PROMPT, tunes_model=True, has_template=False),
+}
