@@ -31,7 +31,7 @@ class Unprompted(Preset):
 
     def text_size(self, groups: Sequence[Sequence[Tokens]]) -> TextSize:
         """Coarse, for few shapes, but never wider than a cut text with its two special tokens."""
-        size = TextSize.of(groups, 0, token_rungs=8, width_rungs=2)
+        size = TextSize.of(groups, 0, token_rungs=4, width_rungs=1)
         return TextSize(*(min(part, self.recipe.max_length + 2) for part in size))
 
 
