@@ -23,10 +23,12 @@ from metaprompter_jax.auto.views import unit_rows
 from metaprompter_jax.data.examples import Examples
 
 INTENTS, SHOTS, OTHER = 30, 5, "oos"
-CELLS = [("hwu64", 0), ("hwu64", 20), ("hint3_curekart", 0), ("hint3_sofmattress", 0)]
+# A task, its off-topic examples, and its unlabelled texts.
+CELLS = [("hwu64", others, pile) for pile in (0, 3000) for others in (0, 20)]
+CELLS += [("hint3_curekart", 0, 0), ("hint3_sofmattress", 0, 0)]
 SCORES = ("in_scope", "confidence", "class means")
 
-SETS = binary.choices("sets", list(dict(CELLS)), "The tasks.")
+SETS = binary.choices("sets", list({name: None for name, *_ in CELLS}), "The tasks.")
 DRAWS = flags.DEFINE_integer("draws", 8, "Of HWU64's intents and examples.", lower_bound=1)
 
 
@@ -48,11 +50,12 @@ def _file(name: str, part: str) -> Examples:
     return suite.suite_file(name, part, binary.RAW_DIR.value)
 
 
-def aurocs(name: str, train: Examples, test: Examples) -> dict[str, float]:
+def aurocs(name: str, train: Examples, test: Examples, count: int) -> dict[str, float]:
     sources = suite.cached_sources(suite.arguments(name), train)
     real = [label for label in train.classes if label != OTHER]
     recipe, other = suite.unseen_recipe(name, "accurate"), OTHER if OTHER in train.classes else None
-    fitted = FittedAuto.fit(sources, train.classes, train, None, recipe=recipe, other=other)
+    pile = suite.pile(name, count, binary.RAW_DIR.value)
+    fitted = FittedAuto.fit(sources, train.classes, train, None, "accurate", recipe, other, pile)
     probabilities, rows = fitted.scoped(test.texts, explain=False)
     embed = functools.partial(suite.embeddings, sources["sentence"])
     means = unit_rows(np.array([embed(train.only([own]).texts).mean(axis=0) for own in real]))
@@ -65,25 +68,26 @@ def aurocs(name: str, train: Examples, test: Examples) -> dict[str, float]:
     return {name: roc_auc_score(is_real, own) for name, own in zip(SCORES, scores, strict=True)}
 
 
-def measure(name: str, others: int) -> dict[str, Any]:
+def measure(name: str, others: int, pile: int) -> dict[str, Any]:
     """HINT3's examples are its whole training file, so it has one draw."""
     with warnings.catch_warnings(action="ignore", category=Notice):
         if name == "hwu64":
             tasks = [requests(others, seed) for seed in range(DRAWS.value)]
         else:
             tasks = [(_file(name, "train"), _file(name, "test"))]
-        found = [aurocs(name, *task) for task in tasks]
+        found = [aurocs(name, *task, pile) for task in tasks]
     return {score: [round(own[score], 4) for own in found] for score in SCORES}
 
 
 def main() -> None:
     records, rows = binary.Records("scope", "experiments.classifier.scope"), []
-    for name, others in (cell for cell in CELLS if cell[0] in SETS.value):
+    for name, others, pile in (cell for cell in CELLS if cell[0] in SETS.value):
         cell = {"set": name, "others": others, "draws": DRAWS.value} | draws.given_models()
-        run = records.get(cell, functools.partial(measure, name, others))
+        cell |= {"pile": pile} if pile else {}
+        run = records.get(cell, functools.partial(measure, name, others, pile))
         figures = (draws.shown(np.array(run[x])) if run else "not run" for x in SCORES)
-        rows.append([name, str(others), *figures])
-    binary.print_markdown(["AUROC, %", "other examples", *SCORES], rows)
+        rows.append([name, str(others), str(pile), *figures])
+    binary.print_markdown(["AUROC, %", "other examples", "unlabelled", *SCORES], rows)
 
 
 if __name__ == "__main__":

@@ -113,14 +113,14 @@ def learn_scope(
     features: Arrays,
     views: Views,
     labels: Labels,
-    more: Mapping[str, Evidence] | None = None,
+    more: Mapping[str, list[Evidence]] | None = None,
 ) -> tuple[Scope | None, Any]:
     """With what it would give the left-out examples."""
     evidence = {}
     for name, source in sources.items():
         own = {view.key: view for reader, view in views if reader == name}
         if found := source.scope(features[name], labels, own):
-            evidence[name] = [*found, more[name]] if more and name in more else found
+            evidence[name] = [*found, *(more or {}).get(name, ())]
     return Scope.of(evidence, labels) if evidence else (None, None)
 
 

@@ -14,8 +14,9 @@ from scipy.special import expit, logit, softmax
 from metaprompter_jax.auto.ensemble import full_class_factor
 from metaprompter_jax.auto.lineup import Combined, Sources, combine, learn_scope, learn_views
 from metaprompter_jax.auto.pile import with_cache
+from metaprompter_jax.auto.pile_scope import Clusters, Guesses, Nearest, scope_terms
 from metaprompter_jax.auto.recipe import AutoRecipe
-from metaprompter_jax.auto.scope import Evidence
+from metaprompter_jax.auto.scope import Evidence, Probe
 from metaprompter_jax.auto.sources.base import Lesson
 from metaprompter_jax.auto.space import Points, Space
 from metaprompter_jax.auto.views import Labels, LinearFit, Prior, View
@@ -37,22 +38,17 @@ _EXAMPLE = 0.6
 _STRICTNESS = 2
 # The guesses' weight beside the examples' views, and the texts a class that give half of it.
 _WEIGHT, _HALF = 2, 30
-_DOUBT, _TAG_PRIOR, _SCOPE = 0.2, Prior(0.1, 0.3), 0.3
+_DOUBT, _TAG_PRIOR = 0.2, Prior(0.1, 0.3)
 # In standard deviations of a sign test.
 _CHANCE = 1.5
 
 
 class PileViews(NamedTuple):
     views: Views
-    evidence: dict[str, Evidence]
+    evidence: dict[str, list[Evidence]]
     """Of a text's being in scope, by source."""
     discount: float = 1.0
     """For the other views' priors. The guesses repeat much of what those say."""
-
-
-class Guesses(NamedTuple):
-    scores: Float[np.ndarray, "texts classes"]
-    in_scope: Float[np.ndarray, " texts"]
 
 
 def pile_views(
@@ -91,29 +87,41 @@ def learn_from_pile(
         notify("Fitting without the unlabelled texts, since they are unlike the examples.")
         return PileViews([], {})
 
-    def fit(rows: np.ndarray) -> tuple[Guesses, np.ndarray, np.ndarray]:
+    clusters = Clusters.of(points, labels.classes)
+
+    def fit(rows: np.ndarray) -> tuple[Guesses, np.ndarray, np.ndarray, list[Nearest]]:
         own, known = lesson.at(rows, every_class=True), {x: features[x][rows] for x in pile}
         guesses = _guess(sources, known, own, pile, recipe)
-        return guesses, *_refine(guesses, points, space, examples[rows], own.labels)
+        terms = scope_terms(guesses, points, clusters, examples[rows], own.labels)
+        return guesses, *_refine(guesses, points, space, examples[rows], own.labels), terms
 
-    held_out = np.zeros((len(pile), len(labels.checked), labels.classes))
+    # Each source has its own term of a point's place, and so an equal part in every constant.
+    count = len(pile)
+    held_out = np.zeros((count, len(labels.checked), labels.classes))
+    nearness = np.zeros((count, 2, len(labels.checked)))
     for places in folds(labels):
         rows = labels.checked[places]
-        _, weights, bias = fit(np.flatnonzero(~np.isin(labels.groups, labels.groups[rows])))
+        _, weights, bias, terms = fit(np.flatnonzero(~np.isin(labels.groups, labels.groups[rows])))
         for number, name in enumerate(pile):
-            scores = space.part(name, features[name][rows]) @ weights
-            held_out[number, places] = scores + bias / len(pile)
-    guesses, weights, bias = fit(np.arange(len(labels.ids)))
+            part = space.part(name, features[name][rows])
+            held_out[number, places] = part @ weights + bias / count
+            nearness[number][:, places] = [
+                weight * (count * part @ directions.T + floors).max(axis=1)
+                for weight, directions, floors in terms
+            ]
+    guesses, weights, bias, terms = fit(np.arange(len(labels.ids)))
     found, prior = PileViews([], {}), _TAG_PRIOR
     if labels.tags is None:
         found = PileViews([], {}, _temperature(guesses, points @ weights + bias))
         prior = Prior(mean := found.discount / full_class_factor(labels), _DOUBT * mean)
-    for name, scores in zip(pile, held_out, strict=True):
-        own = space.matrices[name] @ weights
-        linear = LinearFit(own, bias / len(pile) - space.centres[name] @ own, scores)
+    for name, scores, near in zip(pile, held_out, nearness, strict=True):
+        linear = LinearFit(*space.linear(name, weights, bias / count), scores)
         title = f"{sources[name].title}unlabelled texts"
         found.views.append((name, View("pile", title, prior, linear)))
-        found.evidence[name] = Evidence.of(_SCOPE * len(pile), linear)
+        found.evidence[name] = [
+            Evidence(Probe(weight, 0, *space.linear(name, count * directions.T, floors)), own)
+            for (weight, directions, floors), own in zip(terms, near, strict=True)
+        ]
     return found
 
 

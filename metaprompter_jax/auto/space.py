@@ -49,6 +49,16 @@ class Space(NamedTuple):
         """One source's term of the sum."""
         return (features - self.centres[name]).astype(np.float32) @ self.matrices[name]
 
+    def linear(
+        self,
+        name: str,
+        weights: Float[np.ndarray, "axes scores"],
+        bias: Float[np.ndarray, " scores"],
+    ) -> tuple[Float[np.ndarray, "size scores"], Float[np.ndarray, " scores"]]:
+        """A linear map of that term, as one of the source's features."""
+        own = self.matrices[name] @ weights
+        return own, bias - self.centres[name] @ own
+
     def __call__(self, features: Arrays) -> Points:
         return np.sum([self.part(name, features[name]) for name in self.matrices], axis=0)
 

@@ -12,6 +12,7 @@ from metaprompter_jax.auto import pile as piles
 from metaprompter_jax.auto import self_training
 from metaprompter_jax.auto.classifier import as_lesson
 from metaprompter_jax.auto.lineup import Combined
+from metaprompter_jax.auto.pile_scope import Clusters, Guesses, scope_terms
 from metaprompter_jax.auto.recipe import AutoRecipe
 from metaprompter_jax.auto.sources.base import Block, Reading, Source
 from metaprompter_jax.auto.space import Space
@@ -75,6 +76,19 @@ def test_a_left_out_label_cannot_reach_its_own_score(monkeypatch):
     after, _ = guessed(x, np.array([1, *ids[1:]]), pile)
     np.testing.assert_array_equal(before.held_out[0], after.held_out[0])
     assert np.abs(before.held_out[1:] - after.held_out[1:]).max() > 0.01
+
+
+def test_a_cluster_with_no_example_is_out_of_scope_unless_the_pile_lacks_it():
+    x, ids = clouds((10, 10), 1)
+    new, truth = clouds((100, 100, 100), 2)
+    found = []
+    for sizes in ((300, 300, 300), (300, 300)):
+        pile = np.random.default_rng(0).permutation(clouds(sizes, 0)[0])
+        guesses = Guesses(4 * pile[:, :2], np.full(len(pile), 0.8))
+        clusters = Clusters.of(pile, 2)
+        _, strays = scope_terms(guesses, pile, clusters, x, Labels.of(ids, 2))
+        found.append(roc_auc_score(truth == 2, (new @ strays.directions.T + strays.floors).max(1)))
+    assert found[0] > 0.95 and found[1] == 0.5
 
 
 def test_a_pile_of_another_kind_is_set_aside():

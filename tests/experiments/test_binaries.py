@@ -74,7 +74,7 @@ def test_table2_records_its_cells_and_resumes(model, tmp_path):
     other = run(
         "metaprompter.table2", *flags, "--datasets=liu54,amazon_16of24", "--center=none", "--norun"
     )
-    assert other.count("not run") == 20 and "not comparable" in other
+    assert other.count("not run") == 36 and "not comparable" in other
 
 
 def test_table1_scores_every_system_on_the_same_tasks(model, tmp_path):
@@ -202,7 +202,7 @@ def test_the_studies_of_routing(models, tmp_path):
     tags = run("classifier.tags", *flags, "--sets=nlupp_hotels", "--systems=auto,logistic")
     assert min(map(float, tags.splitlines()[-1].split("|")[2:4])) > 90
     flags.append("--sets=hint3_curekart")
-    assert "| hint3_curekart | 0 | 100.0 |" in run("classifier.scope", *flags)
+    assert "| hint3_curekart | 0 | 0 | 100.0 |" in run("classifier.scope", *flags)
 
 
 def test_the_studies_of_a_pile(models, tmp_path):
