@@ -20,10 +20,9 @@ from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.auto.ensemble import Ensemble
 from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.auto.scope import Probe, Scope
-from metaprompter_jax.auto.sources.sentences import spread_of
 from metaprompter_jax.auto.sources.students import SmallSource, StudentSource, TinySource
 from metaprompter_jax.auto.thresholds import wilson
-from metaprompter_jax.auto.views import Inputs, unit_rows
+from metaprompter_jax.auto.views import Inputs, spread_of, unit_rows
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, is_empty
 from metaprompter_jax.errors import InputError, Notice, notify
 from metaprompter_jax.methods.similarity import unit

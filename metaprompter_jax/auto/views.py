@@ -18,6 +18,7 @@ _LARGEST_GROUP = 1000
 MOST_LANDMARKS = 2048
 _MOST_KERNEL_VALUES = 50_000_000
 _JITTER = 1e-4
+LEAST_SPREAD = 0.05
 
 
 class Labels(NamedTuple):
@@ -267,6 +268,15 @@ def class_sizes(x: Inputs, labels: Labels) -> LinearFit:
         masses -= own[:, None] * labels.targets
     weights = np.zeros((x.shape[1], labels.classes))
     return LinearFit(weights, np.log1p(labels.masses), np.log1p(masses))
+
+
+def spread_of(x: Inputs) -> float:
+    """How far apart embeddings lie, as a share of the usual. Encoders differ by five times."""
+    if (count := len(x)) < 2:
+        return 1.0
+    total = x.sum(axis=0, dtype=float)
+    mean_cosine = (total @ total - count) / (count * (count - 1))
+    return max(float(1 - mean_cosine) / 0.85, LEAST_SPREAD)
 
 
 def _mean(x: Inputs, labels: Labels) -> Float[np.ndarray, " size"]:

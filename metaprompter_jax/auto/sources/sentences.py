@@ -47,7 +47,6 @@ _NEAREST = 3
 _SAMPLE = 200
 _MOST_WINDOWS = 128
 _STORED = ("prompt", "max_length", "more_windows", "whole", "takes_pairs", "spread")
-_LEAST_SPREAD = 0.05
 # In a sentence, a name lies nearer to its class's texts than it does alone.
 _FRAMES = ("This is about {}.", "It was {}.", "{}")
 # How sharply a long text's windows are told apart by their cosines with the nearest class.
@@ -139,7 +138,7 @@ class SentenceSource(Source):
             return self, self._pair_views(x, extra, lesson)
         names, spread = (
             self._names(lesson.classes),
-            spread_of(x[labels.distinct]) if self.whole else 1.0,
+            views.spread_of(x[labels.distinct]) if self.whole else 1.0,
         )
         means, landmarks = views.class_means(x, labels, names), views.landmark_rows(labels)
         is_long = (rest != x).any(axis=1) if self.whole else np.zeros(0)
@@ -188,7 +187,9 @@ class SentenceSource(Source):
         self, difference: Inputs, cosines: Float[np.ndarray, "examples cosines"], lesson: Lesson
     ) -> list[View]:
         size, labels = difference.shape[1] + cosines.shape[1], lesson.labels
-        spread = max(np.mean(np.sum(difference**2, axis=1)), _LEAST_SPREAD) if self.whole else 1.0
+        spread = (
+            max(np.mean(np.sum(difference**2, axis=1)), views.LEAST_SPREAD) if self.whole else 1.0
+        )
         fit = views.ridge(difference, labels, lesson.penalty("difference", spread / 2))
         found = [
             View("difference", f"{self.title}pair difference", Prior(8, 2), fit.placed(0, size))
@@ -334,15 +335,6 @@ class SecondSentenceSource(SentenceSource):
             # A machine that is offline may have been set up before this model was a default.
             notify(f"Fitting without the second sentence encoder. {error}")
             return None
-
-
-def spread_of(x: Inputs) -> float:
-    """How far apart embeddings lie, as a share of the usual. Encoders differ by five times."""
-    if (count := len(x)) < 2:
-        return 1.0
-    total = x.sum(axis=0, dtype=float)
-    mean_cosine = (total @ total - count) / (count * (count - 1))
-    return max(float(1 - mean_cosine) / 0.85, _LEAST_SPREAD)
 
 
 def _reference(ref: ModelRef, prompt: str) -> ModelRef:
