@@ -69,7 +69,7 @@ def _from_labels_in(pile: Any, options: dict[str, Any]) -> Any:
     from metaprompter_jax import FewShotClassifier
 
     enable_compilation_cache()
-    chooser = FewShotClassifier(**options | {"model": "none", "second_sentence_model": "none"})
+    chooser = FewShotClassifier(**options).set_params(model="none", second_sentence_model="none")
     tags = list(pile.labels.values())
     if len(set(tags)) > 1:
         labels = [own[0] if max(map(len, tags)) == 1 else set(own) for own in tags]
