@@ -1,8 +1,9 @@
 """What a classifier was asked for, as every method receives it."""
 
 import dataclasses
+import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from metaprompter_jax.errors import InputError, check_choice
@@ -41,10 +42,17 @@ _SMALL: dict[str, dict[str, Any]] = {
 NO_MODEL = "none"
 PRESETS = ("accurate", "fast")
 STUDENTS = ("small", "tiny")
+# The least value of each count that bounds a method's training.
+_COUNTS = {"steps": 0, "batch_size": 1, "ensemble_size": 1, "distill_steps": 1, "candidates": 1}
 _FOR_SOME_METHODS = (
     *("preset", *MODEL_ROLES[1:], "pool", "label_words", "similarity"),
-    *("other_label", "precision"),
+    *("other_label", "precision", "learning_rate", *_COUNTS),
 )
+
+
+def saved_task(manifest: Mapping[str, Any]) -> str:
+    """`text` or `wic`. Older folders do not say, since each method had one task."""
+    return manifest.get("task", "wic" if manifest["method"] == "word_in_context" else "text")
 
 
 def check_precision(precision: Any) -> None:
@@ -71,8 +79,15 @@ class Arguments:
     second_sentence_model: PathLike | None = None
     other_label: Any = None
     precision: float | None = None
+    steps: int | None = None
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    ensemble_size: int | None = None
+    distill_steps: int | None = None
+    candidates: int | None = None
 
     def __post_init__(self) -> None:
+        self._check_budget()
         if self.precision is not None:
             check_precision(self.precision)
         check_choice("language", self.language, LANGUAGES)
@@ -87,6 +102,17 @@ class Arguments:
         object.__setattr__(self, "seed", checked(Sampling, "seed", self.seed))
         if self.max_length is not None:
             object.__setattr__(self, "max_length", checked(Recipe, "max_length", self.max_length))
+
+    def _check_budget(self) -> None:
+        for name, least in _COUNTS.items():
+            if (count := getattr(self, name)) is not None:
+                if not (isinstance(count, numbers.Integral) and int(count) >= least):
+                    raise InputError(f"{name} must be a whole number from {least}, not {count!r}.")
+                object.__setattr__(self, name, int(count))
+        if (rate := self.learning_rate) is not None:
+            if not (isinstance(rate, numbers.Real) and 0 < float(rate) < math.inf):
+                raise InputError(f"learning_rate must be a number above 0, not {rate!r}.")
+            object.__setattr__(self, "learning_rate", float(rate))
 
     @property
     def defaults(self) -> DefaultModels:

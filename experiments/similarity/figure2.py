@@ -11,7 +11,8 @@ import numpy as np
 
 from experiments import binary
 from experiments.similarity.paper import TEMPLATES, VARIANCE_RATIOS
-from experiments.similarity.study import DRAWS, dataset, embedder, only_model, shown
+from experiments.similarity.sets import dataset
+from experiments.similarity.study import DRAWS, embedder, only_model, shown
 from metaprompter_jax.data.word_pairs import as_word_pairs
 from metaprompter_jax.features.senses import SenseEmbedder
 from metaprompter_jax.methods.similarity import dominant_dimension

@@ -14,8 +14,9 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from experiments import binary
 from experiments.similarity.paper import MODEL as PAPERS_MODEL
-from experiments.similarity.paper import SHOTS, TEMPLATES
-from metaprompter_jax.data.similarity_sets import Split, load_sick, load_sst2, load_wic
+from experiments.similarity.paper import TEMPLATES
+from experiments.similarity.sets import dataset, draw
+from metaprompter_jax.data.similarity_sets import Split
 from metaprompter_jax.data.word_pairs import as_word_pairs
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.estimators.fits.word_pairs import FittedWordPairs
@@ -37,20 +38,6 @@ def only_model() -> str:
     if MODELS.value and len(MODELS.value) > 1:
         raise InputError("This binary takes one model in --models.")
     return MODELS.value[0] if MODELS.value else PAPERS_MODEL
-
-
-@functools.cache
-def dataset(name: str) -> dict[str, Split]:
-    if name.startswith("sick"):
-        return load_sick(name == "sick_balanced", binary.RAW_DIR.value)
-    return {"wic": load_wic, "sst2": load_sst2}[name](raw_dir=binary.RAW_DIR.value)
-
-
-def draw(train: Split, seed: int) -> Split:
-    rng, labels = np.random.default_rng(seed), np.array(train.labels)
-    classes = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    rows = np.concatenate([rng.choice(own, SHOTS, replace=False) for own in classes])
-    return Split([train.inputs[row] for row in rows], labels[rows].tolist())
 
 
 class Embedder:

@@ -7,7 +7,8 @@ from typing import Any
 
 from experiments import binary
 from experiments.similarity.paper import TABLE4
-from experiments.similarity.study import DRAWS, dataset, draw, embedder, only_model
+from experiments.similarity.sets import dataset, draw
+from experiments.similarity.study import DRAWS, embedder, only_model
 from metaprompter_jax.data.word_pairs import as_word_pairs
 from metaprompter_jax.errors import InputError
 

@@ -10,7 +10,7 @@ from metaprompter_jax.arguments import check_precision
 from metaprompter_jax.cli.classify import load
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json, print_table
-from metaprompter_jax.errors import InputError
+from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.escaping import printable
 from metaprompter_jax.locations import enable_compilation_cache
 from metaprompter_jax.outputs import check_outside
@@ -41,7 +41,9 @@ def fit_flags(flags: Flags) -> None:
     flags.add("task", "text, or wic: does a word mean the same in two sentences? Default: text")
     flags.add(
         "method",
-        "auto, metaprompter, repverb, similarity, warp, protoverb or module:Name. Default: auto",
+        "auto, metaprompter, repverb, similarity, warp, protoverb or module:Name; and, for wic "
+        "too, pet, p_tuning, autoprompt, in_context or finetune. "
+        "Default: auto, or similarity for wic",
     )
     flags.add(
         "similarity",
@@ -49,7 +51,8 @@ def fit_flags(flags: Flags) -> None:
     )
     flags.add("pool", "A folder from meta-train. It sets the model and template.", exists=True)
     flags.add_model(
-        "roberta-base for auto and wic, and otherwise bert-base-uncased. auto takes none"
+        "bert-base-uncased for the methods from metaprompter to module:Name, gpt2 for in_context, "
+        "and otherwise, as for wic, roberta-base. auto takes none"
     )
     flags.add("sentence_model", "auto's sentence encoder. Default: all-mpnet-base-v2")
     flags.add(
@@ -60,7 +63,13 @@ def fit_flags(flags: Flags) -> None:
     flags.add("template", "Has {text}, {mask} and, optionally, {text_pair} and {prompt}.")
     flags.add_label_words(" With --labels or --classifier, a label may have a description instead.")
     flags.add("max_length", "Tokens kept of a text. Default: 128 to 256, by the method.", int)
-    flags.add("seed", "Fixes a fresh pool's starting values. Default: 0", int)
+    flags.add("seed", "Fixes all that is random, such as a fresh pool's values. Default: 0", int)
+    flags.add("steps", "Of fine-tuning, or autoprompt's rounds. Default: by the examples.", int)
+    flags.add("learning_rate", "Of fine-tuning. Default: 3e-5 for a base-sized model.", float)
+    flags.add("batch_size", "Texts in a step or a round. Default: by the examples.", int)
+    flags.add("ensemble_size", "Models that pet tunes. Default: one for each template.", int)
+    flags.add("distill_steps", "Steps that pet takes on unlabelled texts. Default: up to 250", int)
+    flags.add("candidates", "Words that autoprompt tries in a round. Default: 10", int)
     flags.add("include_models", "Copy the models into the folder, for use offline.", bool)
     flags.add("json", "Print the report as one JSON object.", bool)
     flags.add("weight_column", "The column that says how much each example counts: 0 or more.")
@@ -177,11 +186,13 @@ def fit(
 
 def _new(options: dict[str, Any]) -> Any:
     from metaprompter_jax.estimators.loading import ESTIMATORS
+    from metaprompter_jax.estimators.registry import method_choices
 
     enable_compilation_cache()
     task = options.pop("task", "text")
-    if task == "wic" and options.get("method") == "similarity":
-        del options["method"]  # It is that task's only method.
+    method, choices = options.get("method", "similarity"), method_choices(task)
+    if task == "wic" and method not in choices:
+        raise InputError(f"--task=wic cannot use --method={method}. It has {listed(choices)}.")
     classifier = ESTIMATORS[task]()
     if unusable := [name for name in options if name not in classifier.get_params()]:
         raise InputError(f"--task={task} cannot use --{unusable[0]}.")

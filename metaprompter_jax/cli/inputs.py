@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from metaprompter_jax import storage
+from metaprompter_jax.arguments import saved_task
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, as_examples, check_trainable, is_empty
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.outputs import PathLike
@@ -56,10 +57,9 @@ class Outline:
                     models[f"the classifier's {name}"] = os.fspath(fields[role]["name"])
             columns = fields["columns"]
             columns = columns and Columns(**columns | {"text": tuple(columns["text"])})
-            task = "wic" if fields["method"] == "word_in_context" else "text"
             is_zero_shot = fields.get("recipe", {}).get("texts") == []
             tags = True if fields.get("tag_form") else None if is_zero_shot else False
-            return cls(task, columns, models, tags)
+            return cls(saved_task(fields), columns, models, tags)
         except (LookupError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{place / 'classifier.json'} is damaged: bad or missing field {error}"

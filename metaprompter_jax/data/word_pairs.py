@@ -17,10 +17,10 @@ class UnplacedWordError(InputError):
     """A row does not show where its word is."""
 
 
-def as_word_pairs(rows: Any) -> list[WordPair]:
+def as_word_pairs(rows: Any, name: str = "rows") -> list[WordPair]:
     """From a list of mappings, or from a data frame."""
-    rows = rows.to_dict("records") if hasattr(rows, "columns") else as_list(rows, "rows")
-    pairs = [word_pair(row, f"rows[{index}]") for index, row in enumerate(rows)]
+    rows = rows.to_dict("records") if hasattr(rows, "columns") else as_list(rows, name)
+    pairs = [word_pair(row, f"{name}[{index}]") for index, row in enumerate(rows)]
     if split := [usage for pair in pairs for usage in pair if _splits_a_word(usage)]:
         before, target, after = split[0]
         shown = f"{before[-15:]}[{target}]{after[:15]}"

@@ -14,7 +14,7 @@ from metaprompter_jax.data.tags import TagForm
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.estimators.model_copies import copies_named
 from metaprompter_jax.estimators.predictor import Predictor
-from metaprompter_jax.estimators.registry import METHODS, Fitted, method_name
+from metaprompter_jax.estimators.registry import METHODS, Fitted, method_choices, method_name
 from metaprompter_jax.estimators.saving import save_classifier
 from metaprompter_jax.interrupts import interruptible
 from metaprompter_jax.storage import PathLike
@@ -22,6 +22,8 @@ from metaprompter_jax.text.labels import words_by_label
 
 
 class Classifier(Predictor, ClassifierMixin, BaseEstimator):
+    method: Any
+
     def takes_tags(self, adding: bool) -> bool | None:
         """Whether the next examples' labels must be tags, or None if they may be."""
         return False
@@ -29,8 +31,7 @@ class Classifier(Predictor, ClassifierMixin, BaseEstimator):
     @property
     def learns_from_pile(self) -> bool:
         """Whether its method can use unlabelled inputs."""
-        method = getattr(self, "method", "word_in_context")
-        return METHODS[method_name(method, self.task)].learns_from_pile
+        return METHODS[method_name(self.method, self.task)].learns_from_pile
 
     def save(self, folder: PathLike, include_models: bool = False) -> None:
         """Writes a folder that `load` reads, in this version or any later one.
@@ -77,7 +78,9 @@ class Classifier(Predictor, ClassifierMixin, BaseEstimator):
         if form and not METHODS[name].tags:
             raise InputError(f"Several labels for a text need method='auto', not {name!r}.")
         if pile and not METHODS[name].learns_from_pile:
-            raise InputError(f"Unlabelled texts need method='auto', not {name!r}.")
+            choices = method_choices(self.task).items()
+            able = " or ".join(repr(x) for x, own in choices if METHODS[own].learns_from_pile)
+            raise InputError(f"Unlabelled texts need method={able}, not {arguments.method!r}.")
         words = words_by_label(arguments.label_words, classes)
         arguments = dataclasses.replace(arguments, label_words=words)
         with interruptible():

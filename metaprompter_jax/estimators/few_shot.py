@@ -24,7 +24,7 @@ from metaprompter_jax.text.labels import WordsByLabel
 
 
 class FewShotClassifier(TextLearner):
-    """Classifies texts, or pairs of texts, from a few examples, on frozen models.
+    """Classifies texts, or pairs of texts, from a few examples. By default, no model is tuned.
 
     Args:
         method: `auto` weighs several views of a text by how well they predict the examples.
@@ -32,17 +32,19 @@ class FewShotClassifier(TextLearner):
             `metaprompter` also adapts a prompt pool to the examples, and mixes in label words.
             `similarity` fits a logistic regression to a text's similarities to those means.
             `warp` and `protoverb` learn each class's vector. A `Verbalizer`, or its
-            `module:Name`, takes their place.
+            `module:Name`, takes their place. `pet`, `p_tuning`, `autoprompt`, `in_context` and
+            `finetune` are the systems that Similarity Prompting was compared with.
         model: The masked language model: a Hugging Face name or a local folder. With `none`,
             `auto` does without one.
         sentence_model: The same for `auto`'s sentence encoder.
         language: `english` or `multilingual`. Chooses the default models.
         pool: A folder written by `meta_train`. Without one, `metaprompter` starts a fresh pool.
-        template: Has `{text}`, `{mask}` and, optionally, `{text_pair}` and `{prompt}`.
+        template: Has `{text}`, `{mask}` and, optionally, `{text_pair}` and `{prompt}`. `pet` also
+            takes a list of them.
         label_words: Maps a label to a list of words. The default is the words of its name.
         similarity: `cosine`, `pruned_cosine` or `spearman`, for the method of that name.
         max_length: Tokens kept of each text.
-        seed: Fixes a fresh pool's starting values.
+        seed: Fixes all that is random, such as a fresh pool's starting values or the batches.
         preset: `accurate`, or `fast` for smaller default models.
         clean: Strip HTML markup and quoted replies from every text, in fitting and predicting.
         second_sentence_model: Another sentence encoder, which `auto` may use beside the first or
@@ -50,6 +52,13 @@ class FewShotClassifier(TextLearner):
         other_label: The label that means "none of these". Its examples need not be alike.
         precision: The share of answers that should be right. Each fit then finds the
             `min_confidence` for it, which `predict` applies, or fails if there is none.
+        steps: Of fine-tuning, for `pet`, `p_tuning` and `finetune`, or rounds of `autoprompt`'s
+            search. The default follows from the number of examples.
+        learning_rate: Adam's highest, in fine-tuning. The default follows from the model's width.
+        batch_size: The texts in each of those steps or rounds.
+        ensemble_size: How many models `pet` tunes. The default is one for each template.
+        distill_steps: Those of the classifier that `pet` teaches, if it has unlabelled texts.
+        candidates: The words that `autoprompt` tries in each round.
 
     Attributes:
         classes_: The sorted labels, or the columns of a data frame of tags in their order.
@@ -83,6 +92,12 @@ class FewShotClassifier(TextLearner):
         second_sentence_model: PathLike | None = None,
         other_label: Label | None = None,
         precision: float | None = None,
+        steps: int | None = None,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        ensemble_size: int | None = None,
+        distill_steps: int | None = None,
+        candidates: int | None = None,
     ) -> None:
         self.method = method
         self.model = model
@@ -99,6 +114,12 @@ class FewShotClassifier(TextLearner):
         self.second_sentence_model = second_sentence_model
         self.other_label = other_label
         self.precision = precision
+        self.steps = steps
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.ensemble_size = ensemble_size
+        self.distill_steps = distill_steps
+        self.candidates = candidates
 
     def predict_proba(self, texts: Any) -> Float[np.ndarray, "texts classes"]:
         """Each class's probability. A row does not depend on the other texts.

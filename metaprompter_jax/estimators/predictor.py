@@ -68,7 +68,8 @@ class Predictor:
     def able_to(self, ability: Any, action: str) -> Any:
         """The fit, if it follows that protocol."""
         if not isinstance(fitted := self._ready(), ability):
-            raise InputError(f"{action} needs method='auto', not {self.method_!r}.")
+            able = "similarity" if (self.task, ability) == ("wic", Explains) else "auto"
+            raise InputError(f"{action} needs method={able!r}, not {self.method_!r}.")
         return fitted
 
     def _adopt(

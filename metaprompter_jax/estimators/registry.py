@@ -6,10 +6,15 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from jaxtyping import Float
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.classifier import FittedAuto, fit_auto
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.errors import check_choice
+from metaprompter_jax.estimators.fits.autoprompt import fit_autoprompt
+from metaprompter_jax.estimators.fits.cloze import FittedCloze
+from metaprompter_jax.estimators.fits.finetune import FittedHead
+from metaprompter_jax.estimators.fits.in_context import FittedInContext
+from metaprompter_jax.estimators.fits.p_tuning import fit_p_tuning
+from metaprompter_jax.estimators.fits.pet import fit_pet, restore_pet
 from metaprompter_jax.estimators.fits.similarity import FittedSimilarity
 from metaprompter_jax.estimators.fits.verbalizer import FittedVerbalizer
 from metaprompter_jax.estimators.fits.word_pairs import FittedWordPairs, fit_word_pairs
@@ -71,7 +76,7 @@ class Method(NamedTuple):
     restore: Callable[[Models, list[Label], Fields, Arrays], Any]
     takes: tuple[str, ...] = ()
     """Which it can use of the arguments that only some methods take."""
-    task: str = "text"
+    tasks: tuple[str, ...] = ("text",)
     zero_shot: bool = False
     weighs: bool = False
     """Whether it can use the examples' weights."""
@@ -84,6 +89,10 @@ _AUTO = (
     *("preset", "sentence_model", "second_sentence_model", "pool", "label_words"),
     *("other_label", "precision"),
 )
+_TUNING = ("steps", "batch_size", "learning_rate")
+_PET = (*_TUNING, "label_words", "ensemble_size", "distill_steps")
+_SEARCH = ("steps", "batch_size", "candidates", "label_words")
+_BOTH = ("text", "wic")
 # Saved folders have these names.
 METHODS = {
     "auto": Method(
@@ -103,15 +112,28 @@ METHODS = {
     "warp": Method(FittedVerbalizer.fit, FittedVerbalizer.restore, ("label_words",)),
     "protoverb": Method(FittedVerbalizer.fit, FittedVerbalizer.restore),
     "verbalizer": Method(FittedVerbalizer.fit, FittedVerbalizer.restore, ("label_words",)),
-    "word_in_context": Method(fit_word_pairs, FittedWordPairs.restore, ("similarity",), "wic"),
+    "word_in_context": Method(fit_word_pairs, FittedWordPairs.restore, ("similarity",), ("wic",)),
+    "pet": Method(fit_pet, restore_pet, _PET, _BOTH, learns_from_pile=True),
+    "p_tuning": Method(fit_p_tuning, FittedCloze.restore, (*_TUNING, "label_words"), _BOTH),
+    "autoprompt": Method(fit_autoprompt, FittedCloze.restore, _SEARCH, _BOTH),
+    "in_context": Method(FittedInContext.fit, FittedInContext.restore, ("label_words",), _BOTH),
+    "finetune": Method(FittedHead.fit, FittedHead.restore, _TUNING, _BOTH),
 }
 OWN_VERBALIZER = "verbalizer"
 
 
+def method_choices(task: str) -> dict[str, str]:
+    """The table's entries for a task, by the names that a user gives."""
+    return {
+        "similarity" if name == "word_in_context" else name: name
+        for name, own in METHODS.items()
+        if task in own.tasks and name != OWN_VERBALIZER
+    }
+
+
 def method_name(method: Any, task: str) -> str:
     """The table's entry for what a user gave as `method`."""
-    if isinstance(method, Verbalizer) or ":" in str(method):
+    if task == "text" and (isinstance(method, Verbalizer) or ":" in str(method)):
         return OWN_VERBALIZER
-    names = [name for name, own in METHODS.items() if own.task == task and name != OWN_VERBALIZER]
-    check_choice("method", method, names)
-    return method
+    check_choice("method", method, choices := method_choices(task))
+    return choices[method]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from metaprompter_jax import storage
+from metaprompter_jax.arguments import saved_task
 from metaprompter_jax.data.examples import as_classes
 from metaprompter_jax.data.tags import TagForm
 from metaprompter_jax.decision import DecisionRule
@@ -43,6 +44,7 @@ def save_classifier(folder: PathLike, estimator: Any, fitted: Fitted, include_mo
     if estimator.method_ == OWN_VERBALIZER:
         parameters["method"] = recipe["verbalizer"]
     fields = {
+        "task": estimator.task,
         "method": estimator.method_,
         "recipe": recipe,
         "classes": fitted.classes,
@@ -83,9 +85,11 @@ def load_classifier(folder: PathLike, estimators: Mapping[str, Any], **places: A
             fields["columns"],
             fields["parameters"],
         )
-        if method.task not in estimators:
+        if (task := saved_task(fields)) not in method.tasks:
+            raise ValueError("task")
+        if task not in estimators:
             [wanted] = (own.__name__ for own in estimators.values())
-            raise InputError(f"{folder} holds a {_ESTIMATORS[method.task]}, not a {wanted}.")
+            raise InputError(f"{folder} holds a {_ESTIMATORS[task]}, not a {wanted}.")
         if parameters.get("label_words"):
             parameters["label_words"] = dict(parameters["label_words"])
         models, copies = {}, {}
@@ -109,5 +113,5 @@ def load_classifier(folder: PathLike, estimators: Mapping[str, Any], **places: A
         columns = columns and Columns(**columns | {"text": tuple(columns["text"])})
         form = TagForm(**fields["tag_form"]) if fields.get("tag_form") else None
         least = DecisionRule(fields.get("min_confidence")).min_confidence
-        estimator = estimators[method.task](**parameters)
+        estimator = estimators[task](**parameters)
         return estimator._adopt(fitted, fields["method"], columns, copies, form, least)

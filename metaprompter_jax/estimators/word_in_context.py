@@ -21,10 +21,19 @@ class WordInContextClassifier(Classifier):
     `end1`, `start2`, `end2`) or `word`. Spans win, and other keys are ignored.
 
     Args:
-        model: A Hugging Face name or a local folder. By default, roberta-base.
+        model: A Hugging Face name or a local folder. By default, roberta-base, or GPT-2 for
+            `in_context`.
         similarity: `cosine`, `pruned_cosine` and `spearman` are the paper's. `auto` is our most
             accurate recipe, which asks with several templates.
-        seed: Changes nothing, since no recipe draws random numbers.
+        seed: Fixes all that is random in the other methods. `similarity` draws nothing.
+        method: `similarity`, or a system that it was compared with: `pet`, `p_tuning`,
+            `autoprompt`, `in_context` or `finetune`. These read both sentences at once.
+        steps: As for `FewShotClassifier`, and so are the rest.
+        learning_rate: For `pet`, `p_tuning` and `finetune`.
+        batch_size: For those and `autoprompt`.
+        ensemble_size: For `pet`.
+        distill_steps: For `pet`.
+        candidates: For `autoprompt`.
 
     Attributes:
         classes_: The two labels, sorted.
@@ -41,23 +50,47 @@ class WordInContextClassifier(Classifier):
     task = "wic"
 
     def __init__(
-        self, *, model: PathLike | None = None, similarity: str = "auto", seed: int = 0
+        self,
+        *,
+        model: PathLike | None = None,
+        similarity: str = "auto",
+        seed: int = 0,
+        method: str = "similarity",
+        steps: int | None = None,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        ensemble_size: int | None = None,
+        distill_steps: int | None = None,
+        candidates: int | None = None,
     ) -> None:
         self.model = model
         self.similarity = similarity
         self.seed = seed
+        self.method = method
+        self.steps = steps
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.ensemble_size = ensemble_size
+        self.distill_steps = distill_steps
+        self.candidates = candidates
 
-    def fit(self, rows: Any, labels: Any) -> Self:
+    def fit(self, rows: Any, labels: Any, unlabelled: Any = None) -> Self:
         """Learns how alike two uses of a word are when they mean the same.
 
         Args:
             rows: A list of mappings, or a data frame.
-            labels: Any two will do: which one means "the same" is learned.
+            labels: Any two will do: which one means "the same" is learned. A method that
+                asks in words does best if that one is `same`, `yes`, true or 1.
+            unlabelled: More rows, for `pet` to learn from too.
 
         Returns:
             The classifier itself.
         """
-        arguments = Arguments(method="word_in_context", **self.get_params(deep=False))
+        given = self.get_params(deep=False)
+        # This class's default measure is not that of `Arguments`, which would refuse it.
+        if self.method != "similarity" and given.pop("similarity") != "auto":
+            raise InputError(f"method={self.method!r} cannot use similarity={self.similarity!r}.")
+        arguments = Arguments(**given)
         pairs: list[Any] = as_word_pairs(rows)
         labels = as_labels(labels, len(pairs))
         if len(classes := sorted(set(labels))) > 2:
@@ -65,7 +98,8 @@ class WordInContextClassifier(Classifier):
                 f"Word-in-Context has two labels, for same and different, not {listed(classes)}."
             )
         check_trainable(labels)
-        return self._fit(arguments, Examples(pairs, labels), classes)
+        pile = [] if unlabelled is None else as_word_pairs(unlabelled, "unlabelled")
+        return self._fit(arguments, Examples(pairs, labels), classes, pile=pile)
 
     def predict_proba(self, rows: Any) -> Float[np.ndarray, "rows 2"]:
         """Each label's probability. A result does not depend on the other rows.
@@ -94,7 +128,7 @@ class WordInContextClassifier(Classifier):
         return self._decide(rows, min_confidence, unknown)
 
     def explain(self, rows: Any) -> list[dict[str, Any]]:
-        """Why each row gets its label.
+        """Why each row gets its label, for `method="similarity"`.
 
         Args:
             rows: As for `fit`.

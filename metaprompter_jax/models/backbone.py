@@ -60,7 +60,7 @@ class Backbone(Pretrained):
         if not isinstance(self.network, Encoder):
             raise InputError(
                 f"{self.id.name} is GPT-2, which serves only method='similarity' and "
-                "Word-in-Context. Other methods need a masked model, such as BERT or RoBERTa."
+                "'in_context'. Other methods need a masked model, such as BERT or RoBERTa."
             )
         return self.network
 

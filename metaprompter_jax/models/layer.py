@@ -103,7 +103,7 @@ class Layer(nnx.Module):
         """Self-attention within each text, before the output projection."""
         q, k = (self._place(project(x), packed.positions) for project in (self.query, self.key))
         q, k, v = (
-            self._heads(_to_grid(part, packed)).swapaxes(1, 2) for part in (q, k, self.value(x))
+            self._heads(to_grid(part, packed)).swapaxes(1, 2) for part in (q, k, self.value(x))
         )
         filled = packed.filled[:, None, None, :]
         if self.query.kernel.dtype == jnp.bfloat16 and seeds.weights is None:
@@ -126,7 +126,7 @@ class Layer(nnx.Module):
         With one query a text, no key or value need be formed: q·(xW) = (Wq)·x, and
         sum_i a_i (x_i W) = (sum_i a_i x_i) W. The key's bias cancels in the softmax.
         """
-        grid = _to_grid(x, packed)
+        grid = to_grid(x, packed)
         masks = grid[jnp.arange(len(grid)), packed.mask_columns]
         q = self._heads(self.query(masks))
         probes = self._einsum("thd,ehd->the", q, self._heads(self.key.kernel[...]))
@@ -215,5 +215,5 @@ class Layer(nnx.Module):
         )
 
 
-def _to_grid(x: States, packed: PackedTexts) -> Float[Array, "texts width hidden"]:
+def to_grid(x: States, packed: PackedTexts) -> Float[Array, "texts width hidden"]:
     return move_rows(x, packed.grid.ravel(), packed.cells).reshape(*packed.grid.shape, -1)

@@ -75,6 +75,10 @@ class Tokenizer:
         if prefix and self.prefix_length + 2 >= max_tokens:
             raise InputError(f"The prompt leaves no room for text in {max_tokens} tokens.")
 
+    def pieces(self, text: str) -> list[int]:
+        """The ids of a text as it stands, with nothing around them."""
+        return [token for token, _ in self._split(text[:MAX_CHARACTERS])]
+
     def word_pieces(self, words: str) -> list[int]:
         """The ids of words as they appear in the middle of a sentence."""
         return [token for token, _ in self._split(" " + words.strip())]
@@ -87,6 +91,15 @@ class Tokenizer:
     def plain(self, text: str, max_length: int) -> Tokens:
         """The text with no template and no mask, cut to `max_length` tokens or to what fits."""
         return self.windows(text, max_length, 0)[0]
+
+    def plain_pair(self, pair: tuple[str, str], max_length: int) -> Tokens:
+        """Two texts with a separator between them, cut to `max_length` tokens or to what fits."""
+        limit = min(max_length, self.max_tokens - 3)
+        first, second = (self.pieces(text.strip()) for text in pair)
+        kept = _shares([len(first), len(second)], limit)
+        ids = [self.start_id, *first[: kept[0]], self.end_id, *second[: kept[1]], self.end_id]
+        is_cut = len(first) + len(second) > limit
+        return Tokens(np.array(ids, np.int32), 0, 0, limit if is_cut else None)
 
     def windows(self, text: str, max_length: int, more: int) -> list[Tokens]:
         """The text's start, and up to `more` short windows spread over the rest, to its end."""

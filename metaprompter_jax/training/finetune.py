@@ -1,26 +1,54 @@
 """Fine-tunes a network's layers together with a head. Its embeddings stay frozen."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
+from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.errors import InputError
 from metaprompter_jax.models.ops import tuned_jit
 from metaprompter_jax.models.tuned import layer_weights, with_weights
 from metaprompter_jax.progress import bar
 from metaprompter_jax.storage import Arrays
-from metaprompter_jax.text.packing import PackedTexts, Shape, pack
+from metaprompter_jax.text.packing import PackedTexts, Shape, pack, round_up
 from metaprompter_jax.text.tokenizer import Tokens
 
 Losses = Callable[[Any, Any, PackedTexts, Any], Float[Array, " texts"]]
 """From the network, the head, a batch and its targets: the loss of each of its slots."""
 
+FEW_SHOT_STEPS = 250
 _BATCH_TOKENS = 512
 _ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
+
+
+class Batch(NamedTuple):
+    packed: PackedTexts
+    targets: Any
+    counts: Float[Any, " texts"]
+    """How much each slot's loss counts. An empty one's does not."""
+
+
+class Budget(NamedTuple):
+    steps: int
+    batch_size: int
+    learning_rate: float
+
+    @classmethod
+    def of(cls, arguments: Arguments, texts: int, hidden: int, epochs: int) -> Self:
+        """What was asked for, or else `epochs` of a few examples, and three epochs of many."""
+        size = arguments.batch_size or min(16, math.ceil(texts / 4))
+        epoch = math.ceil(texts / size)
+        steps = max(3 * epoch, min(epochs * epoch, FEW_SHOT_STEPS))
+        # It meets the usual rates: 2e-5 for a large model, 3e-5 for base, and 1e-4 for MiniLM.
+        rate = arguments.learning_rate or 3e-5 * (768 / hidden) ** 1.5
+        return cls(steps if arguments.steps is None else arguments.steps, size, rate)
 
 
 def fine_tune(
@@ -33,27 +61,80 @@ def fine_tune(
     rate: float,
     seed: int = 0,
 ) -> tuple[Arrays, Any]:
-    """Gives the layers' weights and the head. `targets` is a tree of arrays, a row for each text.
-
-    Adam's rate rises over the first tenth of the steps, and then falls to zero.
-    """
+    """Gives the layers' weights and the head. `targets` is a tree of arrays, a row a text."""
     rng, lengths = np.random.default_rng(seed), np.array([len(text.ids) for text in texts])
     plan = [batch for _ in range(epochs) for batch in _epoch(lengths, rng)]
-    rates = np.interp(np.arange(1, len(plan) + 1) / (len(plan) + 1), [0, 0.1, 1], [0, rate, 0])
-    trained = (layer_weights(network), head)
-    state, share = _ADAM.init(trained), len(plan) / (epochs * len(texts))
-    with bar("Fine-tuning", len(plan)) as advance:
-        for (rows, shape), own in zip(plan, rates, strict=True):
-            # Every text counts the same, whatever the size of its batch.
-            counts = share * (np.arange(shape.texts) < len(rows))
-            slots = np.resize(rows, shape.texts)
-            wanted = jax.tree.map(lambda x, slots=slots: x[slots], targets)
-            batch = pack([texts[row] for row in rows], shape), wanted, counts
-            trained, state = jax.block_until_ready(
-                _step(losses, network, trained, state, batch, own)
-            )
-            advance(1)
-    return jax.device_get(trained)
+    # Every text counts the same, whatever the size of its batch.
+    share = len(plan) / (epochs * len(texts))
+    batches = (_batch(texts, targets, rows, shape, share) for rows, shape in plan)
+    return _descend(network, head, losses, batches, len(plan), rate)
+
+
+def fine_tune_within(
+    budget: Budget,
+    network: Any,
+    head: Any,
+    losses: Losses,
+    texts: Sequence[Tokens],
+    targets: Any,
+    rng: np.random.Generator,
+    prompt_length: int = 0,
+    fixed: Any = None,
+) -> tuple[Arrays, Any]:
+    """As `fine_tune`, by steps. With its targets, `losses` gets `fixed` and a key for dropout."""
+    if not budget.steps:
+        return {}, head
+    batches = (
+        own._replace(targets=(own.targets, fixed, jax.random.key(rng.integers(2**31))))
+        for own in even_batches(texts, targets, budget.batch_size, budget.steps, rng, prompt_length)
+    )
+    trained = _descend(network, head, losses, batches, budget.steps, budget.learning_rate)
+    if not all(np.isfinite(weight).all() for weight in jax.tree.leaves(trained)):
+        raise InputError(
+            f"The weights became NaN or infinite. Lower learning_rate from {budget.learning_rate}."
+        )
+    return trained
+
+
+def even_batches(
+    texts: Sequence[Tokens],
+    targets: Any,
+    size: int,
+    count: int,
+    rng: np.random.Generator,
+    prompt_length: int = 0,
+) -> Iterator[Batch]:
+    """Random batches of up to `size` texts, epoch after epoch, all in one shape.
+
+    Each takes one text from every band of lengths, so that the shape wastes few tokens.
+    """
+    lengths = np.array([len(text.ids) + prompt_length for text in texts])
+    epoch, plan = math.ceil(len(texts) / size), list[np.ndarray]()
+    while len(plan) < count:
+        order = np.lexsort((rng.random(len(texts)), -lengths))
+        bands = [rng.permutation(x) for x in np.split(order, range(epoch, len(order), epoch))]
+        order = np.concatenate(bands)
+        plan += [order[first::epoch] for first in rng.permutation(epoch)]
+    tokens = max(int(lengths[rows].sum()) for rows in plan)
+    shape = Shape(round_up(tokens, 8), max(map(len, plan)), round_up(int(lengths.max()), 2))
+    for rows in plan[:count]:
+        yield _batch(texts, targets, rows, shape, 1 / len(rows), prompt_length)
+
+
+def _batch(
+    texts: Sequence[Tokens],
+    targets: Any,
+    rows: Int[np.ndarray, " rows"],
+    shape: Shape,
+    share: float,
+    prompt_length: int = 0,
+) -> Batch:
+    slots = np.resize(rows, shape.texts)
+    return Batch(
+        pack([texts[row] for row in rows], shape, prompt_length),
+        jax.tree.map(lambda x: x[slots], targets),
+        share * (np.arange(shape.texts) < len(rows)),
+    )
 
 
 def _epoch(
@@ -71,12 +152,28 @@ def _epoch(
     return (found[index] for index in rng.permutation(len(found)))
 
 
-@functools.partial(tuned_jit, static_argnums=0)
-def _step(losses: Losses, network: Any, trained: Any, state: Any, batch: Any, rate: Any) -> Any:
-    packed, targets, counts = batch
+def _descend(
+    network: Any, head: Any, losses: Losses, batches: Iterable[Batch], steps: int, rate: float
+) -> tuple[Arrays, Any]:
+    """The one loop. Adam's rate rises over the first tenth of the steps, and then falls to zero."""
+    rates = np.interp(np.arange(1, steps + 1) / (steps + 1), [0, 0.1, 1], [0, rate, 0])
+    # A step overwrites its inputs, and the frozen network is shared.
+    trained = jax.tree.map(jnp.copy, (layer_weights(network), head))
+    state = _ADAM.init(trained)
+    with bar("Fine-tuning", steps) as advance:
+        for batch, own in zip(batches, rates, strict=True):
+            trained, state = jax.block_until_ready(
+                _step(losses, network, trained, state, batch, own)
+            )
+            advance(1)
+    return jax.device_get(trained)
 
+
+@functools.partial(tuned_jit, static_argnums=0, donate_argnums=(2, 3))
+def _step(losses: Losses, network: Any, trained: Any, state: Any, batch: Batch, rate: Any) -> Any:
     def loss(own: Any) -> Array:
-        return counts @ losses(with_weights(network, own[0]), own[1], packed, targets)
+        tuned = with_weights(network, own[0])
+        return batch.counts @ losses(tuned, own[1], batch.packed, batch.targets)
 
     updates, state = _ADAM.update(jax.grad(loss)(trained), state)
     return jax.tree.map(lambda weight, update: weight - rate * update, trained, updates), state

@@ -1,15 +1,26 @@
 """GPT-2, over the same packed tokens and attention as the encoder. It is never trained."""
 
+import math
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.layer import Layer, States, embedding, layer_norm, precision
-from metaprompter_jax.models.ops import LayerSeeds
+from metaprompter_jax.models.layer import Layer, States, embedding, layer_norm, precision, to_grid
+from metaprompter_jax.models.ops import LayerSeeds, move_rows
 from metaprompter_jax.models.weights import Family
 from metaprompter_jax.text.packing import PackedTexts
+
+
+class Prefix(NamedTuple):
+    """What later tokens need of a text that comes before them all."""
+
+    layers: list[Float[Array, "2 heads prefix size"]]
+    """Each layer's keys and values."""
+    filled: Bool[Array, " prefix"]
 
 
 class Block(Layer):
@@ -17,12 +28,50 @@ class Block(Layer):
 
     def causal(self, x: States, packed: PackedTexts) -> States:
         bias = jnp.where(jnp.tri(packed.grid.shape[1], dtype=bool), 0.0, -jnp.inf)[None, None]
-        x += self.output(self.attend(self.attention_norm(x), packed, LayerSeeds(), bias))
+        return self._feed(x, self.attend(self.attention_norm(x), packed, LayerSeeds(), bias))
+
+    def kept(self, x: States, packed: PackedTexts) -> Float[Array, "2 heads tokens size"]:
+        both = self.keys_and_values(self.attention_norm(x), packed)
+        return self._heads(both).transpose(1, 2, 0, 3)
+
+    def after(
+        self,
+        x: States,
+        packed: PackedTexts,
+        kept: Float[Array, "2 heads prefix size"],
+        filled: Bool[Array, " prefix"],
+    ) -> States:
+        """As `causal`, where every text follows one prefix, whose keys and values are `kept`.
+
+        The prefix and the text are attended to apart, and mixed by their softmaxes' totals.
+        """
+        normed, lowest = self.attention_norm(x), jnp.finfo(x.dtype).min
+        q = self.query(normed) / math.sqrt(kept.shape[-1])
+        scores = self._einsum("thd,hkd->htk", self._heads(q), kept[0])
+        scores = jnp.where(filled[None, None], scores, lowest)
+        early = self._einsum("htk,hkd->thd", jax.nn.softmax(scores), kept[1])
+        early_total = jax.nn.logsumexp(scores, axis=-1).T
+
+        q, k, v = (
+            self._heads(to_grid(y, packed)) for y in (q, self.key(normed), self.value(normed))
+        )
+        is_past = jnp.tri(packed.grid.shape[1], dtype=bool)[None, None]
+        scores = jnp.where(is_past, self._einsum("tqhd,tkhd->thqk", q, k), lowest)
+        late = self._einsum("thqk,tkhd->tqhd", jax.nn.softmax(scores), v)
+        late, late_total = (
+            move_rows(y.reshape(packed.grid.size, -1), packed.cells, packed.grid.ravel())
+            for y in (late, jax.nn.logsumexp(scores, axis=-1).swapaxes(1, 2))
+        )
+        share = jax.nn.sigmoid(early_total - late_total)[..., None]
+        return self._feed(x, (share * early + (1 - share) * self._heads(late)).reshape(x.shape))
+
+    def _feed(self, x: States, attended: States) -> States:
+        x += self.output(attended)
         return x + self.down(jax.nn.gelu(self.up(self.output_norm(x)), approximate=True))
 
 
 # Jitted so that one trace serves every layer.
-_apply = jax.jit(Block.causal)
+_apply, _apply_after = jax.jit(Block.causal), jax.jit(Block.after)
 
 
 class Gpt2(nnx.Module):
@@ -44,8 +93,26 @@ class Gpt2(nnx.Module):
             states.append(x[packed.mask_rows])
         return self.final_norm(jnp.stack(states[-depth:], axis=1))
 
-    def word_logits(self, states: Float[Array, "texts hidden"]) -> Float[Array, "texts words"]:
-        vectors = self.words.embedding[...]
+    def prefix(self, packed: PackedTexts) -> Prefix:
+        """Reads a batch of one text, for `last_states` to continue."""
+        x, layers = self.words(packed.ids) + self.positions(packed.positions), []
+        for layer in self.layers:
+            layers.append(layer.kept(x, packed))
+            x = _apply(layer, x, packed)
+        return Prefix(layers, packed.cells < packed.grid.size)
+
+    def last_states(self, packed: PackedTexts, prefix: Prefix) -> Float[Array, "texts hidden"]:
+        """The last layer at each text's last token, were the prefix put before the text."""
+        x = self.words(packed.ids) + self.positions(packed.positions + prefix.filled.sum())
+        for layer, kept in zip(self.layers, prefix.layers, strict=True):
+            x = _apply_after(layer, x, packed, kept, prefix.filled)
+        return self.final_norm(x[packed.mask_rows])
+
+    def word_logits(
+        self, states: Float[Array, "texts hidden"], ids: Int[Any, " words"] | None = None
+    ) -> Float[Array, "texts words"]:
+        """For `ids` alone, or for the whole vocabulary."""
+        vectors = self.words.embedding[...] if ids is None else self.words.embedding[...][ids]
         return jnp.matmul(states, vectors.T, precision=precision(vectors))
 
 

@@ -1,0 +1,170 @@
+"""AutoPrompt (Shin et al., 2020): label words and trigger words, found for a frozen model."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.errors import InputError
+from metaprompter_jax.estimators.fits.cloze import (
+    Cloze,
+    FittedCloze,
+    Prompt,
+    class_scores,
+    cloze_states,
+    distinct_pieces,
+    prompted_states,
+)
+from metaprompter_jax.estimators.fits.patterns import Pattern, by_turns, chosen_backbone, kind_of
+from metaprompter_jax.models.backbone import Backbone
+from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.models.ops import in_blocks, tuned_jit
+from metaprompter_jax.models.tuned import TunedModel
+from metaprompter_jax.progress import bar
+from metaprompter_jax.text.labels import LabelPieces
+from metaprompter_jax.text.tokenizer import Tokenizer, Tokens
+from metaprompter_jax.training.finetune import Batch, even_batches
+
+_TEMPLATES = {
+    "text": "{text} {prompt} {mask}.",
+    "pair": "{text} {mask} {prompt} {text_pair}",
+    "wic": "{text} {text_pair} {word} {prompt} {mask}.",
+}
+_TRIGGERS = {"text": 3, "pair": 4, "wic": 3}
+_LABEL_WORDS, _CANDIDATES = 3, 10
+_TEXTS_AT_ONCE, _TEXTS_FOR_LABELS = 32, 512
+# From this many examples on, a fifth of them is kept out of the search, to choose among prompts.
+_ENOUGH_TO_HOLD_OUT, _MOST_HELD_OUT = 200, 256
+
+
+def fit_autoprompt(arguments: Arguments, examples: Examples, classes: list[Label]) -> FittedCloze:
+    pattern, kind = Pattern.of(arguments, examples.texts[0], _TEMPLATES), kind_of(examples.texts[0])
+    backbone, rng = chosen_backbone(arguments), np.random.default_rng(arguments.seed)
+    tokenizer, count, class_ids = backbone.tokenizer, len(examples.texts), examples.class_ids
+    vectors = np.asarray(backbone.encoder.words.embedding[...])
+    masks = [tokenizer.mask_id] * _TRIGGERS[kind]
+    tokens = pattern.encode_all(tokenizer, examples.texts, len(masks))
+
+    def part(rows: np.ndarray) -> tuple[list[Tokens], np.ndarray]:
+        return [tokens[row] for row in rows], class_ids[rows]
+
+    if arguments.label_words:
+        pieces = distinct_pieces(tokenizer, classes, arguments.label_words)
+    else:
+        some = by_turns(class_ids, rng)[: max(_TEXTS_FOR_LABELS, 4 * len(classes))]
+        pieces = _label_words(backbone, vectors[masks], *part(some))
+    rounds = min(max(count // 4, 6), 50) if arguments.steps is None else arguments.steps
+    size = min(arguments.batch_size or min(max(count // 16, 16), 64), count)
+    candidates = arguments.candidates or _CANDIDATES
+    order, held = rng.permutation(count), min(count // 5, _MOST_HELD_OUT)
+    dev, train = np.split(order, [held]) if count >= _ENOUGH_TO_HOLD_OUT else (order, order)
+    found = [masks, *_search(backbone, pieces, masks, *part(train), rounds, size, candidates, rng)]
+
+    def member(triggers: list[int]) -> Cloze:
+        return Cloze(TunedModel(backbone, {}), pattern, pieces, vectors[triggers], summed=True)
+
+    texts, truth = part(dev)
+    accuracies = [np.mean(member(own).scores(texts).argmax(axis=1) == truth) for own in found]
+    best = max(range(len(found)), key=lambda index: (accuracies[index], index))
+    words = [
+        list(map(tokenizer.whole_word, ids[own > 0])) for ids, own in zip(*pieces, strict=True)
+    ]
+    report = {"method": "autoprompt", "steps": rounds, "batch_size": size, "candidates": candidates}
+    triggers = [None if x == tokenizer.mask_id else tokenizer.whole_word(x) for x in found[best]]
+    report |= {"triggers": triggers, "label_words": words}
+    return FittedCloze([member(found[best])], [1.0], classes, report)
+
+
+def search_loss(
+    prompt: Prompt, encoder: Encoder, pieces: LabelPieces, batch: Batch
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """The mean of -log Σ p(w) over the right class's words, and the accuracy."""
+    states = prompted_states(encoder, prompt, batch.packed)
+    scores = class_scores(encoder, states, pieces, summed=True)
+    right = jnp.take_along_axis(scores, batch.targets[:, None], axis=1)[:, 0]
+    losses = jax.nn.logsumexp(encoder.word_logits(states), axis=1) - right
+    return batch.counts @ losses, batch.counts @ (scores.argmax(axis=1) == batch.targets)
+
+
+_loss = tuned_jit(search_loss)
+_gradient = tuned_jit(jax.grad(lambda *given: search_loss(*given)[0]))
+_head_states = jax.jit(Encoder.head_states)
+
+
+def _search(
+    backbone: Backbone,
+    pieces: LabelPieces,
+    triggers: list[int],
+    tokens: Sequence[Tokens],
+    class_ids: Int[np.ndarray, " texts"],
+    rounds: int,
+    size: int,
+    candidates: int,
+    rng: np.random.Generator,
+) -> Iterator[list[int]]:
+    """Yields the triggers after each swap."""
+    encoder, parts = backbone.encoder, math.ceil(size / _TEXTS_AT_ONCE)
+    vectors, labels = np.asarray(encoder.words.embedding[...]), pieces.ids.ravel().tolist()
+    stream = even_batches(
+        tokens, class_ids, math.ceil(size / parts), 2 * parts * rounds, rng, len(triggers)
+    )
+
+    def merit(tried: list[int], batches: list[Batch]) -> tuple[float, float]:
+        """On a few texts accuracies often tie, and the loss then decides."""
+        results = [_loss(vectors[tried], encoder, pieces, batch) for batch in batches]
+        loss, accuracy = np.mean(jax.device_get(results), axis=0)
+        return round(float(accuracy), 5), -float(loss)
+
+    with bar("Searching for triggers", rounds) as advance:
+        for _ in range(rounds):
+            place = int(rng.integers(len(triggers)))
+            old, fresh = (list(itertools.islice(stream, parts)) for _ in range(2))
+            slope = sum(np.asarray(_gradient(vectors[triggers], encoder, pieces, x)) for x in old)
+            # To first order, a swap changes the loss by its vector's product with the gradient.
+            gains = vectors @ -np.asarray(slope)[place]
+            words = _best_words(backbone.tokenizer, gains, {*labels, triggers[place]})
+            swaps = [
+                [*triggers[:place], word, *triggers[place + 1 :]]
+                for word in itertools.islice(words, candidates)
+            ]
+            best = max([triggers, *swaps], key=lambda tried, fresh=fresh: merit(tried, fresh))
+            if best != triggers:
+                yield (triggers := best)
+            advance(1)
+
+
+def _label_words(
+    backbone: Backbone, prompt: Prompt, tokens: list[Tokens], class_ids: Int[np.ndarray, " texts"]
+) -> LabelPieces:
+    """A linear classifier of the head's vector at the mask then scores the words' own vectors."""
+    from sklearn.linear_model import LogisticRegression  # Slow to import, and only for fitting.
+
+    encoder, taken = backbone.encoder, set[int]()
+    x = in_blocks(lambda h: _head_states(encoder, h), cloze_states(encoder, prompt, tokens))
+    weights: Any = LogisticRegression(C=0.01, max_iter=1000).fit(x, class_ids).coef_
+    weights = np.vstack([-weights, weights]) if len(weights) == 1 else weights
+    vectors = np.asarray(encoder.words.embedding[...])
+    ids, shares = (np.zeros((len(weights), _LABEL_WORDS), kind) for kind in ("i4", "f4"))
+    for rank, (row, own) in itertools.product(range(_LABEL_WORDS), enumerate(weights)):
+        word = next(_best_words(backbone.tokenizer, vectors @ own.astype("f4"), taken), None)
+        if word is not None:
+            ids[row, rank], shares[row, rank] = word, 1
+            taken.add(word)
+        elif not rank:
+            raise InputError("The model knows fewer words than there are classes. Set label_words.")
+    return LabelPieces(ids, shares / shares.sum(axis=1, keepdims=True))
+
+
+def _best_words(
+    tokenizer: Tokenizer, scores: Float[np.ndarray, " vocabulary"], barred: Collection[int]
+) -> Iterator[int]:
+    """Whole words, which a template could hold, from the highest score down."""
+    ranked = np.argsort(-scores, kind="stable").tolist()
+    return (token for token in ranked if token not in barred and tokenizer.whole_word(token))
