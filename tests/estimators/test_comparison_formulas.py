@@ -138,12 +138,15 @@ def test_autoprompts_loss_and_its_gradient(backbone):
     assert change == pytest.approx(np.sum(slope * step), rel=0.01)
 
 
-def test_autoprompts_triggers_can_be_written_into_a_template(model):
-    words = {topic: [topic] for topic in TOPICS}
-    found = FewShotClassifier(method="autoprompt", model=model, label_words=words, steps=12)
-    triggers = found.fit(TEXTS, LABELS).report_["triggers"]
+def test_autoprompts_triggers_help_and_can_be_written_into_a_template(model):
+    words = {"animal": ["f"], "fruit": ["l"], "sport": ["w"]}
+    found = FewShotClassifier(method="autoprompt", model=model, label_words=words, steps=0)
+    before = found.fit(TEXTS, LABELS).score(TEXTS, LABELS)
+    triggers = found.set_params(steps=12).fit(TEXTS, LABELS).report_["triggers"]
+    assert found.score(TEXTS, LABELS) > before
     template = f"{{text}} {' '.join(triggers)} {{mask}}."
     written = FewShotClassifier(method="pet", model=model, template=template, steps=0)
+    written.set_params(label_words=words)
     expected = written.fit(TEXTS, LABELS).predict_proba(TEXTS)
     np.testing.assert_allclose(found.predict_proba(TEXTS), expected, atol=1e-5)
 

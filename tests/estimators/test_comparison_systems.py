@@ -31,7 +31,8 @@ def fit(model):
 
 @pytest.mark.parametrize("method", ["pet", "p_tuning", "autoprompt", "finetune"])
 def test_the_defaults_learn_the_tiny_corpus(fit, method):
-    assert fit(method).score(NEW, TRUTH) > 0.8
+    # AutoPrompt trains no weight, and this model's are random.
+    assert fit(method).score(NEW, TRUTH) > (0.6 if method == "autoprompt" else 0.9)
 
 
 def test_gpt2_learns_from_its_context():

@@ -1,5 +1,6 @@
 """AutoPrompt (Shin et al., 2020): label words and trigger words, found for a frozen model."""
 
+import functools
 import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -116,7 +117,7 @@ def _search(
         tokens, class_ids, math.ceil(size / parts), 2 * parts * rounds, rng, len(triggers)
     )
 
-    def merit(tried: list[int], batches: list[Batch]) -> tuple[float, float]:
+    def merit(batches: list[Batch], tried: list[int]) -> tuple[float, float]:
         """On a few texts accuracies often tie, and the loss then decides."""
         results = [_loss(vectors[tried], encoder, pieces, batch) for batch in batches]
         loss, accuracy = np.mean(jax.device_get(results), axis=0)
@@ -134,7 +135,7 @@ def _search(
                 [*triggers[:place], word, *triggers[place + 1 :]]
                 for word in itertools.islice(words, candidates)
             ]
-            best = max([triggers, *swaps], key=lambda tried, fresh=fresh: merit(tried, fresh))
+            best = max([triggers, *swaps], key=functools.partial(merit, fresh))
             if best != triggers:
                 yield (triggers := best)
             advance(1)

@@ -132,7 +132,7 @@ class FittedCloze:
         return scipy.special.softmax(pooled(scores, self.weights), axis=1)
 
     def stored(self) -> tuple[Fields, Arrays]:
-        members, arrays = [], {}
+        members, arrays = [], Arrays()
         for index, own in enumerate(self.members):
             members.append({"pattern": own.pattern._asdict(), "summed": own.summed})
             parts = grouped(layers=own.model.layers, pieces=own.pieces._asdict())

@@ -45,7 +45,7 @@ _TEMPLATES = {
 _WIC = {
     '"{text}" / "{text_pair}" Similar sense of "{word}"? {mask}.': ("No", "Yes"),
     "{text} {text_pair} Does {word} have the same meaning in both sentences? {mask}": ("No", "Yes"),
-    '{word}. Sense (1) (a) "{text}" ({mask}) "{text_pair}"': ("2", "b"),
+    '{word}. Sense (1) (a) "{text}" ( {mask} ) "{text_pair}"': ("2", "b"),
 }
 
 
