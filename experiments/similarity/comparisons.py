@@ -101,9 +101,18 @@ def fitted(name: str, system: System, arguments: dict[str, Any], seed: int) -> A
     )
 
 
+@functools.lru_cache(maxsize=1)
+def predictions(fit: Callable[[], Any], name: str, split: str) -> np.ndarray:
+    if split != "balanced":
+        return fit().predict(dataset(name)[split].inputs)
+    # Those rows are among the test set's, which has usually just been scored.
+    known = dict(zip(dataset(name)["test"].inputs, predictions(fit, name, "test"), strict=True))
+    return np.array([known[pair] for pair in dataset(f"{name}_balanced")["test"].inputs])
+
+
 def measure(fit: Callable[[], Any], name: str, split: str) -> dict[str, Any]:
     test = dataset(f"{name}_balanced")["test"] if split == "balanced" else dataset(name)[split]
-    predicted = fit().predict(test.inputs)
+    predicted = predictions(fit, name, split)
     labels, counts = np.unique(predicted, return_counts=True)
     return {
         "rows": len(predicted),
@@ -161,6 +170,7 @@ def main() -> None:
             for split in splits:
                 cell = {"dataset": name, "system": title, "split": split, "seed": seed, **arguments}
                 found[split].append(records.get(cell, functools.partial(measure, fit, name, split)))
+            predictions.cache_clear()  # It holds on to the tuned model.
         model = arguments.get("model", "").rpartition("/")[2]
         budget = ", ".join(f"{key}={arguments[key]}" for key in _BUDGET if key in arguments)
         for split, own in found.items():

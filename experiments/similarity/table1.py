@@ -1,6 +1,8 @@
 """Similarity Prompting's Table 1: WiC with RoBERTa-large, beside the quoted systems.
 
-python -m experiments.similarity.table1 --raw_dir=DATA
+    python -m experiments.similarity.table1 --raw_dir=DATA
+
+`comparisons` runs those systems.
 """
 
 from experiments import binary

@@ -3,6 +3,7 @@
     python -m experiments.similarity.table2 --raw_dir=DATA
 
 `--datasets=sick_weighted` balances SICK another way: all rows stay, and classes count equally.
+`comparisons` runs the quoted systems.
 """
 
 from collections.abc import Sequence
