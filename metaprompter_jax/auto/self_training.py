@@ -64,8 +64,8 @@ def pile_views(
         return PileViews([], {})
     if len(pile) < max(_FEWEST, len(lesson.texts)):
         notify(
-            f"Fitting without the {len(pile):,} unlabelled texts. They help only if there are "
-            f"{_FEWEST} different ones or more, and they outnumber the examples."
+            f"Fitting without the unlabelled texts. It takes {_FEWEST} different ones, and more "
+            f"than there are examples, but there are {len(pile):,}."
         )
         return PileViews([], {})
     readers = with_cache({x: sources[x] for x in sources if x in features and sources[x].blocks})

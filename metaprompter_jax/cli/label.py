@@ -67,6 +67,9 @@ def label(
     _check_places(input, output, folder, options)
     pile = read_pile(input, columns, form, other_label or stores.OTHER)
     flags = [f"--{x}" if own is True else f"--{x}={own}" for x, own in options.items() if own]
+    # Flags for the input's format would apply to the file of labels too.
+    if input != "-" and (columns, form) == (Columns(), FileFormat()):
+        flags.append(f"--unlabelled={input}")
 
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(listen(port=port))

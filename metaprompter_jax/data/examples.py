@@ -107,6 +107,19 @@ def as_texts(texts: Any, name: str = "texts") -> list[Text]:
     return checked
 
 
+def as_pile(given: Any, name: str) -> list[Text]:
+    """A missing value counts as an empty text, so that each keeps its index."""
+    if isinstance(given, str):
+        raise InputError(f"{name} must be a list of texts, not one string or a file's name.")
+    if _columns(given) > 1:
+        return as_texts(given, name)
+    rows = as_list(given, name)
+    missing = [x is None or repr(x) == "<NA>" or (isinstance(x, float) and x != x) for x in rows]
+    has_pairs = any(isinstance(x, list | tuple) and len(x) == 2 for x in rows)
+    blank = ("", "") if has_pairs else ""
+    return as_texts([blank if gap else x for x, gap in zip(rows, missing, strict=True)], name)
+
+
 def as_training_texts(given: Any) -> list[Text]:
     for row, text in enumerate(texts := as_texts(given)):
         check_training_text(text, f"texts[{row}]")
@@ -138,7 +151,9 @@ def as_labels(labels: Any, count: int, rows: Sequence[int] = ()) -> list[Label]:
     rows, verb = rows or range(count), "has" if rows else "is"
     for row, label in zip(rows, labels, strict=True):
         if not _is_label(label):
-            raise InputError(f"labels[{row}] {verb} {label!r}, not a name or a number.")
+            is_missing = label is None or isinstance(label, float)
+            advice = " Give texts that have no label as `unlabelled`." * is_missing
+            raise InputError(f"labels[{row}] {verb} {label!r}, not a name or a number.{advice}")
         if isinstance(label, str) != isinstance(labels[0], str):
             raise InputError(
                 f"labels[{row}] {verb} {label!r} and labels[{rows[0]}] {verb} {labels[0]!r}: "
@@ -173,7 +188,9 @@ def check_count(count: Any, name: str = "count") -> None:
     """Of texts to suggest."""
     is_whole = isinstance(count, numbers.Integral) and not isinstance(count, bool)
     if not (is_whole and 0 <= count <= MAX_SUGGESTED):
-        raise InputError(f"{name} must be a whole number up to {MAX_SUGGESTED:,}, not {count!r}.")
+        raise InputError(
+            f"{name} must be a whole number from 0 to {MAX_SUGGESTED:,}, not {count!r}."
+        )
 
 
 def check_not_continuous(labels: list[Label]) -> None:

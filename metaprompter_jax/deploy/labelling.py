@@ -138,11 +138,14 @@ class Page:
     def _card(self, key: str, most: int = _SHOWN) -> dict[str, Any]:
         text = self._store.items[key].text
         parts = halves(cleaned(text) if self._arguments.clean else text)
+        scores, classes = self.worker.scores.get(key, []), self._store.counts(self._store.labels)
+        # After an undo, the last fit may have given most of a text to a class that is gone.
+        is_stale = any(name not in classes and name != self._store.other for name, _ in scores)
         return {
             "id": key,
             "parts": [part if len(part) <= most else f"{part[:most]}…" for part in parts],
             "labels": self._store.labels.get(key, ()),
-            "scores": self.worker.scores.get(key, []),
+            "scores": [] if is_stale else scores,
         }
 
     def _state(self) -> dict[str, Any]:

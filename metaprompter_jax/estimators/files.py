@@ -13,7 +13,7 @@ from metaprompter_jax.data.tags import TagForm, or_other
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.estimators.evaluation import evaluate
 from metaprompter_jax.estimators.predictor import Predictor
-from metaprompter_jax.estimators.registry import Explains, Scopes
+from metaprompter_jax.estimators.registry import Explains, Extends, Scopes
 from metaprompter_jax.progress import bar, no_bars
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.storage import PathLike
@@ -69,7 +69,9 @@ def fit_file(
     )
     more: dict[str, Any] = {} if file.weights is None else {"sample_weight": file.weights}
     if pile or (file.pile and classifier.learns_from_pile):
-        more["unlabelled"] = [*file.pile, *pile]
+        # A sheet's empty rows join a saved pile. Only a whole new one replaces it.
+        kept = classifier.able_to(Extends, "Adding examples").pile if adding and not pile else ()
+        more["unlabelled"] = [*kept, *file.pile, *pile]
     elif file.pile:
         notify(f"Skipped the rows with no label, which this method cannot use: {len(file.pile):,}.")
     every = set(itertools.chain(*labels) if file.tagged else labels)

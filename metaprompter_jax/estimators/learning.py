@@ -17,7 +17,7 @@ from metaprompter_jax.data.examples import (
     Label,
     as_classes,
     as_examples,
-    as_texts,
+    as_pile,
     as_training_texts,
     check_count,
     check_not_continuous,
@@ -156,7 +156,8 @@ class TextLearner(Classifier):
             [1]
         """
         check_count(count)
-        pile, arguments = self._inputs(texts), Arguments(**self.get_params(deep=False))
+        pile = self._inputs(as_pile(texts, "texts"))
+        arguments = Arguments(**self.get_params(deep=False))
         lesson, source = None, None
         if hasattr(self, "_fitted"):
             fitted = self.able_to(FittedAuto, "suggest")
@@ -172,7 +173,9 @@ class TextLearner(Classifier):
                 assert source is not None
                 rows = suggest(source, pile, lesson, count)
         if len(rows) < count:
-            notify(f"Only {len(rows):,} of the texts are neither labelled, empty nor repeats.")
+            notify(
+                f"Texts left to suggest: {len(rows):,}. The rest are labelled, empty or repeats."
+            )
         return np.array(rows, int)
 
     @classmethod
@@ -220,9 +223,12 @@ class TextLearner(Classifier):
     def _pile(self, unlabelled: Any, examples: Examples) -> list[Text] | None:
         if unlabelled is None:
             return None
-        texts = self._inputs(as_texts(unlabelled, "unlabelled"))
+        texts = self._inputs(as_pile(unlabelled, "unlabelled"))
         if texts and examples.texts and type(texts[0]) is not type(examples.texts[0]):
-            raise InputError("texts and unlabelled differ: give single texts in both, or pairs.")
+            raise InputError(
+                "texts and unlabelled differ: give single texts in both, or pairs. "
+                "A table of two columns counts as pairs."
+            )
         return texts
 
     def _examples(

@@ -56,6 +56,7 @@ class Scopes(Protocol):
 @runtime_checkable
 class Extends(Protocol):
     examples: Examples
+    pile: Sequence[Any]
 
     def only(self, rows: list[int]) -> "Extends": ...
 

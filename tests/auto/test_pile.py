@@ -137,7 +137,9 @@ def test_the_sample_ignores_order_case_repeats_and_blanks(texts, random):
 
 @pytest.fixture(scope="module")
 def fitted(models):
-    return FewShotClassifier(**models).fit(TEXTS, LABELS, unlabelled=[*PILE, "", *TEXTS, *PILE])
+    return FewShotClassifier(**models).fit(
+        TEXTS, LABELS, unlabelled=[*PILE, "", None, np.nan, *TEXTS, *PILE]
+    )
 
 
 def test_a_fit_reports_its_pile_and_predicts_each_text_alone(fitted, models):
@@ -185,7 +187,7 @@ def test_it_serves_tags_other_pairs_and_names_alone(models):
 
 def test_a_pile_that_cannot_help_changes_nothing(models):
     alone = FewShotClassifier(**models).fit(TEXTS, LABELS).predict_proba(NEW)
-    with pytest.warns(Notice, match="without the 5 unlabelled"):
+    with pytest.warns(Notice, match="but there are 5"):
         few = FewShotClassifier(**models).fit(TEXTS, LABELS, unlabelled=PILE[:5])
     assert not few.report_["pile_is_used"]
     np.testing.assert_array_equal(few.predict_proba(NEW), alone)

@@ -42,8 +42,8 @@ def test_later_choices_turn_to_a_class_that_has_no_example(models):
 
 def test_nothing_is_offered_twice(models):
     fitted = FewShotClassifier(**models).fit(PILE[::15], TRUTH[::15])
-    pile = [*PILE[:20], " ", *(f" {text.upper()}" for text in PILE[:20])]
-    with pytest.warns(Notice, match="Only 18 of"):
+    pile = [*PILE[:20], " ", None, *(f" {text.upper()}" for text in PILE[:20])]
+    with pytest.warns(Notice, match="left to suggest: 18"):
         chosen = fitted.suggest(pile, 30)
     assert sorted(chosen) == sorted(set(range(20)) - {0, 15})
     assert len(fitted.suggest([], 3)) == len(fitted.suggest(pile, 0)) == 0

@@ -48,6 +48,16 @@ def test_a_half_labelled_file_gives_examples_and_a_pile(run, flags, name):
     assert (report["texts"], report["unlabelled"]) == (len(PILE) / 5, 4 * len(PILE) / 5)
 
 
+def test_a_later_sheets_empty_rows_join_the_saved_pile(run, flags):
+    rows = list(zip(PILE, SOME, strict=True))
+    write_table("first.csv", ["text", "label"], rows[:90])
+    write_table("second.csv", ["text", "label"], rows[90:])
+    fit = ["fit", "--output=saved", "--skip_unlabelled"]
+    run(*fit, "--train=first.csv", *flags)
+    run(*fit, "--train=second.csv", "--classifier=saved")
+    assert load("saved").report_["unlabelled"] == 80
+
+
 def test_suggest_passes_over_labelled_rows(run, flags):
     write_table("half.csv", ["text", "label"], zip(PILE, SOME, strict=True))
     run("suggest", "--input=half.csv", "--count=500", "--output=next.csv", *flags)

@@ -33,8 +33,8 @@ TRUTH = dict(zip(*tiny.corpus(14, TOPICS), strict=True))
 
 
 class Job:
-    def __init__(self, store, client):
-        self.store, self.client = store, client
+    def __init__(self, store, worker, client):
+        self.store, self.worker, self.client = store, worker, client
 
     def get(self, route, **query):
         return self.client.get(f"/api/{route}", params=query).json()
@@ -81,7 +81,7 @@ def start(tmp_path, models):
             working = stack.enter_context(ThreadPoolExecutor(1)).submit(page.worker.run)
             stack.callback(working.result)
             stack.callback(page.worker.stop)
-        return Job(store, stack.enter_context(connect(listener.getsockname()[1])))
+        return Job(store, page.worker, stack.enter_context(connect(listener.getsockname()[1])))
 
     with contextlib.ExitStack() as stack:
         yield start
@@ -239,3 +239,12 @@ def test_save_spares_a_folder_that_is_no_classifier(start, tmp_path):
     (tmp_path / "saved").mkdir()
     (tmp_path / "saved/notes.txt").touch()
     assert "something other than a classifier" in job.post("save", 422)
+
+
+def test_no_probabilities_are_shown_from_a_fit_with_a_class_that_is_gone(start):
+    job = start([(text, "") for text in ("a cat", "a dog")], classes=["pet"], is_working=False)
+    card = job.get("state")["next"]
+    job.worker.scores = {card["id"]: [["typo", 0.9], ["pet", 0.1]]}
+    assert job.get("text", id=card["id"])["scores"] == []
+    job.give(card, "typo")
+    assert job.get("text", id=card["id"])["scores"] == [["typo", 0.9], ["pet", 0.1]]
