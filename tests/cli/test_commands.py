@@ -194,7 +194,7 @@ def test_the_readmes_first_screen(run, tmp_path, monkeypatch, capsys):
     (tmp_path / "examples.csv").write_text(examples)
     (tmp_path / "held_out.csv").write_text("text,label\nWhere is my order?,delivery\n")
     (tmp_path / "new.csv").write_text("text\nWhere is my order?\nRefund my last payment\n")
-    for line in snippets("README.md", "sh")[1].splitlines():
+    for line in snippets("README.md", "sh")[2].splitlines():
         run(*line.split()[1:])
     predicted = rows((tmp_path / "predictions.csv").read_text())
     assert [row[1] for row in predicted] == ["prediction", "delivery", "billing"]
@@ -232,7 +232,7 @@ def test_a_mistake_gets_one_line(run, arguments, message):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_shows_only_the_commands_own_flags(run, command):
     out = run(command, "--help").out
-    assert "--model" in out and ("--steps" in out) == (command == "meta-train")
+    assert "--model" in out and ("--ways" in out) == command.startswith("meta-")
 
 
 def test_help_and_mistyped_flags_load_nothing_heavy():

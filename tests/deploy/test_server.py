@@ -332,7 +332,7 @@ def test_a_mistake_at_the_start_is_one_line(saved, tmp_path, capsys):
     manifest = json.loads((saved / "classifier.json").read_text())
     (tmp_path / "classifier.json").write_text(json.dumps(manifest))
     assert "safetensors" in error(tmp_path, "--port=0")  # Found only once the port is open.
-    (tmp_path / "classifier.json").write_text(json.dumps(manifest | {"method": "word_in_context"}))
+    (tmp_path / "classifier.json").write_text(json.dumps(manifest | {"task": "wic"}))
     assert "Word-in-Context" in error(tmp_path, "--port=0")
     (tmp_path / "export.json").write_text("{}")
     assert "--model cannot go with an export" in error(tmp_path, "--port=0", "--model=moved")
