@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.linalg import norm
 from scipy.special import expit, logit, softmax
 
 from metaprompter_jax.auto.ensemble import full_class_factor
@@ -41,6 +42,9 @@ _WEIGHT, _HALF = 2, 30
 _DOUBT, _TAG_PRIOR = 0.2, Prior(0.1, 0.3)
 # In standard deviations of a sign test.
 _CHANCE = 1.5
+# For `has_drifted`. A normal cloud that is cut in half has a gap of 1.32. With more classes than
+# these, the two likeliest are often close even where the guesses are good.
+_LEAST_CORRELATION, _LEAST_GAP, _MOST_CLASSES = 0.75, 1.65, 5
 
 
 class PileViews(NamedTuple):
@@ -110,9 +114,12 @@ def learn_from_pile(
                 for weight, directions, floors in terms
             ]
     guesses, weights, bias, terms = fit(np.arange(len(labels.ids)))
-    found, prior = PileViews([], {}), _TAG_PRIOR
+    found, prior, is_sound = PileViews([], {}), _TAG_PRIOR, True
     if labels.tags is None:
-        found = PileViews([], {}, _temperature(guesses, points @ weights + bias))
+        more = points @ weights + bias
+        # Class names alone are too weak a guide to hold the guesses to.
+        is_sound = not (len(examples) and has_drifted(guesses, more))
+        found = PileViews([], {}, _temperature(guesses, more))
         prior = Prior(mean := found.discount / full_class_factor(labels), _DOUBT * mean)
     for name, scores, near in zip(pile, held_out, nearness, strict=True):
         linear = LinearFit(*space.linear(name, weights, bias / count), scores)
@@ -122,7 +129,23 @@ def learn_from_pile(
             Evidence(Probe(weight, 0, *space.linear(name, count * directions.T, floors)), own)
             for (weight, directions, floors), own in zip(terms, near, strict=True)
         ]
-    return found
+    return found if is_sound else PileViews([], found.evidence)
+
+
+def has_drifted(guesses: Guesses, more: Float[np.ndarray, "texts classes"]) -> bool:
+    """Whether the guesses have left the examples behind, and found no gap between the classes.
+
+    So it goes where classes are steps on a scale, such as ratings: one of them takes over a topic.
+    The gap is the mean of the texts' margins, over their standard deviation.
+    """
+    if not 2 <= more.shape[1] <= _MOST_CLASSES:
+        return False
+    real = guesses.in_scope >= np.median(guesses.in_scope) / 2
+    margins = np.diff(np.sort((guesses.scores + more)[real], axis=1)[:, -2:])
+    centred = (x - x.mean(axis=1, keepdims=True) for x in (guesses.scores[real], more[real]))
+    first, last = (x - x.mean(axis=0) for x in centred)
+    strays = np.vdot(first, last) < _LEAST_CORRELATION * norm(first) * norm(last)
+    return bool(strays and margins.mean() < _LEAST_GAP * margins.std())
 
 
 def better(alone: Combined, helped: Combined, labels: Labels) -> Combined:
@@ -198,7 +221,7 @@ def _refine(
         # A class of which nothing is known stays at the centre.
         sizes = shares.sum(axis=0) + _EXAMPLE * labels.masses + 1e-3
         means = sums / sizes[:, None]
-        lengths = np.linalg.norm(means, axis=1) + 1e-9
+        lengths = norm(means, axis=1) + 1e-9
         rates = sizes / sizes.sum()
         # Sizes that differ only a little are likelier to be the guesses' fault than the pile's.
         skew = min(rates @ np.log(rates * len(rates)) / _SKEWED, 1)

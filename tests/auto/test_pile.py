@@ -97,6 +97,28 @@ def test_a_pile_of_another_kind_is_set_aside():
         assert guessed(x, ids, pile + 5 * np.eye(60)[0])[0] is None
 
 
+@pytest.mark.parametrize(
+    ("follows_examples", "has_gap", "classes", "drifts"),
+    [(False, False, 2, True), (True, False, 2, False), (False, True, 2, False), (0, 0, 6, False)],
+)
+def test_guesses_drift_only_if_they_leave_the_examples_and_find_no_gap(
+    follows_examples, has_gap, classes, drifts
+):
+    first, other = np.random.default_rng(0).normal(size=(2, 2000, classes))
+    # Correlations of 0.89 and of 0.45.
+    more = 2 * first + other if follows_examples else first + 2 * other
+    more = np.eye(classes)[more.argmax(axis=1)] if has_gap else more
+    assert self_training.has_drifted(Guesses(first, np.ones(2000)), 20 * more) is drifts
+
+
+def test_guesses_that_drift_leave_the_classes_alone_but_still_tell_scope(models, monkeypatch):
+    monkeypatch.setattr(self_training, "has_drifted", lambda *_: True)
+    alone, fitted = (FewShotClassifier(**models).fit(TEXTS, LABELS, None, x) for x in (None, PILE))
+    assert not fitted.report_["pile_is_used"]
+    np.testing.assert_allclose(fitted.predict_proba(NEW), alone.predict_proba(NEW), atol=1e-4)
+    assert np.abs(fitted.in_scope(NEW) - alone.in_scope(NEW)).max() > 0.01
+
+
 @pytest.mark.parametrize(("lost", "won", "is_kept"), [(2, 0, True), (3, 0, False), (9, 5, True)])
 def test_it_backs_off_when_the_losses_pass_chance(lost, won, is_kept):
     labels = Labels.of(np.arange(20) % 2, 2)
