@@ -2,6 +2,7 @@
 
 import json
 import types
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -54,6 +55,14 @@ def test_each_learns_resumes_exactly_and_serves_only_meta_test(preset, model, tm
     if preset == "hatt":
         with pytest.raises(InputError, match="Give shots=2"):
             meta_test(pool=whole, **trial | {"shots": 1})
+
+
+@pytest.mark.parametrize("preset", RATES)
+def test_a_stored_run_of_format_2_scores_as_it_did(preset, model):
+    """Written on the tiny model. They must never be regenerated."""
+    stored = Path(__file__).parents[1] / "estimators/format_2/baselines"
+    found = meta_test(pool=stored / preset, input=noisy(1, TOPICS), model=model, tasks=12, **SHAPE)
+    assert found.task_accuracies == json.loads((stored / "expected.json").read_bytes())[preset]
 
 
 def test_dss_counts_are_not_trained(model):
