@@ -9,7 +9,7 @@ from metaprompter_jax.baselines.token_vectors import TokenBatch
 from metaprompter_jax.baselines.unprompted import split_sides
 from metaprompter_jax.methods.maml import Key, Targets, Task
 from metaprompter_jax.methods.verbalizers import Features, LogProbs
-from metaprompter_jax.models.ops import dropout
+from metaprompter_jax.models.ops import dropout, lstm_cell
 
 Weights = dict[str, Array]
 
@@ -66,11 +66,9 @@ def _lstm(
 ) -> Float[Array, "texts width units"]:
     def step(carry: tuple[Array, Array], column: tuple[Array, Array]) -> tuple[tuple, Array]:
         (state, cell), (gates, is_token) = carry, column
-        write, forget, content, show = jnp.split(gates + state @ recurrent, 4, axis=1)
-        cell = jax.nn.sigmoid(forget) * cell + jax.nn.sigmoid(write) * jnp.tanh(content)
+        after = lstm_cell(gates + state @ recurrent, cell)
         # Zero on padding, so that the backward direction starts afresh at a text's last token.
-        cell = jnp.where(is_token[:, None], cell, 0)
-        state = jax.nn.sigmoid(show) * jnp.tanh(cell)
+        state, cell = (jnp.where(is_token[:, None], own, 0) for own in after)
         return (state, cell), state
 
     zeros = jnp.zeros((len(filled), len(recurrent)))

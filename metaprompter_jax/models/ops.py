@@ -35,6 +35,15 @@ def gelu(x: Float[Array, "..."]) -> Float[Array, "..."]:
     return 0.5 * x * (1 + jax.lax.erf(x / math.sqrt(2)))
 
 
+def lstm_cell(
+    gates: Float[Array, "*rows gates"], cell: Float[Array, "*rows units"]
+) -> tuple[Float[Array, "*rows units"], Float[Array, "*rows units"]]:
+    """The output and the next cell, from the input, forget, cell and output gates' logits."""
+    write, forget, content, show = jnp.split(gates, 4, axis=-1)
+    cell = jax.nn.sigmoid(forget) * cell + jax.nn.sigmoid(write) * jnp.tanh(content)
+    return jax.nn.sigmoid(show) * jnp.tanh(cell), cell
+
+
 @jax.custom_vjp
 def move_rows(
     x: Float[Array, "old hidden"], source: Int[Array, " new"], target: Int[Array, " old"]

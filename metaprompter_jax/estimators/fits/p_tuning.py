@@ -18,6 +18,7 @@ from metaprompter_jax.estimators.fits.patterns import (
 )
 from metaprompter_jax.estimators.fits.pet import EPOCHS
 from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.models.ops import lstm_cell
 from metaprompter_jax.models.tuned import TunedModel
 from metaprompter_jax.settings import DEFAULT_TEMPLATE
 from metaprompter_jax.text.packing import PackedTexts
@@ -50,9 +51,8 @@ def lstm(gates: Affine, inputs: Float[Array, "length size"]) -> Float[Array, "le
     output = cell = jnp.zeros(len(gates.bias) // 4)
     outputs = []
     for x in inputs:
-        i, f, g, o = jnp.split(gates(jnp.concatenate([x, output])), 4)
-        cell = jax.nn.sigmoid(f) * cell + jax.nn.sigmoid(i) * jnp.tanh(g)
-        outputs.append(output := jax.nn.sigmoid(o) * jnp.tanh(cell))
+        output, cell = lstm_cell(gates(jnp.concatenate([x, output])), cell)
+        outputs.append(output)
     return jnp.stack(outputs)
 
 
