@@ -1,7 +1,8 @@
 """One first-order step of the paper's method in PyTorch, written plainly and written with care."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,31 +18,50 @@ from metaprompter_jax.text.tokenizer import Tokens
 
 # Above this many padded tokens, activations are recomputed in micro-batches to fit in memory.
 _MOST_TOKENS = 8192
+# A pass reads every weight, which on a CPU takes about as long as this many more tokens.
+_PASS_TOKENS = 48
 
 
 class Batch(NamedTuple):
+    rows: Tensor
+    """Which of a side's texts it holds."""
     ids: Tensor
     attended: Tensor
     mask_at: Tensor
     prompt_at: Tensor
 
 
-def pad(texts: Sequence[Tokens], prompt_length: int, width: int | None = None) -> Batch:
-    rows = [np.insert(text.ids, text.prompt_at, [0] * prompt_length) for text in texts]
-    width = width + prompt_length if width else max(map(len, rows))
-    ids = torch.zeros(len(rows), width, dtype=torch.long)
-    for i, row in enumerate(rows):
-        ids[i, : len(row)] = torch.tensor(row)
+def pad(texts: Sequence[Tokens], rows: Sequence[int], prompt_length: int, width: int) -> Batch:
+    own = [texts[row] for row in rows]
+    ids = torch.zeros(len(own), width + prompt_length, dtype=torch.long)
+    for i, text in enumerate(own):
+        spaced = np.insert(text.ids, text.prompt_at, [0] * prompt_length)
+        ids[i, : len(spaced)] = torch.tensor(spaced)
+    lengths = torch.tensor([len(text.ids) + prompt_length for text in own])
     return Batch(
+        torch.tensor(rows),
         ids,
-        torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None],
-        torch.tensor([text.mask_at + prompt_length for text in texts]),
-        torch.tensor([text.prompt_at for text in texts]),
+        torch.arange(ids.shape[1]) < lengths[:, None],
+        torch.tensor([text.mask_at + prompt_length for text in own]),
+        torch.tensor([text.prompt_at for text in own]),
     )
 
 
+def by_length(texts: Sequence[Tokens], prompt_length: int, pass_tokens: float) -> list[Batch]:
+    """Runs of like length, cut where the padding saved is worth one more pass."""
+    order = sorted(range(len(texts)), key=lambda row: len(texts[row].ids))
+    widths = [len(texts[row].ids) for row in order]
+    # The least cost of the first texts, with the ends of its runs.
+    best: list[tuple[float, list[int]]] = [(0, [0])]
+    for end, width in enumerate(widths, 1):
+        each = enumerate(best)
+        best.append(min((x + pass_tokens + width * (end - i), [*own, end]) for i, (x, own) in each))
+    runs = itertools.pairwise(best[-1][1])
+    return [pad(texts, order[start:end], prompt_length, widths[end - 1]) for start, end in runs]
+
+
 class PyTorchStep:
-    """`careful` caches q(x), pads the support on its own and applies the head at the mask only.
+    """`careful` caches q(x), sorts each side by length and applies the head at the mask only.
 
     Otherwise q(x) is computed in each step, the task has one padded length, and every position
     gets logits for the whole vocabulary.
@@ -54,6 +74,8 @@ class PyTorchStep:
         self.model.requires_grad_(False)
         self.pool = [torch.tensor(part, requires_grad=True) for part in (keys, values)]
         self.careful, self.dropout = careful, dropout
+        # On a GPU a pass costs more than any padding here.
+        self.pass_tokens = _PASS_TOKENS if self.model.device.type == "cpu" else math.inf
         self.recipe, schedule = Recipe(), Schedule()
         self.optimizer = torch.optim.AdamW(
             self.pool, schedule.outer_rate, weight_decay=schedule.weight_decay
@@ -63,9 +85,15 @@ class PyTorchStep:
         self, support: Sequence[Tokens], query: Sequence[Tokens], pieces: LabelPieces
     ) -> None:
         """The work that is not timed: padding and, for the careful step, filling its cache."""
-        width = None if self.careful else max(len(text.ids) for text in (*support, *query))
-        self.bare = [pad(texts, 0, width) for texts in (support, query)]
-        self.prompted = [pad(texts, self.recipe.prompt_length, width) for texts in (support, query)]
+        width = max(len(text.ids) for text in (*support, *query))
+
+        def batches(texts: Sequence[Tokens], prompt_length: int) -> list[Batch]:
+            if self.careful:
+                return by_length(texts, prompt_length, self.pass_tokens)
+            return [pad(texts, range(len(texts)), prompt_length, width)]
+
+        self.bare = [batches(texts, 0) for texts in (support, query)]
+        self.prompted = [batches(texts, self.recipe.prompt_length) for texts in (support, query)]
         self.piece_ids = torch.tensor(pieces.ids, dtype=torch.long)
         self.piece_weights = torch.tensor(pieces.weights)
         if self.careful:
@@ -93,24 +121,37 @@ class PyTorchStep:
     @torch.no_grad()
     def _queries(self) -> list[Tensor]:
         self.model.eval()
-        embed = self.model.bert.embeddings.word_embeddings
-        return [self._run(embed(bare.ids), bare.attended, bare.mask_at)[0] for bare in self.bare]
+        return [self._run(side, lambda batch: self._embed(batch.ids))[0] for side in self.bare]
 
-    def _encode(self, pool: list[Tensor], batch: Batch, queries: Tensor) -> tuple[Tensor, Tensor]:
+    def _embed(self, ids: Tensor) -> Tensor:
+        return self.model.bert.embeddings.word_embeddings(ids)
+
+    def _encode(self, pool: list[Tensor], side: list[Batch], queries: Tensor) -> list[Tensor]:
         keys, values = pool
         weights = torch.softmax(queries @ keys.T / math.sqrt(keys.shape[1]), dim=-1)
-        inputs = self.model.bert.embeddings.word_embeddings(batch.ids)
-        columns = batch.prompt_at[:, None] + torch.arange(values.shape[1])
-        inputs[torch.arange(len(inputs))[:, None], columns] = torch.tensordot(weights, values, 1)
-        return self._run(inputs, batch.attended, batch.mask_at)
+        prompts = torch.tensordot(weights, values, 1)
 
-    def _run(self, inputs: Tensor, attended: Tensor, mask_at: Tensor) -> tuple[Tensor, Tensor]:
-        if attended.numel() <= _MOST_TOKENS:
-            return self._forward(inputs, attended, mask_at)
-        size = _MOST_TOKENS // 4 // inputs.shape[1]
-        chunks = zip(inputs.split(size), attended.split(size), mask_at.split(size), strict=True)
-        outputs = [checkpoint(self._forward, *chunk, use_reentrant=False) for chunk in chunks]
-        return torch.cat([o[0] for o in outputs]), torch.cat([o[1] for o in outputs])
+        def embed(batch: Batch) -> Tensor:
+            inputs = self._embed(batch.ids)
+            columns = batch.prompt_at[:, None] + torch.arange(values.shape[1])
+            inputs[torch.arange(len(inputs))[:, None], columns] = prompts[batch.rows]
+            return inputs
+
+        return self._run(side, embed)
+
+    def _run(self, side: list[Batch], embed: Callable[[Batch], Tensor]) -> list[Tensor]:
+        """`_forward` for all of a side's texts, in their own order."""
+        fits, outputs = sum(batch.ids.numel() for batch in side) <= _MOST_TOKENS, []
+        for batch in side:
+            whole = (embed(batch), batch.attended, batch.mask_at)
+            if fits:
+                outputs.append(self._forward(*whole))
+            else:
+                size = _MOST_TOKENS // 4 // batch.ids.shape[1]
+                chunks = zip(*(part.split(size) for part in whole), strict=True)
+                outputs += [checkpoint(self._forward, *x, use_reentrant=False) for x in chunks]
+        order = torch.cat([batch.rows for batch in side]).argsort()
+        return [torch.cat(parts)[order] for parts in zip(*outputs, strict=True)]
 
     def _forward(self, inputs: Tensor, attended: Tensor, mask_at: Tensor) -> tuple[Tensor, Tensor]:
         """The feature at the mask, and each class's mean label-word logit."""
