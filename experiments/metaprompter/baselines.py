@@ -1,5 +1,6 @@
 """The poster's systems as settings, and its accuracies in percent, which are quoted."""
 
+import json
 from typing import Any
 
 VERBALIZERS: dict[str, dict[str, Any]] = {
@@ -10,6 +11,22 @@ VERBALIZERS: dict[str, dict[str, Any]] = {
     },
     "ProtoVerb": {"verbalizer": "protoverb"},
     "RepVerb": {"verbalizer": "repverb"},
+}
+
+_PLAIN_WARPS: dict[str, dict[str, Any]] = {
+    "plain WARP": {},
+    "plain WARP at 0.01": {"rate": 0.01},
+    "plain WARP at 0.1": {"rate": 0.1},
+    "plain WARP from zero": {"start": "zero"},
+    "plain WARP from zero and centred": {"start": "zero", "center": True},
+    "plain WARP at 0.01 for 100 steps": {"rate": 0.01, "steps": 100},
+}
+PLAIN_WARPS = {
+    name: {
+        "verbalizer": "experiments.metaprompter.plain_warp:PlainWarp",
+        "verbalizer_settings": json.dumps(own),
+    }
+    for name, own in _PLAIN_WARPS.items()
 }
 
 METAPROMPTING: dict[str, dict[str, Any]] = {

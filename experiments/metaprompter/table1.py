@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 
 from experiments import binary
 from experiments.metaprompter import tasks
-from experiments.metaprompter.baselines import TABLE_1, VERBALIZERS
+from experiments.metaprompter.baselines import PLAIN_WARPS, TABLE_1, VERBALIZERS
 from experiments.metaprompter.datasets import SETTINGS
 from metaprompter_jax import meta_test
 from metaprompter_jax.data.datasets import load_dataset
@@ -27,7 +27,9 @@ from metaprompter_jax.settings import Sampling
 TF_IDF = "TF-IDF"
 
 MODE = flags.DEFINE_enum("mode", "frozen", ["frozen", "finetune"], "What adapts to a task.")
-SYSTEMS = binary.choices("systems", [*VERBALIZERS, TF_IDF], "The rows.")
+ROWS = [*VERBALIZERS, TF_IDF]
+SYSTEMS = binary.choices("systems", [*ROWS, *PLAIN_WARPS], "The rows.", ROWS)
+PLAIN = flags.DEFINE_boolean("plain_warp", False, "Add the rows of WARP with a few SGD steps.")
 DATASETS, SHOTS = tasks.define_columns()
 
 
@@ -47,7 +49,7 @@ def scores(records: binary.Records, system: str, dataset: str, shots: int) -> li
     cell = {"system": system, "dataset": dataset, "shots": shots, "tasks": tasks.TASKS.value}
     if system == TF_IDF:
         return tasks.scores(records.get(cell, lambda: tf_idf_scores(dataset, shots)))
-    options = {"preset": MODE.value, **SETTINGS[dataset], **VERBALIZERS[system]}
+    options = {"preset": MODE.value, **SETTINGS[dataset], **(VERBALIZERS | PLAIN_WARPS)[system]}
     recipe = tasks.recipe(options)
 
     def measure() -> dict[str, Any]:
@@ -65,7 +67,7 @@ def main() -> None:
     for shots in map(int, SHOTS.value):
         results = {
             system: [scores(records, system, dataset, shots) for dataset in DATASETS.value]
-            for system in SYSTEMS.value
+            for system in [*SYSTEMS.value, *(PLAIN_WARPS if PLAIN.value else ())]
         }
         for system, cells in results.items():
             rows.append([str(shots), system, *map(tasks.shown, cells)])
