@@ -4,6 +4,7 @@ from typing import Any
 
 SETTINGS: dict[str, dict[str, Any]] = {
     "20news": {"template": "Topic is about {mask}. {text}"},
+    "20news_plain": {"template": "Topic is about {mask}. {text}"},
     "amazon": {"max_length": 64},
     "amazon_16of24": {"max_length": 64},
     "huffpost": {"template": "Headline: {text}. Topic is about {mask}."},
@@ -11,3 +12,5 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "hwu64": {},
     "liu54": {},
 }
+# Those that a binary runs unless it is told which.
+USUAL = [name for name in SETTINGS if name not in ("amazon", "20news_plain")]

@@ -7,7 +7,7 @@ import numpy as np
 from absl import flags
 
 from experiments import binary
-from experiments.metaprompter.datasets import SETTINGS
+from experiments.metaprompter.datasets import SETTINGS, USUAL
 from metaprompter_jax.settings import (
     Precision,
     Recipe,
@@ -24,8 +24,7 @@ TASKS = flags.DEFINE_integer("tasks", 300, "Tasks in a cell, for each seed.", lo
 
 def define_columns() -> tuple[flags.FlagHolder, flags.FlagHolder]:
     """--datasets and --shots."""
-    default = [name for name in SETTINGS if name != "amazon"]
-    datasets = binary.choices("datasets", list(SETTINGS), "The datasets.", default)
+    datasets = binary.choices("datasets", list(SETTINGS), "The datasets.", USUAL)
     shots = flags.DEFINE_list("shots", "5,1", "Labelled examples a class.")
     flags.register_validator("shots", lambda all_: all(map(str.isdigit, all_)), "Give integers.")
     return datasets, shots

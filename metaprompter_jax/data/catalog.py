@@ -24,13 +24,18 @@ class Dataset:
     """Of the sorted rows, not of a file, since two datasets are assembled from several files."""
 
     @property
+    def source(self) -> str:
+        """The dataset whose raw file and classes it has."""
+        return self.name.removesuffix("_plain")
+
+    @property
     def file(self) -> str:
         """Its place under `raw_dir`."""
-        return f"{self.name.partition('_')[0]}/{self.name}.json"
+        return f"{self.name.partition('_')[0]}/{self.source}.json"
 
     def splits(self) -> dict[str, dict[str, int]]:
         """For each split, its classes' names and their ids in the raw file."""
-        path = importlib.resources.files(__package__) / "classes" / f"{self.name}.json"
+        path = importlib.resources.files(__package__) / "classes" / f"{self.source}.json"
         return json.loads(path.read_bytes())
 
 
@@ -62,6 +67,7 @@ DATASETS = {
     )
     for name, credit in _CREDITS.items()
 }
+DATASETS["20news_plain"] = dataclasses.replace(DATASETS["20news"], name="20news_plain")
 
 
 def find_dataset(name: str) -> Dataset:

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from metaprompter_jax.data.catalog import Dataset, find_dataset
 from metaprompter_jax.data.downloads import cannot_download, fetch, keep
 from metaprompter_jax.data.examples import Examples
+from metaprompter_jax.data.newsgroups import plain_message
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.locations import cache_folder
 from metaprompter_jax.storage import PathLike
@@ -34,6 +35,8 @@ def load_dataset(name: str, raw_dir: PathLike | None = None) -> dict[str, Exampl
     names = {i: label for label, i in _class_ids(dataset).items()}
     if odd := sorted({i for i, _ in rows} ^ set(names)):
         raise InputError(f"{path} does not have {name}'s classes: see the ids {listed(odd)}.")
+    if dataset.source != name:
+        rows = [(i, plain_message(text)) for i, text in rows]
     examples = Examples([text for _, text in rows], [names[i] for i, _ in rows])
     return {split: examples.only(classes) for split, classes in dataset.splits().items()}
 
