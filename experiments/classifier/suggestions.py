@@ -22,7 +22,7 @@ from metaprompter_jax.auto.suggestions import Shortlist
 from metaprompter_jax.data.examples import Examples
 
 SETS = binary.choices("sets", list(suite.TASKS), "The tasks.", suite.ENGLISH)
-TEXTS = flags.DEFINE_integer("texts", 3000, "Texts in the pile.", lower_bound=10)
+TEXTS = flags.DEFINE_integer("texts", 2000, "Texts in the pile.", lower_bound=10)
 DRAWS = flags.DEFINE_integer("draws", 3, "Draws of the pile.", lower_bound=1)
 # Labels a class, on average.
 BUDGETS = (2, 4, 8)
