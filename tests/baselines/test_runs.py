@@ -57,7 +57,8 @@ def test_each_learns_resumes_exactly_and_serves_only_meta_test(preset, model, tm
             meta_test(pool=whole, **trial | {"shots": 1})
 
 
-@pytest.mark.parametrize("preset", RATES)
+# MLADA's weights are over 1 MB even on the tiny model, which is too large to keep.
+@pytest.mark.parametrize("preset", ["ds", "hatt", "contrastnet"])
 def test_a_stored_run_of_format_2_scores_as_it_did(preset, model):
     """Written on the tiny model. They must never be regenerated."""
     stored = Path(__file__).parents[1] / "estimators/format_2/baselines"
