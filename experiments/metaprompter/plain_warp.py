@@ -2,14 +2,14 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from metaprompter_jax.methods.maml import cross_entropy
-from metaprompter_jax.methods.soft_verbalizers import Warp, WarpState
+from metaprompter_jax.methods.soft_verbalizers import Warp
 from metaprompter_jax.methods.verbalizers import Support
 from metaprompter_jax.settings import setting
 
@@ -24,18 +24,13 @@ class PlainWarp(Warp):
     steps: int = setting(5, "SGD's steps.", least=0)
     rate: float = setting(1e-3, "SGD's rate.", least=0)
 
-    def fit(self, support: Support) -> WarpState:
-        inputs = jax.lax.stop_gradient(self._inputs(support.head, support.features))
-        mu = self.center * support.shares[None] @ inputs
-        classes, size = support.targets.shape[1], inputs.shape[1]
+    def _train(self, loss: Callable[[Array], Array], support: Support) -> Array:
+        classes, size = support.targets.shape[1], support.features.shape[1]
         # One start serves every task, since each task has its own classes in its own order.
         start = np.random.RandomState(0).uniform(-1, 1, (classes, size)) / math.sqrt(size)
-
-        def loss(vectors: Array) -> Array:
-            return cross_entropy(jax.nn.log_softmax((inputs - mu) @ vectors.T), support.targets)
 
         def step(_: int, vectors: Array) -> Array:
             return vectors - self.rate * jax.grad(loss)(vectors)
 
-        first = jnp.asarray(start * (self.start == "random"), inputs.dtype)
-        return WarpState(jax.lax.fori_loop(0, self.steps, step, first), mu, support.head)
+        first = jnp.asarray(start * (self.start == "random"), support.features.dtype)
+        return jax.lax.fori_loop(0, self.steps, step, first)

@@ -57,15 +57,18 @@ class Warp(Settings, Verbalizer):
     rate: float = setting(3e-4, "Adam's rate.", least=0)
 
     def fit(self, support: Support) -> WarpState:
-        head, (ids, weights) = support.head, support.label_pieces
-        inputs = jax.lax.stop_gradient(self._inputs(head, support.features))
+        inputs = jax.lax.stop_gradient(self._inputs(support.head, support.features))
         mu = self.center * support.shares[None] @ inputs
-        start = jnp.einsum("cph,cp->ch", head.word_vectors(ids), weights) * (self.start == "words")
 
         def loss(vectors: Array) -> Array:
             return cross_entropy(jax.nn.log_softmax((inputs - mu) @ vectors.T), support.targets)
 
-        return WarpState(_minimise(loss, start, self.steps, self.rate), mu, head)
+        return WarpState(self._train(loss, support), mu, support.head)
+
+    def _train(self, loss: Callable[[Array], Array], support: Support) -> Array:
+        ids, weights = support.label_pieces
+        words = jnp.einsum("cph,cp->ch", support.head.word_vectors(ids), weights)
+        return _minimise(loss, words * (self.start == "words"), self.steps, self.rate)
 
     def log_probs(self, state: WarpState, features: Features) -> LogProbs:
         points, vectors = self.embed(state, features)
