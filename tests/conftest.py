@@ -1,4 +1,5 @@
 import functools
+import gc
 import http.server
 import os
 import threading
@@ -13,9 +14,18 @@ from metaprompter_jax.models.backbone import load_backbone
 from tests import tiny
 
 # On a tiny model nearly all time goes to the compiler, which is five times as fast unoptimised.
-# JAX 0.11 has lost the second flag, and aborts on one that it does not know.
-_OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
-os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0{_OLD_EMITTERS}")
+_XLA_FLAGS = ["--xla_backend_optimization_level=0"]
+if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it does not know, and these change.
+    _XLA_FLAGS += [
+        "--xla_cpu_use_fusion_emitters=false",
+        "--xla_cpu_parallel_codegen_split_count=1",
+        "--xla_llvm_disable_expensive_passes=true",
+    ]
+os.environ.setdefault("XLA_FLAGS", " ".join(_XLA_FLAGS))
+# Each operation would carry pytest's deep stack through the compiler.
+jax.config.update("jax_traceback_in_locations_limit", 0)
+# Tracing makes millions of objects, and a full collection walks every cached program.
+gc.set_threshold(100_000)
 # The threads of t-SNE spin while another worker has the core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 jax.config.update("jax_numpy_rank_promotion", "raise")

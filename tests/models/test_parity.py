@@ -29,8 +29,8 @@ from tests.models.record_pytorch import (
 
 # Compiled as users get it, not as conftest.py has the other tests compiled.
 OPTIMISED = {"xla_backend_optimization_level": 3}
-if jax.__version_info__ < (0, 11):  # Later versions have no other emitters.
-    OPTIMISED["xla_cpu_use_fusion_emitters"] = True
+if jax.__version_info__ < (0, 11):
+    OPTIMISED |= {"xla_cpu_use_fusion_emitters": True, "xla_llvm_disable_expensive_passes": False}
 optimised = functools.partial(
     tuned_jit, compiler_options=tuned_jit.keywords["compiler_options"] | OPTIMISED
 )
