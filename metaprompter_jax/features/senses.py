@@ -64,9 +64,12 @@ class SenseEmbedder:
         plain = cls.papers(backbone, cache)
         templates = plain.templates if backbone.tokenizer.causal else AUTO_TEMPLATES
         plain = dataclasses.replace(plain, templates=templates, depth=auto_depth(backbone))
-        neutral = np.concatenate(list(plain._views(plain._tokens(_neutral_usages()))))
-        spread = np.stack([neutral.mean(axis=0), np.maximum(neutral.std(axis=0), 1e-6)])
-        return dataclasses.replace(plain, spread=spread)
+        return plain.standardised(neutral_usages())
+
+    def standardised(self, usages: Sequence[Usage]) -> Self:
+        views = np.concatenate(list(self._views(self._tokens(usages))))
+        spread = np.stack([views.mean(axis=0), np.maximum(views.std(axis=0), 1e-6)])
+        return dataclasses.replace(self, spread=spread)
 
     def __call__(self, usages: Sequence[Usage]) -> tuple[Vectors, Vectors]:
         """The vectors, and h under the first template, which names the word's substitutes."""
@@ -97,7 +100,7 @@ class SenseEmbedder:
             yield layers.reshape(len(part), -1, layers.shape[-1])
 
 
-def _neutral_usages() -> list[Usage]:
+def neutral_usages() -> list[Usage]:
     """Model-written sentences from no dataset, each with one word in square brackets."""
     path = importlib.resources.files(__package__) / "neutral_usages.txt"
     return [Usage(*re.split(r"[\[\]]", line)) for line in path.read_text("utf-8").splitlines()]

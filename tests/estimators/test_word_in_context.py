@@ -9,7 +9,7 @@ from sklearn.model_selection import cross_val_score
 
 from metaprompter_jax import FewShotClassifier, InputError, Notice, WordInContextClassifier
 from metaprompter_jax.features.forward import mask_features
-from metaprompter_jax.features.senses import SenseEmbedder, _neutral_usages
+from metaprompter_jax.features.senses import SenseEmbedder, neutral_usages
 from metaprompter_jax.methods.logistic import fit_platt
 from metaprompter_jax.text.template import Template
 from tests import tiny
@@ -41,10 +41,10 @@ def test_it_learns_which_label_means_the_same(fitted, model):
 
 
 def test_auto_sums_standardised_views(backbone):
-    meanings, neutral = SenseEmbedder.auto(backbone), _neutral_usages()[:9]
+    meanings, neutral = SenseEmbedder.auto(backbone), neutral_usages()[:9]
     views = []
     for template in meanings.templates:
-        features, _ = SenseEmbedder(backbone, [template])(_neutral_usages())
+        features, _ = SenseEmbedder(backbone, [template])(neutral_usages())
         scores = scipy.stats.zscore(features)[:9]
         views.append(scores / np.linalg.norm(scores, axis=1, keepdims=True))
     np.testing.assert_allclose(meanings(neutral)[0], sum(views), atol=1e-3)

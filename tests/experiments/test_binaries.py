@@ -181,6 +181,16 @@ def test_the_similarity_binaries(model, tmp_path):
         assert run(f"similarity.{binary}", *flags, "--norun").count("not run") == missing
 
 
+def test_each_kind_of_evidence_is_paired_with_auto(model, tmp_path):
+    flags = [f"--raw_dir={tiny.write_similarity_sets(tmp_path)}", f"--models={model}", "--draws=2"]
+    run("similarity.evidence", *flags, f"--output={tmp_path / 'out.json'}")
+    [record] = json.loads((tmp_path / "out.json").read_text())
+    accuracy = record["accuracy"]
+    assert len(accuracy) == 8 and accuracy["auto"] > 0.6
+    for name, (gain, _) in record["gain"].items():
+        assert gain == pytest.approx(accuracy[name] - accuracy["auto"])
+
+
 def test_the_similarity_benchmark_agrees_with_scipy(model, tmp_path):
     flags = [f"--raw_dir={tiny.write_similarity_sets(tmp_path)}", f"--model={model}"]
     result = json.loads(run("benchmarks.similarity", *flags, "--batches=", "--rounds=1"))
