@@ -45,7 +45,7 @@ def notify(message: str) -> None:
 
 def check_choice(name: str, value: object, allowed: Collection[str]) -> None:
     if value not in tuple(allowed):
-        raise InputError(f"{name} must be one of {listed(allowed)}, not {value!r}.")
+        raise InputError(f"{name} must be one of {listed(allowed, len(allowed))}, not {value!r}.")
 
 
 def listed(items: Iterable[object], most: int = 10) -> str:

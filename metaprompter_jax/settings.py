@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
-from metaprompter_jax.errors import InputError, check_choice, listed
+from metaprompter_jax.errors import InputError, check_choice, listed, notify
 from metaprompter_jax.preset_settings import PRESETS
 
 Function = TypeVar("Function", bound=Callable)
@@ -235,6 +235,12 @@ def take_plan(settings: dict[str, Any]) -> tuple[Sampling, Schedule]:
         if settings.get("warm_up"):
             raise InputError("inner_steps holds for every step, so it cannot go with warm_up.")
         defaults["warm_up"] = 0.0
+    preset = PRESETS[defaults["preset"]]
+    used = ["outer_rate"] * (not preset.tunes_model or "prompt_length" not in preset.fixed)
+    used += ["model_rate"] * preset.tunes_model
+    for rate in ("outer_rate", "model_rate"):
+        if rate not in used and settings.get(rate) is not None:
+            notify(f"preset={defaults['preset']!r} has no use for {rate}. Its rate is {used[0]}.")
     return Sampling.take(settings, **defaults), Schedule.take(settings, **defaults)
 
 
@@ -252,6 +258,10 @@ def explained(field: dataclasses.Field) -> str:
         meaning += f" Default: {default}"
     if default != field.default and field.name != "preset":
         meaning += f" ({field.default} with the paper preset)"
+    if any(
+        x.defaults.get(field.name) not in (None, default, field.default) for x in PRESETS.values()
+    ):
+        meaning += " (the baselines have their own)"
     return meaning
 
 
@@ -295,7 +305,7 @@ def _checked(field: dataclasses.Field, value: Any) -> Any:
     if not is_accepted or (kind is float and not math.isfinite(value)):
         problem = description
     elif "choices" in limits and value not in limits["choices"]:
-        problem = f"one of {listed(limits['choices'])}"
+        problem = f"one of {listed(limits['choices'], len(limits['choices']))}"
     elif "least" in limits and value < limits["least"]:
         problem = f"at least {limits['least']}"
     elif "most" in limits and value > limits["most"]:

@@ -170,6 +170,10 @@ def fit(
         _print_report(fitted.report_)
     else:
         print_table(["label", "texts"], sizes.items())
+    if triggers := fitted.report_.get("triggers"):
+        words = (" ".join(filter(None, own)) for own in fitted.report_["label_words"])
+        print_table(["label", "label words"], zip(fitted.classes_, words, strict=True))
+        print(printable(f"Triggers: {' '.join(word or '{mask}' for word in triggers)}"))
     if least is not None:
         promise = f"For a precision of {100 * fitted.precision:.4g}%"
         print(f"{promise}, predict answers from a confidence of {least:.3f}.")

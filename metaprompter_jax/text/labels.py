@@ -3,7 +3,7 @@
 import collections
 import unicodedata
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import regex
@@ -24,6 +24,15 @@ class LabelPieces(NamedTuple):
 
     ids: Int[Any, "classes pieces"]
     weights: Float[Any, "classes pieces"]
+
+    @classmethod
+    def of(cls, pieces: Sequence[Sequence[int]]) -> Self:
+        ids = np.zeros((len(pieces), round_up(max(map(len, pieces)), 1)), np.int32)
+        weights = np.zeros(ids.shape, np.float32)
+        for row, own in enumerate(pieces):
+            ids[row, : len(own)] = own
+            weights[row, : len(own)] = 1 / len(own)
+        return cls(ids, weights)
 
 
 def split_name(label: Hashable) -> list[str]:
@@ -102,12 +111,7 @@ def label_pieces(
         or [tokenizer.unknown_id]
         for words in words_for(labels, label_words)
     ]
-    ids = np.zeros((len(labels), round_up(max(map(len, pieces)), 1)), np.int32)
-    weights = np.zeros(ids.shape, np.float32)
-    for row, own in enumerate(pieces):
-        ids[row, : len(own)] = own
-        weights[row, : len(own)] = 1 / len(own)
-    return LabelPieces(ids, weights)
+    return LabelPieces.of(pieces)
 
 
 def report_shared_words(labels: Sequence[Hashable], pieces: LabelPieces) -> None:

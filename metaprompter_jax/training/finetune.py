@@ -43,7 +43,7 @@ class Budget(NamedTuple):
     @classmethod
     def of(cls, arguments: Arguments, texts: int, hidden: int, epochs: int) -> Self:
         """What was asked for, or else `epochs` of a few examples, and three epochs of many."""
-        size = arguments.batch_size or min(16, math.ceil(texts / 4))
+        size = min(arguments.batch_size or min(16, math.ceil(texts / 4)), texts)
         epoch = math.ceil(texts / size)
         steps = max(3 * epoch, min(epochs * epoch, FEW_SHOT_STEPS))
         # It meets the usual rates: 2e-5 for a large model, 3e-5 for base, and 1e-4 for MiniLM.

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from metaprompter_jax import FewShotClassifier, InputError, Notice, Workbench, meta_test, meta_train
+from metaprompter_jax.settings import take_plan
 from metaprompter_jax.training.pools import load_pool
 from tests import tiny
 from tests.experiments.test_binaries import raw_flags, run
@@ -86,6 +87,16 @@ def test_mlada_with_no_other_classes_has_only_the_queries_loss(model):
 def test_settings_of_a_prompt_are_refused(given, model):
     with pytest.raises(InputError, match=f"takes no .?{next(iter(given))}"):
         meta_test(input=noisy(0), model=model, preset="ds", **SHAPE, **given)
+
+
+@pytest.mark.parametrize(
+    ("preset", "unused"),
+    [("contrastnet", "outer"), ("finetune", "outer"), ("ds", "model"), ("metaprompting", None)],
+)
+def test_a_rate_that_would_change_nothing_is_pointed_out(preset, unused, recwarn):
+    take_plan({"preset": preset, "outer_rate": 0.1, "model_rate": 0.1})
+    found = [str(own.message).partition("no use for ")[2][:5] for own in recwarn]
+    assert found == [unused] * bool(unused)
 
 
 def test_table2_records_a_cell_with_its_budget(model, tmp_path):

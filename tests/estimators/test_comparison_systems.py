@@ -35,6 +35,36 @@ def test_the_defaults_learn_the_tiny_corpus(fit, method):
     assert fit(method).score(NEW, TRUTH) > (0.6 if method == "autoprompt" else 0.9)
 
 
+def test_autoprompt_finds_words_for_the_classes_that_have_none(model, tmp_path, capsys):
+    tiny.write_csv(tmp_path / "train.csv", TEXTS, LABELS)
+    flags = [f"--train={tmp_path / 'train.csv'}", f"--output={tmp_path / 'out'}", "--steps=0"]
+    given = '--label_words={"fruit": ["pear"]}'
+    main(["fit", "--method=autoprompt", f"--model={model}", given, *flags])
+    animal, fruit, sport = load(tmp_path / "out").report_["label_words"]
+    assert fruit == ["pear"] and len({*animal, *sport} - {"pear"}) == 6
+    assert " ".join(animal) in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("given", "notice"),
+    [
+        ({"method": "in_context"}, "room for 1 of the 24 examples. It sees none of '.+', '.+'\\."),
+        (
+            {"method": "pet", "steps": 0, "ensemble_size": 1, "template": ["{text} {mask}"] * 3},
+            "the last 2 of the templates",
+        ),
+    ],
+)
+def test_what_goes_unused_is_said(given, notice, model):
+    with pytest.warns(Notice, match=notice):
+        FewShotClassifier(model=model, **given).fit([f"{x} {x} {x}" for x in TEXTS], LABELS)
+
+
+def test_a_batch_is_no_larger_than_the_examples(model):
+    classifier = FewShotClassifier(method="finetune", model=model, steps=0, batch_size=1000)
+    assert classifier.fit(TEXTS, LABELS).report_["batch_size"] == 24
+
+
 def test_gpt2_learns_from_its_context():
     texts = ["Paris", "Berlin", "Madrid", "Tokyo", "banana", "apple", "mango", "cherry"]
     labels = ["it_is_a_city"] * 4 + ["it_is_a_fruit"] * 4
@@ -149,6 +179,9 @@ def test_word_in_context_from_the_command(model, method, tmp_path, capsys):
         ({"method": "pet", "template": ["{text} {mask}", "{text}"]}, "has no {mask}"),
         ({"method": "in_context", "template": "{mask}: {text}"}, "must end in words"),
         ({"method": "in_context", "label_words": {"fruit": ["sport"]}}, "cannot tell 'fruit'"),
+        ({"method": "autoprompt", "label_words": {"animal": ["zebra"]}}, "unlike 'zebra'"),
+        ({"method": "p_tuning", "template": ["{text} {mask}"]}, "Only method='pet'"),
+        ({"method": "p-tuning"}, "'in_context', 'finetune', not"),
         ({"method": "finetune", "learning_rate": 1e30}, "Lower learning_rate"),
     ],
 )

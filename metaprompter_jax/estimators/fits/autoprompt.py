@@ -13,14 +13,13 @@ from jaxtyping import Array, Float, Int
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import Examples, Label
-from metaprompter_jax.errors import InputError
+from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.estimators.fits.cloze import (
     Cloze,
     FittedCloze,
     Prompt,
     class_scores,
     cloze_states,
-    distinct_pieces,
     prompted_states,
 )
 from metaprompter_jax.estimators.fits.patterns import Pattern, by_turns, chosen_backbone, kind_of
@@ -29,7 +28,7 @@ from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import in_blocks, tuned_jit
 from metaprompter_jax.models.tuned import TunedModel
 from metaprompter_jax.progress import bar
-from metaprompter_jax.text.labels import LabelPieces
+from metaprompter_jax.text.labels import LabelPieces, WordsByLabel, report_shared_words
 from metaprompter_jax.text.tokenizer import Tokenizer, Tokens
 from metaprompter_jax.training.finetune import Batch, even_batches
 
@@ -56,11 +55,12 @@ def fit_autoprompt(arguments: Arguments, examples: Examples, classes: list[Label
     def part(rows: np.ndarray) -> tuple[list[Tokens], np.ndarray]:
         return [tokens[row] for row in rows], class_ids[rows]
 
-    if arguments.label_words:
-        pieces = distinct_pieces(tokenizer, classes, arguments.label_words)
-    else:
+    chosen = _given_words(tokenizer, classes, arguments.label_words or {})
+    if not all(chosen):
         some = by_turns(class_ids, rng)[: max(_TEXTS_FOR_LABELS, 4 * len(classes))]
-        pieces = _label_words(backbone, vectors[masks], *part(some))
+        chosen = _label_words(backbone, vectors[masks], *part(some), chosen)
+    pieces = LabelPieces.of(chosen)
+    report_shared_words(classes, pieces)
     rounds = min(max(count // 4, 6), 50) if arguments.steps is None else arguments.steps
     size = min(arguments.batch_size or min(max(count // 16, 16), 64), count)
     candidates = arguments.candidates or _CANDIDATES
@@ -74,12 +74,10 @@ def fit_autoprompt(arguments: Arguments, examples: Examples, classes: list[Label
     texts, truth = part(dev)
     accuracies = [np.mean(member(own).scores(texts).argmax(axis=1) == truth) for own in found]
     best = max(range(len(found)), key=lambda index: (accuracies[index], index))
-    words = [
-        list(map(tokenizer.whole_word, ids[own > 0])) for ids, own in zip(*pieces, strict=True)
-    ]
+    words = [list(map(tokenizer.whole_word, own)) for own in chosen]
     report = {"method": "autoprompt", "steps": rounds, "batch_size": size, "candidates": candidates}
     triggers = [None if x == tokenizer.mask_id else tokenizer.whole_word(x) for x in found[best]]
-    report |= {"triggers": triggers, "label_words": words}
+    report |= {"triggers": triggers, "label_words": words, "templates": [pattern.template]}
     return FittedCloze([member(found[best])], [1.0], classes, report)
 
 
@@ -141,26 +139,43 @@ def _search(
             advance(1)
 
 
+def _given_words(
+    tokenizer: Tokenizer, classes: list[Label], words: WordsByLabel
+) -> list[list[int]]:
+    """Probabilities are summed, so a word in several pieces would count several times."""
+    pieces = {word: tokenizer.word_pieces(word) for own in words.values() for word in own}
+    if split := [word for word, own in pieces.items() if len(own) != 1]:
+        raise InputError(
+            f"method='autoprompt' needs label words of one token each, unlike {listed(split)}."
+        )
+    return [sorted({pieces[word][0] for word in words.get(label, ())}) for label in classes]
+
+
 def _label_words(
-    backbone: Backbone, prompt: Prompt, tokens: list[Tokens], class_ids: Int[np.ndarray, " texts"]
-) -> LabelPieces:
-    """A linear classifier of the head's vector at the mask then scores the words' own vectors."""
+    backbone: Backbone,
+    prompt: Prompt,
+    tokens: list[Tokens],
+    class_ids: Int[np.ndarray, " texts"],
+    given: list[list[int]],
+) -> list[list[int]]:
+    """For the classes that were given none.
+
+    A linear classifier of the head's vector at the mask scores the words' own vectors.
+    """
     from sklearn.linear_model import LogisticRegression  # Slow to import, and only for fitting.
 
-    encoder, taken = backbone.encoder, set[int]()
+    encoder, chosen = backbone.encoder, [list(own) for own in given]
     x = in_blocks(lambda h: _head_states(encoder, h), cloze_states(encoder, prompt, tokens))
     weights: Any = LogisticRegression(C=0.01, max_iter=1000).fit(x, class_ids).coef_
     weights = np.vstack([-weights, weights]) if len(weights) == 1 else weights
-    vectors = np.asarray(encoder.words.embedding[...])
-    ids, shares = (np.zeros((len(weights), _LABEL_WORDS), kind) for kind in ("i4", "f4"))
-    for rank, (row, own) in itertools.product(range(_LABEL_WORDS), enumerate(weights)):
-        word = next(_best_words(backbone.tokenizer, vectors @ own.astype("f4"), taken), None)
-        if word is not None:
-            ids[row, rank], shares[row, rank] = word, 1
-            taken.add(word)
-        elif not rank:
-            raise InputError("The model knows fewer words than there are classes. Set label_words.")
-    return LabelPieces(ids, shares / shares.sum(axis=1, keepdims=True))
+    vectors, taken = np.asarray(encoder.words.embedding[...]), set(itertools.chain(*given))
+    for row in [row for row, own in enumerate(given) if not own] * _LABEL_WORDS:
+        scores = vectors @ weights[row].astype("f4")
+        chosen[row] += itertools.islice(_best_words(backbone.tokenizer, scores, taken), 1)
+        taken.update(chosen[row])
+    if not all(chosen):
+        raise InputError("The model knows fewer words than there are classes. Set label_words.")
+    return chosen
 
 
 def _best_words(

@@ -73,8 +73,8 @@ class FittedInContext:
         most = min(tokenizer.max_tokens, _MOST_TOKENS)
         wording = len(tokenizer.pieces(pattern.template))
         room = most - max(map(len, answers)) - wording - min(pattern.max_length, most // 3)
-        solved = []
-        for row in by_turns(examples.class_ids, rng):
+        solved, order = [], by_turns(examples.class_ids, rng)
+        for row in order:
             question = _question(tokenizer, pattern.encode(tokenizer, examples.texts[row]))
             answer = answers[examples.class_ids[row]]
             # GPT-2 gets an empty line between examples.
@@ -83,9 +83,17 @@ class FittedInContext:
                 break
             solved.append(own)
         if len(solved) < len(examples.texts):
-            notify(f"The model has room for {len(solved)} of the {len(examples.texts):,} examples.")
+            notice = (
+                f"The model has room for {len(solved)} of the {len(examples.texts):,} examples."
+            )
+            if unseen := [
+                classes[i] for i in examples.class_ids[order[len(solved) : len(classes)]]
+            ]:
+                notice += f" It sees none of {listed(unseen)}."
+            notify(f"{notice} A lower max_length may leave room for more.")
         shown = [token for index in rng.permutation(len(solved)) for token in solved[index]]
         report = {"method": "in_context", "examples_shown": len(solved)}
+        report["templates"] = [pattern.template]
         return cls(backbone, pattern, shown, answers, classes, report)
 
     @property

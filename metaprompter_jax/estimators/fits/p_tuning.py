@@ -96,7 +96,8 @@ def fit_p_tuning(arguments: Arguments, examples: Examples, classes: list[Label])
         budget, encoder, start, _losses, tokens, examples.class_ids, rng, length, pieces
     )
     member = Cloze(TunedModel(backbone, layers), pattern, pieces, np.asarray(_prompt(trained)))
-    return FittedCloze([member], [1.0], classes, {"method": "p_tuning", **budget._asdict()})
+    report = {"method": "p_tuning", **budget._asdict(), "templates": [pattern.template]}
+    return FittedCloze([member], [1.0], classes, report)
 
 
 def _losses(

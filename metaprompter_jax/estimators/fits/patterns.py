@@ -40,6 +40,8 @@ class Pattern(NamedTuple):
     def of(cls, arguments: Arguments, example: Any, defaults: dict[str, str]) -> "Pattern":
         """The user's template, or the default for that kind of input."""
         given = arguments.template
+        if isinstance(given, list | tuple) and given:
+            raise InputError("template must be one text. Only method='pet' takes several.")
         template = defaults[kind_of(example)] if given is None else given
         if kind_of(example) != "wic":
             Template(template).render(example)  # A wrong one fails before a model is loaded.

@@ -58,6 +58,8 @@ def fit_pet(
     patterns = _patterns(arguments, examples.texts[0], classes)
     backbone, rng = chosen_backbone(arguments), np.random.default_rng(arguments.seed)
     encoder, count = backbone.encoder, arguments.ensemble_size or len(patterns)
+    if arguments.template is not None and (unused := len(patterns[count:])):
+        notify(f"With ensemble_size={count}, the last {unused} of the templates go unused.")
     budget = Budget.of(arguments, len(examples.texts), encoder.config.hidden, EPOCHS)
     lesson, teaching = _lesson(arguments, examples, pile, encoder.config.hidden)
     members, accuracies, logits = [], [], []
@@ -75,6 +77,7 @@ def fit_pet(
         else:
             members.append(member)
     report = {"method": "pet", **budget._asdict(), "accuracy_before_tuning": accuracies}
+    report["templates"] = [pattern.template for pattern, _ in patterns[:count]]
     if not pile:
         return FittedCloze(members, accuracies, classes, report)
     report |= {"distill_steps": teaching.steps, "taught": len(lesson)}
