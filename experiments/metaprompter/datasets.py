@@ -4,7 +4,7 @@ from typing import Any
 
 SETTINGS: dict[str, dict[str, Any]] = {
     "20news": {"template": "Topic is about {mask}. {text}"},
-    "20news_plain": {"template": "Topic is about {mask}. {text}"},
+    "20news_plain": {"template": "Topic is about {mask}. {text}", "max_length": 220},
     "amazon": {"max_length": 64},
     "amazon_16of24": {"max_length": 64},
     "huffpost": {"template": "Headline: {text}. Topic is about {mask}."},

@@ -22,7 +22,7 @@ _SHORT = {
 }
 # Each variant's settings, and the most test tasks that it is given.
 VARIANTS: dict[str, tuple[runs.Changes, int]] = {
-    "MetaPrompting+RepVerb": (METAPROMPTING["MetaPrompting+RepVerb"] | _SHORT, 40),
+    **{name: (changes | _SHORT, 40) for name, changes in METAPROMPTING.items()},
     "bfloat16": ({"dtype": "bfloat16"}, 300),
 }
 
