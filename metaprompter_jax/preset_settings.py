@@ -17,6 +17,13 @@ class PresetSettings(NamedTuple):
     fixes_shots: bool = False
     """Whether its weights fit only the number of shots that it was trained with."""
 
+    @property
+    def rates(self) -> tuple[str, ...]:
+        """Those that it uses. A tuned model has its own, and with no prompt nothing else learns."""
+        if not self.tunes_model:
+            return ("outer_rate",)
+        return ("model_rate",) if "prompt_length" in self.fixed else ("outer_rate", "model_rate")
+
 
 _FAST = {
     "depth": 4,

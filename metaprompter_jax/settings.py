@@ -235,9 +235,7 @@ def take_plan(settings: dict[str, Any]) -> tuple[Sampling, Schedule]:
         if settings.get("warm_up"):
             raise InputError("inner_steps holds for every step, so it cannot go with warm_up.")
         defaults["warm_up"] = 0.0
-    preset = PRESETS[defaults["preset"]]
-    used = ["outer_rate"] * (not preset.tunes_model or "prompt_length" not in preset.fixed)
-    used += ["model_rate"] * preset.tunes_model
+    used = PRESETS[defaults["preset"]].rates
     for rate in ("outer_rate", "model_rate"):
         if rate not in used and settings.get(rate) is not None:
             notify(f"preset={defaults['preset']!r} has no use for {rate}. Its rate is {used[0]}.")
@@ -302,10 +300,10 @@ def _checked(field: dataclasses.Field, value: Any) -> Any:
     limits = field.metadata
     accepted, description = _KINDS[kind]
     is_accepted = isinstance(value, accepted)
+    if is_accepted and "choices" in limits:
+        check_choice(field.name, value, limits["choices"])
     if not is_accepted or (kind is float and not math.isfinite(value)):
         problem = description
-    elif "choices" in limits and value not in limits["choices"]:
-        problem = f"one of {listed(limits['choices'], len(limits['choices']))}"
     elif "least" in limits and value < limits["least"]:
         problem = f"at least {limits['least']}"
     elif "most" in limits and value > limits["most"]:

@@ -83,14 +83,13 @@ class FittedInContext:
                 break
             solved.append(own)
         if len(solved) < len(examples.texts):
-            notice = (
+            # The classes take turns, so each has one example among the first few.
+            unseen = [classes[i] for i in examples.class_ids[order[len(solved) : len(classes)]]]
+            missing = f" It sees none of {listed(unseen)}." if unseen else ""
+            notify(
                 f"The model has room for {len(solved)} of the {len(examples.texts):,} examples."
+                f"{missing} A lower max_length may leave room for more."
             )
-            if unseen := [
-                classes[i] for i in examples.class_ids[order[len(solved) : len(classes)]]
-            ]:
-                notice += f" It sees none of {listed(unseen)}."
-            notify(f"{notice} A lower max_length may leave room for more.")
         shown = [token for index in rng.permutation(len(solved)) for token in solved[index]]
         report = {"method": "in_context", "examples_shown": len(solved)}
         report["templates"] = [pattern.template]
