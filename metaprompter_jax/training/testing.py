@@ -8,9 +8,9 @@ import numpy as np
 
 from metaprompter_jax.data.catalog import SPLITS
 from metaprompter_jax.data.datasets import load_dataset
-from metaprompter_jax.errors import InputError, check_choice
+from metaprompter_jax.errors import InputError, check_choice, notify
 from metaprompter_jax.features.devices import Devices
-from metaprompter_jax.settings import PRESETS, Sampling, Trial, documents, flattened
+from metaprompter_jax.settings import PRESETS, PROMPTING, Sampling, Trial, documents, flattened
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import WordsByLabel
 from metaprompter_jax.training.intervals import half_width
@@ -117,6 +117,9 @@ def meta_test(
     if saved and PRESETS[saved.recipe.preset].fixes_shots:
         _check_shots(saved, sampling.shots)
     setup = Setup(splits, [split], sampling, options, model, label_words, saved=saved)
+    unused = [] if setup.recipe.has_template else PROMPTING
+    if unused and not saved:
+        notify(f"With no pool from meta-train, preset={setup.recipe.preset!r} is scored untrained.")
     start, encoder = Devices().replicate((setup.start, setup.backbone.encoder))
     scores = setup.accuracies(start, encoder, split, trial.tasks)
     setup.report_cuts()
@@ -128,6 +131,7 @@ def meta_test(
         "label_words": label_words,
         **flattened(setup.recipe, sampling, trial, setup.precision),
     }
+    resolved = {name: value for name, value in resolved.items() if name not in unused}
     tasks_hash = setup.samplers[split].fingerprint(setup.episodes(split, trial.tasks))
     return MetaTestResult(float(np.mean(scores)), half_width(scores), scores, tasks_hash, resolved)
 

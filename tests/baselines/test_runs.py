@@ -43,7 +43,10 @@ def test_each_learns_resumes_exactly_and_serves_only_meta_test(preset, model, tm
     # DS learns to trust the words that the training classes lack, so it gets new classes.
     texts = noisy(1, TOPICS[3:] if preset == "ds" else TOPICS[:3])
     trial = {"input": texts, "model": model, "tasks": 30, **SHAPE}
-    before, after = meta_test(preset=preset, **trial), meta_test(pool=whole, **trial)
+    with pytest.warns(Notice, match="scored untrained"):
+        before = meta_test(preset=preset, **trial)
+    after = meta_test(pool=whole, **trial)
+    assert after.settings["preset"] == preset and not {"template", "mix"} & set(after.settings)
     assert after.accuracy > max(0.75, before.accuracy + 0.15)
 
     stop = types.SimpleNamespace(is_set=iter([False, False, True]).__next__)
