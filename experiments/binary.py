@@ -11,6 +11,7 @@ from absl import app, flags, logging
 
 from experiments import provenance
 from metaprompter_jax.cli.main import run_plainly
+from metaprompter_jax.errors import notify
 from metaprompter_jax.locations import enable_compilation_cache
 from metaprompter_jax.outputs import replacing
 
@@ -32,13 +33,19 @@ class Records:
         self._complete = complete
         self._command = provenance.command(module)
         self._records = json.loads(self.path.read_bytes()) if self.path.exists() else []
+        self._earlier = len(self._records)
 
     def get(
         self, cell: dict[str, Any], measure: Callable[[], dict[str, Any] | None]
     ) -> dict[str, Any] | None:
         """The cell's figures: those on record, or else those from `measure`, if it gives any."""
-        for record in self._records:
+        for index, record in enumerate(self._records):
             if self._complete(record["cell"]) == self._complete(cell):
+                if RUN.value and index < self._earlier:
+                    notify(
+                        f"Results that {self.path} already holds are not measured again. "
+                        "To measure them, give --output a new file."
+                    )
                 return record
         if not (RUN.value and (figures := measure())):
             return None

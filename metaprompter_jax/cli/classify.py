@@ -181,7 +181,7 @@ def saved_outline(
     return outline
 
 
-def classifier_flags(flags: Flags, made_by: str = "fit") -> None:
+def classifier_flags(flags: Flags, made_by: str = "fit or distill") -> None:
     flags.add("classifier", f"A folder from {made_by}.", required=True, exists=True)
     flags.add("model", "Where the classifier's model is now, if it has moved.")
     flags.add("sentence_model", "The same for its sentence encoder.")

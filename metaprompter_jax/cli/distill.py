@@ -12,7 +12,7 @@ from metaprompter_jax.tables.columns import Columns
 
 
 def distill_flags(flags: Flags) -> None:
-    classifier_flags(flags)
+    classifier_flags(flags, "fit")
     flags.add("input", "Unlabelled texts, as for predict.", required=True, exists=True)
     flags.add("output", "The folder to save the student in.", required=True)
     flags.add("size", "small, a MiniLM-sized encoder, or tiny, no transformer. Default: small")

@@ -9,7 +9,7 @@ from metaprompter_jax.outputs import check_outside
 
 
 def export_flags(flags: Flags) -> None:
-    classifier_flags(flags, "fit or distill")
+    classifier_flags(flags)
     flags.add("output", "A new or empty folder, or an earlier export's.", required=True)
     flags.add("int8", "Quantise the models, which makes them smaller and faster.", bool)
 

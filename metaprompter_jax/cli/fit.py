@@ -52,7 +52,7 @@ def fit_flags(flags: Flags) -> None:
     flags.add("pool", "A folder from meta-train. It sets the model and template.", exists=True)
     flags.add_model(
         "bert-base-uncased for the methods from metaprompter to module:Name, gpt2 for in_context, "
-        "and otherwise, as for wic, roberta-base. auto takes none"
+        "and otherwise, as for wic, roberta-base. With --model=none, auto does without"
     )
     flags.add("sentence_model", "auto's sentence encoder. Default: all-mpnet-base-v2")
     flags.add(
@@ -74,9 +74,7 @@ def fit_flags(flags: Flags) -> None:
     flags.add("json", "Print the report as one JSON object.", bool)
     flags.add("weight_column", "The column that says how much each example counts: 0 or more.")
     flags.add("other_label", 'The label that means "none of these".')
-    flags.add(
-        "precision", "Save the threshold at which this share of answers is right: 0.95", float
-    )
+    flags.add("precision", "Save a threshold for this share of right answers, such as 0.95", float)
     flags.add_file_format(tags=True)
 
 

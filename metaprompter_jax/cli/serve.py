@@ -13,7 +13,7 @@ from metaprompter_jax.settings import MODEL_ROLES
 
 
 def serve_flags(flags: Flags) -> None:
-    classifier_flags(flags, "fit or from export")
+    classifier_flags(flags, "fit, distill or export")
     flags.add("port", "0 picks a free one. Default: 8000", int)
     flags.add("host", "The address to listen on. Default: 127.0.0.1, for this machine only.")
     flags.add("allow_host", "A name that a proxy on this machine sends as Host. Repeatable.", list)

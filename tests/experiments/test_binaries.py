@@ -46,7 +46,7 @@ def raw_flags(folder, model):
     return [f"--raw_dir={folder}", f"--model={model}"]
 
 
-def test_table2_records_its_cells_and_resumes(model, tmp_path):
+def test_table2_records_its_cells_and_resumes(model, tmp_path, capsys):
     output = tmp_path / "out.json"
     flags = [*raw_flags(tmp_path, model), f"--output={output}", *SHORT, "--tasks=3"]
     first = run("metaprompter.table2", *flags, "--datasets=liu54", "--shots=5")
@@ -58,6 +58,7 @@ def test_table2_records_its_cells_and_resumes(model, tmp_path):
     assert f"| MetaPrompting+WARP | 5 | {whole / 1e6:.3f} | not run | metaprompting |" in first
     assert "| MetaPrompter (quoted) | 5 | 0.06 | 95.47 |" in first
     assert "| fast | support | names | 0 | 3 |" in first
+    assert "not measured again" not in capsys.readouterr().err
 
     rounded = run("metaprompter.variants", *flags, "--dataset=liu54", "--variants=bfloat16")
     _, variant = json.loads(output.read_text())  # Table 2's cell is not run again.
@@ -70,7 +71,9 @@ def test_table2_records_its_cells_and_resumes(model, tmp_path):
     assert len(list(tmp_path.glob("pictures/liu54_*.png"))) == 3
 
     (tmp_path / "liu54/liu54.json").unlink()  # So that any further work would fail.
+    capsys.readouterr()
     assert run("metaprompter.table2", *flags, "--datasets=liu54", "--shots=5") == first
+    assert "not measured again" in capsys.readouterr().err
     other = run(
         "metaprompter.table2", *flags, "--datasets=liu54,amazon_16of24", "--center=none", "--norun"
     )
