@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from metaprompter_jax.errors import InputError, check_choice
+from metaprompter_jax.errors import InputError, check_choice, listed
 from metaprompter_jax.settings import MODEL_ROLES, Recipe, Sampling, checked
 from metaprompter_jax.storage import PathLike, check_path
 
@@ -137,4 +137,5 @@ class Arguments:
             raise InputError(f"method={self.method!r} needs a masked model, not {NO_MODEL!r}.")
         for name in _FOR_SOME_METHODS:
             if name not in taken and (value := getattr(self, name)) != getattr(Arguments, name):
-                raise InputError(f"method={self.method!r} cannot use {name}={value!r}.")
+                others = f" It does take {listed(taken)}." if taken else ""
+                raise InputError(f"method={self.method!r} cannot use {name}={value!r}.{others}")

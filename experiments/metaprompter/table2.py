@@ -4,7 +4,9 @@
 
 Each system is meta-trained once, on 5-shot tasks, and tested at each number of shots. HATT alone
 is trained again for each. Only those in --systems are run; the others show what is on record.
-HATT, DS, MLADA and ContrastNet get a short run, unless --full_size is given.
+HATT, DS, MLADA and ContrastNet get a short run, unless --full_size is given. MetaPrompter is the
+fast variant, unless --preset=paper is given. MetaPrompting always has its full schedule here:
+the binary `variants` has the short one.
 """
 
 import jax
@@ -12,6 +14,7 @@ import jax
 from experiments import binary
 from experiments.metaprompter import runs, tasks
 from experiments.metaprompter.baselines import METAPROMPTING, TABLE_2, UNPROMPTED
+from metaprompter_jax.errors import notify
 from metaprompter_jax.models.backbone import Backbone, load_backbone
 from metaprompter_jax.settings import PRESETS, Recipe, Schedule
 from metaprompter_jax.text.labels import label_pieces
@@ -46,6 +49,8 @@ def budget(changes: runs.Changes) -> str:
 
 
 def main() -> None:
+    if runs.FULL.value and "MetaPrompter" in SYSTEMS.value and runs.PRESET.value == "fast":
+        notify("--full_size does not change MetaPrompter. For its full size, give --preset=paper.")
     results, backbone = runs.Runs("table2"), load_backbone(tasks.MODEL.value)
     rows = []
     for system, (millions, accuracies) in TABLE_2.items():

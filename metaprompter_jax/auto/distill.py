@@ -94,7 +94,8 @@ def distill(
         )
     if len(pile) < _ENOUGH_TEXTS:
         notify(
-            f"A student of only {len(pile)} texts may fall far short of its teacher. Evaluate it."
+            f"With only {len(pile)} texts besides the examples, a student may fall far short of "
+            "its teacher. Evaluate it."
         )
     pile = [pile[row] for row in np.random.default_rng(0).permutation(len(pile))]
     source = (SmallSource if size == "small" else TinySource).untaught(arguments)

@@ -12,6 +12,7 @@ from metaprompter_jax.cli.output import print_json
 from metaprompter_jax.cli.processes import Signals, joined
 from metaprompter_jax.data.catalog import DATASETS
 from metaprompter_jax.locations import enable_compilation_cache
+from metaprompter_jax.preset_settings import PRESETS
 
 
 def train_flags(flags: Flags) -> None:
@@ -35,7 +36,9 @@ def train(output: str, **options: Any) -> None:
     if not result.finished:
         print(f"Stopped after step {result.steps}. The same command goes on.", file=sys.stderr)
         sys.exit(128 + (signals.number or signal.SIGTERM))
-    line = f"Saved the pool of step {result.best_step} of {result.steps} to {output}"
+    preset = PRESETS[settings.preset_defaults(options)["preset"]]
+    saved = "pool" if preset.has_template and not preset.tunes_model else "weights"
+    line = f"Saved the {saved} of step {result.best_step} of {result.steps} to {output}"
     if result.valid_accuracy is not None:
         line += f" (validation accuracy {result.valid_accuracy:.2%})"
     if prints:

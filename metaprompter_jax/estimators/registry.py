@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from metaprompter_jax.auto.classifier import FittedAuto, fit_auto
 from metaprompter_jax.data.examples import Examples, Label
-from metaprompter_jax.errors import check_choice
+from metaprompter_jax.errors import InputError, check_choice, listed
 from metaprompter_jax.estimators.fits.autoprompt import fit_autoprompt
 from metaprompter_jax.estimators.fits.cloze import FittedCloze
 from metaprompter_jax.estimators.fits.finetune import FittedHead
@@ -20,6 +20,7 @@ from metaprompter_jax.estimators.fits.verbalizer import FittedVerbalizer
 from metaprompter_jax.estimators.fits.word_pairs import FittedWordPairs, fit_word_pairs
 from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.models.references import Models
+from metaprompter_jax.preset_settings import PRESETS
 from metaprompter_jax.storage import Arrays, Fields
 from metaprompter_jax.text.labels import WordsByLabel
 
@@ -136,5 +137,11 @@ def method_name(method: Any, task: str) -> str:
     """The table's entry for what a user gave as `method`."""
     if task == "text" and (isinstance(method, Verbalizer) or ":" in str(method)):
         return OWN_VERBALIZER
-    check_choice("method", method, choices := method_choices(task))
+    choices = method_choices(task)
+    if isinstance(method, str) and method in PRESETS and method not in choices:
+        raise InputError(
+            f"{method!r} is a preset of meta-train or meta-test, not a classifier's method. "
+            f"The methods are {listed(choices, len(choices))}."
+        )
+    check_choice("method", method, choices)
     return choices[method]

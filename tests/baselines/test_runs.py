@@ -102,7 +102,7 @@ def test_a_rate_that_would_change_nothing_is_pointed_out(preset, unused, recwarn
     assert found == [unused] * bool(unused)
 
 
-def test_table2_records_a_cell_with_its_budget(model, tmp_path):
+def test_table2_records_a_cell_with_its_budget(model, tmp_path, capsys):
     output = tmp_path / "out.json"
     flags = [*raw_flags(tmp_path, model), f"--output={output}", "--datasets=liu54", "--shots=1"]
     short = ["--systems=HATT", "--steps=2", "--tasks=2", '--change={"valid_tasks": 1}']
@@ -116,3 +116,4 @@ def test_table2_records_a_cell_with_its_budget(model, tmp_path):
     assert row in run("metaprompter.table2", *flags, *short, "--center=none", "--norun")
     full = run("metaprompter.table2", *flags, "--full_size", "--norun")
     assert "| not run | hatt | — | — | 0 | 300 | 60,000 tasks, all texts a class |" in full
+    assert "give --preset=paper" in capsys.readouterr().err

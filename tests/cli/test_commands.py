@@ -119,6 +119,13 @@ def test_labels_match_across_the_ways_that_programs_write_them(run, models, tmp_
     assert (report["unseen_labels"], report["accuracy"]) == ([], 1)
 
 
+def test_a_preset_without_a_pool_does_not_claim_one(run, model, tmp_path):
+    data = tiny.write_csv(tmp_path / "all.csv", *tiny.corpus())
+    plan = {"preset": "ds", "steps": 1, "validate_every": 0, "ways": 2, "shots": 2, "queries": 2}
+    flags = as_flags(plan | {"model": model, "train": data, "output": tmp_path / "out"})
+    assert run("meta-train", *flags).out.startswith("Saved the weights of step 1 of 1")
+
+
 def test_meta_train_then_meta_test_then_fit(run, small, tmp_path):
     data = tiny.write_csv(tmp_path / "all.csv", *tiny.corpus())
     (tmp_path / "flags").write_text("".join(f"--{name}={value}\n" for name, value in small.items()))

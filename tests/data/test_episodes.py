@@ -51,7 +51,7 @@ def test_held_out_classes_are_not_trained_on():
     train, valid = hold_out(EXAMPLES, Sampling(ways=2, shots=1, queries=1))
     assert (len(train.classes), len(valid.classes)) == (4, 2)
     assert sorted(train.classes + valid.classes) == EXAMPLES.classes
-    with pytest.raises(InputError, match="validate_every"):
+    with pytest.raises(InputError, match="set validate_every to 0, or lower ways"):
         hold_out(EXAMPLES, Sampling(ways=4, shots=1, queries=1))
 
 

@@ -167,7 +167,7 @@ def test_word_in_context_from_the_command(model, method, tmp_path, capsys):
     ("arguments", "message"),
     [
         ({"method": "auto", "steps": 5}, "'auto' cannot use steps=5"),
-        ({"method": "in_context", "batch_size": 2}, "cannot use batch_size"),
+        ({"method": "in_context", "batch_size": 2}, "batch_size=2. It does take 'label_words'"),
         ({"method": "autoprompt", "learning_rate": 0.1}, "cannot use learning_rate"),
         ({"method": "p_tuning", "ensemble_size": 2}, "cannot use ensemble_size"),
         ({"method": "finetune", "template": "{text} {mask}"}, "cannot use template"),
@@ -181,6 +181,7 @@ def test_word_in_context_from_the_command(model, method, tmp_path, capsys):
         ({"method": "in_context", "label_words": {"fruit": ["sport"]}}, "cannot tell 'fruit'"),
         ({"method": "autoprompt", "label_words": {"animal": ["zebra"]}}, "unlike 'zebra'"),
         ({"method": "p_tuning", "template": ["{text} {mask}"]}, "Only method='pet'"),
+        ({"method": "hatt"}, "'hatt' is a preset of meta-train.*'finetune'"),
         ({"method": "p-tuning"}, "'in_context', 'finetune', not"),
         ({"method": "finetune", "learning_rate": 1e30}, "Lower learning_rate"),
     ],
