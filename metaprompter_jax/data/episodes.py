@@ -61,7 +61,7 @@ def hold_out(examples: Examples, settings: Sampling) -> tuple[Examples, Examples
         settings,
         2 * settings.ways,
         "To hold out classes for validation, the training data",
-        "Give validation data, set validate_every to 0, or lower",
+        "Give validation data, set validate_every to 0, or lower ways, shots or queries.",
     )
     shuffled = np.random.default_rng([settings.seed, _STREAMS["hold_out"]]).permutation(usable)
     names = [examples.classes[i] for i in shuffled]
@@ -92,14 +92,18 @@ def thinned(examples: Examples, most: int, seed: int) -> Examples:
 
 
 def _usable_classes(
-    examples: Examples, settings: Sampling, needed: int, subject: str, advice: str = "Lower"
+    examples: Examples,
+    settings: Sampling,
+    needed: int,
+    subject: str,
+    advice: str = "Lower ways, shots or queries.",
 ) -> np.ndarray:
     size = settings.shots + settings.queries
     enough = np.bincount(examples.class_ids) >= size
     if enough.sum() < needed:
         raise InputError(
             f"{subject} needs {needed} classes with at least {size} texts (shots + queries), but "
-            f"has {enough.sum()} such among {len(enough)}. {advice} ways, shots or queries."
+            f"has {enough.sum()} such among {len(enough)}. {advice}"
         )
     if small := [examples.classes[i] for i in np.flatnonzero(~enough)]:
         notify(f"Left out for having fewer than {size} texts (shots + queries): {listed(small)}.")
