@@ -167,7 +167,8 @@ def test_word_in_context_from_the_command(model, method, tmp_path, capsys):
     ("arguments", "message"),
     [
         ({"method": "auto", "steps": 5}, "'auto' cannot use steps=5"),
-        ({"method": "in_context", "batch_size": 2}, "batch_size=2. It does take 'label_words'"),
+        ({"method": "in_context", "batch_size": 2}, "cannot use batch_size"),
+        ({"method": "in_context", "steps": 2}, "cannot use steps=2. It does take 'label_words'"),
         ({"method": "autoprompt", "learning_rate": 0.1}, "cannot use learning_rate"),
         ({"method": "p_tuning", "ensemble_size": 2}, "cannot use ensemble_size"),
         ({"method": "finetune", "template": "{text} {mask}"}, "cannot use template"),
