@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from metaprompter_jax.errors import InputError, check_choice, listed
-from metaprompter_jax.settings import MODEL_ROLES, Recipe, Sampling, checked
+from metaprompter_jax.settings import DTYPES, MODEL_ROLES, Recipe, Sampling, checked
 from metaprompter_jax.storage import PathLike, check_path
 
 
@@ -46,7 +46,7 @@ STUDENTS = ("small", "tiny")
 _COUNTS = {"steps": 0, "batch_size": 1, "ensemble_size": 1, "distill_steps": 1, "candidates": 1}
 _FOR_SOME_METHODS = (
     *("preset", *MODEL_ROLES[1:], "pool", "label_words", "similarity"),
-    *("other_label", "precision", "learning_rate", *_COUNTS),
+    *("other_label", "precision", "learning_rate", "dtype", *_COUNTS),
 )
 
 
@@ -85,6 +85,7 @@ class Arguments:
     ensemble_size: int | None = None
     distill_steps: int | None = None
     candidates: int | None = None
+    dtype: str = "float32"
 
     def __post_init__(self) -> None:
         self._check_budget()
@@ -92,6 +93,7 @@ class Arguments:
             check_precision(self.precision)
         check_choice("language", self.language, LANGUAGES)
         check_choice("preset", self.preset, PRESETS)
+        check_choice("dtype", self.dtype, DTYPES)
         if self.clean not in (True, False):
             raise InputError(f"clean must be true or false, not {self.clean!r}.")
         if self.model == NO_MODEL and (self.pool is not None or self.template is not None):

@@ -14,6 +14,7 @@ from metaprompter_jax.preset_settings import PRESETS
 Function = TypeVar("Function", bound=Callable)
 
 MODEL_ROLES = ("model", "sentence_model", "second_sentence_model")
+DTYPES = ("float32", "bfloat16")
 DEFAULT_PRESET = "fast"
 DEFAULT_TEMPLATE = "{text}. Topic is about {mask}."
 
@@ -157,12 +158,18 @@ class Running(Settings):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Precision(Settings):
     dtype: str = setting(
-        "float32", "Of the frozen layers' matrix products.", choices=("float32", "bfloat16")
+        "auto",
+        "Of the frozen layers. auto is bfloat16 on a GPU or a TPU, unless the model is tuned.",
+        choices=("auto", *DTYPES),
     )
 
-    def check(self, recipe: Recipe) -> None:
+    def resolved(self, recipe: Recipe, default: str) -> Self:
+        """Replaces `auto` with the platform's `default`, where the recipe allows it."""
+        if self.dtype == "auto":
+            return dataclasses.replace(self, dtype="float32" if recipe.tunes_model else default)
         if self.dtype != "float32" and recipe.tunes_model:
             raise InputError(f"dtype={self.dtype!r} would round away the updates to a tuned model.")
+        return self
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

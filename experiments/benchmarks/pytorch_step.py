@@ -17,9 +17,16 @@ from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.text.tokenizer import Tokens
 
 # Above this many padded tokens, activations are recomputed in micro-batches to fit in memory.
-_MOST_TOKENS = 8192
-# A pass reads every weight, which on a CPU takes about as long as this many more tokens.
-_PASS_TOKENS = 48
+_MOST_TOKENS = {"cpu": 8192, "cuda": 32768}
+# A pass takes about as long as this many more tokens: a CPU reads every weight, and a GPU waits
+# for Python to launch each kernel.
+_PASS_TOKENS = {"cpu": 48, "cuda": 4096}
+
+
+class PyTorchTask(NamedTuple):
+    support: Sequence[Tokens]
+    query: Sequence[Tokens]
+    pieces: LabelPieces
 
 
 class Batch(NamedTuple):
@@ -74,8 +81,8 @@ class PyTorchStep:
         self.model.requires_grad_(False)
         self.pool = [torch.tensor(part, requires_grad=True) for part in (keys, values)]
         self.careful, self.dropout = careful, dropout
-        # On a GPU a pass costs more than any padding here.
-        self.pass_tokens = _PASS_TOKENS if self.model.device.type == "cpu" else math.inf
+        self.pass_tokens = _PASS_TOKENS[self.model.device.type]
+        self.most_tokens = _MOST_TOKENS[self.model.device.type]
         self.recipe, schedule = Recipe(), Schedule()
         self.optimizer = torch.optim.AdamW(
             self.pool, schedule.outer_rate, weight_decay=schedule.weight_decay
@@ -106,13 +113,15 @@ class PyTorchStep:
         pool = [part.detach().requires_grad_() for part in self.pool]
         for _ in range(self.recipe.inner_steps):
             states, words = self._encode(pool, support, support_q)
-            grads = torch.autograd.grad(self._loss(states, states, words, 1.0), pool)
+            grads = torch.autograd.grad(
+                task_loss(states, states, words, 1.0, self.recipe.mix), pool
+            )
             pool = [
                 (part - self.recipe.inner_rate * grad).detach().requires_grad_()
                 for part, grad in zip(pool, grads, strict=True)
             ]
         states, _ = self._encode(pool, support, support_q)
-        loss = self._loss(states, *self._encode(pool, query, query_q), 10.0)
+        loss = task_loss(states, *self._encode(pool, query, query_q), 10.0, self.recipe.mix)
         for part, grad in zip(self.pool, torch.autograd.grad(loss, pool), strict=True):
             part.grad = grad
         self.optimizer.step()
@@ -141,13 +150,13 @@ class PyTorchStep:
 
     def _run(self, side: list[Batch], embed: Callable[[Batch], Tensor]) -> list[Tensor]:
         """`_forward` for all of a side's texts, in their own order."""
-        fits, outputs = sum(batch.ids.numel() for batch in side) <= _MOST_TOKENS, []
+        fits, outputs = sum(batch.ids.numel() for batch in side) <= self.most_tokens, []
         for batch in side:
             whole = (embed(batch), batch.attended, batch.mask_at)
             if fits:
                 outputs.append(self._forward(*whole))
             else:
-                size = _MOST_TOKENS // 4 // batch.ids.shape[1]
+                size = self.most_tokens // 4 // batch.ids.shape[1]
                 chunks = zip(*(part.split(size) for part in whole), strict=True)
                 outputs += [checkpoint(self._forward, *x, use_reentrant=False) for x in chunks]
         order = torch.cat([batch.rows for batch in side]).argsort()
@@ -167,12 +176,11 @@ class PyTorchStep:
             states, logits = output.hidden_states[-1][rows, mask_at], output.logits[rows, mask_at]
         return states, (logits[:, self.piece_ids] * self.piece_weights).sum(-1)
 
-    def _loss(self, support: Tensor, states: Tensor, words: Tensor, scale: float) -> Tensor:
-        ways = len(self.piece_ids)
-        center = support.mean(0)
-        means = (support - center).view(ways, -1, support.shape[1]).mean(1)
-        cosines = functional.normalize(states - center) @ functional.normalize(means).T
-        mix = self.recipe.mix
-        probs = mix * (scale * cosines).softmax(-1) + (1 - mix) * words.softmax(-1)
-        labels = torch.arange(ways).repeat_interleave(len(states) // ways)
-        return functional.nll_loss(probs.log(), labels)
+
+def task_loss(support: Tensor, states: Tensor, words: Tensor, scale: float, mix: float) -> Tensor:
+    """Mixes RepVerb with label words. Texts are in the order of their classes, after any batch."""
+    ways, center = words.shape[-1], support.mean(-2, keepdim=True)
+    means = (support - center).unflatten(-2, (ways, -1)).mean(-2)
+    points, means = (functional.normalize(x, dim=-1) for x in (states - center, means))
+    probs = mix * (scale * points @ means.mT).softmax(-1) + (1 - mix) * words.softmax(-1)
+    return -probs.unflatten(-2, (ways, -1)).diagonal(dim1=-3, dim2=-1).log().mean((-2, -1))

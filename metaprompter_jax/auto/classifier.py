@@ -33,12 +33,14 @@ from metaprompter_jax.data.tags import indicators
 from metaprompter_jax.decision import DecisionRule
 from metaprompter_jax.errors import InputError, check_choice
 from metaprompter_jax.features.cache import FeatureCache
+from metaprompter_jax.features.forward import in_parts
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.settings import MODEL_ROLES
 from metaprompter_jax.storage import Arrays, Fields, group, grouped
 from metaprompter_jax.text.labels import WordsByLabel, names_have_meaning
 from metaprompter_jax.text.template import Text
 from metaprompter_jax.text.tokenizer import report_limits
+from metaprompter_jax.threads import map_in_threads
 
 # The part of an answer's lead from which a source counts as having decided it.
 _DECIDING = 1 / 3
@@ -186,7 +188,15 @@ class FittedAuto:
         return tuple({key: None for source in self.sources.values() for key in source.explains})
 
     def probabilities(self, texts: Sequence[Text]) -> Float[np.ndarray, "texts classes"]:
-        return self._probabilities(self.inputs(texts))
+        def score(part: Sequence[Text]) -> tuple[np.ndarray, list[int | None]]:
+            readings = self._readings(part)
+            inputs = {name: reading.features for name, reading in readings.items()}
+            return self._probabilities(inputs), _cuts(readings)
+
+        parts, places = in_parts(score, texts)
+        if cuts := [cut for _, part in parts for cut in part]:
+            report_limits(cuts[place] for place in places.tolist())
+        return np.concatenate([probabilities for probabilities, _ in parts])[places]
 
     def scoped(self, texts: Sequence[Text], explain: bool) -> tuple[np.ndarray, list[dict]]:
         if self.scope is None:
@@ -272,9 +282,12 @@ class FittedAuto:
         return cls(*known, fields["report"], preset, rule, scope, as_texts(fields.get("pile", [])))
 
     def inputs(self, texts: Sequence[Text]) -> Arrays:
+        return _features(self._readings(texts))
+
+    def _readings(self, texts: Sequence[Text]) -> dict[str, Reading]:
         self.check_kind(texts)
         used = (name for name in self.sources if name in self.ensemble.weights)
-        return _features({name: self.sources[name].read(texts) for name in used})
+        return {name: self.sources[name].read(texts) for name in used}
 
     def check_learns(self, action: str) -> None:
         if not all(source.learns for source in self.sources.values()):
@@ -290,9 +303,14 @@ class FittedAuto:
 
 def _features(readings: Mapping[str, Reading]) -> Arrays:
     """One notice counts the texts that no model read whole."""
-    each: Iterable[Any] = zip(*(own.cuts for own in readings.values() if own.cuts), strict=True)
-    report_limits(max(cuts) for cuts in each if all(cuts))
+    report_limits(_cuts(readings))
     return {name: reading.features for name, reading in readings.items()}
+
+
+def _cuts(readings: Mapping[str, Reading]) -> list[int | None]:
+    """Gives the most tokens that a model read of each text, or None if one read it all."""
+    by_text: Iterable[Any] = zip(*(x.cuts for x in readings.values() if x.cuts), strict=True)
+    return [max(cuts) if all(cuts) else None for cuts in by_text]
 
 
 def _read_what_pays(sources: Sources, lesson: Lesson, recipe: AutoRecipe) -> Arrays:
@@ -306,7 +324,9 @@ def _read_what_pays(sources: Sources, lesson: Lesson, recipe: AutoRecipe) -> Arr
         lineup = min((own for own in possible if own[0] == next(iter(sources))), key=len)
         return _features({name: sources[name].read_examples(texts) for name in lineup})
     trial, rest = lesson.at(rows), np.setdiff1d(np.arange(len(texts)), rows)
-    tried = {name: source.read_examples(trial.texts) for name, source in sources.items()}
+    # Side by side, since much of a first fit is compiling.
+    read = map_in_threads(lambda x: x.read_examples(trial.texts), sources.values(), len(sources))
+    tried = dict(zip(sources, read, strict=True))
     known = {name: reading.features for name, reading in tried.items()}
     readings, order = {}, np.argsort([*rows, *rest])
     for name in choose(sources, costs, known, trial, recipe):

@@ -15,6 +15,7 @@ from metaprompter_jax.baselines.unprompted import Unprompted, episode_rng, in_fl
 from metaprompter_jax.data.episodes import Episode
 from metaprompter_jax.features.forward import TaskIndices
 from metaprompter_jax.features.presets.paper import PromptBatch
+from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.methods.maml import Key, Learner, Task
 from metaprompter_jax.methods.verbalizers import Features, LogProbs
 from metaprompter_jax.models.encoder import Encoder
@@ -90,8 +91,10 @@ class ContrastNet(Unprompted, MetaPrompting):
         texts = list(map(self.corpus.tokens, rows))
         return texts + [edited(text, rng) for text in texts]
 
-    def batch(self, groups: Sequence[Sequence[Tokens]], rows: TaskIndices) -> PromptBatch:
-        return self.side_batch(groups, rows, self.text_size(groups))
+    def batch(
+        self, groups: Sequence[Sequence[Tokens]], rows: TaskIndices, size: TextSize
+    ) -> PromptBatch:
+        return self.side_batch(groups, rows, size)
 
 
 def _against_copies(pairs: Float[Array, "2 count hidden"], temperature: float) -> Float[Array, ""]:

@@ -12,6 +12,7 @@ from metaprompter_jax.features.presets.paper import Paper, PromptBatch, prompted
 from metaprompter_jax.methods.maml import Key
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.models.tuned import named_weights, with_weights
 from metaprompter_jax.settings import Schedule
 from metaprompter_jax.storage import Arrays
 from metaprompter_jax.text.labels import LabelPieces
@@ -26,10 +27,10 @@ class WholeModel(NamedTuple):
 
     @classmethod
     def of(cls, encoder: Encoder, prompt: Float[Array, "length hidden"]) -> "WholeModel":
-        return cls(prompt, {_name(path): w for path, w in jax.tree.leaves_with_path(encoder)})
+        return cls(prompt, named_weights(encoder, _name))
 
     def encoder(self, like: Encoder) -> Encoder:
-        return jax.tree.map_with_path(lambda path, _: self.weights[_name(path)], like)
+        return with_weights(like, self.weights, _name)
 
 
 def whole_model_features(

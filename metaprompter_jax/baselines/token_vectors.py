@@ -13,14 +13,16 @@ from metaprompter_jax.features.cache import Entry, Extractor
 from metaprompter_jax.features.devices import over_local_devices
 from metaprompter_jax.features.forward import TaskIndices, packed_batches
 from metaprompter_jax.features.presets.paper import stack
+from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.ops import move_rows, tuned_jit
+from metaprompter_jax.models.ops import move_rows
+from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.storage import Arrays
-from metaprompter_jax.text.packing import PackedTexts, Shape, pack
+from metaprompter_jax.text.packing import PackedTexts, pack
 from metaprompter_jax.text.tokenizer import Tokens
 
-_last_layer = tuned_jit(lambda encoder, packed: encoder(packed).astype(jnp.float16))
+_last_layer = TunedJit(lambda encoder, packed: encoder(packed).astype(jnp.float16))
 
 
 class TokenBatch(NamedTuple):
@@ -54,9 +56,10 @@ class OnTokenVectors(Unprompted):
     def expect(self, texts: Iterable[Tokens]) -> None:
         self.cache.fill(self.extractor, texts, self.encoder.config.hidden * np.float16().nbytes)
 
-    def batch(self, groups: Sequence[Sequence[Tokens]], rows: TaskIndices) -> TokenBatch:
-        count, size = len(groups[0]), self.text_size(groups)
-        shape = Shape(count * size.tokens, count, size.width)
+    def batch(
+        self, groups: Sequence[Sequence[Tokens]], rows: TaskIndices, size: TextSize
+    ) -> TokenBatch:
+        shape = size.shape(len(groups[0]))
         halves = np.zeros((len(rows), shape.tokens, self.encoder.config.hidden), np.float16)
         for own, row in zip(halves, rows, strict=True):
             found = [entry["vectors"] for entry in self.cache.entries(self.extractor, groups[row])]

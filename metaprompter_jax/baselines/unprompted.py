@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PyTree
 from metaprompter_jax.data.episodes import Episode
 from metaprompter_jax.features.forward import TaskIndices
 from metaprompter_jax.features.presets.base import Preset
-from metaprompter_jax.features.presets.paper import TextSize
+from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.methods.maml import Task
 from metaprompter_jax.text.tokenizer import Tokens
 
@@ -22,17 +22,20 @@ class Unprompted(Preset):
     """The support's batch holds the queries and the other texts too: one pass compiles sooner."""
 
     @abc.abstractmethod
-    def batch(self, groups: Sequence[Sequence[Tokens]], rows: TaskIndices) -> PyTree:
-        """A batch for each of the groups in `rows`, of a shape that suits all of the groups."""
+    def batch(
+        self, groups: Sequence[Sequence[Tokens]], rows: TaskIndices, size: TextSize
+    ) -> PyTree:
+        """Makes a batch of that size for each of the groups in `rows`."""
 
     def batches(self, *sides: Sequence[Sequence[Tokens]], rows: TaskIndices) -> list[PyTree]:
-        groups = [[text for side in task for text in side] for task in zip(*sides, strict=True)]
-        return [self.batch(groups, rows), None]
+        return [self.batch(_joined(sides), rows, self.size(*sides)), None]
 
-    def text_size(self, groups: Sequence[Sequence[Tokens]]) -> TextSize:
-        """Coarse, for few shapes, but never wider than a cut text with its two special tokens."""
-        size = TextSize.of(groups, 0, token_rungs=4, width_rungs=1)
-        return TextSize(*(min(part, self.recipe.max_length + 2) for part in size))
+    def need(self, *sides: Sequence[Sequence[Tokens]]) -> TextSize:
+        return super().need(_joined(sides))
+
+
+def _joined(sides: Sequence[Sequence[Sequence[Tokens]]]) -> list[list[Tokens]]:
+    return [[text for side in task for text in side] for task in zip(*sides, strict=True)]
 
 
 def split_sides(task: Task, rows: Float[Array, "texts size"]) -> list[Array]:

@@ -70,6 +70,7 @@ def fit_flags(flags: Flags) -> None:
     flags.add("ensemble_size", "Models that pet tunes. Default: one for each template.", int)
     flags.add("distill_steps", "Steps that pet takes on unlabelled texts. Default: up to 250", int)
     flags.add("candidates", "Words that autoprompt tries in a round. Default: 10", int)
+    flags.add("dtype", "float32, or bfloat16, which is faster on a GPU or TPU. Default: float32")
     flags.add("include_models", "Copy the models into the folder, for use offline.", bool)
     flags.add("json", "Print the report as one JSON object.", bool)
     flags.add("weight_column", "The column that says how much each example counts: 0 or more.")

@@ -14,7 +14,8 @@ from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.settings import Sampling
 
-_STREAMS = {"train": 0, "valid": 1, "test": 2, "hold_out": 3, "thin": 4}
+STREAMS = {"train": 0, "valid": 1, "test": 2, "hold_out": 3, "thin": 4, "dropout": 5}
+"""Keeps apart the random numbers that follow from one seed."""
 
 
 class Episode(NamedTuple):
@@ -31,7 +32,7 @@ class Sampler:
     def __init__(self, examples: Examples, settings: Sampling, split: str = "train") -> None:
         self.examples = examples
         self.settings = settings
-        self._stream = _STREAMS[split]
+        self._stream = STREAMS[split]
         self._rows = [np.flatnonzero(examples.class_ids == i) for i in range(len(examples.classes))]
         self._usable = _usable_classes(examples, settings, settings.ways, f"The {split} data")
 
@@ -63,7 +64,7 @@ def hold_out(examples: Examples, settings: Sampling) -> tuple[Examples, Examples
         "To hold out classes for validation, the training data",
         "Give validation data, set validate_every to 0, or lower ways, shots or queries.",
     )
-    shuffled = np.random.default_rng([settings.seed, _STREAMS["hold_out"]]).permutation(usable)
+    shuffled = np.random.default_rng([settings.seed, STREAMS["hold_out"]]).permutation(usable)
     names = [examples.classes[i] for i in shuffled]
     count = max(settings.ways, len(names) // 5)
     return examples.only(names[count:]), examples.only(names[:count])
@@ -76,7 +77,7 @@ def thin(rows: Iterable[tuple[Any, Any]], most: int, seed: int) -> list[tuple[An
     """
     if not most:
         return list(rows)
-    rng = np.random.default_rng([seed, _STREAMS["thin"]])
+    rng = np.random.default_rng([seed, STREAMS["thin"]])
     heaps: dict[Any, list[tuple]] = collections.defaultdict(list)
     for index, row in enumerate(rows):
         heap = heaps[row[1]]

@@ -15,7 +15,7 @@ from metaprompter_jax.text.template import Text, halves
 
 _EXAMPLES = 64
 _MOST_IN_FLOAT32 = 1e-3
-_MEAN_IN_INT8 = 0.03
+_MEAN_IF_ROUNDED = 0.03
 # An answer that a shift this small would change is a toss-up, and int8 may tip it.
 _TOSS_UP = 0.05
 _MOST_CHANGED = 0.02
@@ -43,7 +43,10 @@ def check_export(estimator: Any, fitted: FittedAuto, folder: Path, int8: bool) -
         "max_difference": float(gaps.max()),
     }
     is_close = gaps.max() <= _MOST_IN_FLOAT32
-    if not (is_close or (int8 and gaps.mean() <= _MEAN_IN_INT8 and changed <= _MOST_CHANGED)):
+    is_rounded = int8 or estimator.dtype != "float32"
+    if not (
+        is_close or (is_rounded and gaps.mean() <= _MEAN_IF_ROUNDED and changed <= _MOST_CHANGED)
+    ):
         remedy = " Export it without int8, or distill a small student first." if int8 else ""
         raise InputError(
             f"The export disagrees with the classifier, so nothing was written. {described(report)}"

@@ -18,7 +18,7 @@ from metaprompter_jax.errors import InputError
 from metaprompter_jax.models.encoder import Encoder, Transformer
 from metaprompter_jax.models.families import FAMILIES
 from metaprompter_jax.models.families.bert import MpNet, distance_buckets
-from metaprompter_jax.models.layer import Layer
+from metaprompter_jax.models.layer import QKV, Layer
 from metaprompter_jax.models.sentence_model import SentenceEncoder
 from metaprompter_jax.text.tokenizer import Tokenizer
 
@@ -134,11 +134,12 @@ class _Stack:
     def layer(self, layer: Layer, x: Value, rows: Value | None = None) -> Value:
         """With `rows`, only those tokens go on after attention."""
         graph, output = self.graph, _array(layer.output.kernel)
-        kernels = [_array(own.kernel) for own in (layer.query, layer.key, layer.value)]
+        kernels = np.split(_array(layer.qkv.kernel), len(QKV), axis=1)
+        query_bias, _, value_bias = np.split(_array(layer.qkv.bias), len(QKV))
         q, k, v = self._products(*self._evened(x, kernels))
         # The key's bias cancels in the softmax, and the value's passes through it unchanged.
-        q = graph("Add", q, _array(layer.query.bias))
-        bias = _array(layer.output.bias) + _array(layer.value.bias) @ output
+        q = graph("Add", q, query_bias)
+        bias = _array(layer.output.bias) + value_bias @ output
         inputs = *map(self.grid, (q, k, v)), "", "", self._bias
         mixed = graph("MultiHeadAttention", *inputs, num_heads=self.config.heads)
         mixed = graph("Flatten", mixed, axis=2)

@@ -14,7 +14,7 @@ import onnxruntime
 import tokenizers
 from jaxtyping import Float
 
-from metaprompter_jax.text.ngrams import UNITS, hashed_grams, read_as
+from metaprompter_jax.text.ngrams import UNITS, gram_counts, read_as
 from metaprompter_jax.text.template import Template, Text, halves
 from metaprompter_jax.text.tokenizer import Tokenizer, Tokens
 
@@ -93,7 +93,7 @@ class GraphReader:
 class MaskReader(GraphReader):
     def __call__(self, texts: Sequence[Text]) -> Float[np.ndarray, "texts features"]:
         template, length = Template(self.settings["template"]), self.settings["max_length"]
-        return self.vectors([self.tokenizer.encode(text, template, length) for text in texts])
+        return self.vectors(self.tokenizer.encode_all(texts, template, length))
 
 
 class SentenceReader(GraphReader):
@@ -117,8 +117,8 @@ class SentenceReader(GraphReader):
     def _windows(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Each text's vector, and the embedding of what lies past its first window."""
         own, size = self.settings, self.settings["size"]
-        cased = (text.lower() if own["lower_case"] else text for text in texts)
-        windows = [self.tokenizer.windows(x, own["max_length"], own["more_windows"]) for x in cased]
+        cased = [text.lower() if own["lower_case"] else text for text in texts]
+        windows = self.tokenizer.windows(cased, own["max_length"], own["more_windows"])
         rows = self.vectors([window for each in windows for window in each])
         ends = np.cumsum([0, *map(len, windows)])
         found, rest = rows[ends[:-1]], rows[ends[:-1], :size]
@@ -147,7 +147,7 @@ class LexicalReader:
         idf, starts, landmarks, values = (
             self.arrays[f"{unit}.{part}"] for part in ("idf", "starts", "landmarks", "values")
         )
-        grams, counts = np.unique(hashed_grams(text, unit), return_counts=True)
+        counts, grams, _ = gram_counts([text], unit)
         weights = _unit_rows((1 + np.log(counts)) * idf[grams])
         sizes = starts[grams + 1] - starts[grams]
         places = np.arange(sizes.sum()) + np.repeat(starts[grams + 1] - sizes.cumsum(), sizes)

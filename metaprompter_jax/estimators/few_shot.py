@@ -59,6 +59,8 @@ class FewShotClassifier(TextLearner):
         ensemble_size: How many models `pet` tunes. The default is one for each template.
         distill_steps: Those of the classifier that `pet` teaches, if it has unlabelled texts.
         candidates: The words that `autoprompt` tries in each round.
+        dtype: `float32`, or `bfloat16` for the frozen models' layers, which a GPU or a TPU runs
+            several times as fast.
 
     Attributes:
         classes_: The sorted labels, or the columns of a data frame of tags in their order.
@@ -98,6 +100,7 @@ class FewShotClassifier(TextLearner):
         ensemble_size: int | None = None,
         distill_steps: int | None = None,
         candidates: int | None = None,
+        dtype: str = "float32",
     ) -> None:
         self.method = method
         self.model = model
@@ -120,6 +123,7 @@ class FewShotClassifier(TextLearner):
         self.ensemble_size = ensemble_size
         self.distill_steps = distill_steps
         self.candidates = candidates
+        self.dtype = dtype
 
     def predict_proba(self, texts: Any) -> Float[np.ndarray, "texts classes"]:
         """Each class's probability. A row does not depend on the other texts.

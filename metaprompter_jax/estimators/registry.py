@@ -89,7 +89,7 @@ class Method(NamedTuple):
 
 _AUTO = (
     *("preset", "sentence_model", "second_sentence_model", "pool", "label_words"),
-    *("other_label", "precision"),
+    *("other_label", "precision", "dtype"),
 )
 _TUNING = ("steps", "batch_size", "learning_rate")
 _PET = (*_TUNING, "label_words", "ensemble_size", "distill_steps")
@@ -107,14 +107,16 @@ METHODS = {
         learns_from_pile=True,
     ),
     "metaprompter": Method(
-        FittedVerbalizer.adapt, FittedVerbalizer.restore, ("pool", "label_words")
+        FittedVerbalizer.adapt, FittedVerbalizer.restore, ("pool", "label_words", "dtype")
     ),
-    "repverb": Method(FittedVerbalizer.fit, FittedVerbalizer.restore),
-    "similarity": Method(FittedSimilarity.fit, FittedSimilarity.restore, ("similarity",)),
-    "warp": Method(FittedVerbalizer.fit, FittedVerbalizer.restore, ("label_words",)),
-    "protoverb": Method(FittedVerbalizer.fit, FittedVerbalizer.restore),
-    "verbalizer": Method(FittedVerbalizer.fit, FittedVerbalizer.restore, ("label_words",)),
-    "word_in_context": Method(fit_word_pairs, FittedWordPairs.restore, ("similarity",), ("wic",)),
+    "repverb": Method(FittedVerbalizer.fit, FittedVerbalizer.restore, ("dtype",)),
+    "similarity": Method(FittedSimilarity.fit, FittedSimilarity.restore, ("similarity", "dtype")),
+    "warp": Method(FittedVerbalizer.fit, FittedVerbalizer.restore, ("label_words", "dtype")),
+    "protoverb": Method(FittedVerbalizer.fit, FittedVerbalizer.restore, ("dtype",)),
+    "verbalizer": Method(FittedVerbalizer.fit, FittedVerbalizer.restore, ("label_words", "dtype")),
+    "word_in_context": Method(
+        fit_word_pairs, FittedWordPairs.restore, ("similarity", "dtype"), ("wic",)
+    ),
     "pet": Method(fit_pet, restore_pet, _PET, _BOTH, learns_from_pile=True),
     "p_tuning": Method(fit_p_tuning, FittedCloze.restore, (*_TUNING, "label_words"), _BOTH),
     "autoprompt": Method(fit_autoprompt, FittedCloze.restore, _SEARCH, _BOTH),

@@ -10,7 +10,7 @@ from metaprompter_jax.arguments import saved_task
 from metaprompter_jax.data.examples import as_classes
 from metaprompter_jax.data.tags import TagForm
 from metaprompter_jax.decision import DecisionRule
-from metaprompter_jax.errors import InputError
+from metaprompter_jax.errors import InputError, check_choice
 from metaprompter_jax.estimators.migration import migrated
 from metaprompter_jax.estimators.model_copies import Copy, find_copy, model_fields
 from metaprompter_jax.estimators.registry import METHODS, OWN_VERBALIZER, Fitted
@@ -18,7 +18,7 @@ from metaprompter_jax.features.recipes import build_verbalizer
 from metaprompter_jax.models.backbone import ModelId, reload_backbone
 from metaprompter_jax.models.references import ModelRef
 from metaprompter_jax.models.sentence_model import reload_sentence_model
-from metaprompter_jax.settings import Recipe
+from metaprompter_jax.settings import DTYPES, Recipe
 from metaprompter_jax.storage import Fields, PathLike
 from metaprompter_jax.tables.columns import Columns
 
@@ -92,6 +92,7 @@ def load_classifier(folder: PathLike, estimators: Mapping[str, Any], **places: A
             raise InputError(f"{folder} holds a {_ESTIMATORS[task]}, not a {wanted}.")
         if parameters.get("label_words"):
             parameters["label_words"] = dict(parameters["label_words"])
+        check_choice("A saved dtype", dtype := parameters.get("dtype", "float32"), DTYPES)
         models, copies = {}, {}
         for role, reload in _ROLES.items():
             place, copy = places.get(role), find_copy(storage.as_path(folder), fields, role)
@@ -99,7 +100,7 @@ def load_classifier(folder: PathLike, estimators: Mapping[str, Any], **places: A
                 copy.check()
                 place, copies[role] = copy.folder, copy
             if role in fields:
-                models[role] = ModelRef(ModelId(**fields[role]), reload, place)
+                models[role] = ModelRef(ModelId(**fields[role]), reload, place, dtype)
             elif place is not None:
                 raise InputError(f"This classifier has no {role} to relocate.")
             parameters |= {} if place is None else {role: place}

@@ -34,6 +34,7 @@ class WordInContextClassifier(Classifier):
         ensemble_size: For `pet`.
         distill_steps: For `pet`.
         candidates: For `autoprompt`.
+        dtype: For `similarity`.
 
     Attributes:
         classes_: The two labels, sorted.
@@ -62,6 +63,7 @@ class WordInContextClassifier(Classifier):
         ensemble_size: int | None = None,
         distill_steps: int | None = None,
         candidates: int | None = None,
+        dtype: str = "float32",
     ) -> None:
         self.model = model
         self.similarity = similarity
@@ -73,6 +75,7 @@ class WordInContextClassifier(Classifier):
         self.ensemble_size = ensemble_size
         self.distill_steps = distill_steps
         self.candidates = candidates
+        self.dtype = dtype
 
     def fit(self, rows: Any, labels: Any, unlabelled: Any = None) -> Self:
         """Learns how alike two uses of a word are when they mean the same.

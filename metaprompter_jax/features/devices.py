@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -52,7 +51,10 @@ class Devices:
 
     def activation_memory(self) -> float:
         """The least that any process has, since shapes follow from it. All must ask together."""
-        return 1e6 * int(multihost_utils.process_allgather(int(activation_memory() / 1e6)).min())
+        megabytes = int(activation_memory() / 1e6)
+        if jax.process_count() > 1:
+            megabytes = int(multihost_utils.process_allgather(megabytes).min())
+        return 1e6 * megabytes
 
     def shard(self, own: PyTree) -> PyTree:
         """Joins every process's rows, with no exchange."""
@@ -60,13 +62,15 @@ class Devices:
 
     def replicate(self, tree: PyTree) -> PyTree:
         """Every process must give the same values."""
+        if self.mesh is None:
+            return jax.device_put(tree)
         return self._place(tree, PartitionSpec())
 
     def replicate_first(self, tree: PyTree) -> PyTree:
         """Process 0's values. The others give any of the same shapes."""
         if jax.process_count() > 1:
             tree = multihost_utils.broadcast_one_to_all(tree)
-        return self.replicate(tree) if self.mesh else jax.tree.map(jnp.asarray, tree)
+        return self.replicate(tree)
 
     def first_text(self, text: str) -> str:
         """Process 0's text. All must ask together."""
@@ -82,7 +86,9 @@ class Devices:
         self.anyone(False)
 
     def gather(self, sharded: jax.Array) -> np.ndarray:
-        return np.asarray(multihost_utils.process_allgather(sharded, tiled=True))
+        if not sharded.is_fully_addressable:
+            sharded = multihost_utils.process_allgather(sharded, tiled=True)
+        return np.asarray(sharded)
 
     def anyone(self, answer: bool) -> bool:
         """Whether any process says yes. All must ask together."""
@@ -99,7 +105,7 @@ class Devices:
         place = functools.partial(
             jax.make_array_from_process_local_data, NamedSharding(self.mesh, spec)
         )
-        return jax.tree.map(lambda leaf: place(np.asarray(leaf)), tree)
+        return jax.tree.map(place, tree)
 
 
 def over_local_devices(

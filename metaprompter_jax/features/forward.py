@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -13,16 +13,22 @@ from jaxtyping import Array, Float, Int
 from metaprompter_jax.features.devices import over_local_devices
 from metaprompter_jax.models.backbone import Backbone, Network
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.ops import in_blocks, tuned_jit
-from metaprompter_jax.progress import bar
+from metaprompter_jax.models.inference import frozen_jit
+from metaprompter_jax.models.ops import in_blocks
+from metaprompter_jax.models.platforms import TunedJit, current_plan
+from metaprompter_jax.progress import bar, no_bars
 from metaprompter_jax.text.packing import PackedTexts, batches, pack, shapes
+from metaprompter_jax.text.template import Text
 from metaprompter_jax.text.tokenizer import Tokens
+from metaprompter_jax.threads import map_in_threads
 
 TaskIndices = Sequence[int]
 """Some of a meta-batch's tasks, perhaps with repeats."""
 
-# Enough rows for a matrix product to run at full speed.
-BATCH_TOKENS = 1024
+Result = TypeVar("Result")
+
+# More texts' features would not stay in the host's caches.
+_PART_TEXTS = 1024
 
 _is_warming_up = contextvars.ContextVar("is_warming_up", default=False)
 
@@ -46,8 +52,8 @@ Example:
     >>> encode_masks(backbone.encoder, packed)[: len(rows)].shape[0]
     1
 """
-_masks = tuned_jit(Encoder.mask_states)
-_top_layers = tuned_jit(
+_masks = frozen_jit(Encoder.mask_states)
+_top_layers = TunedJit(
     lambda network, packed, depth: network.mask_layers(packed, depth).reshape(len(packed.grid), -1),
     static_argnums=2,
 )
@@ -58,12 +64,13 @@ def packed_batches(
 ) -> Iterator[tuple[Int[np.ndarray, " texts"], PackedTexts]]:
     """Yields batches of texts of like length, each with its texts' indices."""
     lengths = [len(text.ids) + prompt_length for text in texts]
+    plan = current_plan()
     with bar("Encoding", len(texts)) as advance:
-        for rows, shape in batches(lengths, BATCH_TOKENS):
+        for rows, shape in batches(lengths, plan.batch_tokens, plan.is_accelerator):
             yield rows, pack([texts[row] for row in rows], shape, prompt_length)
             advance(len(rows))
     if _is_warming_up.get():
-        for shape in shapes(max(lengths, default=0), BATCH_TOKENS):
+        for shape in shapes(max(lengths, default=0), plan.batch_tokens, plan.is_accelerator):
             yield np.zeros(0, int), pack([], shape, prompt_length)
 
 
@@ -87,17 +94,37 @@ def collect(
     """The vector that `run(network, indices, packed)` gives each text, in the texts' order."""
     # Rounding depends on a text's batch. So that it does not depend on the texts' order, they are
     # sorted, and a repeat is read once.
-    keys = [(text.ids.tolist(), text.mask_at, text.prompt_at) for text in texts]
-    groups = itertools.groupby(sorted(range(len(keys)), key=keys.__getitem__), keys.__getitem__)
-    repeats = [list(rows) for _, rows in groups]
-    firsts = np.array([rows[0] for rows in repeats], int)
-    own = packed_batches([texts[row] for row in firsts], prompt_length)
+    keys = [(text.ids.tobytes(), text.mask_at, text.prompt_at) for text in texts]
+    readers = dict(zip(keys, range(len(keys)), strict=True))
+    distinct = np.array([readers[key] for key in sorted(readers)], int)
+    packed = packed_batches([texts[row] for row in distinct.tolist()], prompt_length)
     features = np.empty((len(texts), hidden), np.float32)
-    for rows, result in over_local_devices(run, network, ((firsts[x], y) for x, y in own)):
+    for rows, result in over_local_devices(run, network, ((distinct[x], y) for x, y in packed)):
         features[rows] = result[: len(rows)]
-    for first, *others in (rows for rows in repeats if len(rows) > 1):
-        features[others] = features[first]
+    sources = np.array([readers[key] for key in keys], int)
+    repeats = np.flatnonzero(sources != np.arange(len(texts)))
+    features[repeats] = features[sources[repeats]]
     return features
+
+
+def in_parts(
+    function: Callable[[Sequence[Text]], Result], texts: Sequence[Text]
+) -> tuple[list[Result], Int[np.ndarray, " texts"]]:
+    """Applies a function to the distinct texts, a part at a time, and gives each text's place.
+
+    On an accelerator several parts are under way, so the host's work overlaps with the device's.
+    """
+    if len(texts) <= _PART_TEXTS:
+        return [function(texts)], np.arange(len(texts))
+    distinct = sorted(sorted(set(texts)), key=len)
+    parts = [distinct[at : at + _PART_TEXTS] for at in range(0, len(distinct), _PART_TEXTS)]
+    results = []
+    with bar("Predicting", len(distinct)) as advance, no_bars():
+        for result in map_in_threads(function, parts, current_plan().host_threads):
+            advance(len(parts[len(results)]))
+            results.append(result)
+    places = {text: place for place, text in enumerate(distinct)}
+    return results, np.array([places[text] for text in texts])
 
 
 def mask_features(encoder: Encoder, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts hidden"]:
@@ -122,7 +149,7 @@ def layer_features(
 _CANDIDATES = 200
 
 
-@jax.jit
+@TunedJit
 def _likeliest(network: Network, features: jax.Array) -> jax.Array:
     logits = network.word_logits(features)
     return jax.lax.top_k(logits, min(_CANDIDATES, logits.shape[1]))[1]

@@ -13,6 +13,7 @@ from metaprompter_jax.features.forward import TaskIndices
 from metaprompter_jax.features.presets.base import Preset
 from metaprompter_jax.features.presets.paper import stack
 from metaprompter_jax.features.recipes import name_texts
+from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.methods.maml import Labelled, Task
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.text.labels import LabelPieces, WordsByLabel, label_pieces
@@ -21,13 +22,18 @@ from metaprompter_jax.text.tokenizer import Tokenizer, Tokens
 
 # Alone, a task has too few new texts to fill the model's batches.
 _LOOK_AHEAD = 100
+# Classes are padded to at least this many word pieces, so that most splits share a shape.
+_LEAST_PIECES = 8
 
 
-def tokenize(tokenizer: Tokenizer, recipe: Recipe, text: Text, prompted: bool = True) -> Tokens:
+def tokenize(
+    tokenizer: Tokenizer, recipe: Recipe, texts: Sequence[Text], prompted: bool = True
+) -> list[Tokens]:
     if not recipe.has_template:
-        return tokenizer.plain(" ".join(halves(text)), recipe.max_length)
+        joined = [" ".join(halves(text)) for text in texts]
+        return [first for [first] in tokenizer.windows(joined, recipe.max_length, 0)]
     reserved = recipe.prompt_length if prompted else 0
-    return tokenizer.encode(text, Template(recipe.template), recipe.max_length, reserved)
+    return tokenizer.encode_all(texts, Template(recipe.template), recipe.max_length, reserved)
 
 
 class TaskBuilder:
@@ -44,12 +50,29 @@ class TaskBuilder:
         label_words: WordsByLabel | None = None,
         trains: bool = False,
     ) -> None:
-        self.label_pieces = label_pieces(tokenizer, examples.classes, label_words)
+        pieces = label_pieces(tokenizer, examples.classes, label_words)
+        padding = ((0, 0), (0, max(0, _LEAST_PIECES - pieces.ids.shape[1])))
+        self.label_pieces = LabelPieces(*(np.pad(part, padding) for part in pieces))
         self.drawn: dict[int, Tokens] = {}
         self._tokenize = functools.partial(tokenize, tokenizer, preset.recipe)
         names = name_texts(preset.recipe, examples.classes, label_words)
-        self._names = list(map(self._tokenize, names))
+        self._names = self._tokenize(names)
         self._preset, self._texts, self._trains = preset, examples.texts, trains
+
+    @property
+    def texts(self) -> list[Tokens]:
+        """The classes' names, and all that have been drawn."""
+        return [*self._names, *self.drawn.values()]
+
+    def draw(self, episodes: Sequence[Episode]) -> None:
+        """Tokenises those of the episodes' texts that are new, all at once."""
+        rows = np.unique([np.hstack([episode.support, episode.query]) for episode in episodes])
+        new = [row for row in rows.tolist() if row not in self.drawn]
+        self.drawn.update(zip(new, self._tokenize([self._texts[row] for row in new]), strict=True))
+
+    def need(self, episodes: Sequence[Episode]) -> TextSize:
+        """Gives the least size that holds this meta-batch."""
+        return self._preset.need(*zip(*map(self.sides, episodes), strict=True))
 
     def __call__(self, episodes: Sequence[Episode], rows: TaskIndices | None = None) -> Task:
         """A meta-batch, or those `rows` of it: every array has a leading axis of tasks."""
@@ -93,6 +116,11 @@ class TaskBuilder:
 
     def sides(self, episode: Episode) -> list[list[Tokens]]:
         """The support and the queries, each class by class, and any other texts."""
+        if not self.drawn.keys() >= {
+            *episode.support.ravel().tolist(),
+            *episode.query.ravel().tolist(),
+        }:
+            self.draw([episode])
         support = []
         for index, rows in zip(episode.classes, episode.support, strict=True):
             support += self._tokens(rows) + self._names[index : index + 1]
@@ -100,7 +128,4 @@ class TaskBuilder:
         return [support, self._tokens(episode.query), *([others] if others else [])]
 
     def _tokens(self, rows: np.ndarray) -> list[Tokens]:
-        for row in rows.flat:
-            if row not in self.drawn:
-                self.drawn[row] = self._tokenize(self._texts[row])
-        return [self.drawn[row] for row in rows.flat]
+        return [self.drawn[row] for row in rows.ravel().tolist()]

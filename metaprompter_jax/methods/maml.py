@@ -11,8 +11,14 @@ import optax
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Shaped
 
-from metaprompter_jax.methods.verbalizers import Features, Head, LogProbs, Support, Verbalizer
-from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.methods.verbalizers import (
+    Features,
+    Head,
+    LogProbs,
+    Mixture,
+    Support,
+    Verbalizer,
+)
 from metaprompter_jax.text.labels import LabelPieces
 
 TASKS = "tasks"
@@ -40,9 +46,14 @@ class Task(NamedTuple):
     """In training, the outer step, from 1."""
 
 
+@jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Learner:
-    """The static half of MAML. Where a key is None, dropout is off."""
+    """The method that MAML trains with. Where a key is None, dropout is off.
+
+    It is a pytree of `inner_rate`, `adapts` and its mixture's weight, so that changing one of those
+    compiles nothing. The rest is static.
+    """
 
     features: Callable[[PyTree, PyTree, PyTree, Key], Features]
     """`features(trainable, frozen, batch, key)`."""
@@ -51,11 +62,26 @@ class Learner:
     verbalizer: Verbalizer
     inner_steps: int = 5
     inner_rate: float = 0.1
+    adapts: Any = None
+    """False skips the inner loop, as in a warm-up. With None, the program has no such switch."""
     second_order: bool = False
     loss: Callable[..., Float[Array, ""]] | None = None
     """What the outer loop lowers, in place of `task_loss` and with its arguments."""
     predict: Callable[..., LogProbs] | None = None
     """Scores the queries in place of the inner loop and the verbalizer, with the same arguments."""
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], "Learner"]:
+        mix = self.verbalizer.weight if isinstance(self.verbalizer, Mixture) else None
+        return (self.inner_rate, self.adapts, mix), self.tree_unflatten(self, (None, None, None))
+
+    @staticmethod
+    def tree_unflatten(static: "Learner", leaves: tuple[Any, ...]) -> "Learner":
+        (inner_rate, adapts, mix), verbalizer = leaves, static.verbalizer
+        if isinstance(verbalizer, Mixture):
+            verbalizer = dataclasses.replace(verbalizer, weight=mix)
+        return dataclasses.replace(
+            static, inner_rate=inner_rate, adapts=adapts, verbalizer=verbalizer
+        )
 
 
 def is_finite(trainable: PyTree) -> bool:
@@ -104,7 +130,13 @@ def adapt(learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: 
     keys = None if key is None else jax.random.split(key, learner.inner_steps)
     # Second order would otherwise hold every step's activations at once.
     body = jax.checkpoint(step) if learner.second_order else step
-    return jax.lax.scan(body, trainable, keys, length=learner.inner_steps)[0]
+
+    def loop(start: PyTree) -> PyTree:
+        return jax.lax.scan(body, start, keys, length=learner.inner_steps)[0]
+
+    if learner.adapts is None:
+        return loop(trainable)
+    return jax.lax.cond(learner.adapts, loop, lambda start: start, trainable)
 
 
 def query_log_probs(
@@ -140,7 +172,7 @@ def meta_loss(
     return each.mean() if weights is None else jnp.sum(each * weights)
 
 
-@jax.jit(static_argnums=(0, 1), static_argnames="mesh")
+@jax.jit(static_argnums=1, static_argnames="mesh")
 def outer_step(
     learner: Learner,
     optimizer: optax.GradientTransformation,
@@ -152,7 +184,7 @@ def outer_step(
     weights: Float[Array, " tasks"] | None = None,
     mesh: Mesh | None = None,
 ) -> tuple[PyTree, Any, Float[Array, ""]]:
-    """One meta-update. It is jitted, with `learner`, `optimizer` and `mesh` static.
+    """One meta-update. It is jitted, with `optimizer` and `mesh` static.
 
     Args:
         learner: The features, head, verbalizer and inner loop.
@@ -176,26 +208,26 @@ def outer_step(
         (8, 3)
     """
 
-    def loss_and_grads(shared: tuple[PyTree, PyTree], own: tuple) -> tuple[Array, PyTree]:
-        results = jax.value_and_grad(meta_loss, argnums=1)(learner, *shared, *own)
+    def loss_and_grads(shared: tuple[Learner, PyTree, PyTree], own: tuple) -> tuple[Array, PyTree]:
+        results = jax.value_and_grad(meta_loss, argnums=1)(*shared, *own)
         return jax.lax.psum(results, TASKS) if mesh else results
 
     on_devices = _by_task(loss_and_grads, mesh, PartitionSpec())
-    loss, grads = on_devices((trainable, frozen), (tasks, keys, weights))
+    loss, grads = on_devices((learner, trainable, frozen), (tasks, keys, weights))
     updates, optimizer_state = optimizer.update(grads, optimizer_state, trainable)
     return optax.apply_updates(trainable, updates), optimizer_state, loss
 
 
-@tuned_jit(static_argnums=0, static_argnames="mesh")
+@jax.jit(static_argnames="mesh")
 def predict_tasks(
     learner: Learner, trainable: PyTree, frozen: PyTree, tasks: Task, mesh: Mesh | None = None
 ) -> Float[Array, "tasks texts classes"]:
     """Query log-probabilities, with dropout off."""
 
-    def predict(shared: tuple[PyTree, PyTree], own: Task) -> Array:
-        return jax.vmap(lambda task: query_log_probs(learner, *shared, task, None))(own)
+    def predict(shared: tuple[Learner, PyTree, PyTree], own: Task) -> Array:
+        return jax.vmap(lambda task: query_log_probs(*shared, task, None))(own)
 
-    return _by_task(predict, mesh, PartitionSpec(TASKS))((trainable, frozen), tasks)
+    return _by_task(predict, mesh, PartitionSpec(TASKS))((learner, trainable, frozen), tasks)
 
 
 def _by_task(function: Callable, mesh: Mesh | None, result: PartitionSpec) -> Callable:

@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-import math
 import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -211,8 +210,8 @@ class Mixture(Verbalizer):
 
     def log_probs(self, state: tuple[Any, Any], features: Features) -> LogProbs:
         return jnp.logaddexp(
-            math.log(self.weight) + self.first.log_probs(state[0], features),
-            math.log1p(-self.weight) + self.second.log_probs(state[1], features),
+            jnp.log(self.weight) + self.first.log_probs(state[0], features),
+            jnp.log1p(-self.weight) + self.second.log_probs(state[1], features),
         )
 
     def for_inner_loop(self) -> "Mixture":

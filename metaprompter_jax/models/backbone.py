@@ -3,17 +3,15 @@
 import dataclasses
 import functools
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-
-import jax
+from typing import Any, Self
 
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.models.checkpoint import Checkpoint, locate
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.families.gpt2 import Gpt2
+from metaprompter_jax.models.layer import in_bfloat16
 from metaprompter_jax.models.settings import read_settings
 from metaprompter_jax.models.weights import load_weights
 from metaprompter_jax.storage import PathLike
@@ -48,6 +46,18 @@ class Pretrained:
     files: tuple[str, ...]
     """Relative to `folder`: every file that a copy of the model needs in order to load."""
     tokenizer: Tokenizer
+    network: Any
+    dtype: str = dataclasses.field(default="float32", kw_only=True)
+
+    def in_dtype(self, dtype: str, second_order: bool = False) -> Self:
+        """Gives the model with its layers in `dtype`. Only a float32 model can be converted."""
+        if dtype == self.dtype:
+            return self
+        copies = vars(self).setdefault("_rounded", {})
+        if second_order not in copies:
+            network = in_bfloat16(self.network, fuses_attention=not second_order)
+            copies[second_order] = dataclasses.replace(self, network=network, dtype=dtype)
+        return copies[second_order]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,23 +77,11 @@ class Backbone(Pretrained):
     @property
     def fingerprint(self) -> str:
         """All that decides a feature, given the token ids."""
-        encoder = self.encoder
-        return f"{self.id.weights_sha256} {encoder.config} {encoder.layers[0].query.kernel.dtype}"
-
-    def in_dtype(self, dtype: str) -> "Backbone":
-        """With the layers' kernels in `dtype`. Embeddings, biases, norms and the head stay."""
-        if dtype == "float32":
-            return self
-
-        def cast(path: tuple, weight: jax.Array) -> jax.Array:
-            is_kernel = re.match(r"\.layers.*\.kernel", jax.tree_util.keystr(path))
-            return weight.astype(dtype) if is_kernel else weight
-
-        return dataclasses.replace(self, network=jax.tree.map_with_path(cast, self.encoder))
+        return f"{self.id.weights_sha256} {self.encoder.config} {self.dtype}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickled classifier, like a saved one, names its model instead of holding it.
-        return reload_backbone, (self.id,)
+        return reload_backbone, (self.id, None, self.dtype)
 
 
 def load_backbone(model: PathLike | None = None, revision: str | None = None) -> Backbone:
@@ -92,8 +90,10 @@ def load_backbone(model: PathLike | None = None, revision: str | None = None) ->
     return _load(locate(os.fspath(DEFAULT_MODEL if model is None else model), revision))
 
 
-def reload_backbone(recorded: ModelId, model: PathLike | None = None) -> Backbone:
-    return reloaded(load_backbone, recorded, model)
+def reload_backbone(
+    recorded: ModelId, model: PathLike | None = None, dtype: str = "float32"
+) -> Backbone:
+    return reloaded(load_backbone, recorded, model).in_dtype(dtype)
 
 
 def reloaded(load: Callable[..., Any], recorded: ModelId, model: PathLike | None) -> Any:

@@ -24,5 +24,10 @@ class EncoderConfig:
     attention_dropout: float = 0.1
 
     @property
+    def dense_flops(self) -> int:
+        """Those of one token in one layer's dense products."""
+        return 2 * self.hidden * (4 * self.hidden + 2 * self.intermediate)
+
+    @property
     def max_tokens(self) -> int:
         return self.positions - self.first_position

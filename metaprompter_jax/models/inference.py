@@ -1,5 +1,6 @@
-"""Compiles a frozen network's forward pass, with the least overhead for a short text."""
+"""Passes a frozen network to compiled code, with the least overhead for a short call."""
 
+import dataclasses
 import functools
 import weakref
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from typing import Any
 import jax
 from jaxtyping import Array
 
-from metaprompter_jax.models.ops import TUNING
+from metaprompter_jax.models.platforms import TunedJit, compiler_options, platform
 from metaprompter_jax.text.packing import PackedTexts
 
 Pass = Callable[[Any, PackedTexts], Array]
@@ -18,25 +19,41 @@ _FEW_TOKENS = 24
 # The option is experimental, and a release that has dropped it would refuse to compile.
 _EIGEN = {"xla_cpu_experimental_ynn_fusion_type": ""} if jax.__version_info__ < (0, 11) else {}
 
-_flattened: weakref.WeakKeyDictionary[Any, tuple[list[Array], Any]] = weakref.WeakKeyDictionary()
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class FlatNetwork:
+    """A network's weights in a list. Flattening its modules would take a millisecond a call."""
+
+    weights: list[Array]
+    structure: Any = dataclasses.field(metadata={"static": True})
+
+    @property
+    def network(self) -> Any:
+        return self.structure.unflatten(self.weights)
+
+
+_flattened: weakref.WeakKeyDictionary[Any, FlatNetwork] = weakref.WeakKeyDictionary()
+
+
+def flat(network: Any) -> FlatNetwork:
+    """Flattens a network only once, so it must never be changed in place."""
+    if network not in _flattened:
+        _flattened[network] = FlatNetwork(*jax.tree.flatten(network))
+    return _flattened[network]
 
 
 def frozen_jit(function: Pass) -> Pass:
-    """Like `tuned_jit`. A network is flattened only once, so it must never be changed in place."""
+    """Compiles a pass over a batch, as `TunedJit` does, for a network that never changes."""
 
-    def forward(structure: Any, weights: list[Array], packed: PackedTexts) -> Array:
-        return function(structure.unflatten(weights), packed)
+    def forward(frozen: FlatNetwork, packed: PackedTexts) -> Array:
+        return function(frozen.network, packed)
 
-    for_many, for_few = (
-        jax.jit(forward, static_argnums=0, compiler_options=options)
-        for options in (TUNING, TUNING | _EIGEN)
-    )
+    for_many, for_few = TunedJit(forward), TunedJit(forward, lambda: compiler_options() | _EIGEN)
 
     @functools.wraps(function)
     def run(network: Any, packed: PackedTexts) -> Array:
-        if network not in _flattened:
-            _flattened[network] = jax.tree.flatten(network)
-        weights, structure = _flattened[network]
-        return (for_few if len(packed.ids) <= _FEW_TOKENS else for_many)(structure, weights, packed)
+        is_few = len(packed.ids) <= _FEW_TOKENS and platform() == "cpu"
+        return (for_few if is_few else for_many)(flat(network), packed)
 
     return run

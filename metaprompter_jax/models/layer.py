@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +11,27 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.ops import LayerSeeds, Seed, dropout, gelu, move_rows, recomputed
+from metaprompter_jax.models.ops import (
+    LayerSeeds,
+    Seed,
+    at_least_float32,
+    dropout,
+    gelu,
+    move_rows,
+    recomputed,
+)
+from metaprompter_jax.models.platforms import has_cudnn_attention
 from metaprompter_jax.text.packing import PackedTexts
 
 States = Float[Array, "tokens hidden"]
 Bias = Float[Array, "#texts #heads width width"]
+Projections = Float[Array, "tokens qkv"]
+FusedAttention = Literal["cudnn", "xla"] | None
+"""The implementation of `jax.nn.dot_product_attention` that a layer calls, if it calls one."""
+Network = TypeVar("Network", bound=nnx.Module)
+
+QKV = ("query", "key", "value")
+"""The projections that a layer's `qkv` holds side by side. Stored weights name each one."""
 
 
 class Blanks(nnx.Rngs):
@@ -61,7 +77,7 @@ def precision(kernel: Array) -> jax.lax.Precision | None:
 
 
 class Dense(nnx.Linear):
-    """Multiplies in its kernel's precision. All that follows is in the input's again."""
+    """Multiplies in its kernel's dtype, which is also that of its output."""
 
     def __init__(self, inputs: int, outputs: int, *, use_bias: bool, rngs: nnx.Rngs) -> None:
         super().__init__(
@@ -71,26 +87,31 @@ class Dense(nnx.Linear):
     def __call__(self, inputs: Array, out_sharding: object = None) -> Array:
         kernel = self.kernel[...]
         product = jnp.matmul(inputs.astype(kernel.dtype), kernel, precision=precision(kernel))
-        product = product.astype(inputs.dtype)
         if self.bias is None:
             return product
         return product + jnp.broadcast_to(self.bias[...], product.shape)
 
 
 class Layer(nnx.Module):
-    """Dense work is done on the packed tokens; only attention sees texts side by side."""
+    """Dense work is done on the packed tokens; only attention sees texts side by side.
+
+    Activations have the dense layers' dtype. Norms, GELU and the softmax are computed in float32.
+    """
 
     def __init__(self, config: EncoderConfig, rngs: nnx.Rngs) -> None:
         self.config = config
         dense = functools.partial(Dense, use_bias=config.biased, rngs=rngs)
-        self.query = dense(config.hidden, config.hidden)
-        self.key = dense(config.hidden, config.hidden)
-        self.value = dense(config.hidden, config.hidden)
+        self.qkv = dense(config.hidden, len(QKV) * config.hidden)
         self.output = dense(config.hidden, config.hidden)
         self.attention_norm = layer_norm(config, rngs)
         self.up = dense(config.hidden, config.intermediate)
         self.down = dense(config.intermediate, config.hidden)
         self.output_norm = layer_norm(config, rngs)
+        self.fused_attention: FusedAttention = None
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        return self.qkv.kernel.dtype
 
     def __call__(
         self, x: States, packed: PackedTexts, seeds: LayerSeeds, bias: Bias | None = None
@@ -100,51 +121,59 @@ class Layer(nnx.Module):
     def attend(
         self, x: States, packed: PackedTexts, seeds: LayerSeeds, bias: Bias | None
     ) -> States:
-        """Self-attention within each text, before the output projection."""
-        q, k = (self._place(project(x), packed.positions) for project in (self.query, self.key))
-        q, k, v = (
-            self._heads(to_grid(part, packed)).swapaxes(1, 2) for part in (q, k, self.value(x))
-        )
-        filled = packed.filled[:, None, None, :]
-        if self.query.kernel.dtype == jnp.bfloat16 and seeds.weights is None:
-            # It multiplies in half precision and takes the softmax in float32, but has no dropout.
-            q, k, v = (part.swapaxes(1, 2).astype(jnp.bfloat16) for part in (q, k, v))
-            mixed = jax.nn.dot_product_attention(q, k, v, bias=bias, mask=filled).astype(x.dtype)
+        """Applies self-attention within each text, up to the output projection."""
+        grid = to_grid(self._place(self.qkv(x), packed.positions), packed)
+        q, k, v = self._split(grid)
+        # The fused call has no dropout, and cuDNN's wants aligned widths.
+        if self.fused_attention and seeds.weights is None and q.shape[1] % 8 == 0:
+            lengths = jnp.maximum(packed.filled.sum(axis=1, dtype=jnp.int32), 1)
+            mixed = jax.nn.dot_product_attention(
+                q,
+                k,
+                v,
+                bias=None if bias is None else bias.astype(self.dtype),
+                query_seq_lengths=lengths,
+                key_value_seq_lengths=lengths,
+                implementation=self.fused_attention,
+            )
         else:
+            q, k, v = (part.swapaxes(1, 2) for part in (q, k, v))
             scores = self._einsum("thqd,thkd->thqk", q, k) / math.sqrt(q.shape[-1])
             if bias is not None:
                 scores += bias
-            weights = self._weights(scores, filled, seeds.weights)
+            weights = self._weights(scores, packed.filled[:, None, None, :], seeds.weights)
             mixed = self._einsum("thqk,thkd->thqd", weights, v).swapaxes(1, 2)
         return move_rows(mixed.reshape(-1, self.config.hidden), packed.cells, packed.grid.ravel())
 
     def at_mask(
         self, x: States, packed: PackedTexts, seeds: LayerSeeds, bias: Bias | None = None
     ) -> Float[Array, "texts hidden"]:
-        """The layer's output at each text's mask, with no dense work on any other token.
+        """Gives the layer's output at each text's mask, with no dense work on any other token.
 
         With one query a text, no key or value need be formed: q·(xW) = (Wq)·x, and
         sum_i a_i (x_i W) = (sum_i a_i x_i) W. The key's bias cancels in the softmax.
         """
+        assert self.qkv.bias is not None
+        _, key_kernel, value_kernel = self._split(self.qkv.kernel[...])
+        *_, value_bias = self._split(self.qkv.bias[...])
         grid = to_grid(x, packed)
         masks = grid[jnp.arange(len(grid)), packed.mask_columns]
-        q = self._heads(self.query(masks))
-        probes = self._einsum("thd,ehd->the", q, self._heads(self.key.kernel[...]))
+        q, *_ = self._split(self.qkv(masks))
+        probes = self._einsum("thd,ehd->the", q, key_kernel)
         scores = self._einsum("the,tke->thk", probes, grid) / math.sqrt(q.shape[-1])
         if bias is not None:
             columns = packed.mask_columns[:, None, None, None]
             scores += jnp.take_along_axis(bias, columns, axis=2)[:, :, 0]
         weights = self._weights(scores, packed.filled[:, None, :], seeds.weights)
         averages = self._einsum("thk,tke->the", weights, grid)
-        mixed = self._einsum("the,ehd->thd", averages, self._heads(self.value.kernel[...]))
-        assert self.value.bias is not None
+        mixed = self._einsum("the,ehd->thd", averages, value_kernel)
         # After dropout the weights no longer sum to one.
-        mixed += self._einsum("thk,hd->thd", weights, self._heads(self.value.bias[...]))
+        mixed += weights.sum(axis=-1, keepdims=True) * value_bias[None]
         return self._finish(masks, mixed.reshape(masks.shape), seeds)
 
     def keys_and_values(self, x: States, packed: PackedTexts) -> Float[Array, "tokens 2 hidden"]:
-        """What `beside` needs of each token."""
-        return jnp.stack([self.key(x), self.value(x)], axis=1)
+        """Gives what `beside` needs of each token."""
+        return self.qkv(x).reshape(len(x), len(QKV), -1)[:, 1:]
 
     def beside(
         self,
@@ -154,7 +183,7 @@ class Layer(nnx.Module):
         seeds: LayerSeeds,
         outputs: int,
     ) -> Float[Array, "outputs hidden"]:
-        """The output for the first rows of `x`, which attend to `x` and to kept keys and values."""
+        """Runs the first `outputs` rows of `x`, which attend to `x` and to kept keys and values."""
         return self._finish(
             x[:outputs], self._attend_beside(x, kept, visible, seeds, outputs), seeds
         )
@@ -167,38 +196,47 @@ class Layer(nnx.Module):
         seeds: LayerSeeds,
         outputs: int,
     ) -> Float[Array, "outputs hidden"]:
-        q = self._heads(self.query(x[:outputs]))
+        q, k, v = self._split(self.qkv(x))
         # The two parts are never joined, since that would copy the kept one on every pass.
-        keys = [self._heads(part) for part in (kept[:, 0].astype(x.dtype), self.key(x))]
-        values = [self._heads(part) for part in (kept[:, 1].astype(x.dtype), self.value(x))]
-        scores = jnp.concatenate([self._einsum("qhd,khd->hqk", q, k) for k in keys], axis=-1)
-        filled = jnp.append(visible, jnp.ones(len(x), bool))[None, None]
-        weights = self._weights(scores / math.sqrt(q.shape[-1]), filled, seeds.weights)
-        old, new = (
-            self._einsum("hqk,khd->qhd", part, v)
-            for part, v in zip(jnp.split(weights, [len(kept)], axis=-1), values, strict=True)
+        kept_k, kept_v = (self._heads(kept[:, part].astype(self.dtype)) for part in range(2))
+        scores = [self._einsum("qhd,khd->hqk", q[:outputs], keys) for keys in (k, kept_k)]
+        filled = jnp.append(jnp.ones(len(x), bool), visible)[None, None]
+        scaled = jnp.concatenate(scores, axis=-1) / math.sqrt(q.shape[-1])
+        weights = jnp.split(self._weights(scaled, filled, seeds.weights), [len(x)], axis=-1)
+        new, old = (
+            self._einsum("hqk,khd->qhd", part, values)
+            for part, values in zip(weights, (v, kept_v), strict=True)
         )
-        return (old + new).reshape(outputs, -1)
+        return (new + old).reshape(outputs, -1)
 
-    def _place(self, x: States, positions: Int[Any, " tokens"]) -> States:
-        """Marks queries or keys with their positions, in a family whose embeddings do not."""
-        return x
+    def _place(self, qkv: Projections, positions: Int[Any, " tokens"]) -> Projections:
+        """Marks the queries and keys with their positions, in a family whose embeddings do not."""
+        return qkv
 
     def _einsum(self, subscripts: str, left: Array, right: Array) -> Array:
-        return jnp.einsum(subscripts, left, right, precision=precision(self.query.kernel[...]))
+        return jnp.einsum(subscripts, left, right, precision=precision(self.qkv.kernel[...]))
 
     def _heads(self, x: Float[Array, "... hidden"]) -> Float[Array, "... heads size"]:
         return x.reshape(*x.shape[:-1], self.config.heads, -1)
+
+    def _split(self, qkv: Float[Array, "... qkv"]) -> list[Float[Array, "... heads size"]]:
+        return [self._heads(part) for part in jnp.split(qkv, len(QKV), axis=-1)]
 
     def _weights(
         self, scores: Float[Array, "... width"], filled: Bool[Array, "..."], seed: Seed
     ) -> Float[Array, "... width"]:
         @recomputed
         def weigh(scores: Array) -> Array:
+            scores = at_least_float32(scores)
             weights = jax.nn.softmax(jnp.where(filled, scores, jnp.finfo(scores.dtype).min))
-            return dropout(weights, self.config.attention_dropout, seed)
+            return dropout(weights, self.config.attention_dropout, seed).astype(self.dtype)
 
         return weigh(scores)
+
+    def _norm(
+        self, norm: nnx.LayerNorm, x: Float[Array, "rows hidden"]
+    ) -> Float[Array, "rows hidden"]:
+        return recomputed(lambda x: norm(at_least_float32(x)).astype(self.dtype))(x)
 
     def _finish(
         self,
@@ -207,13 +245,30 @@ class Layer(nnx.Module):
         seeds: LayerSeeds,
     ) -> Float[Array, "rows hidden"]:
         rate = self.config.hidden_dropout
-        x = recomputed(self.attention_norm)(
-            x + dropout(self.output(attended), rate, seeds.attended)
-        )
-        return recomputed(self.output_norm)(
-            x + dropout(self.down(gelu(self.up(x))), rate, seeds.output)
-        )
+        x += dropout(self.output(attended), rate, seeds.attended)
+        x = self._norm(self.attention_norm, x)
+        x += dropout(self.down(gelu(self.up(x))), rate, seeds.output)
+        return self._norm(self.output_norm, x)
 
 
-def to_grid(x: States, packed: PackedTexts) -> Float[Array, "texts width hidden"]:
+def in_bfloat16(network: Network, fuses_attention: bool) -> Network:
+    """Copies a network with its layers' dense weights rounded. Embeddings, norms and heads stay.
+
+    Fused attention is faster, but has no second derivative.
+    """
+    rounded = nnx.clone(network)
+    for _, layer in nnx.iter_graph(rounded):
+        if isinstance(layer, Layer):
+            for dense in (layer.qkv, layer.output, layer.up, layer.down):
+                nnx.update(dense, jax.tree.map(lambda x: x.astype(jnp.bfloat16), nnx.state(dense)))
+            if fuses_attention:
+                size = layer.config.hidden // layer.config.heads
+                suits_cudnn = size % 8 == 0 and size <= 128 and has_cudnn_attention()
+                layer.fused_attention = "cudnn" if suits_cudnn else "xla"
+    return rounded
+
+
+def to_grid(
+    x: Float[Array, "tokens size"], packed: PackedTexts
+) -> Float[Array, "texts width size"]:
     return move_rows(x, packed.grid.ravel(), packed.cells).reshape(*packed.grid.shape, -1)

@@ -1,9 +1,8 @@
 """Array operations and dropout, each written for speed in the encoder's backward pass."""
 
-import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,25 +13,22 @@ Seed = UInt32[Array, "3"] | None
 """None turns dropout off."""
 
 _BLOCK = 32
+# Odd numbers that spread each axis's indices over 32 bits.
+_STRIDES = (0x00000001, 0x27D4EB2F, 0x165667B1, 0xD3A2646D)
 
 # Recomputing a cheap operation costs less than writing its intermediate values to memory.
 recomputed = jax.checkpoint
 
-# Accelerators ignore both.
-TUNING: dict[str, Any] = {
-    # XLA keeps to 256-bit vectors unless told otherwise, even where there are wider ones.
-    "xla_cpu_prefer_vector_width": 512,
-    # Scratch memory is mapped afresh on every call, and its page faults are slow.
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-}
-# Only for the outermost function of a computation, and so never for a public one.
-tuned_jit = functools.partial(jax.jit, compiler_options=TUNING)
+
+def at_least_float32(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
 @recomputed
 def gelu(x: Float[Array, "..."]) -> Float[Array, "..."]:
     """The exact GELU, through erf, which is faster on a CPU than the erfc in `jax.nn.gelu`."""
-    return 0.5 * x * (1 + jax.lax.erf(x / math.sqrt(2)))
+    exact = at_least_float32(x)
+    return (0.5 * exact * (1 + jax.lax.erf(exact / math.sqrt(2)))).astype(x.dtype)
 
 
 def lstm_cell(
@@ -88,30 +84,24 @@ def draw_seeds(key: PRNGKeyArray | None, layers: int) -> tuple[Seed, list[LayerS
     if key is None:
         return None, [LayerSeeds()] * layers
 
-    def seed(key: PRNGKeyArray) -> Array:
-        return jax.random.bits(key, (3,), jnp.uint32)
-
-    def layer_seeds(key: PRNGKeyArray) -> Array:
-        attention, dense = jax.random.split(key)
-        return jax.vmap(seed)(jnp.stack([attention, *jax.random.split(dense)]))
-
-    lower, last = jax.random.split(key)
-    keys = jnp.concatenate([jax.random.split(lower, layers), last[None]])
-    return seed(keys[0]), [LayerSeeds(*seeds) for seeds in jax.vmap(layer_seeds)(keys[1:])]
+    seeds = jax.random.bits(key, (layers + 1, len(LayerSeeds._fields), 3), jnp.uint32)
+    return seeds[0, 0], [LayerSeeds(*layer) for layer in seeds[1:]]
 
 
 def dropout(x: Float[Array, "..."], rate: float, seed: Seed) -> Float[Array, "..."]:
     """Zeroes a share `rate` of the elements, and scales the rest to keep the mean.
 
     The mask is a keyed hash of each element's index. Unlike `jax.random.bernoulli`, the hash fuses
-    into the neighbouring operation and is never stored.
+    into the neighbouring operation and is never stored, and padding an axis does not change it.
     """
     if seed is None or rate == 0:
         return x
 
     @recomputed
     def drop(x: Array, seed: Array) -> Array:
-        bits = jax.lax.iota(jnp.uint32, x.size).reshape(x.shape)
+        bits = jnp.zeros(x.shape, jnp.uint32)
+        for axis, stride in zip(reversed(range(x.ndim)), _STRIDES, strict=False):
+            bits += jax.lax.broadcasted_iota(jnp.uint32, x.shape, axis) * jnp.uint32(stride)
         for word, odd in zip(seed, (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35), strict=True):
             bits = (bits ^ (bits >> 16) ^ word) * jnp.uint32(odd)
         return jnp.where(bits >= jnp.uint32(rate * 2**32), x / (1 - rate), 0)

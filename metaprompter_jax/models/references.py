@@ -15,10 +15,11 @@ class ModelRef:
     reload: Callable[[ModelId, PathLike | None], Any] = reload_backbone
     place: PathLike | None = None
     """Where it is, if not where `id` says."""
+    dtype: str = "float32"
 
     @functools.cached_property
     def model(self) -> Any:
-        return self.reload(self.id, self.place)
+        return self.reload(self.id, self.place).in_dtype(self.dtype)
 
     def holding(self, model: Any) -> Self:
         """For a model that is at hand already."""
@@ -26,7 +27,7 @@ class ModelRef:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ModelRef, (self.id, self.reload, self.place)
+        return ModelRef, (self.id, self.reload, self.place, self.dtype)
 
 
 Models = dict[str, ModelRef]

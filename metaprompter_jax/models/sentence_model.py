@@ -117,7 +117,8 @@ class SentenceModel(Pretrained):
         return self.tokenizer.prefix
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(reload_sentence_model, prompts=bool(self.prompt)), (self.id,)
+        reload = functools.partial(reload_sentence_model, prompts=bool(self.prompt))
+        return reload, (self.id, None, self.dtype)
 
 
 def load_sentence_model(
@@ -136,11 +137,15 @@ def load_sentence_model(
 
 
 def reload_sentence_model(
-    recorded: ModelId, model: PathLike | None = None, *, prompts: bool = False
+    recorded: ModelId,
+    model: PathLike | None = None,
+    dtype: str = "float32",
+    *,
+    prompts: bool = False,
 ) -> SentenceModel:
     """The id does not say whether a prompt was read. What recorded none must read none."""
     load = functools.partial(load_sentence_model, prompts=prompts)
-    return backbone.reloaded(load, recorded, model)
+    return backbone.reloaded(load, recorded, model).in_dtype(dtype)
 
 
 @functools.lru_cache(maxsize=2)

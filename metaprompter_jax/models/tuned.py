@@ -2,22 +2,51 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.models.layer import QKV
 from metaprompter_jax.storage import Arrays
+
+Weights = dict[str, Any]
+Namer = Callable[[tuple], str]
+"""Names a weight by its path in the network."""
+
+
+def named_weights(network: Any, name_of: Namer = jax.tree_util.keystr) -> Weights:
+    """Gives every weight by name, with each layer's query, key and value apart."""
+    named: Weights = {}
+    for path, weight in jax.tree.leaves_with_path(network):
+        names = _stored_names(name_of(path))
+        parts = [weight] if len(names) == 1 else jnp.split(weight, len(names), axis=-1)
+        named |= dict(zip(names, parts, strict=True))
+    return named
 
 
 def layer_weights(network: Any) -> Arrays:
-    named = ((jax.tree_util.keystr(path), x) for path, x in jax.tree.leaves_with_path(network))
-    return {name: weight for name, weight in named if ".layers" in name}
+    return {name: weight for name, weight in named_weights(network).items() if ".layers" in name}
 
 
-def with_weights(network: Any, weights: Arrays) -> Any:
-    return jax.tree.map_with_path(lambda at, x: weights.get(jax.tree_util.keystr(at), x), network)
+def with_weights(network: Any, weights: Weights, name_of: Namer = jax.tree_util.keystr) -> Any:
+    """Copies a network with some of its `named_weights` replaced."""
+
+    def replaced(path: tuple, weight: jax.Array) -> Any:
+        names = _stored_names(name_of(path))
+        if names[0] not in weights:
+            return weight
+        parts = [weights[name] for name in names]
+        return parts[0] if len(parts) == 1 else jnp.concatenate(parts, axis=-1)
+
+    return jax.tree.map_with_path(replaced, network)
+
+
+def _stored_names(name: str) -> list[str]:
+    return [name.replace("qkv", part) for part in QKV] if "qkv" in name else [name]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from flax import nnx
 from metaprompter_jax.derived import derived
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.layer import Blanks
+from metaprompter_jax.models.layer import QKV, Blanks
 
 _DTYPES = {"BOOL": "bool", "BF16": jnp.bfloat16} | {
     f"{kind[0].upper()}{bits}": f"{kind}{bits}"
@@ -56,13 +56,14 @@ class Family:
     transposed: bool = True
     """Whether a dense layer's weight is kept as [out, in]."""
 
-    def source(self, place: tuple) -> str:
-        """The checkpoint's name for one of our parameters."""
+    def sources(self, place: tuple) -> list[str]:
+        """Gives the checkpoint's names for the weights that one of our parameters holds."""
         leaf = "bias" if place[-1] in ("bias", "head_bias") else "weight"
         module = self.modules[place[0]]
-        if place[0] == "layers":
-            module += f".{place[1]}.{self.layer_modules[place[2]]}"
-        return f"{module}.{leaf}"
+        if place[0] != "layers":
+            return [f"{module}.{leaf}"]
+        parts = QKV if place[2] == "qkv" else [place[2]]
+        return [f"{module}.{place[1]}.{self.layer_modules[part]}.{leaf}" for part in parts]
 
 
 def load_weights(paths: list[Path], family: Family, config: EncoderConfig, *, head: bool) -> tuple:
@@ -76,22 +77,21 @@ def load_weights(paths: list[Path], family: Family, config: EncoderConfig, *, he
             "sentence encoder, give it as sentence_model (--sentence_model) instead."
         )
     network = network(config, Blanks())
-    variables = {
-        family.source(place): (place, node)
-        for place, node in nnx.iter_graph(network)
-        if isinstance(node, nnx.Param)
-    }
-    if missing := sorted(set(variables) - set(tensors)):
+    variables = [(at, node) for at, node in nnx.iter_graph(network) if isinstance(node, nnx.Param)]
+    needed = {name for place, _ in variables for name in family.sources(place)}
+    if missing := sorted(needed - set(tensors)):
         raise InputError(f"{path} lacks the weights {listed(missing, 5)}.")
-    if unexpected := sorted(set(tensors) - set(variables)):
+    if unexpected := sorted(set(tensors) - needed):
         raise InputError(f"{path} has the unexpected weights {listed(unexpected, 5)}.")
     views = []
-    for name, (place, variable) in sorted(variables.items()):
-        tensor = tensors[name]
-        value = tensor.T if place[-1] == "kernel" and family.transposed else tensor
-        if value.shape != variable.shape:
-            raise InputError(f"{path}: {name} has shape {tensor.shape}, unlike config.json.")
-        views.append((variable, value))
+    for place, variable in variables:
+        names, is_transposed = family.sources(place), place[-1] == "kernel" and family.transposed
+        parts = [tensors[name].T if is_transposed else tensors[name] for name in names]
+        for name, part in zip(names, parts, strict=True):
+            if part.shape != (*variable.shape[:-1], variable.shape[-1] // len(parts)):
+                shape = tensors[name].shape
+                raise InputError(f"{path}: {name} has shape {shape}, unlike config.json.")
+        views.append((variable, parts))
     _fill(views)
     digest = derived(f"weights {family.title} {head}", paths, lambda: _sha256(tensors))
     return network, digest
@@ -115,11 +115,12 @@ def read_safetensors(path: Path) -> dict[str, np.ndarray]:
     return tensors
 
 
-def _fill(views: list[tuple[nnx.Param, np.ndarray]]) -> None:
+def _fill(views: list[tuple[nnx.Param, list[np.ndarray]]]) -> None:
     """Gives each weight its one copy, which transposes as it goes."""
     device = jax.config.values["jax_default_device"]  # Other threads do not inherit it.
 
-    def copied(view: np.ndarray) -> jax.Array:
+    def copied(parts: list[np.ndarray]) -> jax.Array:
+        view = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
         with jax.default_device(device):
             array = jax.device_put(view)
             # On a CPU, JAX goes on using the file's own pages if they happen to be aligned.
@@ -156,7 +157,7 @@ def _read(paths: list[Path], family: Family, head: bool) -> dict[str, np.ndarray
             continue
         if family.fused and family.fused in name:
             parts = np.array_split(tensor, 3, axis=0 if family.transposed else -1)
-            for role, part in zip(("query", "key", "value"), parts, strict=True):
+            for role, part in zip(QKV, parts, strict=True):
                 tensors[name.replace(family.fused, role)] = np.ascontiguousarray(part, np.float32)
         else:
             tensors[name] = tensor.astype(np.float32, copy=False)

@@ -22,9 +22,16 @@ class Shape(NamedTuple):
 _WIDTHS = (12, 16, 24, 32, 48, 64, 96, 144, 192, 272, 384, 512)
 _FULL_WIDTHS = (16, 32, 64, 144, 272, 512)
 # For a few short texts. Longer ones lose little by going alone.
-_PARTIAL = (Shape(32, 4, 16), Shape(64, 8, 32), Shape(256, 28, 32), Shape(256, 8, 64))
+_PARTIAL = (Shape(32, 4, 16), Shape(64, 8, 32), Shape(128, 16, 32), Shape(256, 8, 64))
 # A pass reads every weight, which on a CPU takes about as long as this many more tokens.
 _PASS_TOKENS = 24
+# A last batch of up to this many tokens is padded, since another shape would have to be compiled.
+_SPARE_TOKENS = 128
+# An accelerator compiles for seconds and runs for milliseconds, so it gets few shapes.
+_COARSE_WIDTHS = (64, 272, 512)
+_COARSE_FEW_TOKENS = 512
+# Its grid has this many cells for each token.
+_COARSE_CELLS = 4
 
 
 class PackedTexts(NamedTuple):
@@ -64,32 +71,39 @@ def pack(texts: Sequence[Tokens], shape: Shape, prompt_length: int = 0) -> Packe
     mask_columns = np.zeros(shape.texts, np.int32)
     beyond = shape.tokens + np.arange(shape.texts * prompt_length, dtype=np.int32)
     prompt_rows = beyond.reshape(shape.texts, prompt_length)
-    start = 0
-    for slot, text in enumerate(texts):
-        columns = np.arange(len(text.ids) + prompt_length)
-        rows = start + columns
-        ids[rows[: text.prompt_at]] = text.ids[: text.prompt_at]
-        ids[rows[text.prompt_at + prompt_length :]] = text.ids[text.prompt_at :]
-        positions[rows] = columns
-        cells[rows] = slot * shape.width + columns
-        grid[slot, columns] = rows
-        mask_columns[slot] = text.mask_at + prompt_length * (text.prompt_at <= text.mask_at)
-        prompt_rows[slot] = start + text.prompt_at + np.arange(prompt_length)
-        start += len(rows)
+    if texts:
+        lengths, mask_at, prompt_at = np.array(
+            [(len(x.ids), x.mask_at, x.prompt_at) for x in texts]
+        ).T
+        lengths += prompt_length
+        starts, slots = np.cumsum(lengths) - lengths, np.repeat(np.arange(len(texts)), lengths)
+        rows = np.arange(len(slots))
+        positions[rows] = columns = rows - starts[slots]
+        cells[rows] = slots * shape.width + columns
+        grid[slots, columns] = rows
+        mask_columns[: len(texts)] = mask_at + prompt_length * (prompt_at <= mask_at)
+        prompt_rows[: len(texts)] = (starts + prompt_at)[:, None] + np.arange(prompt_length)
+        ids[np.delete(rows, prompt_rows[: len(texts)])] = np.concatenate([x.ids for x in texts])
     return PackedTexts(ids, positions, cells, grid, mask_columns, prompt_rows)
 
 
-def shapes(longest: int, budget: int) -> list[Shape]:
-    """All that `batches` may give for texts of up to `longest` tokens."""
-    widths = (*_WIDTHS, *range(1024, longest + 512, 512))
+def shapes(longest: int, budget: int, coarse: bool = False) -> list[Shape]:
+    """Lists all that `batches` may give for texts of up to `longest` tokens."""
+    widths, choices = (
+        (*_WIDTHS, *range(1024, longest + 512, 512)),
+        _coarse_choices if coarse else _choices,
+    )
     lengths = {min(width, longest) for width in widths} if longest else ()
-    return sorted({shape for length in lengths for shape in _choices(length, budget)})
+    return sorted({shape for length in lengths for shape in choices(length, budget)})
 
 
-def batches(lengths: Sequence[int], budget: int) -> Iterator[tuple[np.ndarray, Shape]]:
+def batches(
+    lengths: Sequence[int], budget: int, coarse: bool = False
+) -> Iterator[tuple[np.ndarray, Shape]]:
     """Groups texts of like length for a forward pass. Yields their indices and a shape.
 
-    Batches have about `budget` tokens, and what is left over goes in smaller ones.
+    Batches have about `budget` tokens, and what is left over goes in smaller ones. If `coarse`,
+    there is one shape for each of a few widths, whatever that wastes.
     """
     sizes = np.asarray(lengths)
     order = np.argsort(-sizes, kind="stable")
@@ -101,14 +115,33 @@ def batches(lengths: Sequence[int], budget: int) -> Iterator[tuple[np.ndarray, S
     def cost(shape: Shape) -> float:
         return (shape.tokens + _PASS_TOKENS) / (starts[end(shape)] - starts[first])
 
-    first = 0
-    while first < len(order):
-        choices = _choices(int(sizes[order[first]]), budget)
-        # Even where smaller batches would do on a CPU, an accelerator needs full ones.
+    def cheapest(longest: int) -> Shape:
+        choices = _choices(longest, budget)
+        for small in (*used[-1:], *choices):
+            if small.tokens <= _SPARE_TOKENS and end(small) == len(order):
+                return small
         is_full = starts[end(choices[-1])] - starts[first] >= 0.85 * choices[-1].tokens
-        shape = choices[-1] if is_full else min(choices, key=cost)
+        return choices[-1] if is_full else min(choices, key=cost)
+
+    def fewest(longest: int) -> Shape:
+        small, full = _coarse_choices(longest, budget)
+        if used and used[-1].width == full.width:
+            return used[-1]
+        narrower = max((width for width in _COARSE_WIDTHS if width < full.width), default=0)
+        return full if sizes[sizes > narrower].sum() - starts[first] > budget / 2 else small
+
+    first, used = 0, list[Shape]()
+    while first < len(order):
+        used.append(shape := (fewest if coarse else cheapest)(int(sizes[order[first]])))
         yield order[first : end(shape)], shape
         first = end(shape)
+
+
+def _coarse_choices(longest: int, budget: int) -> list[Shape]:
+    """Gives the shapes for a few texts of up to that length, and for many."""
+    width = next((width for width in _COARSE_WIDTHS if width >= longest), -(-longest // 512) * 512)
+    sizes = (max(tokens, width) for tokens in (_COARSE_FEW_TOKENS, budget))
+    return [Shape(tokens, _COARSE_CELLS * tokens // width, width) for tokens in sizes]
 
 
 def _choices(longest: int, budget: int) -> list[Shape]:
@@ -124,8 +157,7 @@ def _choices(longest: int, budget: int) -> list[Shape]:
 
 def balanced_groups(lengths: Int[ArrayLike, " texts"], count: int) -> list[list[int]]:
     """Splits texts into groups of nearly equal size and nearly equal total length."""
-    groups: list[list[int]] = [[] for _ in range(count)]
-    for rank, index in enumerate(np.argsort(-np.asarray(lengths), kind="stable")):
-        lap, place = divmod(rank, count)
-        groups[count - 1 - place if lap % 2 else place].append(int(index))
-    return groups
+    order = np.argsort(-np.asarray(lengths), kind="stable")
+    laps, places = np.divmod(np.arange(len(order)), count)
+    groups = np.where(laps % 2, count - 1 - places, places)
+    return [order[groups == group].tolist() for group in range(count)]

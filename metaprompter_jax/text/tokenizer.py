@@ -1,9 +1,11 @@
 """Turns texts and a template into token ids, tracking the mask and the prompt by position."""
 
+import bisect
 import hashlib
+import itertools
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,13 @@ class Tokens(NamedTuple):
     mask_at: int
     prompt_at: int
     cut_to: int | None = None
+
+
+class _Cloze(NamedTuple):
+    ids: list[int]
+    ends: list[int]
+    """Where each token ends in the filled template."""
+    mask_at: int
 
 
 class TokenizerSettings(NamedTuple):
@@ -70,18 +79,18 @@ class Tokenizer:
         self.causal = settings.start_id is None
         """GPT-2 has none of those tokens. Its last token takes the mask's part."""
         self._special = set(settings.special_ids) - {self.unknown_id}
-        self.prefix, self.prefix_length = prefix, len(self._split(prefix))
+        self.prefix, self.prefix_length = prefix, len(self.pieces(prefix))
         """A sentence encoder's prompt, which `plain` puts before each text, and its tokens."""
         if prefix and self.prefix_length + 2 >= max_tokens:
             raise InputError(f"The prompt leaves no room for text in {max_tokens} tokens.")
 
     def pieces(self, text: str) -> list[int]:
         """The ids of a text as it stands, with nothing around them."""
-        return [token for token, _ in self._split(text[:MAX_CHARACTERS])]
+        return self._ids([text[:MAX_CHARACTERS]])[0]
 
     def word_pieces(self, words: str) -> list[int]:
         """The ids of words as they appear in the middle of a sentence."""
-        return [token for token, _ in self._split(" " + words.strip())]
+        return self._ids([" " + words.strip()])[0]
 
     def whole_word(self, token: int) -> str | None:
         """The word that a token spells, unless it is a part of a word, a mark or special."""
@@ -90,7 +99,7 @@ class Tokenizer:
 
     def plain(self, text: str, max_length: int) -> Tokens:
         """The text with no template and no mask, cut to `max_length` tokens or to what fits."""
-        return self.windows(text, max_length, 0)[0]
+        return self.windows([text], max_length, 0)[0][0]
 
     def plain_pair(self, pair: tuple[str, str], max_length: int) -> Tokens:
         """Two texts with a separator between them, cut to `max_length` tokens or to what fits."""
@@ -101,98 +110,135 @@ class Tokenizer:
         is_cut = len(first) + len(second) > limit
         return Tokens(np.array(ids, np.int32), 0, 0, limit if is_cut else None)
 
-    def windows(self, text: str, max_length: int, more: int) -> list[Tokens]:
-        """The text's start, and up to `more` short windows spread over the rest, to its end."""
+    def windows(self, texts: Sequence[str], max_length: int, more: int) -> list[list[Tokens]]:
+        """Gives each text's start, and up to `more` short windows spread over the rest."""
         limit = min(max_length, self.max_tokens - 2 - self.prefix_length)
-        ids = [token for token, _ in self._split(self.prefix + text.strip()[:MAX_CHARACTERS])]
-        prefix, ids = ids[: self.prefix_length], ids[self.prefix_length :]
-        size = min(WINDOW, limit)
-        count = min(more, max(0, math.ceil((len(ids) - limit) / size)))
-        starts = np.linspace(len(ids) - size, limit, count).astype(int)[::-1] if count else ()
+        size, skipped = min(WINDOW, limit), self.prefix_length
         most = limit + more * size
-        return [
-            Tokens(
-                np.array([self.start_id, *prefix, *own, self.end_id], np.int32),
-                mask_at=0,
-                prompt_at=0,
-                cut_to=most if len(ids) > most else None,
-            )
-            for own in (ids[:limit], *(ids[start : start + size] for start in starts))
-        ]
+
+        def framed(ids: list[int], cut_to: int | None = None) -> Tokens:
+            return Tokens(np.array([self.start_id, *ids, self.end_id], np.int32), 0, 0, cut_to)
+
+        def cut(ids: list[int]) -> list[Tokens]:
+            prefix, ids = ids[:skipped], ids[skipped:]
+            count = min(more, math.ceil((len(ids) - limit) / size))
+            starts = np.linspace(len(ids) - size, limit, count).astype(int)[::-1]
+            parts = (ids[:limit], *(ids[start : start + size] for start in starts))
+            return [framed(prefix + part, most if len(ids) > most else None) for part in parts]
+
+        whole = self._ids([self.prefix + text.strip()[:MAX_CHARACTERS] for text in texts])
+        return [[framed(ids)] if len(ids) <= skipped + limit else cut(ids) for ids in whole]
 
     def cloze(self, left: str, right: str) -> Tokens:
-        """The mask between two texts, uncut."""
-        ids, _, mask_at = self._around_mask(left, right)
-        return Tokens(ids, mask_at, prompt_at=0)
+        """Puts the mask between two texts, uncut."""
+        [(ids, _, mask_at)] = self._around_masks([(left, right)])
+        return Tokens(np.array(ids, np.int32), mask_at, prompt_at=0)
 
     def encode(
         self, text: Text, template: Template, max_length: int, prompt_length: int = 0
     ) -> Tokens:
-        """Cuts the user's text, never the template, to `max_length` tokens or to what fits."""
-        rendered, spans = template.render(text)
+        return self.encode_all([text], template, max_length, prompt_length)[0]
+
+    def encode_all(
+        self, texts: Sequence[Text], template: Template, max_length: int, prompt_length: int = 0
+    ) -> list[Tokens]:
+        """Cuts each user's text, never the template, to `max_length` tokens or to what fits."""
+        rendered = list(map(template.render, texts))
         if self.causal and not template.asks_last:
             example = "{text} {text_pair} Answer:" if template.takes_pairs else "{text} It was"
             raise InputError(
                 f"GPT-2 reads from left to right, so a template must end in words of its own and "
                 f"then {{mask}}, unlike {template.source!r}. Try '{example} {{mask}}'."
             )
-        mask_start = spans["mask"][0]
-        ids, ends, mask_at = self._around_mask(rendered[:mask_start], rendered[mask_start:])
-        is_mask = np.arange(len(ids)) == mask_at
+        sides = [(text[: at["mask"][0]], text[at["mask"][0] :]) for text, at in rendered]
+        return [
+            self._within(pieces, spans, max_length, prompt_length)
+            for pieces, (_, spans) in zip(self._around_masks(sides), rendered, strict=True)
+        ]
+
+    def _within(
+        self, pieces: _Cloze, spans: dict[str, tuple[int, int]], max_length: int, prompt_length: int
+    ) -> Tokens:
+        ids, ends, mask_at = pieces
+        fields = list(spans)
+        mask_place = fields.index("mask")
+
+        def tokens_before(offset: int, field: str) -> int:
+            # The mask has no width, so the template's order says on which side of it a field is.
+            low, high = (
+                (0, mask_at) if fields.index(field) < mask_place else (mask_at + 1, len(ids))
+            )
+            return bisect.bisect(ends, offset, low, high)
 
         owned = [
-            np.flatnonzero((ends > spans[field][0]) & (ends <= spans[field][1]) & ~is_mask)
+            range(tokens_before(spans[field][0], field), tokens_before(spans[field][1], field))
             for field in ("text", "text_pair")
             if field in spans
         ]
-        room = self.max_tokens - prompt_length - (len(ids) - sum(map(len, owned)))
+        lengths, prompt_at = list(map(len, owned)), tokens_before(spans["prompt"][0], "prompt")
+        room = self.max_tokens - prompt_length - (len(ids) - sum(lengths))
         if room < len(owned):
             raise InputError(
                 f"The template and the prompt leave no room for text in the model's "
                 f"{self.max_tokens} tokens."
             )
-        limit = min(max_length, room)
+        if sum(lengths) <= (limit := min(max_length, room)):
+            return Tokens(np.array(ids, np.int32), mask_at, prompt_at)
         keep = np.ones(len(ids), bool)
-        for rows, share in zip(owned, _shares([len(rows) for rows in owned], limit), strict=True):
-            keep[rows[share:]] = False
+        for rows, share in zip(owned, _shares(lengths, limit), strict=True):
+            keep[rows.start + share : rows.stop] = False
+        mask_at, prompt_at = int(keep[:mask_at].sum()), int(keep[:prompt_at].sum())
+        return Tokens(np.array(ids, np.int32)[keep], mask_at, prompt_at, cut_to=limit)
 
-        before_prompt = ends <= spans["prompt"][0]
-        order = list(spans)
-        before_prompt[mask_at] = order.index("mask") < order.index("prompt")
-        return Tokens(
-            ids=ids[keep],
-            mask_at=int(keep[:mask_at].sum()),
-            prompt_at=int((keep & before_prompt).sum()),
-            cut_to=None if keep.all() else limit,
-        )
-
-    def _around_mask(
-        self, left: str, right: str
-    ) -> tuple[Int[np.ndarray, " tokens"], Int[np.ndarray, " tokens"], int]:
-        """The ids, where each one ends in `left + right`, and the mask's index."""
+    def _around_masks(self, sides: Sequence[tuple[str, str]]) -> Iterator[_Cloze]:
         # Like the reference tokenizers, split at the mask, which swallows the space before it.
-        pieces = self._split(left.rstrip())
-        mask_at = len(pieces) - 1
-        if not self.causal:
-            after = [(token, len(left) + end) for token, end in self._split(right)]
-            last = (self.end_id, len(left + right) + 1)
-            pieces = [(self.start_id, -1), *pieces, (self.mask_id, len(left)), *after, last]
-            mask_at += 2
-        ids, ends = np.array(pieces, np.int32).T.copy()
-        return ids, ends, mask_at
+        lefts = self._ids_and_ends([left.rstrip() for left, _ in sides])
+        if self.causal:
+            yield from (_Cloze(ids, ends, len(ids) - 1) for ids, ends in lefts)
+            return
+        # Most templates end in the same few words for every text.
+        distinct = list({right: None for _, right in sides})
+        rights = dict(zip(distinct, self._ids_and_ends(distinct), strict=True))
+        for (left, right), (ids, ends) in zip(sides, lefts, strict=True):
+            (later_ids, later_ends), middle = rights[right], len(left)
+            yield _Cloze(
+                [self.start_id, *ids, self.mask_id, *later_ids, self.end_id],
+                [-1, *ends, middle, *(middle + end for end in later_ends), middle + len(right) + 1],
+                mask_at=len(ids) + 1,
+            )
 
-    def _split(self, text: str) -> list[tuple[int, int]]:
-        """(id, end offset) for each token."""
-        encoding = self._backend.encode(text, add_special_tokens=False)
-        pieces = []
-        for token, (_, end) in zip(encoding.ids, encoding.offsets, strict=True):
-            if token in self._special:
-                # XLM-RoBERTa has `</s>` and `<mask>` among its ordinary pieces too: spell them out.
-                letters = map(self._backend.token_to_id, self._backend.id_to_token(token))
-                pieces += [(self.unknown_id if i is None else i, end) for i in letters]
-            else:
-                pieces.append((token, end))
-        return pieces
+    def _ids(self, texts: Sequence[str]) -> list[list[int]]:
+        encodings = self._encodings(self._backend.encode_batch_fast, texts)
+        return [
+            ids if self._special.isdisjoint(ids) else [x for at in ids for x in self._spelled(at)]
+            for ids in (encoding.ids for encoding in encodings)
+        ]
+
+    def _ids_and_ends(self, texts: Sequence[str]) -> Iterator[tuple[list[int], list[int]]]:
+        """Yields each text's ids, and the offset at which each of its tokens ends."""
+        for encoding in self._encodings(self._backend.encode_batch, texts):
+            ids, ends = encoding.ids, [end for _, end in encoding.offsets]
+            if not self._special.isdisjoint(ids):
+                spelled = list(map(self._spelled, ids))
+                ends = [end for end, part in zip(ends, spelled, strict=True) for _ in part]
+                ids = list(itertools.chain(*spelled))
+            yield ids, ends
+
+    def _encodings(self, encode: Callable[..., list[Any]], texts: Sequence[str]) -> Iterator[Any]:
+        """Encodes some texts at a time, since an encoding is a hundred times its text's size."""
+        start = characters = 0
+        for end, text in enumerate(texts, 1):
+            characters += len(text)
+            if characters >= MAX_CHARACTERS or end == len(texts):
+                yield from encode(texts[start:end], add_special_tokens=False)
+                start, characters = end, 0
+
+    def _spelled(self, token: int) -> list[int]:
+        """Spells out a special token. XLM-RoBERTa has `</s>` and `<mask>` as ordinary pieces."""
+        if token not in self._special:
+            return [token]
+        letters = map(self._backend.token_to_id, self._backend.id_to_token(token))
+        return [self.unknown_id if letter is None else letter for letter in letters]
 
 
 def report_cuts(texts: Iterable[Tokens]) -> None:

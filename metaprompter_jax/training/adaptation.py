@@ -21,7 +21,8 @@ from metaprompter_jax.methods.maml import Labelled, Task, inner_step, is_finite
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.methods.verbalizers import Features, Support, Verbalizer
 from metaprompter_jax.models.backbone import Backbone, load_backbone, reload_backbone
-from metaprompter_jax.models.ops import in_blocks, tuned_jit
+from metaprompter_jax.models.ops import in_blocks
+from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.progress import bar
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.storage import Arrays, Fields
@@ -30,7 +31,7 @@ from metaprompter_jax.text.template import Text
 from metaprompter_jax.text.tokenizer import Tokens
 from metaprompter_jax.training.pools import load_pool, resolve_recipe
 
-_inner_step = tuned_jit(inner_step, static_argnums=0)
+_inner_step = TunedJit(inner_step)
 
 
 class StartingPoint(NamedTuple):
@@ -60,9 +61,10 @@ def starting_point(
         recipe = dataclasses.replace(recipe, center="support")
     recipe = recipes.ignore_coded_names(recipe, classes, arguments.label_words)
     if saved:
-        return StartingPoint(reload_backbone(saved.model, arguments.model), recipe, saved.pool)
+        backbone = reload_backbone(saved.model, arguments.model, arguments.dtype)
+        return StartingPoint(backbone, recipe, saved.pool)
     backbone = load_backbone(model if arguments.model is None else arguments.model)
-    return StartingPoint(backbone, recipe, None)
+    return StartingPoint(backbone.in_dtype(arguments.dtype), recipe, None)
 
 
 def with_names(examples: Examples, recipe: Recipe, words: WordsByLabel | None) -> Examples:
@@ -153,7 +155,7 @@ class VerbalizerHead:
         return type(self), tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(TunedJit, static_argnums=0)
 def _softmax(
     verbalizer: Verbalizer, state: Any, features: Features
 ) -> Float[Array, "texts classes"]:

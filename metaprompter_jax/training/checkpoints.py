@@ -40,7 +40,7 @@ class TrainingResult:
 
 
 class Checkpoints(contextlib.ExitStack):
-    """All processes make every call together. Each has the whole state, so process 0 alone writes.
+    """All processes restore together. Each has the whole state, so process 0 alone writes.
 
     A checkpoint holds the metrics too, so that the log can be cut back to exactly its step.
     """
@@ -54,11 +54,11 @@ class Checkpoints(contextlib.ExitStack):
             self._store = kind(place, self.enter_context(staging.on_disk(place)))
             self.callback(self._store.manager.close)
 
-    def save(self, state: TrainingResult, metrics: Metrics) -> None:
-        if self._store:
-            progress = {"state": dataclasses.asdict(state), "metrics": metrics}
-            self._store.write(state.steps, self._arrays(), progress)
-        self._stepper.devices.wait()
+    def save(self, state: TrainingResult, arrays: PyTree, metrics: Metrics) -> None:
+        """Writes what `self.state()` gave at that step. Only process 0 calls it."""
+        assert self._store
+        progress = {"state": dataclasses.asdict(state), "metrics": metrics}
+        self._store.write(state.steps, _on_host(arrays), progress)
 
     def restore(self) -> tuple[TrainingResult, Metrics]:
         """Puts the arrays into the stepper, on however many devices it now has.
@@ -66,21 +66,22 @@ class Checkpoints(contextlib.ExitStack):
         The metrics are for the log, so only process 0 gets them.
         """
         stepper, devices = self._stepper, self._stepper.devices
-        found = self._store.read(self._arrays()) if self._store else None
+        found = self._store.read(_on_host(self.state())) if self._store else None
         progress = found["progress"] if found else {"state": {}, "metrics": []}
         state = TrainingResult(**json.loads(devices.first_text(json.dumps(progress["state"]))))
         if state.steps:
-            arrays = devices.replicate_first(found["arrays"] if found else self._arrays())
-            whole = jax.tree.map(lambda own, new: new if own.size else own, self._state(), arrays)
+            arrays = devices.replicate_first(found["arrays"] if found else _on_host(self.state()))
+            whole = jax.tree.map(lambda own, new: new if own.size else own, self.state(), arrays)
             stepper.trainable, stepper.optimizer_state = whole["trainable"], whole["optimizer"]
         return state, progress["metrics"]
 
-    def _state(self) -> dict[str, PyTree]:
+    def state(self) -> dict[str, PyTree]:
         return {"trainable": self._stepper.trainable, "optimizer": self._stepper.optimizer_state}
 
-    def _arrays(self) -> dict[str, PyTree]:
-        """On the host. Orbax refuses an empty array, so None takes its place."""
-        return jax.device_get(jax.tree.map(lambda x: x if x.size else None, self._state()))
+
+def _on_host(arrays: PyTree) -> PyTree:
+    """Orbax refuses an empty array, so None takes its place."""
+    return jax.device_get(jax.tree.map(lambda x: x if x.size else None, arrays))
 
 
 class _OnDisk:
@@ -157,15 +158,24 @@ def claimed(output: PathLike) -> Iterator[None]:
         yield
 
 
+def recorded_settings(output: PathLike) -> dict[str, Any]:
+    """Reads the settings of the run that has saved something in `output`, if one has."""
+    folder = as_path(output)
+    has_saved = (folder / "pool.json").exists() or any(folder.glob("checkpoints/*"))
+    if not (has_saved and (folder / "run.json").exists()):
+        return {}
+    return storage.read_manifest(folder, "run")["settings"]
+
+
 def record_or_compare(
     output: PathLike, settings: dict[str, Any], digests: dict[str, str], defaults: dict[str, Any]
 ) -> None:
     """Writes `run.json`, or refuses a run that differs from it. `defaults` fill an older one."""
     folder = as_path(output)
-    if not ((folder / "pool.json").exists() or any(folder.glob("checkpoints/*"))):
+    if not (recorded := recorded_settings(output)):
         storage.write_manifest(folder, "run", {"settings": settings | digests})
         return
-    earlier = defaults | storage.read_manifest(folder, "run")["settings"]
+    earlier = defaults | recorded
     changes = [
         f"{name} was {earlier.get(name)!r}, not {value!r}"
         for name, value in json.loads(json.dumps(settings)).items()

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.tuned import layer_weights, with_weights
 from metaprompter_jax.progress import bar
 from metaprompter_jax.storage import Arrays
@@ -169,7 +169,7 @@ def _descend(
     return jax.device_get(trained)
 
 
-@functools.partial(tuned_jit, static_argnums=0, donate_argnums=(2, 3))
+@functools.partial(TunedJit, static_argnums=0, donate_argnums=(2, 3))
 def _step(losses: Losses, network: Any, trained: Any, state: Any, batch: Batch, rate: Any) -> Any:
     def loss(own: Any) -> Array:
         tuned = with_weights(network, own[0])

@@ -18,7 +18,7 @@ from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.models.backbone import Backbone, reload_backbone
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.settings import Sampling
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import WordsByLabel, check_label_words, words_for
@@ -27,7 +27,7 @@ from metaprompter_jax.text.tokenizer import Tokens
 from metaprompter_jax.training.pools import load_pool
 from metaprompter_jax.training.setup import Data, Setup, read_data
 
-_states_below = tuned_jit(Encoder.states_below, static_argnums=2)
+_states_below = TunedJit(Encoder.states_below, static_argnums=2)
 
 
 class EmbeddedTask(NamedTuple):
@@ -81,7 +81,7 @@ def inspect_pool(
     backbone, depth = reload_backbone(saved.model, model), saved.recipe.depth
     encoder = backbone.encoder
 
-    tokens = [tokenize(backbone.tokenizer, saved.recipe, text) for text in examples.texts]
+    tokens = tokenize(backbone.tokenizer, saved.recipe, examples.texts)
     weights = jax.vmap(attention, (None, 0))(
         saved.pool, jnp.asarray(mask_features(encoder, tokens))
     )

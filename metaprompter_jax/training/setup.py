@@ -2,12 +2,10 @@
 
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
-
-import numpy as np
-from jaxtyping import PyTree
 
 from metaprompter_jax import settings
 from metaprompter_jax.data.datasets import load_dataset
@@ -18,11 +16,11 @@ from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.features.devices import Devices
 from metaprompter_jax.features.presets.base import Corpus
 from metaprompter_jax.features.recipes import ignore_coded_names
+from metaprompter_jax.features.sizes import TextSize, choose_sizes
 from metaprompter_jax.features.tasks import TaskBuilder, tokenize
-from metaprompter_jax.methods.maml import predict_tasks
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
-from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.progress import bar
+from metaprompter_jax.models.inference import FlatNetwork
+from metaprompter_jax.models.platforms import current_plan
 from metaprompter_jax.settings import Caching, FileFormat, Precision, Recipe, Sampling, Schedule
 from metaprompter_jax.storage import PathLike, check_path
 from metaprompter_jax.tables.columns import Columns
@@ -30,6 +28,7 @@ from metaprompter_jax.tables.labelled import read_examples
 from metaprompter_jax.text import labels
 from metaprompter_jax.text.tokenizer import report_cuts
 from metaprompter_jax.training.pools import SavedPool, build_preset, limit_depth, resolve_recipe
+from metaprompter_jax.training.scoring import Scorer
 from metaprompter_jax.training.step import Stepper
 
 Data = PathLike | tuple[Sequence[Any], Sequence[Label]]
@@ -37,6 +36,10 @@ Data = PathLike | tuple[Sequence[Any], Sequence[Label]]
 
 SHARED = (Recipe, Sampling, Precision, Caching, FileFormat)
 """The settings of both meta-training and meta-testing."""
+
+# Sizes are chosen from at most this many tasks of a split, with room to spare if it has more.
+_MOST_SURVEYED = 5000
+_SPARE_TOKENS = 1.05
 
 
 def given_settings(arguments: dict[str, Any], *own: type[settings.Settings]) -> dict[str, Any]:
@@ -113,11 +116,11 @@ class Setup:
     ) -> None:
         main = splits[used[0]]
         check_path("model", "" if model is None else model)
-        self.precision, caching = Precision.take(options), Caching.take(options)
+        precision, caching = Precision.take(options), Caching.take(options)
         asked = resolve_recipe(options, main.texts[0], saved)
         Columns.take(options), FileFormat.take(options)  # They are for `read_data`.
         settings.refuse_unknown(options)
-        self.precision.check(asked)
+        self.precision = precision.resolved(asked, current_plan().dtype)
         if label_words is not None and not asked.has_template:
             raise InputError(f"preset={asked.preset!r} takes no label_words.")
         labels.check_label_words(
@@ -127,7 +130,7 @@ class Setup:
         recipe = ignore_coded_names(asked, main.classes, label_words)
 
         backbone = reload_backbone(saved.model, model) if saved else load_backbone(model)
-        self.backbone = backbone.in_dtype(self.precision.dtype)
+        self.backbone = backbone.in_dtype(self.precision.dtype, second_order)
         self.recipe = limit_depth(recipe, self.backbone)
         self.asked_recipe = dataclasses.replace(asked, depth=self.recipe.depth)
         """What a pool records: later classes may have names where these have codes."""
@@ -141,7 +144,7 @@ class Setup:
         if self.recipe.has_template:
             labels.report_shared_words(main.classes, self.builders[used[0]].label_pieces)
         train = splits.get("train", main)
-        tokens = functools.cache(lambda row: tokenize(tokenizer, recipe, train.texts[row]))
+        tokens = functools.cache(lambda row: tokenize(tokenizer, recipe, [train.texts[row]])[0])
         self.preset.corpus = Corpus(train.class_ids, tokens, sampling)
         pieces = labels.label_pieces(tokenizer, train.classes, label_words)
         self.start = saved.pool if saved else self.preset.start(pieces, sampling.seed)
@@ -153,31 +156,40 @@ class Setup:
         """The split's first `count` tasks, or a later batch of that size."""
         return [self.samplers[split][batch * count + i] for i in range(count)]
 
-    def accuracies(self, pool: PyTree, encoder: Encoder, split: str, count: int) -> list[float]:
-        """Adapts the pool to each task afresh, and gives the share of its queries that are right.
+    def scorer(self, split: str, count: int, frozen: FlatNetwork) -> Scorer:
+        return Scorer(self.preset, self.builders[split], self.episodes(split, count), frozen)
 
-        Each device takes one task at a time. `pool` and `encoder` must be on all of them.
-        """
-        learner, build = self.preset.learner, self.builders[split]
-        episodes = self.episodes(split, count)
-        devices, accuracies = Devices(), []
-        rounds = [
-            episodes[at : at + devices.count] for at in range(0, len(episodes), devices.count)
-        ]
-        with bar("Evaluating", len(episodes)) as advance:
-            for real, tasks in zip(rounds, build.stream(rounds, devices.own_rows), strict=True):
-                scores = predict_tasks(
-                    learner, pool, encoder, devices.shard(tasks), mesh=devices.mesh
-                )
-                log_probs = devices.gather(scores)[: len(real)]
-                if np.isnan(log_probs).any():
-                    raise InputError("A task's predictions became NaN. Try a lower inner_rate.")
-                # Every task has its queries in the same order of classes.
-                accuracies += np.mean(
-                    log_probs.argmax(-1) == tasks.query.targets[0].argmax(-1), 1
-                ).tolist()
-                advance(len(real))
-        return accuracies
+    def plan_training(self, schedule: Schedule) -> None:
+        """Chooses the sizes of the whole run from its first step on, so a resumed one has them."""
+        needs = self._needs("train", schedule.steps, schedule.tasks_per_step)
+        if "valid" in self.builders:
+            needs += self._needs("valid", schedule.valid_tasks)
+        self._plan(needs, schedule.tasks_per_step)
+
+    def plan_testing(
+        self, split: str, count: int, trained_sizes: Sequence[Sequence[float]]
+    ) -> None:
+        """Chooses the sizes of a test. Those of the pool's validation may need no compiling."""
+        self._plan(self._needs(split, count), 1, [TextSize(*size) for size in trained_sizes])
+
+    def _needs(self, split: str, batches: int, tasks: int = 1) -> list[TextSize]:
+        surveyed = min(batches, math.ceil(_MOST_SURVEYED / tasks))
+        build, episodes = self.builders[split], self.episodes(split, surveyed * tasks)
+        build.draw(episodes)
+        starts = range(0, len(episodes), tasks)
+        needs = [build.need(episodes[start : start + tasks]) for start in starts]
+        if surveyed < batches:
+            needs.append(max(needs)._replace(tokens=_SPARE_TOKENS * max(needs).tokens))
+        return needs
+
+    def _plan(self, needs: list[TextSize], tasks: int, compiled: Sequence[TextSize] = ()) -> None:
+        preset, sampling = self.preset, self.preset.corpus.sampling
+        # Forward and backward, for each inner step and for the outer one.
+        passes = 2 * ((self.recipe.inner_steps + 1) * sampling.shots + sampling.queries)
+        texts = tasks * sampling.ways * passes
+        preset.sizes = choose_sizes(needs, lambda size: texts * preset.flops(size), compiled)
+        if current_plan().is_accelerator:
+            preset.hold([text for build in self.builders.values() for text in build.texts])
 
     def report_cuts(self) -> None:
         report_cuts(text for build in self.builders.values() for text in build.drawn.values())

@@ -1,21 +1,27 @@
 """The jitted outer step with its AdamW. The time to compile is kept apart from the time to run."""
 
 import dataclasses
+import functools
 import math
 import time
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, PyTree
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
+from metaprompter_jax.data.episodes import STREAMS
 from metaprompter_jax.features.devices import Devices
 from metaprompter_jax.features.presets.base import Preset
-from metaprompter_jax.methods.maml import Task, TaskKeys, outer_step
-from metaprompter_jax.models.ops import TUNING
+from metaprompter_jax.methods.maml import Learner, Task, TaskKeys, outer_step
+from metaprompter_jax.models.inference import FlatNetwork, flat
+from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.settings import Schedule
+from metaprompter_jax.training.programs import Programs
 
 
 class AdamWState(NamedTuple):
@@ -33,7 +39,10 @@ def start_adamw(
 ) -> AdamWState:
     rates = schedule.outer_rate if rates is None else rates
     numbers = (rates, schedule.weight_decay, schedule.decay / schedule.steps)
-    return AdamWState(optax.scale_by_adam().init(trainable), *jax.tree.map(jnp.float32, numbers))
+    # Made on the host, since each shape of zeros would be a program to compile.
+    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), trainable)
+    moments = optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros)
+    return AdamWState(moments, *jax.tree.map(lambda x: np.array(x, np.float32), numbers))
 
 
 def _update(grads: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, AdamWState]:
@@ -50,49 +59,101 @@ ADAMW = optax.GradientTransformation(start_adamw, _update)
 class StepReport(NamedTuple):
     loss: float
     seconds: float
+    """The mean over the steps that were queued together, without compiling."""
     compile_seconds: float
+    is_finite: bool
+    """Whether this step and all before it gave a finite loss and a finite pool."""
+
+
+@functools.partial(TunedJit, static_argnames="mesh")
+def _guarded_step(
+    learner: Learner,
+    state: tuple[PyTree, AdamWState, Bool[Array, ""]],
+    frozen: FlatNetwork,
+    key_data: UInt32[Array, "tasks 2"] | None,
+    weights: Float[Array, " tasks"],
+    tasks: Task,
+    mesh: Mesh | None,
+) -> tuple[tuple[PyTree, AdamWState, Bool[Array, ""]], Float[Array, ""]]:
+    """Takes `outer_step`. From the first NaN on the pool stands still, so steps can be queued."""
+    old, moments, is_finite = state
+    keys = _as_keys(key_data)
+    new, moments, loss = outer_step(
+        learner, ADAMW, old, moments, frozen.network, tasks, keys, weights, mesh=mesh
+    )
+    for part in jax.tree.leaves((loss, new)):
+        is_finite &= jnp.isfinite(part).all()
+    kept = jax.tree.map(functools.partial(jnp.where, is_finite), new, old)
+    return (kept, moments, is_finite), loss
 
 
 class Stepper:
-    """Holds the parameters and AdamW's state on every device. Each call takes one step."""
+    """Holds the parameters and AdamW's state on every device, and takes steps on them."""
 
     def __init__(self, preset: Preset, schedule: Schedule, trainable: PyTree, seed: int) -> None:
-        self._learner, self._schedule, self._seed = preset.learner, schedule, seed
-        self.devices = Devices()
-        self.trainable, self.optimizer_state, self.frozen = self.devices.replicate(
-            (trainable, start_adamw(trainable, schedule, preset.rates(schedule)), preset.encoder)
+        self._schedule, self._seed = schedule, seed
+        self.devices = devices = Devices()
+        moments = start_adamw(trainable, schedule, preset.rates(schedule))
+        self.trainable, self.optimizer_state, self.frozen, self._is_finite = devices.replicate(
+            (trainable, moments, preset.encoder, np.True_)
         )
-        self._compiled: dict[tuple, Any] = {}
+        self.flat_frozen = flat(self.frozen)
+        self._learners = {
+            adapts: dataclasses.replace(preset.learner, adapts=adapts) for adapts in (False, True)
+        }
+        self._programs = Programs(_guarded_step, devices.mesh)
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(self._is_finite)
 
     def __call__(self, step: int, tasks: Task) -> StepReport:
-        """Steps count from 1. `tasks` has this process's rows of the meta-batch."""
-        static, arguments = self.arguments(step, tasks)
-        kind = (static[0].inner_steps, *(leaf.shape for leaf in jax.tree.leaves(tasks)))
-        started = time.perf_counter()
-        if kind not in self._compiled:
-            lowered = outer_step.lower(*static, *arguments, mesh=self.devices.mesh)
-            self._compiled[kind] = lowered.compile(TUNING)
-        compiled = time.perf_counter()
-        results = jax.block_until_ready(self._compiled[kind](*arguments))
-        self.trainable, self.optimizer_state, loss = results
-        return StepReport(float(loss), time.perf_counter() - compiled, compiled - started)
+        """Takes one step. Steps count from 1. `tasks` has this process's rows of the meta-batch."""
+        return self.take(range(step, step + 1), [tasks])[0]
+
+    def take(self, steps: range, meta_batches: Iterable[Task]) -> list[StepReport]:
+        """Queues those steps on the device, and then waits for them all."""
+        results, compile_seconds, started = [], [], time.perf_counter()
+        for step, tasks in zip(steps, meta_batches, strict=False):
+            arguments, tasks = self._inputs(step, tasks)
+            asked = time.perf_counter()
+            program = self._programs.start(*arguments, tasks=tasks).result()
+            compile_seconds.append(time.perf_counter() - asked)
+            state, loss = program(*arguments, tasks)
+            self.trainable, self.optimizer_state, self._is_finite = state
+            results.append((loss, self._is_finite))
+        results = jax.device_get(results)
+        seconds = (time.perf_counter() - started - sum(compile_seconds)) / len(steps)
+        return [
+            StepReport(float(loss), seconds, compiling, bool(is_finite))
+            for (loss, is_finite), compiling in zip(results, compile_seconds, strict=True)
+        ]
+
+    def compile_ahead(self, step: int, tasks: Task) -> None:
+        """Starts to compile for that step, and returns."""
+        arguments, tasks = self._inputs(step, tasks)
+        self._programs.start(*arguments, tasks=tasks)
 
     def arguments(self, step: int, tasks: Task) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        """`outer_step`'s static arguments and its arrays, for that step."""
-        learner, schedule = self._learner, self._schedule
-        if step <= math.floor(schedule.warm_up * schedule.steps):
-            learner = dataclasses.replace(learner, inner_steps=0)
-        weights = self.devices.own_weights(schedule.tasks_per_step)
-        tasks = tasks._replace(step=np.full(len(weights), step, np.int32))
-        tasks, weights = self.devices.shard((tasks, weights))
+        """Gives `outer_step`'s learner and optimiser for that step, and then its arrays."""
+        (learner, _, _, key_data, weights), tasks = self._inputs(step, tasks)
         state = (self.trainable, self.optimizer_state, self.frozen)
-        return (learner, ADAMW), (*state, tasks, self._task_keys(step), weights)
+        return (learner, ADAMW), (*state, tasks, _as_keys(key_data), weights)
 
-    def _task_keys(self, step: int) -> TaskKeys:
-        """From the seed and the step alone, whatever the run's history and devices."""
-        if not self._schedule.dropout:
-            return None
-        count = self._schedule.tasks_per_step
-        keys = jax.random.split(jax.random.fold_in(jax.random.key(self._seed), step), count)
-        own = np.asarray(jax.random.key_data(keys))[self.devices.own_rows(count)]
-        return jax.random.wrap_key_data(self.devices.shard(own))
+    def _inputs(self, step: int, tasks: Task) -> tuple[tuple[Any, ...], Task]:
+        schedule, count = self._schedule, self._schedule.tasks_per_step
+        learner = self._learners[step > math.floor(schedule.warm_up * schedule.steps)]
+        weights, key_data = self.devices.own_weights(count), None
+        if schedule.dropout:
+            # From the seed and the step alone, whatever the run's history and devices.
+            rng = np.random.default_rng([self._seed, STREAMS["dropout"], step])
+            key_data = rng.integers(2**32, size=(count, 2), dtype=np.uint32)
+            key_data = key_data[self.devices.own_rows(count)]
+        tasks = tasks._replace(step=np.full(len(weights), step, np.int32))
+        tasks, key_data, weights = self.devices.shard((tasks, key_data, weights))
+        state = (self.trainable, self.optimizer_state, self._is_finite)
+        return (learner, state, self.flat_frozen, key_data, weights), tasks
+
+
+def _as_keys(key_data: UInt32[Array, "tasks 2"] | None) -> TaskKeys:
+    return None if key_data is None else jax.random.wrap_key_data(key_data, impl="threefry2x32")

@@ -10,6 +10,7 @@ from metaprompter_jax.data.catalog import SPLITS
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.errors import InputError, check_choice, notify
 from metaprompter_jax.features.devices import Devices
+from metaprompter_jax.models.inference import flat
 from metaprompter_jax.settings import PRESETS, PROMPTING, Sampling, Trial, documents, flattened
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import WordsByLabel
@@ -121,7 +122,8 @@ def meta_test(
     if unused and not saved:
         notify(f"With no pool from meta-train, preset={setup.recipe.preset!r} is scored untrained.")
     start, encoder = Devices().replicate((setup.start, setup.backbone.encoder))
-    scores = setup.accuracies(start, encoder, split, trial.tasks)
+    setup.plan_testing(split, trial.tasks, saved.training.get("sizes", []) if saved else [])
+    scores = setup.scorer(split, trial.tasks, flat(encoder)).accuracies(start)
     setup.report_cuts()
     resolved = {
         "data": dataset or describe(input),

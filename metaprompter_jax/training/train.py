@@ -12,11 +12,17 @@ import jax
 from metaprompter_jax import settings
 from metaprompter_jax.data.episodes import hold_out
 from metaprompter_jax.errors import InputError, listed
+from metaprompter_jax.features.devices import Devices
 from metaprompter_jax.progress import say
 from metaprompter_jax.settings import Precision, Recipe, Running, Sampling, Schedule, flattened
 from metaprompter_jax.storage import PathLike, check_target
 from metaprompter_jax.text.labels import WordsByLabel, words_for
-from metaprompter_jax.training.checkpoints import TrainingResult, claimed, record_or_compare
+from metaprompter_jax.training.checkpoints import (
+    TrainingResult,
+    claimed,
+    record_or_compare,
+    recorded_settings,
+)
 from metaprompter_jax.training.loop import run
 from metaprompter_jax.training.setup import SHARED, Data, Setup, describe, given_settings, take_data
 
@@ -119,10 +125,14 @@ def meta_train(
         say(f"Held out for validation: {listed(splits['valid'].classes)}.")
     used = ("train", "valid") if schedule.validate_every else ("train",)
     check_target(output, "pool")
+    is_first = jax.process_index() == 0
+    if options.get("dtype", "auto") == "auto":  # A run goes on as it began, on any platform.
+        earlier = recorded_settings(output) if is_first else {}
+        options["dtype"] = Devices().first_text(earlier.get("dtype", "auto"))
     setup = Setup(
         splits, used, sampling, options, model, label_words, schedule.second_order, trains=True
     )
-    plan, is_first = flattened(sampling, schedule, setup.precision), jax.process_index() == 0
+    plan = flattened(sampling, schedule, setup.precision)
 
     with claimed(output) if is_first else contextlib.nullcontext():
         if is_first:
@@ -131,9 +141,10 @@ def meta_train(
                 "label_words": _digest([words_for(splits[x].classes, label_words) for x in used]),
                 "model": setup.backbone.id.weights_sha256,
             }
-            defaults = flattened(Recipe(), Sampling(), Schedule(), Precision())
+            defaults = flattened(Recipe(), Sampling(), Schedule(), Precision(dtype="float32"))
             record_or_compare(output, flattened(setup.asked_recipe) | plan, inputs, defaults)
-        record = {"data": dataset or describe(train)} | plan
+        setup.plan_training(schedule)
+        record = {"data": dataset or describe(train)} | plan | {"sizes": setup.preset.sizes}
         result = run(setup, schedule, running, output, record, stop or threading.Event())
     setup.report_cuts()
     return result

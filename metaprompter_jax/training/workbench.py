@@ -19,7 +19,7 @@ class Workbench:
 
     Attributes:
         stepper: `stepper(n, tasks(n))` takes step n. `stepper.trainable` is the pool.
-        learner: The static half of MAML, as `outer_step` takes it.
+        learner: The method and its rates, as `outer_step` takes it.
 
     Example:
         >>> bench = Workbench((texts, labels), model, ways=3, shots=2, queries=2)
@@ -41,6 +41,7 @@ class Workbench:
         self.backbone, self.recipe, self._setup = setup.backbone, setup.recipe, setup
         self.learner = setup.preset.learner
         self.sampler, self.build = setup.samplers["train"], setup.builders["train"]
+        setup.plan_training(self.schedule)
         self.stepper = setup.stepper(self.schedule)
 
     def tasks(self, step: int = 1) -> Task:
@@ -50,5 +51,5 @@ class Workbench:
         return self.build(episodes, self.stepper.devices.own_rows(size))
 
     def step_arguments(self, step: int = 1) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        """`outer_step`'s static arguments and its arrays."""
+        """Gives `outer_step`'s learner and optimiser, and then its arrays."""
         return self.stepper.arguments(step, self.tasks(step))

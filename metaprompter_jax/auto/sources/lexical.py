@@ -16,10 +16,8 @@ from metaprompter_jax.auto.views import Inputs, Prior, View
 from metaprompter_jax.data.examples import Label, as_texts
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.storage import Arrays, Fields
-from metaprompter_jax.text.ngrams import BITS, UNITS, hashed_grams, read_as
+from metaprompter_jax.text.ngrams import BITS, MOST_TEXTS, UNITS, gram_counts, read_as
 from metaprompter_jax.text.template import Text
-
-_TEXTS_AT_ONCE = 1000
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -75,7 +73,9 @@ class LexicalSource(Source):
         """For words and for letters: each n-gram's IDF, and the landmarks' vectors as columns."""
         index = {}
         for unit in UNITS:
-            counts = _counts(self.landmarks, unit)
+            starts = range(0, max(1, len(self.landmarks)), MOST_TEXTS)
+            parts = [_counts(self.landmarks[at : at + MOST_TEXTS], unit) for at in starts]
+            counts = scipy.sparse.vstack(parts, format="csr")
             texts = np.bincount(counts.indices, minlength=counts.shape[1])
             idf = (1 + np.log((1 + len(self.landmarks)) / (1 + texts))).astype(np.float32)
             index[unit] = idf, _tf_idf(counts, idf).T.tocsr()
@@ -83,19 +83,15 @@ class LexicalSource(Source):
 
     def _cosines(self, texts: Sequence[str]) -> Float[np.ndarray, "texts landmarks"]:
         cosines = np.zeros((len(texts), len(self.landmarks)))
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            part = slice(start, start + _TEXTS_AT_ONCE)
+        for start in range(0, len(texts), MOST_TEXTS):
+            part = slice(start, start + MOST_TEXTS)
             for unit, (idf, columns) in self.index.items():
                 cosines[part] += (_tf_idf(_counts(texts[part], unit), idf) @ columns).toarray()
         return cosines / len(UNITS)
 
 
 def _counts(texts: Sequence[str], unit: str) -> scipy.sparse.csr_array:
-    grams = [hashed_grams(text, unit) for text in texts]
-    starts, columns = np.cumsum([0, *map(len, grams)]), np.concatenate(grams)
-    counts = scipy.sparse.csr_array((np.ones(len(columns)), columns, starts), (len(texts), 2**BITS))
-    counts.sum_duplicates()
-    return counts
+    return scipy.sparse.csr_array(tuple(gram_counts(texts, unit)), (len(texts), 2**BITS))
 
 
 def _tf_idf(counts: scipy.sparse.csr_array, idf: np.ndarray) -> scipy.sparse.csr_array:

@@ -68,9 +68,8 @@ class MaskSource(Source):
         if arguments.pool is not None or arguments.masked_model_is_off:
             return None
         backbone, recipe, _ = masked_start(arguments, example, classes)
-        return cls(
-            ref=ModelRef(backbone.id), template=recipe.template, max_length=recipe.max_length
-        )
+        ref = ModelRef(backbone.id, dtype=backbone.dtype).holding(backbone)
+        return cls(ref=ref, template=recipe.template, max_length=recipe.max_length)
 
     def cost(self, texts: Sequence[Text]) -> float:
         return TOKEN_COST * sum(len(text.ids) for text in self._tokens(texts))
@@ -138,5 +137,4 @@ class MaskSource(Source):
         return cls(ref=models["model"], template=template, max_length=length, whole=whole)
 
     def _tokens(self, texts: Sequence[Text]) -> list[Tokens]:
-        encode, template = self.ref.model.tokenizer.encode, Template(self.template)
-        return [encode(text, template, self.max_length) for text in texts]
+        return self.ref.model.tokenizer.encode_all(texts, Template(self.template), self.max_length)

@@ -20,6 +20,7 @@ from metaprompter_jax.features.tasks import tokenize
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.methods.verbalizers import Support, Verbalizer
 from metaprompter_jax.models.backbone import Backbone
+from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.storage import Arrays, Fields, group, grouped
@@ -99,7 +100,7 @@ class PoolSource(Source):
 
     @property
     def models(self) -> Models:
-        return {"model": ModelRef(self.backbone.id)}
+        return {"model": ModelRef(self.backbone.id, dtype=self.backbone.dtype)}
 
     def stored(self) -> tuple[Fields, Arrays]:
         recipe, arrays = self.head.stored()
@@ -115,14 +116,14 @@ class PoolSource(Source):
         return build_preset(self.backbone, self.recipe, self.cache)
 
     def _tokens(self, texts: Sequence[Text]) -> list[Tokens]:
-        return [tokenize(self.backbone.tokenizer, self.recipe, text) for text in texts]
+        return tokenize(self.backbone.tokenizer, self.recipe, texts)
 
     def _unprompted(self) -> MaskSource:
         template, length = self.recipe.template, self.recipe.max_length
         return MaskSource(ref=self.models["model"], template=template, max_length=length)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(TunedJit, static_argnums=0)
 def _held_out(
     verbalizer: Verbalizer,
     support: Support,

@@ -93,12 +93,12 @@ class SentenceSource(Source):
 
     @classmethod
     def _of(cls, name: PathLike, arguments: Arguments, example: Text) -> Self:
-        model = sentence_model.load_sentence_model(name)
+        model = sentence_model.load_sentence_model(name).in_dtype(arguments.dtype)
         length, more = (arguments.max_length, 0) if arguments.max_length else cls.lengths
         if length > (most := model.tokenizer.max_tokens):
             more += math.ceil((length - most) / WINDOW)
         return cls(
-            ref=_reference(ModelRef(model.id), model.prompt).holding(model),
+            ref=_reference(ModelRef(model.id, dtype=model.dtype), model.prompt).holding(model),
             prompt=model.prompt,
             max_length=length,
             more_windows=min(more, _MOST_WINDOWS),
@@ -215,8 +215,8 @@ class SentenceSource(Source):
     def windows(self, texts: Sequence[Text]) -> list[list[Tokens]]:
         """For each half of each text."""
         model, parts = self.model, (half for text in texts for half in halves(text))
-        cased = (part.lower() if model.lower_case else part for part in parts)
-        return [model.tokenizer.windows(part, self.max_length, self.more_windows) for part in cased]
+        cased = [part.lower() if model.lower_case else part for part in parts]
+        return model.tokenizer.windows(cased, self.max_length, self.more_windows)
 
     def _read(self, texts: Sequence[Text], focus: np.ndarray | None) -> Reading:
         windows, network = self.windows(texts), self.model.network
@@ -225,7 +225,8 @@ class SentenceSource(Source):
         def encode(own: Sequence[Tokens]) -> Inputs:
             return collect(lambda copy, _, packed: _read(copy, packed), network, own, width)
 
-        identity = f"sentence source {self.model.id.weights_sha256} {network.unpooled}"
+        model = self.model
+        identity = f"sentence source {model.id.weights_sha256} {network.unpooled} {model.dtype}"
         rows = through(self.cache, identity, encode, [x for own in windows for x in own])
         ends, cuts = np.cumsum([0, *map(len, windows)]), [own[0].cut_to for own in windows]
         starts, rest = rows[ends[:-1]], rows[ends[:-1], :size]
@@ -338,7 +339,7 @@ class SecondSentenceSource(SentenceSource):
 
 
 def _reference(ref: ModelRef, prompt: str) -> ModelRef:
-    return ModelRef(ref.id, functools.partial(_reload, prompt=prompt), ref.place)
+    return dataclasses.replace(ref, reload=functools.partial(_reload, prompt=prompt))
 
 
 def _reload(recorded: ModelId, place: PathLike | None, prompt: str) -> sentence_model.SentenceModel:

@@ -25,7 +25,8 @@ from metaprompter_jax.estimators.fits.cloze import (
 from metaprompter_jax.estimators.fits.patterns import Pattern, by_turns, chosen_backbone, kind_of
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.ops import in_blocks, tuned_jit
+from metaprompter_jax.models.ops import in_blocks
+from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.tuned import TunedModel
 from metaprompter_jax.progress import bar
 from metaprompter_jax.text.labels import LabelPieces, WordsByLabel, report_shared_words
@@ -92,9 +93,9 @@ def search_loss(
     return batch.counts @ losses, batch.counts @ (scores.argmax(axis=1) == batch.targets)
 
 
-_loss = tuned_jit(search_loss)
-_gradient = tuned_jit(jax.grad(lambda *given: search_loss(*given)[0]))
-_head_states = jax.jit(Encoder.head_states)
+_loss = TunedJit(search_loss)
+_gradient = TunedJit(jax.grad(lambda *given: search_loss(*given)[0]))
+_head_states = TunedJit(Encoder.head_states)
 
 
 def _search(

@@ -16,7 +16,8 @@ from metaprompter_jax.data.examples import Label
 from metaprompter_jax.estimators.fits.patterns import Pattern
 from metaprompter_jax.features.forward import collect, mask_features
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.ops import in_blocks, tuned_jit
+from metaprompter_jax.models.ops import in_blocks
+from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.models.tuned import TunedModel
 from metaprompter_jax.storage import Arrays, Fields, group, grouped
@@ -73,7 +74,7 @@ def distinct_pieces(
     return pieces
 
 
-_prompted_states = tuned_jit(prompted_states)
+_prompted_states = TunedJit(prompted_states)
 
 
 def cloze_states(

@@ -23,7 +23,7 @@ from metaprompter_jax.features.forward import collect
 from metaprompter_jax.methods.logistic import Logistic
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.models.tuned import TunedModel
 from metaprompter_jax.storage import Arrays, Fields, group, grouped
@@ -131,7 +131,7 @@ def _features(
     return jnp.take(encoder(packed, None, key), rows, axis=0, mode="clip").reshape(len(rows), -1)
 
 
-_frozen_features = tuned_jit(_features)
+_frozen_features = TunedJit(_features)
 
 
 def _encode(

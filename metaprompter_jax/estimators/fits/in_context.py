@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-import jax
 import numpy as np
 import scipy.special
 from jaxtyping import Float
@@ -24,7 +23,8 @@ from metaprompter_jax.estimators.fits.patterns import (
 from metaprompter_jax.features.forward import collect, mask_features
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.families.gpt2 import Gpt2, Prefix
-from metaprompter_jax.models.ops import in_blocks, tuned_jit
+from metaprompter_jax.models.ops import in_blocks
+from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.storage import Arrays, Fields
 from metaprompter_jax.text.labels import WordsByLabel
@@ -40,8 +40,8 @@ _TEMPLATES = {
 # Attention's memory grows with the square of this, and some models allow far more.
 _MOST_TOKENS = 1024
 
-_read_prefix, _last_states = tuned_jit(Gpt2.prefix), tuned_jit(Gpt2.last_states)
-_word_logits = jax.jit(lambda network, states, ids: network.word_logits(states, ids))
+_read_prefix, _last_states = TunedJit(Gpt2.prefix), TunedJit(Gpt2.last_states)
+_word_logits = TunedJit(lambda network, states, ids: network.word_logits(states, ids))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ from metaprompter_jax.estimators.fits.patterns import (
 from metaprompter_jax.estimators.fits.pet import EPOCHS
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import lstm_cell
+from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.tuned import TunedModel
 from metaprompter_jax.settings import DEFAULT_TEMPLATE
 from metaprompter_jax.text.packing import PackedTexts
@@ -80,7 +81,7 @@ class PromptEncoder(NamedTuple):
         return jax.vmap(lambda row: self.mlp[1](jax.nn.relu(self.mlp[0](row))))(x)
 
 
-_prompt = jax.jit(PromptEncoder.prompt)
+_prompt = TunedJit(PromptEncoder.prompt)
 
 
 def fit_p_tuning(arguments: Arguments, examples: Examples, classes: list[Label]) -> FittedCloze:

@@ -66,7 +66,6 @@ class FittedSimilarity:
 def _features(
     backbone: Backbone, template: str, max_length: int, texts: Sequence[Text]
 ) -> Features:
-    parsed = Template(template)
-    tokens = [backbone.tokenizer.encode(text, parsed, max_length) for text in texts]
+    tokens = backbone.tokenizer.encode_all(texts, Template(template), max_length)
     report_cuts(tokens)
     return layer_features(backbone.network, tokens)[:, 0]

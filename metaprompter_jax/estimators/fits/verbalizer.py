@@ -96,6 +96,6 @@ class FittedVerbalizer:
 def _tokenize(
     backbone: Backbone, recipe: Recipe, texts: Sequence[Text], prompted: bool
 ) -> list[Tokens]:
-    tokens = [tokenize(backbone.tokenizer, recipe, text, prompted) for text in texts]
+    tokens = tokenize(backbone.tokenizer, recipe, texts, prompted)
     report_cuts(tokens)
     return tokens

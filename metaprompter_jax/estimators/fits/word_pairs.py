@@ -91,7 +91,7 @@ def fit_word_pairs(arguments: Arguments, examples: Any, classes: list[Label]) ->
     check_choice("similarity", arguments.similarity, ("auto", *MEASURES))
     backbone = load_backbone(
         arguments.defaults.auto if arguments.model is None else arguments.model
-    )
+    ).in_dtype(arguments.dtype)
     return FittedWordPairs.fit(backbone, arguments.similarity, examples.texts, examples.labels)
 
 

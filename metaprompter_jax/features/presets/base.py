@@ -1,6 +1,8 @@
 """A preset is all that one variant of the method brings to the one trainer and evaluator."""
 
 import abc
+import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -8,17 +10,19 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from metaprompter_jax.data.episodes import Episode
 from metaprompter_jax.features.cache import Extractor, FeatureCache
 from metaprompter_jax.features.devices import activation_memory
 from metaprompter_jax.features.forward import TaskIndices, mask_features
 from metaprompter_jax.features.recipes import build_verbalizer
+from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.methods.maml import Key, Learner
 from metaprompter_jax.methods.pool import PromptPool, init_pool
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.models.platforms import TunedJit, current_plan
 from metaprompter_jax.settings import Recipe, Sampling, Schedule
 from metaprompter_jax.storage import Arrays
 from metaprompter_jax.text.labels import LabelPieces
@@ -51,6 +55,8 @@ class Preset(abc.ABC):
         self.cache = cache if self.uses_disk else FeatureCache(cache.most_bytes)
         self.memory = activation_memory()
         """Shapes follow from it, so processes that share steps set it from `Devices`."""
+        self.sizes: list[TextSize] = []
+        """Those that a run has planned for its tasks, the cheapest first."""
         self.corpus = Corpus()
         """A run's set-up puts its own here, before it calls `start`."""
         self.extractor = self.cached(backbone)
@@ -100,6 +106,33 @@ class Preset(abc.ABC):
         """A hint that these texts will soon be asked for, in this order."""
         self.cache.fill(self.extractor, texts)
 
+    def hold(self, texts: Sequence[Tokens]) -> None:
+        """Caches a whole run's texts before it starts, so that no step has to wait for that."""
+        self.expect(texts)
+
+    def need(self, *sides: Sequence[Sequence[Tokens]]) -> TextSize:
+        """Gives the least size that holds these tasks. Support and queries share one."""
+        return TextSize.of(itertools.chain(*sides), self.recipe.prompt_length)
+
+    def size(self, *sides: Sequence[Sequence[Tokens]]) -> TextSize:
+        """Gives the size that these tasks are padded to."""
+        need = self.need(*sides)
+        return next((size for size in self.sizes if size.holds(need)), need.rounded())
+
+    def flops(self, size: TextSize) -> Any:
+        """Estimates the work of one text's forward pass."""
+        config = self.encoder.config
+        # Attention runs at a fraction of the dense layers' rate, and the grid is copied.
+        attention = size.width * config.hidden * (16 * size.width + 400)
+        return config.layers * (size.tokens * config.dense_flops + attention)
+
+    def tasks_at_once(self, support_texts: int) -> int:
+        """Gives how many tasks one device should evaluate together."""
+        plan = current_plan()
+        if not plan.is_accelerator or self.recipe.tunes_model:  # Each task would copy the model.
+            return 1
+        return max(1, plan.batch_tokens // (support_texts * self.sizes[-1].width))
+
     def task_memory(self, tasks: int) -> float:
         """Bytes for one set of texts, where all devices share a meta-batch of that many tasks."""
         # Differentiating a gradient keeps about three times as much.
@@ -112,9 +145,9 @@ class Preset(abc.ABC):
 
     def start(self, pieces: LabelPieces, seed: int) -> Any:
         """What the loops train, before they have: a pool drawn from the label words' embeddings."""
-        vectors = self.encoder.word_vectors(jnp.asarray(np.unique(pieces.ids[pieces.weights > 0])))
-        shape = (self.recipe.prompts, self.recipe.prompt_length)
-        return init_pool(jax.random.key(seed), vectors, *shape)
+        ids, recipe = np.unique(pieces.ids[pieces.weights > 0]), self.recipe
+        table = self.encoder.words.embedding[...]
+        return _start_pool(np.uint32(seed), table, ids, recipe.prompts, recipe.prompt_length)
 
     @staticmethod
     def rates(schedule: Schedule) -> PyTree:
@@ -128,6 +161,17 @@ class Preset(abc.ABC):
     @staticmethod
     def restore(arrays: Arrays) -> Any:
         return PromptPool(jnp.asarray(arrays["keys"]), jnp.asarray(arrays["values"]))
+
+
+@functools.partial(TunedJit, static_argnums=(3, 4))
+def _start_pool(
+    seed: UInt32[Array, ""],
+    embeddings: Float[Array, "vocabulary hidden"],
+    ids: Int[Array, " words"],
+    prompts: int,
+    length: int,
+) -> PromptPool:
+    return init_pool(jax.random.key(seed), embeddings[ids], prompts, length)
 
 
 def given_features(

@@ -2,28 +2,34 @@
 
 import dataclasses
 import functools
+import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from metaprompter_jax.features.cache import Entry, Extractor
 from metaprompter_jax.features.devices import HOST_MEMORY, over_local_devices
 from metaprompter_jax.features.forward import TaskIndices, collect, packed_batches
 from metaprompter_jax.features.presets.base import Preset
+from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.methods.maml import Key
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder, KeptText
-from metaprompter_jax.models.ops import tuned_jit
-from metaprompter_jax.text.packing import PackedTexts, round_up
+from metaprompter_jax.models.platforms import TunedJit, current_plan
+from metaprompter_jax.text.packing import PackedTexts, Shape, pack, round_up
 from metaprompter_jax.text.tokenizer import Tokens
 
 # Part of every entry's name. Change it whenever what an entry holds changes.
 _LAYOUT = "kept-1"
+# Copying a kept byte and attending to it takes about as long as this many FLOPs.
+_FLOPS_A_BYTE = 50
 
 
 @jax.tree_util.register_static
@@ -59,7 +65,17 @@ def cached_features(
     return jax.lax.map(jax.checkpoint(encode), texts, batch_size=-(-most // 3))
 
 
+class Held(NamedTuple):
+    """A run's texts, cached on the device at the run's one width."""
+
+    table: CachedBatch
+    rows: dict[str, int]
+    """By each text's name in the cache."""
+
+
 class Fast(Preset):
+    held: Held | None = None
+
     def features(self) -> Callable[..., Array]:
         return cached_features
 
@@ -68,14 +84,31 @@ class Fast(Preset):
         return Extractor(identity, functools.partial(_entries, self.encoder, self.recipe.depth))
 
     def expect(self, texts: Iterable[Tokens]) -> None:
-        token_bytes = self.recipe.depth * 2 * self.encoder.config.hidden * np.float16().nbytes
-        self.cache.fill(self.extractor, texts, token_bytes)
+        if not self.held:
+            self.cache.fill(self.extractor, texts, self._token_bytes)
+
+    def hold(self, texts: Sequence[Tokens]) -> None:
+        distinct = {self.extractor.name(text): text for text in texts}
+        texts, width, depth = list(distinct.values()), self.sizes[-1].width, self.recipe.depth
+        if len(texts) * width * self._token_bytes > self.memory:
+            return
+        slots = min(len(texts), max(1, current_plan().batch_tokens // width))
+        shape, starts = Shape(slots * width, slots, width), range(0, len(texts), slots)
+        parts = [_keep(self.encoder, pack(texts[at : at + slots], shape), depth) for at in starts]
+        self.held = Held(_concatenate(parts), {name: row for row, name in enumerate(distinct)})
+
+    def need(self, *sides: Sequence[Sequence[Tokens]]) -> TextSize:
+        return TextSize.of(itertools.chain(*sides), 0)._replace(tokens=1)
+
+    def flops(self, size: TextSize) -> Any:
+        dense = (self.recipe.prompt_length + 1) * self.encoder.config.dense_flops
+        return self.recipe.depth * dense + _FLOPS_A_BYTE * size.width * self._token_bytes
 
     def batches(self, *sides: Sequence[Sequence[Tokens]], rows: TaskIndices) -> list[CachedBatch]:
-        width = _width([text for groups in sides for group in groups for text in group])
-        memory = MemoryBound(self.task_memory(len(sides[0])))
-        own = ([groups[row] for row in rows] for groups in sides)
-        return [self._batch(groups, width)._replace(memory=memory) for groups in own]
+        width, memory = self.size(*sides).width, MemoryBound(self.task_memory(len(sides[0])))
+        chosen = [[groups[row] for row in rows] for groups in sides]
+        batches = self._held_batches(chosen, width) or [self._batch(x, width) for x in chosen]
+        return [batch._replace(memory=memory) for batch in batches]
 
     def most_texts(self, texts: Sequence[Tokens]) -> int:
         depth, length = self.recipe.depth, self.recipe.prompt_length
@@ -96,6 +129,20 @@ class Fast(Preset):
 
         return collect(run, self.encoder, texts, self.encoder.config.hidden)
 
+    @property
+    def _token_bytes(self) -> int:
+        return self.recipe.depth * 2 * self.encoder.config.hidden * np.float16().nbytes
+
+    def _held_batches(
+        self, sides: Sequence[Sequence[Sequence[Tokens]]], width: int
+    ) -> list[CachedBatch] | None:
+        """Gathers each side's batch on the device, if all of the texts are held there."""
+        if not self.held or width != self.sizes[-1].width:
+            return None
+        find, name = self.held.rows.get, self.extractor.name
+        rows = [np.array([[find(name(x), -1) for x in task] for task in side]) for side in sides]
+        return _gather(self.held.table, rows) if all(side.min() >= 0 for side in rows) else None
+
     def _batch(self, groups: Sequence[Sequence[Tokens]], width: int) -> CachedBatch:
         texts = [text for group in groups for text in group]
         entries = self.cache.entries(self.extractor, texts)
@@ -109,18 +156,28 @@ class Fast(Preset):
         return jax.tree.map(lambda x: x.reshape(len(groups), -1, *x.shape[1:]), batch)
 
 
-@tuned_jit(static_argnums=2)
+@functools.partial(TunedJit, static_argnums=2)
 def _keep(encoder: Encoder, packed: PackedTexts, depth: int) -> CachedBatch:
     queries, kept = encoder.keep(packed, depth)
     return CachedBatch(queries, kept._replace(tokens=kept.tokens.astype(np.float16)))
 
 
-@tuned_jit
+@TunedJit
+def _concatenate(parts: list[CachedBatch]) -> CachedBatch:
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
+
+
+@TunedJit
+def _gather(table: CachedBatch, sides: list[Int[Array, "tasks _texts"]]) -> list[CachedBatch]:
+    return [jax.tree.map(operator.itemgetter(rows), table) for rows in sides]
+
+
+@TunedJit
 def _resume(pool: PromptPool, encoder: Encoder, batch: CachedBatch) -> Array:
     return cached_features(pool, encoder, jax.tree.map(lambda x: x[0], batch), None)
 
 
-@tuned_jit(static_argnums=3)
+@functools.partial(TunedJit, static_argnums=3)
 def _keep_and_resume(pool: PromptPool, encoder: Encoder, packed: PackedTexts, depth: int) -> Array:
     return cached_features(pool, encoder, CachedBatch(*encoder.keep(packed, depth)), None)
 

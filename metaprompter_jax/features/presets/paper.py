@@ -1,7 +1,7 @@
 """The paper's prompting: the prompt enters with the word embeddings, so every layer runs again."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,12 +10,13 @@ from jaxtyping import Array, Float, Int
 
 from metaprompter_jax.features.forward import TaskIndices, collect
 from metaprompter_jax.features.presets.base import Preset
+from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.methods.maml import Key
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.ops import tuned_jit
-from metaprompter_jax.text.packing import PackedTexts, Shape, balanced_groups, pack, round_up
+from metaprompter_jax.models.platforms import TunedJit
+from metaprompter_jax.text.packing import PackedTexts, balanced_groups, pack
 from metaprompter_jax.text.tokenizer import Tokens
 
 
@@ -38,7 +39,7 @@ def prompted_states(
     return encoder.mask_states(packed, jax.vmap(instance_prompt, (None, 0))(pool, queries), key)
 
 
-_prompted = tuned_jit(prompted_states)
+_prompted = TunedJit(prompted_states)
 
 
 def prompted_features(
@@ -65,16 +66,16 @@ class Paper(Preset):
         return prompted_features
 
     def batches(self, *sides: Sequence[Sequence[Tokens]], rows: TaskIndices) -> list[PromptBatch]:
-        every = [group for groups in sides for group in groups]
-        size = TextSize.of(every, self.recipe.prompt_length)
+        size = self.size(*sides)
         return [self.side_batch(groups, rows, size) for groups in sides]
 
     def side_batch(
-        self, groups: Sequence[Sequence[Tokens]], rows: TaskIndices, size: "TextSize"
+        self, groups: Sequence[Sequence[Tokens]], rows: TaskIndices, size: TextSize
     ) -> PromptBatch:
-        most = size.texts_that_fit(self.encoder.config, self.task_memory(len(groups)))
-        queries = {row: self._queries(groups[row]) for row in rows}
-        return stack(prompt_batches(groups, queries, self.recipe.prompt_length, size, most, rows))
+        memory = self.task_memory(len(groups)) / self.encoder.dtype.itemsize
+        most, length = texts_that_fit(size, self.encoder.config, memory), self.recipe.prompt_length
+        chosen = (groups[row] for row in rows)
+        return stack([prompt_batch(x, self._queries(x), length, size, most) for x in chosen])
 
     def encode(
         self, pool: PromptPool, texts: Sequence[Tokens]
@@ -92,64 +93,31 @@ class Paper(Preset):
         return self.cache.rows(self.extractor, texts).reshape(-1, self.encoder.config.hidden)
 
 
-class TextSize(NamedTuple):
-    """The room that a text gets: its share of the packed tokens, and its row of the grid."""
-
-    tokens: int
-    width: int
-
-    @classmethod
-    def of(
-        cls,
-        groups: Sequence[Sequence[Tokens]],
-        prompt_length: int,
-        token_rungs: int = 16,
-        width_rungs: int = 4,
-    ) -> "TextSize":
-        """A size that suits every group. Support and queries share one, so shapes stay few."""
-        lengths = [[len(text.ids) + prompt_length for text in group] for group in groups]
-        mean = max(math.ceil(np.mean(group)) for group in lengths)
-        return cls(round_up(mean, token_rungs), round_up(max(map(max, lengths)), width_rungs))
-
-    def texts_that_fit(self, config: EncoderConfig, memory: float) -> int:
-        """How many texts' activations can be kept for a backward pass in `memory` bytes."""
-        dense = self.tokens * (2 * config.hidden + config.intermediate)
-        attention = self.width * (3 * config.hidden + config.heads * self.width)
-        return max(1, int(memory / (4 * config.layers * (dense + attention))))
+def texts_that_fit(size: TextSize, config: EncoderConfig, numbers: float) -> int:
+    """Gives how many texts' activations for a backward pass fit in room for that many numbers."""
+    dense = size.tokens * (2 * config.hidden + config.intermediate)
+    attention = size.width * (3 * config.hidden + config.heads * size.width)
+    return max(1, int(numbers / (config.layers * (dense + attention))))
 
 
-def prompt_batches(
-    groups: Sequence[Sequence[Tokens]],
-    queries: Mapping[int, Float[np.ndarray, "texts hidden"]],
+def prompt_batch(
+    texts: Sequence[Tokens],
+    queries: Float[np.ndarray, "texts hidden"],
     prompt_length: int,
     size: TextSize,
     most_texts: int,
-    rows: TaskIndices,
-) -> list[PromptBatch]:
-    """A batch for each of the groups in `rows`, of a shape that suits all of the groups."""
-    count, (mean, width) = len(groups[0]), size
+) -> PromptBatch:
+    """Packs texts in a shape that follows from their count and `size` alone."""
+    count = len(texts)
     # Once recomputation is needed anyway, smaller micro-batches cost nothing more.
     chunks = 1 if count <= most_texts else min(count, math.ceil(3 * count / most_texts))
-    slots = math.ceil(count / chunks)
-    lengths = [np.array([len(text.ids) + prompt_length for text in group]) for group in groups]
-    divided = [balanced_groups(group, chunks) for group in lengths]
-    fullest = max(
-        int(group[part].sum())
-        for group, parts in zip(lengths, divided, strict=True)
-        for part in parts
-    )
-    shape = Shape(slots * mean if fullest <= slots * mean else round_up(fullest, 8), slots, width)
-
-    result = []
-    for row in rows:
-        texts, known, parts = groups[row], queries[row], divided[row]
-        order = np.empty(count, np.int32)
-        for chunk, part in enumerate(parts):
-            order[part] = chunk * slots + np.arange(len(part))
-        packed = stack([pack([texts[i] for i in part], shape, prompt_length) for part in parts])
-        padded = np.stack([known[np.resize(part, slots)] for part in parts])
-        result.append(PromptBatch(packed, padded, order))
-    return result
+    shape, order = size.shape(count, chunks), np.empty(count, np.int32)
+    parts = balanced_groups(np.array([len(text.ids) for text in texts]), chunks)
+    for chunk, part in enumerate(parts):
+        order[part] = chunk * shape.texts + np.arange(len(part))
+    packed = stack([pack([texts[i] for i in part], shape, prompt_length) for part in parts])
+    padded = np.stack([queries[np.resize(part, shape.texts)] for part in parts])
+    return PromptBatch(packed, padded, order)
 
 
 def stack(trees: Sequence[Any]) -> Any:

@@ -45,18 +45,16 @@ class Block(Layer):
 
         The prefix and the text are attended to apart, and mixed by their softmaxes' totals.
         """
-        normed, lowest = self.attention_norm(x), jnp.finfo(x.dtype).min
-        q = self.query(normed) / math.sqrt(kept.shape[-1])
-        scores = self._einsum("thd,hkd->htk", self._heads(q), kept[0])
+        qkv, lowest = self.qkv(self.attention_norm(x)), jnp.finfo(x.dtype).min
+        scale = 1 / math.sqrt(kept.shape[-1])
+        scores = self._einsum("thd,hkd->htk", scale * self._split(qkv)[0], kept[0])
         scores = jnp.where(filled[None, None], scores, lowest)
         early = self._einsum("htk,hkd->thd", jax.nn.softmax(scores), kept[1])
         early_total = jax.nn.logsumexp(scores, axis=-1).T
 
-        q, k, v = (
-            self._heads(to_grid(y, packed)) for y in (q, self.key(normed), self.value(normed))
-        )
+        q, k, v = self._split(to_grid(qkv, packed))
         is_past = jnp.tri(packed.grid.shape[1], dtype=bool)[None, None]
-        scores = jnp.where(is_past, self._einsum("tqhd,tkhd->thqk", q, k), lowest)
+        scores = jnp.where(is_past, self._einsum("tqhd,tkhd->thqk", scale * q, k), lowest)
         late = self._einsum("thqk,tkhd->tqhd", jax.nn.softmax(scores), v)
         late, late_total = (
             move_rows(y.reshape(packed.grid.size, -1), packed.cells, packed.grid.ravel())

@@ -12,8 +12,17 @@ from jaxtyping import Array, Bool, Float, Int
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder, Transformer
-from metaprompter_jax.models.layer import Bias, Dense, Layer, States, embedding, layer_norm
-from metaprompter_jax.models.ops import LayerSeeds, dropout, gelu, recomputed
+from metaprompter_jax.models.layer import (
+    QKV,
+    Bias,
+    Dense,
+    Layer,
+    Projections,
+    States,
+    embedding,
+    layer_norm,
+)
+from metaprompter_jax.models.ops import LayerSeeds, at_least_float32, dropout, gelu
 from metaprompter_jax.models.weights import Family
 from metaprompter_jax.text.packing import PackedTexts
 
@@ -85,8 +94,7 @@ class ModernLayer(Layer):
         """Positions count from the mask, so that it and a cached prompt are at 0 and never turn."""
         texts = packed.cells // packed.grid.shape[1]
         offsets = packed.positions - jnp.take(packed.mask_columns, texts, mode="clip")
-        x = self._normed(x)
-        return jnp.stack([self._place(self.key(x), offsets), self.value(x)], axis=1)
+        return self._place(self.qkv(self._normed(x)), offsets).reshape(len(x), len(QKV), -1)[:, 1:]
 
     def _attend_beside(
         self,
@@ -100,17 +108,19 @@ class ModernLayer(Layer):
         near = jnp.abs(jnp.arange(len(visible)) - jnp.argmin(visible)) <= self.window
         return super()._attend_beside(self._normed(x), kept, visible & near, seeds, outputs)
 
-    def _place(self, x: States, positions: Int[Any, " tokens"]) -> States:
+    def _place(self, qkv: Projections, positions: Int[Any, " tokens"]) -> Projections:
         """Turns dimensions i and i + size / 2 of each head by `position * theta^(-2i / size)`."""
-        first, second = jnp.split(self._heads(x), 2, axis=-1)
-        rates = self.theta ** -(np.arange(first.shape[-1]) / first.shape[-1])
-        angles = positions[:, None, None].astype(x.dtype) * jnp.asarray(rates, x.dtype)[None, None]
+        qk, v = jnp.split(qkv, [2 * self.config.hidden], axis=1)
+        heads = at_least_float32(qk).reshape(len(qk), 2 * self.config.heads, -1)
+        first, second = jnp.split(heads, 2, axis=-1)
+        rates = jnp.asarray(self.theta ** -(np.arange(first.shape[-1]) / first.shape[-1]))
+        angles = positions[:, None, None] * rates.astype(heads.dtype)[None, None]
         cos, sin = jnp.cos(angles), jnp.sin(angles)
-        turned = [first * cos - second * sin, second * cos + first * sin]
-        return jnp.concatenate(turned, axis=-1).reshape(x.shape)
+        turned = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+        return jnp.concatenate([turned.reshape(qk.shape).astype(v.dtype), v], axis=1)
 
     def _normed(self, x: Float[Array, "rows hidden"]) -> Float[Array, "rows hidden"]:
-        return x if self.is_first else recomputed(self.attention_norm)(x)
+        return x if self.is_first else self._norm(self.attention_norm, x)
 
     def _finish(
         self,
@@ -119,7 +129,7 @@ class ModernLayer(Layer):
         seeds: LayerSeeds,
     ) -> Float[Array, "rows hidden"]:
         x += dropout(self.output(attended), self.config.attention_dropout, seeds.attended)
-        up, gate = jnp.split(self.up(recomputed(self.output_norm)(x)), 2, axis=-1)
+        up, gate = jnp.split(self.up(self._norm(self.output_norm, x)), 2, axis=-1)
         return x + self.down(dropout(gelu(up) * gate, self.config.mlp_dropout, seeds.output))
 
 
@@ -135,7 +145,7 @@ class ModernTransformer(Transformer):
         return x
 
     def _output(self, x: Float[Array, "*rows hidden"]) -> Float[Array, "*rows hidden"]:
-        return self.final_norm(x)
+        return self.final_norm(at_least_float32(x))
 
 
 class ModernEncoder(Encoder, ModernTransformer):
