@@ -205,7 +205,8 @@ class FileFormat(Settings):
     separator: str = setting("", "What is between cells: one character, tab, or none.")
     quoting: str = setting(
         "auto",
-        "Whether quotation marks enclose cells, as spreadsheets write them, or are plain text.",
+        "standard: quotation marks enclose cells. none: they are plain text. auto is standard, "
+        "with a notice where a quotation may swallow rows of a TSV file.",
         choices=("auto", "standard", "none"),
     )
     header: bool = setting(True, "Whether a row names the columns. If not, they are 1, 2, 3...")

@@ -77,8 +77,8 @@ def predict(
     scope: bool = False,
     **options: Any,
 ) -> None:
-    from metaprompter_jax.cli.inputs import check_unlabelled
-    from metaprompter_jax.tables.reader import rereadable
+    from metaprompter_jax.cli.inputs import open_inputs
+    from metaprompter_jax.tables.labelled import read_inputs
     from metaprompter_jax.tables.writers import WithByteOrderMark, check_output
 
     if top_k is not None and top_k < 1:
@@ -91,8 +91,8 @@ def predict(
         raise InputError("Give --input=FILE, or pipe texts to standard input.")
     columns, form = Columns.take(options), FileFormat.take(options)
     outline = saved_outline(classifier, options, {"--output": output})
-    with rereadable(input) as file:
-        check_unlabelled(file, columns, form, outline)
+    with open_inputs(input, columns, form, outline) as (table, chosen):
+        total = sum(1 for _ in read_inputs(table, chosen, outline.read))  # Finds broken rows first.
         with _without_collecting():
             from metaprompter_jax.estimators.files import predict_file
             from metaprompter_jax.estimators.predictor import PREDICTORS
@@ -102,13 +102,13 @@ def predict(
             places = {role: options.get(role) for role in MODEL_ROLES}
             loaded = load_classifier(classifier, PREDICTORS, **places)
         predict_file(
-            loaded, file, target, columns, form, min_confidence, explain, top_k or 0, scope
+            loaded, table, chosen, total, target, min_confidence, explain, top_k or 0, scope
         )
 
 
 @contextlib.contextmanager
 def _without_collecting() -> Iterator[None]:
-    """Modules and models last until the process ends, so searching them for garbage is wasted."""
+    """Spares modules and models the search for garbage: they last until the process ends."""
     gc.disable()
     try:
         yield
@@ -123,6 +123,7 @@ def evaluate_flags(flags: Flags) -> None:
     flags.add("plot", "A png, svg or pdf file for a picture of the errors and of the coverage.")
     flags.add("min_confidence", f"Report precision and coverage at this one. {_SAVED}", float)
     flags.add("json", "Print one JSON object.", bool)
+    flags.add("skip_unlabelled", "Leave out the rows that have no label.", bool)
     flags.add_file_format(tags=True)
 
 
@@ -132,10 +133,10 @@ def evaluate(
     plot: str | None = None,
     json: bool = False,
     min_confidence: float | None = None,
+    skip_unlabelled: bool = False,
     **options: Any,
 ) -> None:
-    from metaprompter_jax.cli.inputs import check_labelled
-    from metaprompter_jax.tables.reader import rereadable
+    from metaprompter_jax.tables.labelled import read_labelled
 
     picture = Path(plot).expanduser() if plot else None
     if picture and not (picture.suffix in (".png", ".svg", ".pdf") and picture.parent.is_dir()):
@@ -144,12 +145,18 @@ def evaluate(
         check_file_target(picture)
     columns, form = Columns.take(options), FileFormat.take(options)
     outline = saved_outline(classifier, options, {"--plot": plot})
-    with rereadable(input) as file:
-        check_labelled(file, columns, form, outline)
-        from metaprompter_jax.estimators.files import evaluate_file
+    file = read_labelled(
+        input,
+        columns,
+        form,
+        outline.expected,
+        read=outline.read,
+        tags=bool(outline.tags),
+        skip_unlabelled=skip_unlabelled,
+    )
+    from metaprompter_jax.estimators.files import evaluate_file
 
-        loaded = load(classifier, options)
-        report = evaluate_file(loaded, file, columns, form, picture, min_confidence)
+    report = evaluate_file(load(classifier, options), file, columns, picture, min_confidence)
     if json:
         print_json(report)
         return
@@ -164,7 +171,7 @@ def evaluate(
 
 
 def load(folder: str, options: dict[str, Any]) -> Any:
-    """Takes the models' places from `options`."""
+    """Loads a classifier, and takes the models' places from `options`."""
     places = (options.pop(name, None) for name in MODEL_ROLES)
     enable_compilation_cache()
     return metaprompter_jax.load(folder, *places)
@@ -173,7 +180,7 @@ def load(folder: str, options: dict[str, Any]) -> Any:
 def saved_outline(
     folder: str, options: dict[str, Any], outputs: dict[str, str | None]
 ) -> "Outline":
-    """Also refuses outputs that could harm the classifier's models."""
+    """Reads a classifier's outline, and refuses outputs that could harm its models."""
     from metaprompter_jax.cli.inputs import Outline
 
     outline = Outline.saved(folder, options)

@@ -47,7 +47,7 @@ class Flags:
         exists: bool = False,
         updates: bool = False,
     ) -> None:
-        """`exists` marks an input's path, and `updates` one that --output may replace."""
+        """Adds a flag. `exists` marks an input's path, and `updates` one --output may replace."""
         meaning += " Required." if required else ""
         _DEFINE[kind](name, None, meaning, flag_values=self.values)
         self._meanings[name] = meaning
@@ -66,9 +66,13 @@ class Flags:
         self.add("text_column", "The column of texts. Repeat it to join several.", list)
         self.add("text_pair_column", "The column with the second text of each pair.")
         if labelled:
-            self.add("label_column", "The column of labels.")
+            self.add(
+                "label_column", "The column of labels. Repeat it for columns of 0 and 1.", list
+            )
         if tags:
             self.add("label_separator", "What stands between a text's tags in one cell, such as |")
+        if "skip_unlabelled" in self._meanings:  # The other thing that an empty label can mean.
+            self.add("empty_is_no_tag", "A text whose label is empty has none of the tags.", bool)
         self.add_settings(FileFormat)
 
     def add_model(self, default: str = "bert-base-uncased") -> None:

@@ -1,5 +1,6 @@
 """Checks of a command's files that need neither JAX nor a model, and so come first."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Iterator, Mapping
@@ -19,7 +20,7 @@ from metaprompter_jax.tables.labelled import (
     read_labelled,
     read_word_pair,
 )
-from metaprompter_jax.tables.reader import Table, open_table, rereadable
+from metaprompter_jax.tables.reader import Table, open_table
 from metaprompter_jax.text.template import Text
 from metaprompter_jax.text.usages import WordPair
 
@@ -43,7 +44,7 @@ class Outline:
 
     @classmethod
     def saved(cls, folder: str, options: Mapping[str, Any]) -> Self:
-        """From the manifest alone. `options` may say where the models have moved."""
+        """Reads the manifest alone. `options` may say where the models have moved."""
         place, models = storage.as_path(folder), {}
         fields = storage.read_manifest(place, "classifier")
         try:
@@ -51,8 +52,8 @@ class Outline:
                 if moved := options.get(role):
                     models[f"--{role}"] = os.path.expanduser(moved)
                 if copy := fields.get(f"{role}_folder"):
-                    own = storage.part(place, "classifier", copy, storage.MODEL_COPY)
-                    models[f"the classifier's copy of its {name}"] = os.fspath(own)
+                    part = storage.part(place, "classifier", copy, storage.MODEL_COPY)
+                    models[f"the classifier's copy of its {name}"] = os.fspath(part)
                 if role in fields and not fields[role].get("commit"):
                     models[f"the classifier's {name}"] = os.fspath(fields[role]["name"])
             columns = fields["columns"]
@@ -84,7 +85,7 @@ def check_training(
     other: str | None = None,
     skip_unlabelled: bool = False,
 ) -> Columns:
-    inputs, labels, found = file = read_labelled(
+    inputs, labels, chosen = file = read_labelled(
         path,
         columns,
         form,
@@ -96,7 +97,7 @@ def check_training(
         skip_unlabelled=skip_unlabelled,
     )
     if file.tagged:
-        labels = [tag for own in labels for tag in own]
+        labels = [tag for tags in labels for tag in tags]
     elif outline.task == "text":
         as_examples(inputs, labels)
     elif len(classes := sorted(set(labels))) > 2:
@@ -105,33 +106,27 @@ def check_training(
         )
     if not adding:
         check_trainable([*labels, *filter(None, [other])], len(inputs), file.tagged)
-    return found
+    return chosen
 
 
-def check_labelled(path: PathLike, columns: Columns, form: FileFormat, outline: Outline) -> None:
-    read_labelled(path, columns, form, outline.expected, read=outline.read, tags=outline.tags)
-
-
-def check_unlabelled(path: PathLike, columns: Columns, form: FileFormat, outline: Outline) -> None:
-    for _ in _inputs(path, columns, form, outline):
-        pass
+@contextlib.contextmanager
+def open_inputs(
+    path: PathLike, columns: Columns, form: FileFormat, outline: Outline
+) -> Iterator[tuple[Table, Columns]]:
+    """Opens any file that `predict` takes, and finds its columns."""
+    with open_table(path, form, columns, outline.expected, lines_allowed=True) as table:
+        yield table, table.header.resolve(columns, labelled=False, earlier=outline.expected)
 
 
 def read_texts(path: PathLike, columns: Columns, form: FileFormat, outline: Outline) -> list[Text]:
-    """Those that are not empty, from any file that `predict` takes."""
-    with rereadable(path) as file:
-        texts = [text for text in _inputs(file, columns, form, outline) if _is_filled(text)]
+    """Reads the texts that are not empty, from any file that `predict` takes."""
+    with open_inputs(path, columns, form, outline) as (table, chosen):
+        texts = list(filter(_is_filled, read_inputs(table, chosen, outline.read)))
     if not texts:
-        raise InputError(f"{file} has no texts.")
+        raise InputError(f"{table.source} has no texts.")
     return texts
 
 
 def _is_filled(given: Any) -> bool:
-    """A row of Word-in-Context that is empty has been read as None."""
+    """Says whether an input has text. An empty row of Word-in-Context has been read as None."""
     return isinstance(given, WordPair) or (given is not None and not is_empty(given))
-
-
-def _inputs(path: PathLike, columns: Columns, form: FileFormat, outline: Outline) -> Iterator[Any]:
-    with open_table(path, form, columns, outline.expected, lines_allowed=True) as table:
-        found = table.header.resolve(columns, labelled=False, earlier=outline.expected)
-        yield from read_inputs(table, found, outline.read)

@@ -1,12 +1,13 @@
 """The `suggest` command."""
 
+import os
 import warnings
 from typing import Any
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.cli.classify import load, saved_outline
 from metaprompter_jax.cli.flags import Flags
-from metaprompter_jax.data.examples import check_count
+from metaprompter_jax.data.examples import as_string, check_count
 from metaprompter_jax.errors import InputError, Notice
 from metaprompter_jax.locations import enable_compilation_cache
 from metaprompter_jax.settings import MODEL_ROLES, FileFormat
@@ -37,15 +38,13 @@ def suggest(
     classifier: str | None = None,
     **options: Any,
 ) -> None:
-    from metaprompter_jax.deploy.labelling_pile import check_unfilled, read_pile
+    from metaprompter_jax.deploy.labelling_pile import read_pile
     from metaprompter_jax.deploy.labelling_store import OTHER
     from metaprompter_jax.tables.writers import check_output, write_table
 
     check_count(count, "--count")
     check_output(output)
     columns, form, earlier = Columns.take(options), FileFormat.take(options), None
-    if output:
-        check_unfilled(output)
     if classifier:
         if stray := set(options) - set(MODEL_ROLES):
             raise InputError(f"--{min(stray)} cannot change a saved classifier.")
@@ -56,6 +55,8 @@ def suggest(
     else:
         Arguments(**options)  # Refuses a bad value before the file is read.
     pile = read_pile(input, columns, form, OTHER, earlier)
+    if output and os.path.isfile(output) and os.path.getsize(output):
+        _check_untouched(output, pile)
     free = [item for key, item in pile.items.items() if key not in pile.labels]
     chooser = load(classifier, options) if classifier else _from_labels_in(pile, options)
     rows = chooser.suggest([item.text for item in free], count)
@@ -64,15 +65,37 @@ def suggest(
         print(f"Wrote {len(rows):,} rows to {output}. Fill in its column {pile.names[-1]!r}.")
 
 
+def _check_untouched(output: str, pile: Any) -> None:
+    """Refuses to replace anything but a round of suggestions in which nobody has written."""
+    from metaprompter_jax.tables.reader import open_table
+
+    copied = {item.text: item.cells for item in pile.items.values()}
+    advice = "which would be lost. Choose another --output."
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Notice),
+            open_table(output, FileFormat(), pile.written) as table,
+        ):
+            is_untouched = list(table.header.names) == pile.names and all(
+                list(map(as_string, row[1]))
+                == [*map(as_string, copied.get(table.text(row, pile.written), row[1][:-1])), ""]
+                for row in table
+            )
+    except InputError as error:
+        raise InputError(f"{output} exists, and may have labels, {advice}") from error
+    if not is_untouched:
+        raise InputError(f"{output} has labels or other data, {advice}")
+
+
 def _from_labels_in(pile: Any, options: dict[str, Any]) -> Any:
-    """Only the first sentence encoder chooses, so no other model is loaded."""
+    """Fits a chooser to the pile's labels. It needs no model but the first sentence encoder."""
     from metaprompter_jax import FewShotClassifier
 
     enable_compilation_cache()
     chooser = FewShotClassifier(**options).set_params(model="none", second_sentence_model="none")
     tags = list(pile.labels.values())
     if len(set(tags)) > 1:
-        labels = [own[0] if max(map(len, tags)) == 1 else set(own) for own in tags]
+        labels = [row[0] if max(map(len, tags)) == 1 else set(row) for row in tags]
         with warnings.catch_warnings(action="ignore", category=Notice):
             chooser.fit([pile.items[key].text for key in pile.labels], labels)
     return chooser

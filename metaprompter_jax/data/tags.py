@@ -28,7 +28,7 @@ class TagForm:
         return self.kind not in _COLLECTIONS
 
     def __call__(self, tags: list[list[Label]], classes: list[Label], texts: Any) -> Any:
-        """Predicted tags in this form. A data frame takes the index of `texts`, if any."""
+        """Puts predicted tags in this form. A data frame takes the index of `texts`, if any."""
         if self.kind in _COLLECTIONS:
             return list(map(_COLLECTIONS[self.kind], tags))
         matrix = indicators(tags, classes).astype(int)
@@ -50,23 +50,23 @@ class Tags(NamedTuple):
 
 
 def or_other(tags: Sequence[Any], other: Label | None) -> list[Any]:
-    """Where a label means "none of these", a text with no tag has that one."""
-    return [own if own or other is None else (other,) for own in tags]
+    """Gives each text that has no tag the label for "none of these", if there is one."""
+    return [row if row or other is None else (other,) for row in tags]
 
 
 def indicators(tags: Sequence[Sequence[Any]], classes: Sequence[Any]) -> scipy.sparse.csr_array:
-    """Of (texts, classes). Tags that are not among the classes are left out."""
+    """Makes a matrix of (texts, classes). Tags that are not among the classes are left out."""
     index = {label: column for column, label in enumerate(classes)}
-    rows = [[index[tag] for tag in own if tag in index] for own in tags]
+    rows = [[index[tag] for tag in row if tag in index] for row in tags]
     columns, starts = (
-        np.array([x for own in rows for x in own], int),
+        np.array([x for row in rows for x in row], int),
         np.cumsum([0, *map(len, rows)]),
     )
     return scipy.sparse.csr_array((np.ones(len(columns)), columns, starts), (len(rows), len(index)))
 
 
 def as_tags(labels: Any, count: int, earlier: TagForm | None = None) -> Tags | None:
-    """None if each text has one label, unless `earlier` texts had tags."""
+    """Reads tags in any form. Gives None if each text has one label, unless `earlier` had tags."""
     if scipy.sparse.issparse(labels):
         return _of_matrix(labels, count, TagForm("sparse"))
     if getattr(labels, "ndim", 1) == 2 and labels.shape[1] > 1:
@@ -102,7 +102,7 @@ def as_tags(labels: Any, count: int, earlier: TagForm | None = None) -> Tags | N
 
 
 def _is_matrix(rows: list[Any]) -> bool:
-    """As scikit-learn reads them, rows of one length that have only 0 and 1."""
+    """Recognises a matrix as scikit-learn does: rows of one length that have only 0 and 1."""
     return (
         len({len(row) for row in rows}) == 1
         and len(rows[0]) > 1
@@ -128,7 +128,7 @@ def _of_matrix(matrix: Any, count: int, form: TagForm) -> Tags:
     names = list(form.columns) or as_labels(range(matrix.shape[1]), matrix.shape[1])
     if len(set(names)) < len(names):
         raise InputError("Two columns of the tags have the same name.")
-    found = scipy.sparse.csr_array(matrix.astype(bool))
-    found.eliminate_zeros()
-    each = np.split(found.indices, found.indptr[1:-1]) if count else []
+    marked = scipy.sparse.csr_array(matrix.astype(bool))
+    marked.eliminate_zeros()
+    each = np.split(marked.indices, marked.indptr[1:-1]) if count else []
     return Tags([tuple(sorted(names[x] for x in row)) for row in each], names, form)

@@ -21,18 +21,17 @@ from metaprompter_jax.tables.columns import Columns, column_key, known_names
 from metaprompter_jax.tables.formats import Row
 from metaprompter_jax.tables.labelled import (
     SENTENCE_COLUMNS,
+    Labelled,
     Read,
-    read_inputs,
     read_labelled,
     read_word_pair,
 )
-from metaprompter_jax.tables.reader import Table, open_table
+from metaprompter_jax.tables.reader import Table
 from metaprompter_jax.tables.spellings import label_key
 from metaprompter_jax.tables.writers import holds_lists, write_table
 from metaprompter_jax.text.template import Text
 
 _ROWS_AT_ONCE = 512
-_ADDED = ("prediction", "confidence")
 
 
 def _read_text(table: Table, row: Row, columns: Columns) -> Text | None:
@@ -63,9 +62,16 @@ def fit_file(
     """Fits in place, or adds to a fit, remembering the columns."""
     usual = _expected(classifier) if adding else _USUAL_COLUMNS[classifier.task]
     read, tags = _READERS[classifier.task], classifier.takes_tags(adding)
-    reading: dict[str, Any] = {"weight_column": weight_column, "skip_unlabelled": skip_unlabelled}
-    inputs, labels, found = file = read_labelled(
-        path, columns, form, usual, MAX_FIT_ROWS, read=read, tags=tags, **reading
+    inputs, labels, chosen = file = read_labelled(
+        path,
+        columns,
+        form,
+        usual,
+        MAX_FIT_ROWS,
+        read=read,
+        weight_column=weight_column,
+        tags=tags,
+        skip_unlabelled=skip_unlabelled,
     )
     more: dict[str, Any] = {} if file.weights is None else {"sample_weight": file.weights}
     if pile or (file.pile and classifier.learns_from_pile):
@@ -76,12 +82,12 @@ def fit_file(
         notify(f"Skipped the rows with no label, which this method cannot use: {len(file.pile):,}.")
     every = set(itertools.chain(*labels) if file.tagged else labels)
     if adding:
-        _check_pairs(classifier, found)
+        _check_pairs(classifier, chosen)
         known = {as_string(label): label for label in classifier.classes_.tolist()}
         respell = _speller([*known])
         typed = {x: known.get(respell(x), _typed(x, classifier.classes_)) for x in every}
         # Sets, since lists of 0 and 1 could pass for the rows of a matrix.
-        labels = [set(map(typed.get, own)) if file.tagged else typed[own] for own in labels]
+        labels = [set(map(typed.get, given)) if file.tagged else typed[given] for given in labels]
         if words := classifier.label_words:  # JSON's keys are text too.
             classifier.label_words = {_typed(x, classifier.classes_): words[x] for x in words}
         if new := sorted(set(typed.values()) - set(known.values()), key=str):
@@ -89,16 +95,16 @@ def fit_file(
         tag_form = classifier.tag_form_ or (TagForm() if file.tagged else None)
         classifier.partial_fit(inputs, labels, relabel=relabel, **more)
         classifier.columns_, classifier.tag_form_ = (
-            usual if usual and usual.text else found,
+            usual if usual and usual.text else chosen,
             tag_form,
         )
     else:
         if other := getattr(classifier, "other_label", None):
             classifier.other_label = _speller([*every])(other)
-        classifier.fit(inputs, labels, **more).columns_ = found
+        classifier.fit(inputs, labels, **more).columns_ = chosen
     places, labels = (
-        list(itertools.compress(own, file.weights or itertools.repeat(1)))
-        for own in (file.places, labels)
+        list(itertools.compress(given, file.weights or itertools.repeat(1)))
+        for given in (file.places, labels)
     )
     earlier = classifier.report_.get("texts", 0) - len(places)
     for suspect in classifier.report_.get("mislabelled", ()):
@@ -110,80 +116,78 @@ def fit_file(
 
 def predict_file(
     classifier: Predictor,
-    path: PathLike,
-    output: PathLike | None,
+    table: Table,
     columns: Columns,
-    form: FileFormat,
+    total: int,
+    output: PathLike | None,
     min_confidence: float | None = None,
     explain: bool = False,
     top_k: int = 0,
     scope: bool = False,
 ) -> None:
-    """Streams the file's rows to `output`, each with a prediction and its confidence."""
-    classifier.rule(min_confidence)  # Refuses a bad value before any work.
-    ranks = range(1, min(top_k, len(classifier.classes_)) + 1)
-    added = [*_ADDED, *(f"top_{rank}{end}" for rank in ranks for end in ("", "_confidence"))]
+    """Streams the table's `total` rows to `output`, each with a prediction and its confidence."""
+    rule = classifier.rule(min_confidence)  # Refuses a bad value before any work.
+    _check_pairs(classifier, columns)
+    separator = None if holds_lists(output) else _separator(classifier)
+    # Each added column has a cell to show its type, which must not depend on the answers.
+    a_class = classifier.classes_.tolist()[0]
+    added = {"prediction": [a_class] if rule.has_tags else a_class, "confidence": 0.0}
+    for rank in range(1, min(top_k, len(classifier.classes_)) + 1):
+        added |= {f"top_{rank}": a_class, f"top_{rank}_confidence": 0.0}
     if scope:
         classifier.able_to(Scopes, "--scope")
-        added.append("in_scope")
+        added["in_scope"] = 0.0
     if explain:
-        added += classifier.able_to(Explains, "--explain").explains
-    separator = None if holds_lists(output) else _separator(classifier)
+        reasons = classifier.able_to(Explains, "--explain").explains
+        added |= {name: 0.0 if name == "similarity" else "" for name in reasons}
 
     def answer(inputs: list[Any]) -> Iterator[list[Any]]:
         for row in classifier.answer(inputs, min_confidence, top_k, scope, explain):
             label, top = row.pop("prediction"), row.pop("top", [])
             label = separator.join(map(as_string, label)) if separator else label
-            rest = [_cell(row[name]) for name in added[2 + 2 * len(top) :]]
-            ranked = [cell for own, value in top for cell in (own, _cell(value))]
+            rest = [_cell(row[name]) for name in [*added][2 + 2 * len(top) :]]
+            ranked = [cell for name, value in top for cell in (name, _cell(value))]
             yield [label, _cell(row["confidence"]), *ranked, *rest]
 
-    earlier, read = _expected(classifier), _READERS[classifier.task]
-    with open_table(path, form, columns, earlier, lines_allowed=True) as table:
-        found = table.header.resolve(columns, labelled=False, earlier=earlier)
-        _check_pairs(classifier, found)
-        total = sum(1 for _ in read_inputs(table, found, read))  # Finds broken rows first.
-        inputs = ((row[1], read(table, row, found)) for row in table)
-        rows = (
-            [*cells, *(own or [None] * len(added))] for cells, own in _each(answer, inputs, total)
-        )
-        write_table(output, _output_names(table.header.names, added), rows)
+    read = _READERS[classifier.task]
+    answers = _each(answer, ((row[1], read(table, row, columns)) for row in table), total)
+    rows = ([*cells, *(ours or [None] * len(added))] for cells, ours in answers)
+    names = _output_names(table.header.names, [*added])
+    parquet = table.file if table.kind == "parquet" else None
+    write_table(output, names, rows, like=[*added.values()], parquet=parquet)
 
 
 def evaluate_file(
     classifier: Any,
-    path: PathLike,
-    columns: Columns,
-    form: FileFormat,
+    file: Labelled,
+    asked: Columns,
     plot: PathLike | None = None,
     min_confidence: float | None = None,
 ) -> dict[str, Any]:
-    """Overall figures, a row for each class that is in the file or is predicted, and a curve.
+    """Gives overall figures, a row for each class that is in the file or predicted, and a curve.
 
-    `plot` is a file for a picture of them.
+    `asked` are the columns that flags named, and `plot` is a file for a picture of the figures.
     """
-    earlier, read = _expected(classifier), _READERS[classifier.task]
     rule = classifier.rule(min_confidence)
-    inputs, written, found = read_labelled(
-        path, columns, form, earlier, read=read, tags=rule.has_tags
-    )
-    _check_pairs(classifier, found)
+    inputs, written, chosen = file
+    _check_pairs(classifier, chosen)
     names = [as_string(label) for label in classifier.classes_.tolist()]
     respell = _speller(names)
-    truth = [sorted(set(map(respell, own if rule.has_tags else [own]))) for own in written]
+    truth = [sorted(set(map(respell, given if rule.has_tags else [given]))) for given in written]
     truth = or_other(truth, None if rule.other is None else names[rule.other])
     every = set(itertools.chain(*truth))
-    is_guess = column_key(found.label) not in known_names(columns, earlier)
+    known = known_names(asked, _expected(classifier))
+    is_guess = chosen.label and column_key(chosen.label) not in known
     if is_guess and every.isdisjoint(names):
         raise InputError(
-            f"No value in the column {found.label!r} is one of the classes {listed(names)}. "
+            f"No value in the column {chosen.label!r} is one of the classes {listed(names)}. "
             "Add a column of labels, or choose it with --label_column."
         )
     if unseen := sorted(every - set(names)):
         counted = "They count as missed." if rule.has_tags else "Their rows count as wrong."
         notify(f"Training never saw the labels {listed(unseen)}. {counted}")
     rows = _each(classifier.predict_proba, (((), x) for x in inputs), len(inputs))
-    return evaluate(truth, names, np.array([own for _, own in rows]), rule, plot)
+    return evaluate(truth, names, np.array([scores for _, scores in rows]), rule, plot)
 
 
 def _speller(names: Sequence[str]) -> Callable[[str], str]:
@@ -194,13 +198,13 @@ def _speller(names: Sequence[str]) -> Callable[[str], str]:
 
 
 def _separator(classifier: Predictor) -> str | None:
-    """What joins predicted tags in a cell. With none, they are a JSON list."""
-    own = classifier.columns_ and classifier.columns_.label_separator
-    return own if own and not any(own in str(label) for label in classifier.classes_) else None
+    """Gives what joins predicted tags in a cell. With none, they are a JSON list."""
+    mark = classifier.columns_ and classifier.columns_.label_separator
+    return mark if mark and not any(mark in str(label) for label in classifier.classes_) else None
 
 
 def _typed(label: Any, classes: np.ndarray) -> Label:
-    """A file's label as a number, where the classes are numbers."""
+    """Makes a number of a file's label, where the classes are numbers."""
     if isinstance(label, str) and not isinstance(classes[0], str):
         for kind in (int, float):
             with contextlib.suppress(ValueError):
@@ -212,12 +216,12 @@ def _expected(classifier: Predictor) -> Columns | None:
     return classifier.columns_ or _USUAL_COLUMNS[classifier.task]
 
 
-def _check_pairs(classifier: Predictor, found: Columns) -> None:
-    if classifier.takes_pairs_ and found.text_pair is None:
+def _check_pairs(classifier: Predictor, columns: Columns) -> None:
+    if classifier.takes_pairs_ and columns.text_pair is None:
         raise InputError("The classifier takes pairs of texts. Give --text_pair_column.")
-    if not classifier.takes_pairs_ and found.text_pair is not None:
+    if not classifier.takes_pairs_ and columns.text_pair is not None:
         raise InputError(
-            f"The classifier takes single texts, not the pairs in {found.text_pair!r}."
+            f"The classifier takes single texts, not the pairs in {columns.text_pair!r}."
         )
 
 
@@ -247,7 +251,7 @@ def _cell(value: float | list[Any]) -> float | str:
 
 
 def _output_names(names: Sequence[str], added: Sequence[str]) -> list[str]:
-    """An input column that has one of our names is kept, with `input_` before it."""
+    """Names the output's columns. An input column with one of our names gets `input_` first."""
     kept = []
     for name in names:
         if name in added:

@@ -33,6 +33,14 @@ _GENERIC_KEYS = ("name", "value", "choices", "taxonomy")
 _LABEL_STUDIO_COLUMNS = (
     *("id", "annotation_id", "annotator", "lead_time", "created_at", "updated_at", "agreement"),
 )
+_EXPORTS = (
+    ("Label Studio JSON", {"data", "annotations", "choices"}),
+    ("Label Studio", {"id", "annotation_id"}),
+    ("Prodigy", {"answer", "_input_hash"}),
+    ("Prodigy", {"answer", "_task_hash"}),
+    ("doccano", {"id", "label", "Comments"}),
+    ("doccano", {"id", "label", "data"}),
+)
 
 
 def column_key(name: object) -> str:
@@ -40,7 +48,7 @@ def column_key(name: object) -> str:
 
 
 def _keys(name: str) -> list[str]:
-    """The parts of a name with dots, down to the last that says what the field holds."""
+    """Splits a name at its dots, down to the last that says what the field holds."""
     keys = column_key(name).split(".")
     return keys[:-1] if keys[-1] in _GENERIC_KEYS and len(keys) > 1 else keys
 
@@ -58,25 +66,34 @@ class Columns:
     label: str | None = None
     label_separator: str | None = None
     """What stands between the tags in a cell."""
+    tag_columns: tuple[str, ...] = ()
+    """In place of `label`, a column of 0s and 1s for each tag."""
+    empty_is_no_tag: bool = False
+    """Never remembered, since the next file's empty cells may be yet to be labelled."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "tag_columns", tuple(self.tag_columns))  # JSON has a list.
         if self.label_separator == "":
             raise InputError("--label_separator needs what stands between tags, such as '|'.")
 
     @classmethod
     def take(cls, options: dict[str, Any]) -> Self:
         """Removes the flags that set its fields from `options`."""
-        text = options.pop("text_column", None) or ()
+        given = (options.pop(name, None) or () for name in ("text_column", "label_column"))
+        text, labels = ((names,) if isinstance(names, str) else (*names,) for names in given)
+        labels = tuple(dict.fromkeys(labels))
         return cls(
-            (text,) if isinstance(text, str) else tuple(text),
+            text,
             options.pop("text_pair_column", None),
-            options.pop("label_column", None),
+            labels[0] if len(labels) == 1 else None,
             options.pop("label_separator", None),
+            labels if len(labels) > 1 else (),
+            options.pop("empty_is_no_tag", False),
         )
 
     @property
     def names(self) -> list[str]:
-        return [name for name in (*self.text, self.text_pair, self.label) if name]
+        return list(filter(None, (*self.text, self.text_pair, self.label, *self.tag_columns)))
 
 
 def known_names(*columns: Columns | None) -> Known:
@@ -92,63 +109,72 @@ class Header:
     source: str
     fields: Sequence[str]
 
+    @property
+    def tool(self) -> str | None:
+        """Names the annotation tool whose export has these columns."""
+        names = set(self.names)
+        return next((tool for tool, marks in _EXPORTS if marks <= names), None)
+
     def resolve(self, asked: Columns, labelled: bool, earlier: Columns | None = None) -> Columns:
-        """The table's own names for each role. `earlier` is what a classifier was fitted on."""
+        """Finds the table's column for each role. `earlier` is what a classifier was fitted on."""
         earlier = earlier or Columns()
         text = tuple(self._named(name, "text") for name in asked.text)
         # Part of a joined text would give other predictions without a word of warning.
         if not text and any(self._matches(name) for name in earlier.text):
             text = tuple(self._named(name, "text") for name in earlier.text)
         pair = self._given(asked.text_pair, earlier.text_pair, "text_pair")
-        label = self._given(asked.label, earlier.label, "label")
+        is_fitted = not asked.label and all(map(self._matches, earlier.tag_columns))
+        tags = asked.tag_columns or (earlier.tag_columns if is_fitted else ())
+        tags = tuple(self._named(name, "label") for name in tags)
+        label = None if tags else self._given(asked.label, earlier.label, "label")
 
-        text = text or tuple(filter(None, [self._usual("text", (pair, label))]))
+        text = text or tuple(filter(None, [self._usual("text", (pair, label, *tags))]))
         pair = pair or self._usual("text_pair", (*text, label))
         if not pair and [column_key(name) for name in text] == ["sentence1"] and not asked.text:
             pair = self.optional("sentence2")
-        label = label or self._usual("label", (*text, pair))
+        if not (label or tags):
+            choices = self.optional("accept") if self.tool == "Prodigy" else None
+            label = choices or self._usual("label", (*text, pair))
         if not text:
-            text = (self._only_one_left("text", (pair, label)),)
-        if labelled and not label:
+            text = (self._only_one_left("text", (pair, label, *tags)),)
+        if labelled and not (label or tags):
             label = self._only_one_left("label", (*text, pair))
-        if labelled and label in (*text, pair):
+        if labelled and label and label in (*text, pair):
             raise InputError(f"The column {label!r} cannot be both a text and the label.")
         separator = asked.label_separator or earlier.label_separator
-        found = Columns(text, pair, label, separator) if labelled else Columns(text, pair)
-        self._report_guesses(
-            found, known_names(asked, earlier), earlier if not asked.text else None
-        )
-        return found
+        chosen = Columns(text, pair, label, separator, tags) if labelled else Columns(text, pair)
+        self._report_guesses(chosen, known_names(asked, earlier), None if asked.text else earlier)
+        return chosen
 
     def set_aside(self, name: str, role: str, asked: Columns) -> tuple[Self, str]:
-        """A header in which a column is no candidate for text or label, and that column's name."""
-        own = self._named(name, role)
-        if any(self._matches(other) == [own] for other in asked.names):
-            raise InputError(f"The column {own!r} cannot be the {role} and a text or label too.")
-        return dataclasses.replace(self, fields=[x for x in self.fields if x != own]), own
+        """Gives a header in which a column is no candidate for text or label, and its name."""
+        column = self._named(name, role)
+        if any(self._matches(other) == [column] for other in asked.names):
+            raise InputError(f"The column {column!r} cannot be the {role} and a text or label too.")
+        return dataclasses.replace(self, fields=[x for x in self.fields if x != column]), column
 
     def optional(self, name: str) -> str | None:
-        """The table's own spelling of a column that no flag chooses, if it has it."""
+        """Gives the table's spelling of a column that no flag chooses, if it has it."""
         matches = self._matches(name)
         if len(matches) > 1:
             raise InputError(f"{self.source} has {len(matches)} columns named {name!r}.")
         return matches[0] if matches else None
 
-    def _report_guesses(self, found: Columns, known: Known, earlier: Columns | None) -> None:
+    def _report_guesses(self, chosen: Columns, known: Known, earlier: Columns | None) -> None:
         """Says which column was taken wherever another could have been meant."""
-        others = any(name.strip() and name not in found.names for name in self.fields)
+        others = any(name.strip() and name not in chosen.names for name in self.fields)
         remembered = {_keys(name)[-1] for name in earlier.text} if earlier else set()
-        if others and earlier and remembered and _keys(found.text[0])[-1] not in remembered:
+        if others and earlier and remembered and _keys(chosen.text[0])[-1] not in remembered:
             notify(
                 f"{self.source} lacks the fitted column {listed(earlier.text)}. "
-                f"Taking {found.text[0]!r} as the text."
+                f"Taking {chosen.text[0]!r} as the text."
             )
             return
-        for role, name in (("text", found.text[0]), ("label", found.label)):
+        for role, name in (("text", chosen.text[0]), ("label", chosen.label)):
             if not name or known.get(column_key(name)):
                 continue
             is_likely = is_usual(name, role) or _keys(name)[-1] in _LAST_RESORTS[role]
-            if not is_likely and name in self.names:
+            if not is_likely and name in self.names and not self.tool:
                 notify(
                     f"Taking {name!r:.80} in {self.source} as the name of the {role} column. "
                     "If the file has no header, give --noheader."
@@ -160,8 +186,8 @@ class Header:
                 )
 
     def _matches(self, name: str) -> list[str]:
-        exact = [own for own in self.fields if own == name]
-        return exact or [own for own in self.fields if column_key(own) == column_key(name)]
+        exact = [field for field in self.fields if field == name]
+        return exact or [field for field in self.fields if column_key(field) == column_key(name)]
 
     def _named(self, name: str, role: str) -> str:
         matches = self._matches(name)
@@ -178,7 +204,7 @@ class Header:
         return self._named(name, role) if name else None
 
     def _usual(self, role: str, taken: Sequence[str | None]) -> str | None:
-        """The least nested field with a usual name."""
+        """Finds the least nested field with a usual name."""
         free = {name: _keys(name) for name in self.fields if name not in taken}
         for wanted in (_USUAL_NAMES[role], _LAST_RESORTS[role]):
             ranks = {
@@ -189,11 +215,11 @@ class Header:
             }
             best = min(ranks.values(), default=None)
             words = {name: free[name][-1] for name, rank in ranks.items() if rank == best}
-            found = [n for n, word in words.items() if _YIELDS_TO.get(word) not in words.values()]
-            if len(found) > 1:
+            names = [n for n, word in words.items() if _YIELDS_TO.get(word) not in words.values()]
+            if len(names) > 1:
                 raise self._ambiguous(role)
-            if found:
-                return found[0]
+            if names:
+                return names[0]
         return None
 
     def _only_one_left(self, role: str, taken: Sequence[str | None]) -> str:
@@ -207,8 +233,9 @@ class Header:
     def _ambiguous(self, role: str) -> InputError:
         return InputError(
             f"Cannot tell which column of {self.source} is the {role}. It has {self._listed()}. "
-            f"Choose with --{role}_column. If those are not the columns' names, add a header row, "
-            "or give --header_row, --noheader or --separator."
+            f"Choose with --{role}_column{', once for each column of tags' * (role == 'label')}. "
+            "If those are not the columns' names, add a header row, or give --header_row, "
+            "--noheader, --separator or --encoding."
         )
 
     def _listed(self) -> str:

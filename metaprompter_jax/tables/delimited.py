@@ -1,4 +1,4 @@
-"""Reads CSV and TSV with the csv module, and says where quotation marks allow two readings."""
+"""Reads CSV and TSV with the csv module."""
 
 import collections
 import csv
@@ -10,7 +10,7 @@ from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables import limits
 from metaprompter_jax.tables.columns import Known
-from metaprompter_jax.tables.formats import BYTE_ORDER_MARK, Row, Rows, TextFile, is_blank
+from metaprompter_jax.tables.formats import File, Row, Rows, is_blank
 from metaprompter_jax.tables.headers import find_header, known_cells
 
 # For files of one column. Decoded text never holds half a surrogate pair.
@@ -20,14 +20,8 @@ _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _NUMBER = re.compile(r"'*[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
 
 
-class _QuotingError(InputError):
-    def __init__(self, source: str, line: int) -> None:
-        self.problem = f"{source}, line {line} has a stray or unclosed quotation mark."
-        super().__init__(f"{self.problem} Mend it, or give --quoting=none if no cell is quoted.")
-
-
 def needs_apostrophe(text: str) -> bool:
-    """Whether a spreadsheet would run the cell, or would once its apostrophes were read away."""
+    """Says whether a spreadsheet would run the cell, now or once its apostrophes are read away."""
     return bool(_FORMULA.match(text)) and not _NUMBER.fullmatch(text)
 
 
@@ -37,7 +31,7 @@ def split(lines: Sequence[str], separator: str) -> list[list[str]]:
 
 
 def find_separator(lines: Sequence[str], known: Known) -> str:
-    """The separator that gives even rows, or else that reveals the most known column names."""
+    """Finds the separator that gives even rows, or else reveals the most known column names."""
 
     def merit(separator: str) -> tuple[bool, int, float]:
         rows = split(lines, separator) or [[]]
@@ -57,8 +51,8 @@ def find_separator(lines: Sequence[str], known: Known) -> str:
     return max((",", "\t", ";", "|", NO_SEPARATOR), key=merit)
 
 
-def delimited(file: TextFile, form: FileFormat, known: Known) -> Rows:
-    head = file.first_lines()
+def delimited(file: File, form: FileFormat, known: Known) -> Rows:
+    head = file.first_lines
     declared = re.fullmatch(r'"?sep=([^"\r\n])"?\s*', head[0]) if head else None  # Excel's own.
     separator = _SEPARATOR_NAMES.get(form.separator, form.separator)
     separator = separator or ("\t" if form.format == "tsv" else "")
@@ -66,69 +60,43 @@ def delimited(file: TextFile, form: FileFormat, known: Known) -> Rows:
     # People who type a file put a space between the comma and a quoted cell.
     spaced = rf'(?m){re.escape(separator)} +"[^"]+"\s*([,;|]|$)'
     is_spaced = separator != " " and bool(re.search(spaced, "".join(head)))
-    options: dict[str, Any] = {"delimiter": separator, "skipinitialspace": is_spaced}
-    if form.quoting == "none" or (form.quoting == "auto" and not _is_quoted(file, options)):
-        options["quoting"] = csv.QUOTE_NONE
+    quoting = csv.QUOTE_NONE if form.quoting == "none" else csv.QUOTE_MINIMAL
+    # Scripts seldom quote TSV, so a stray mark there may pair with a later one and swallow rows.
+    doubts_quotes = form.quoting == "auto" and separator == "\t"
 
     def rows() -> Iterator[Row]:
-        for number, cells, _ in _records(file, options):
-            if not (declared and number == 1):
-                yield f"line {number}", [_without_apostrophe(cell) for cell in cells]
+        nonlocal doubts_quotes
+        csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_CHARACTERS))
+        number = 1
+        reader: Any = csv.reader(
+            file.lines(is_inside_row=lambda: reader.line_num >= number),
+            delimiter=separator,
+            quoting=quoting,
+            skipinitialspace=is_spaced,
+            strict=True,
+        )
+        try:
+            for cells in reader:
+                place = f"line {number}"
+                if len(cells) > limits.MAX_COLUMNS:
+                    place = f"{file.source}, {place}"
+                    raise limits.past_limit(place, limits.MAX_COLUMNS, "columns")
+                if doubts_quotes and reader.line_num > number and "\t" in "".join(cells):
+                    doubts_quotes = False
+                    notify(
+                        f"{file.source}, {place} opens a quotation that spans lines and tabs. If "
+                        "they are rows, give --quoting=none. --quoting=standard confirms one row."
+                    )
+                if not (declared and number == 1):
+                    yield place, [_without_apostrophe(cell) for cell in cells]
+                number = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(
+                f"{file.source}, line {number} has a stray or unclosed quotation mark. Mend it, or "
+                "give --quoting=none if no cell is quoted."
+            ) from error
 
     return rows
-
-
-def _records(file: TextFile, options: dict[str, Any]) -> Iterator[tuple[int, list[str], list[str]]]:
-    """The first line's number, the cells, and the lines that they came from."""
-    lines: list[str] = []
-
-    def remembered() -> Iterator[str]:
-        for line in file.exact_lines():
-            # A joined file starts between rows. Within a quoted cell, the mark is text.
-            lines.append(line if lines else line.lstrip(BYTE_ORDER_MARK))
-            yield lines[-1]
-
-    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_CHARACTERS))
-    number = 1
-    try:
-        for cells in csv.reader(remembered(), strict=True, **options):
-            if len(cells) > limits.MAX_COLUMNS:
-                place = f"{file.source}, line {number}"
-                raise limits.past_limit(place, limits.MAX_COLUMNS, "columns")
-            yield number, cells, lines
-            number += len(lines)
-            lines.clear()
-    except csv.Error as error:
-        raise _QuotingError(file.source, number) from error
-
-
-def _is_quoted(file: TextFile, options: dict[str, Any]) -> bool:
-    """Standard quoting holds wherever it can. A notice names each reading that is in doubt."""
-    separator = options["delimiter"]
-    doubt = None
-    try:
-        for number, cells, lines in _records(file, options):
-            if len(lines) > 1 and not doubt:
-                # A stray mark that pairs up with a later one swallows whole rows.
-                counts = [line.count(separator) for line in lines if line.strip()]
-                holds_tab = separator == "\t" and any("\t" in cell for cell in cells)
-                if holds_tab or min(counts) >= len(cells) - 1:
-                    doubt = f"line {number} opens a quotation that makes one row of {len(lines)}"
-    except _QuotingError as error:
-        # Scripts seldom quote these, whereas texts between commas need their quotation marks.
-        if separator not in ("\t", NO_SEPARATOR):
-            raise
-        notify(
-            f"{error.problem} So all quotation marks are read as plain text, and each line as one "
-            "row. --quoting=none confirms this."
-        )
-        return False
-    if doubt:
-        notify(
-            f"{file.source}, {doubt} lines, though each could be a row. If they are, give "
-            "--quoting=none. --quoting=standard confirms this reading."
-        )
-    return True
 
 
 def _without_apostrophe(cell: str) -> str:

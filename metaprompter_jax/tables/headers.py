@@ -24,7 +24,7 @@ def sure_cells(row: Sequence[Any], known: Known) -> int:
 
 
 def find_header(rows: Sequence[Sequence[Any]], known: Known) -> HeaderAt:
-    """The header is the first row as wide as the data. Shorter rows above it are titles.
+    """Finds the header: the first row as wide as the data. Shorter rows above it are titles.
 
     Where that row has no column's name and a later one has, the later one is the header only if
     what stands above it is too little to be a table. Otherwise it is reported as a rival.

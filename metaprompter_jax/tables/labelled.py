@@ -20,14 +20,18 @@ from metaprompter_jax.data.word_pairs import SPAN_ADVICE, UnplacedWordError, wor
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.outputs import PathLike
 from metaprompter_jax.settings import FileFormat
-from metaprompter_jax.tables.columns import Columns, Known, column_key, known_names
+from metaprompter_jax.tables.columns import Columns, column_key, known_names
 from metaprompter_jax.tables.formats import Row
-from metaprompter_jax.tables.label_cells import has_several, read_label, read_tags
+from metaprompter_jax.tables.label_cells import Answer, read_answers
 from metaprompter_jax.tables.reader import Table, open_table
 from metaprompter_jax.tables.spellings import class_names, label_key
+from metaprompter_jax.text.template import Text
 from metaprompter_jax.text.usages import WordPair
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!)")
+_FLAG = re.compile(r"[01]|0\.\d+|true|false")
+# A comma before three digits may set off thousands.
+_DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+")
 
 Read = Callable[[Table, Row, Columns], Any]
 """Makes a classifier's input from a row."""
@@ -63,9 +67,9 @@ def read_examples(
     form: FileFormat = FileFormat(),
     **options: Any,
 ) -> tuple[Examples, Columns]:
-    """`read_labelled` for texts."""
-    found = read_labelled(path, columns, form, **options)
-    return as_examples(found.inputs, found.labels), found.columns
+    """Reads a labelled file of texts, as `read_labelled` does."""
+    file = read_labelled(path, columns, form, **options)
+    return as_examples(file.inputs, file.labels), file.columns
 
 
 def read_labelled(
@@ -80,70 +84,100 @@ def read_labelled(
     tags: bool | None = False,
     skip_unlabelled: bool = False,
 ) -> Labelled:
-    """The inputs, their labels as strings, and the columns and places that they came from.
+    """Reads the inputs, their labels as strings, and the columns and places they came from.
 
     `choose` may thin the rows as they stream past, so that the file is never held whole. It sees
     one spelling of each label, and the checks and notices cover the rows that it drops.
     `tags` says whether a row has a list of labels. If None, they do where any row has several.
     """
+    if skip_unlabelled and columns.empty_is_no_tag:
+        raise InputError("--skip_unlabelled and --empty_is_no_tag contradict each other.")
     written: collections.Counter[str] = collections.Counter()
-    pile = []
+    counts: collections.Counter[str] = collections.Counter()
+    known = known_names(columns, earlier)
+    pile, left_out = [], []
 
-    def with_labels(table: Table, found: Columns) -> Iterator[Row]:
-        for row in table:
-            if not skip_unlabelled or table.is_filled(row, str(found.label)):
-                yield row
-            elif not is_empty(table.text(row, found)):
-                pile.append(read(table, row, found))
-
-    def keyed(rows: Iterable[tuple[Any, list[str]]]) -> Iterator[tuple[Any, Any]]:
-        for example, labels in rows:
-            written.update(labels)
-            yield example, set(map(label_key, labels)) if tags else label_key(labels[0])
+    def examples(answers: Iterable[Answer]) -> Iterator[tuple[Any, Any]]:
+        for row, labels, why_left_out in answers:
+            text = table.text(row, chosen)
+            if labels is None and columns.empty_is_no_tag and not why_left_out:
+                labels = []
+            if labels is None or not (labels or tags):
+                if why_left_out:
+                    left_out.append((row[0], why_left_out))
+                elif not skip_unlabelled:
+                    check_training_text(text, f"{table.source}, {row[0]}")
+                    raise _empty_label(f"{table.source}, {row[0]}")
+                if skip_unlabelled and not is_empty(text):
+                    pile.append(read(table, row, chosen))
+                continue
+            counts.update(rows=1, lists=len(labels) > 1)
+            if most_rows is not None and counts["rows"] > most_rows:
+                raise InputError(f"{table.source} passes the limit of {most_rows:,} rows.")
+            _check_example(table, row, text, labels)
+            for name, values in ((chosen.text[0], [text]), (chosen.label, labels)):
+                if name in values and not known.get(column_key(name)):
+                    raise InputError(
+                        f"{table.source} seems to have no header: {name!r} in its first row is "
+                        "also a value further down. Add a header row or give --noheader. If it "
+                        "has one, give --text_column and --label_column."
+                    )
+            written.update(dict.fromkeys(labels, 1))
+            keys = {label_key(label): label for label in labels}
+            if not tags:
+                table.single(keys.values(), row, label_column)
+            example = read(table, row, chosen), row[0], _weight(table, row, weight)
+            yield example, set(keys) if tags else next(iter(keys))
 
     with open_table(path, form, columns, earlier) as table:
         header, weight = table.header, None
         if weight_column is not None:
             header, weight = header.set_aside(weight_column, "weight", columns)
-        found = header.resolve(columns, labelled=True, earlier=earlier)
+        chosen = header.resolve(columns, labelled=True, earlier=earlier)
+        label_column = chosen.label or ", ".join(chosen.tag_columns)
+        answers = read_answers(table, _without_headers(table), chosen)
+        if chosen.label_separator or columns.empty_is_no_tag:
+            if tags is False:
+                raise InputError(
+                    f"--{'label_separator' if chosen.label_separator else 'empty_is_no_tag'} is "
+                    "for tags, and this classifier gives each text one label. Tags need a new "
+                    "fit, with --method=auto and no pool."
+                )
+            tags = True
         if tags is None:
-            first = itertools.islice(table, None if skip_unlabelled else most_rows)
-            several = (has_several(table, row, str(found.label)) for row in first)
-            tags = bool(found.label_separator) or any(several)
-        elif found.label_separator and not tags:
-            raise InputError(
-                "--label_separator is for tags, and this classifier gives each text one label. "
-                "Tags need a new fit, with --method=auto and no pool."
-            )
-        known = known_names(columns, earlier)
-        own = (found, known, most_rows, read, weight, tags)
-        rows = list(choose(keyed(_read_rows(table, with_labels(table, found), *own))))
-    if pile and not rows:
-        raise InputError(f"No row of {table.source} has a label under {found.label!r} yet.")
+            tags, answers = _has_tags(answers, most_rows)
+        rows = list(choose(examples(answers)))
+    if left_out:
+        notify(
+            f"Texts of {table.source} that are no examples, since {left_out[0][1]}: "
+            f"{len(left_out):,}, first at {left_out[0][0]}."
+        )
+    if (pile or left_out) and not rows:
+        raise InputError(f"No row of {table.source} has a label under {label_column!r} yet.")
     if not rows:
         raise InputError(f"{table.source} has a header but no rows.")
+    if counts["lists"] > counts["rows"] / 2 and all(_FLAG.fullmatch(label_key(x)) for x in written):
+        raise InputError(
+            f"{table.source} seems to have a row of 0s and 1s under {label_column!r}. Give each "
+            "text the list of its tags' names."
+        )
     if earlier is None and not tags and 2 < len(written) == written.total():
-        notify(f"Every text has a class of its own. Is {found.label!r} the right label column?")
+        notify(f"Every text has a class of its own. Is {label_column!r} the right label column?")
     names = class_names(written)
     inputs, places, weights = ([example[part] for example, _ in rows] for part in range(3))
     if not any(weights):
         raise InputError(f"Every weight under {weight!r} in {table.source} is zero.")
     labels = [sorted(names[x] for x in key) if tags else names[key] for _, key in rows]
-    if set(names) == {"0", "1"} and labels.count(["0", "1"]) > len(labels) / 2:
-        raise InputError(
-            f"{table.source} seems to have a row of 0s and 1s under {found.label!r}. Give each "
-            "text the list of its tags' names."
-        )
-    return Labelled(inputs, labels, found, places, None if weight is None else weights, pile)
+    return Labelled(inputs, labels, chosen, places, None if weight is None else weights, pile)
 
 
-def read_inputs(table: Table, found: Columns, read: Read) -> Iterator[Any]:
-    """Many rows may lack a word's span, so all of those are named at once."""
+def read_inputs(table: Table, columns: Columns, read: Read) -> Iterator[Any]:
+    """Yields each row's input. Many rows may lack a word's span, so one error names them all."""
     first = None
     others: list[str] = []
     for row in table:
         try:
-            yield read(table, row, found)
+            yield read(table, row, columns)
         except UnplacedWordError as error:
             others += [row[0]] if first else []
             first = first or error
@@ -153,65 +187,51 @@ def read_inputs(table: Table, found: Columns, read: Read) -> Iterator[Any]:
         raise first
 
 
-def _read_rows(
-    table: Table,
-    rows: Iterable[Row],
-    found: Columns,
-    known: Known,
-    most_rows: int | None,
-    read: Read,
-    weight: str | None,
-    tags: bool,
-) -> Iterator[tuple[tuple[Any, str, float], list[str]]]:
-    """Yields ((input, place, weight), labels)."""
-    assert found.label is not None
+def _has_tags(answers: Iterator[Answer], most_rows: int | None) -> tuple[bool, Iterator[Answer]]:
+    """Looks ahead for a row with several labels, and gives all the answers back."""
+    ahead, answers = itertools.tee(answers)
+    labelled = itertools.islice((answer.labels for answer in ahead if answer.labels), most_rows)
+    return any(len(set(map(label_key, labels))) > 1 for labels in labelled), answers
+
+
+def _without_headers(table: Table) -> Iterator[Row]:
+    """Skips the header that joining two files leaves among the rows."""
     header = list(map(fold, table.header.names))
-    for count, row in enumerate(rows):
-        place = f"{table.source}, {row[0]}"
-        text, separator = table.text(row, found), found.label_separator
-        if tags:
-            labels = read_tags(table, row, found.label, separator)
+    for row in table:
+        if fold(row[1][0]) not in header or sorted(map(fold, row[1])) != sorted(header):
+            yield row
+        elif list(map(fold, row[1])) == header:
+            notify(f"Skipped {table.source}, {row[0]}, which repeats the header.")
         else:
-            labels = [read_label(table, row, found.label)]
-        label = (separator or " ").join(labels)
-        # Joining two files leaves the second one's header among the rows.
-        if fold(label) in header and sorted(cells := list(map(fold, row[1]))) == sorted(header):
-            if cells != header:
-                raise InputError(
-                    f"{place} repeats the header in another order. Give the joined files the "
-                    "same order of columns."
-                )
-            notify(f"Skipped {place}, which repeats the header.")
-            continue
-        for name, value in ((found.text[0], text), (found.label, label)):
-            if name == value and not known.get(column_key(name)):
-                raise InputError(
-                    f"{table.source} seems to have no header: {name!r} in its first row is also a "
-                    "value further down. Add a header row or give --noheader. If it has one, give "
-                    "--text_column and --label_column."
-                )
-        check_training_text(text, place)
-        if not tags and not label_key(label):
             raise InputError(
-                f"{place} has an empty label. If it is yet to be labelled, give fit "
-                "--skip_unlabelled. If the labels are tags, and a text may have none, give fit a "
-                "--label_separator."
+                f"{table.source}, {row[0]} repeats the header in another order. Give the joined "
+                "files the same order of columns."
             )
-        if _SPREADSHEET_ERROR.fullmatch(label.strip()):
-            raise InputError(f"{place} has no label, but a spreadsheet's error: {label.strip()}.")
-        if isinstance(text, str) and _SPREADSHEET_ERROR.fullmatch(text):
-            notify(f"The text of {place} is a spreadsheet's error: {text}.")
-        if count == most_rows:
-            raise InputError(f"{table.source} passes the limit of {most_rows:,} rows.")
-        yield (read(table, row, found), row[0], _weight(table, row, weight)), labels
+
+
+def _empty_label(place: str) -> InputError:
+    return InputError(
+        f"{place} has an empty label. If it is yet to be labelled, give --skip_unlabelled. If the "
+        "labels are tags, and this text has none, give --empty_is_no_tag."
+    )
+
+
+def _check_example(table: Table, row: Row, text: Text, labels: list[str]) -> None:
+    place = f"{table.source}, {row[0]}"
+    check_training_text(text, place)
+    if error := next(filter(_SPREADSHEET_ERROR.fullmatch, map(str.strip, labels)), None):
+        raise InputError(f"{place} has no label, but a spreadsheet's error: {error}.")
+    if isinstance(text, str) and _SPREADSHEET_ERROR.fullmatch(text):
+        notify(f"The text of {place} is a spreadsheet's error: {text}.")
 
 
 def _weight(table: Table, row: Row, name: str | None) -> float:
     if name is None:
         return 1.0
-    cell = ", ".join(table.values(row, name))
+    cell = ", ".join(table.strings(table.cells(row, name), row, name)).strip()
     with contextlib.suppress(ValueError):
-        if 0 <= (weight := float(cell)) < math.inf:
+        weight = float(cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell)
+        if 0 <= weight < math.inf:
             return weight
     shown = f"{cell!r:.40}" if cell else "nothing"
     raise InputError(
@@ -221,13 +241,11 @@ def _weight(table: Table, row: Row, name: str | None) -> float:
 
 
 SENTENCE_COLUMNS = Columns(("sentence1",), "sentence2")
-
-
 _PLACE_KEYS = ("word", "start1", "end1", "start2", "end2")
 
 
 def read_word_pair(table: Table, row: Row, columns: Columns) -> WordPair | None:
-    """A file's row, or None if a sentence is empty."""
+    """Reads a row of Word-in-Context, or gives None if a sentence is empty."""
     if is_empty(table.text(row, columns)):
         return None
     if len(columns.text) != 1 or columns.text_pair is None:

@@ -11,7 +11,8 @@ MAX_SHEET_CELLS = 20_000_000
 MAX_SHEET_CELL_BYTES = 10_000_000
 MAX_UNPACKED_BYTES = 1_000_000_000
 # Real text packs to a fifth or a tenth. The ratio is waived for what is small anyway.
-_MAX_RATIO, _ANY_RATIO_BYTES = 200, 100_000_000
+MAX_RATIO = 200
+_ANY_RATIO_BYTES = 100_000_000
 
 
 def past_limit(place: str, limit: int, unit: str, advice: str = "") -> InputError:
@@ -19,6 +20,6 @@ def past_limit(place: str, limit: int, unit: str, advice: str = "") -> InputErro
 
 
 def check_unpacked(source: str, unpacked: int, packed: int, advice: str) -> None:
-    limit = min(MAX_UNPACKED_BYTES, max(_ANY_RATIO_BYTES, _MAX_RATIO * packed))
+    limit = min(MAX_UNPACKED_BYTES, max(_ANY_RATIO_BYTES, MAX_RATIO * packed))
     if unpacked > limit:
         raise past_limit(source, limit, f"unpacked bytes for a file of {packed:,}", advice)

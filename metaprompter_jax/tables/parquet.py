@@ -9,40 +9,79 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from metaprompter_jax.data.examples import as_string
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.tables import limits
 from metaprompter_jax.tables.fields import Keys, leaves
-from metaprompter_jax.tables.formats import Row
+from metaprompter_jax.tables.formats import File, Row
 
 _ROWS_AT_ONCE = 256
 _ROWS_IN_A_GROUP = 8192
 _MISFITS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 
 
-def parquet(path: Path, source: str) -> Iterator[Row]:
-    with _opened(path, source) as file:
-        yield "the header", file.schema_arrow.names
+def parquet(file: File) -> Iterator[Row]:
+    with _opened(file) as opened:
+        yield "the header", opened.schema_arrow.names
         numbers = itertools.count(1)
-        for batch in file.iter_batches(_ROWS_AT_ONCE):
+        for batch in opened.iter_batches(_ROWS_AT_ONCE):
             for cells in zip(*map(_values, batch.columns), strict=True):
                 yield f"row {next(numbers)}", cells
 
 
-def parquet_fields(path: Path, source: str) -> list[Keys]:
-    with _opened(path, source) as file:
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        largest = max((group.total_byte_size for group in groups), default=0)
-        limits.check_unpacked(source, largest, path.stat().st_size, "Write smaller row groups.")
-        return list(leaves(_example(pa.struct(list(file.schema_arrow))), source))
+def parquet_fields(file: File) -> list[Keys]:
+    """Lists the fields, after checking the size that the rows unpack to."""
+    with _opened(file) as opened:
+        groups = [*map(opened.metadata.row_group, range(opened.num_row_groups))]
+        fields = list(leaves(_example(pa.struct(list(opened.schema_arrow))), file.source))
+    advice, total = "Write smaller row groups.", 0
+    most = max(limits.MAX_UNPACKED_BYTES, limits.MAX_RATIO * file.size)
+    for number, group in enumerate(groups):
+        limits.check_unpacked(file.source, group.total_byte_size, file.size, advice)
+        # The stated size counts a repeated text once. Read as dictionaries, repeats cost nothing.
+        packed = [i for i in range(group.num_columns) if group.column(i).has_dictionary_page]
+        with _opened(file, read_dictionary=packed) as opened:
+            batches = opened.iter_batches(_ROWS_IN_A_GROUP, [number])
+            size = 0
+            for size in itertools.accumulate(sum(map(_size, b.columns)) for b in batches):
+                limits.check_unpacked(file.source, size, file.size, advice)
+        if (total := total + size) > most:
+            raise limits.past_limit(file.source, most, "unpacked bytes", "Split it.")
+    return fields
 
 
-def write_parquet(path: Path, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """A column's type must suit all of its cells, so the rows first wait in a temporary file."""
+def extend_parquet(
+    path: Path, names: Sequence[str], rows: Iterable[Sequence[Any]], like: Sequence[Any], file: File
+) -> None:
+    """Copies a file's columns as they are, and adds each row's last cells, typed as `like`."""
+
+    def batches() -> Iterator[Any]:
+        with _opened(file) as opened:
+            yield opened.schema_arrow.empty_table()
+            yield from opened.iter_batches(_ROWS_IN_A_GROUP)
+
+    def extended(batch: Any) -> Any:
+        cells = [row[-len(like) :] for row in itertools.islice(rest, len(batch))]
+        added = [pa.array([row[i] for row in cells], pa.scalar(x).type) for i, x in enumerate(like)]
+        return pa.table([*batch.columns, *added], names)
+
+    rest = iter(rows)
+    tables = map(extended, batches())
+    with pq.ParquetWriter(path, next(tables).schema) as writer:
+        for table in tables:
+            writer.write_table(table)
+    next(rest, None)  # Lets what makes the rows finish, and give its notices.
+
+
+def write_parquet(
+    path: Path, names: Sequence[str], rows: Iterable[Sequence[Any]], like: Sequence[Any]
+) -> None:
+    """Writes rows whose last cells are typed as `like`. The other types must suit every row."""
     rest, count = iter(rows), 0
-    kinds: list[Any] = [pa.null()] * len(names)
+    kinds = [pa.null()] * (len(names) - len(like)) + [pa.scalar(cell).type for cell in like]
     with tempfile.TemporaryFile(dir=path.parent) as waiting:
 
         def groups() -> Iterator[list[tuple[Any, ...]]]:
@@ -52,6 +91,7 @@ def write_parquet(path: Path, names: Sequence[str], rows: Iterable[Sequence[Any]
         while group := list(zip(*itertools.islice(rest, _ROWS_IN_A_GROUP), strict=True)):
             kinds, count = list(map(_widened, kinds, group)), count + 1
             pickle.dump(group, waiting)
+        kinds = [pa.string() if kind == pa.null() else kind for kind in kinds]
         for group in groups():
             kinds = list(map(_if_it_holds, kinds, group))
         if mixed := [name for name, kind in zip(names, kinds, strict=True) if kind is None]:
@@ -65,15 +105,15 @@ def write_parquet(path: Path, names: Sequence[str], rows: Iterable[Sequence[Any]
 
 
 def _widened(kind: Any, cells: Sequence[Any]) -> Any:
-    """None stands for a column that no type holds."""
+    """Gives a type that holds these cells too, or None if there is none."""
     with contextlib.suppress(*_MISFITS):
-        both = [pa.schema({"": own}) for own in (kind, pa.array(cells).type)]
+        both = [pa.schema({"": either}) for either in (kind, pa.array(cells).type)]
         return pa.unify_schemas(both, promote_options="permissive").field(0).type
     return None
 
 
 def _if_it_holds(kind: Any, cells: Sequence[Any]) -> Any:
-    """Arrow would round a large whole number among fractions, and cannot write an empty object."""
+    """Tries the type. Arrow rounds a large whole number among fractions, and cannot write {}."""
     with contextlib.suppress(*_MISFITS):
         pq.write_table(pa.table({"": _column(kind, cells)}), pa.MockOutputStream())
         return kind
@@ -91,26 +131,35 @@ def _text(cell: Any) -> str:
 
 
 @contextlib.contextmanager
-def _opened(path: Path, source: str) -> Iterator[Any]:
+def _opened(file: File, **options: Any) -> Iterator[Any]:
     try:
-        with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
-            yield file
+        with file.open() as stream:
+            yield pq.ParquetFile(stream, pre_buffer=False, buffer_size=2**20, **options)
     except InputError:
         raise
     except (pa.ArrowException, OSError, ValueError, OverflowError, KeyError) as error:
-        raise InputError(f"{source} is not a readable Parquet file: {error}") from error
+        raise InputError(f"{file.source} is not a readable Parquet file: {error}") from error
+
+
+def _size(column: Any) -> int:
+    """Counts a column's bytes once each repeat is written out."""
+    if pa.types.is_dictionary(column.type) and column.dictionary.type in (pa.string(), pa.binary()):
+        return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
+    if pa.types.is_struct(column.type):
+        return sum(map(_size, column.flatten()))
+    return _size(column.values) if hasattr(column, "values") else column.nbytes
 
 
 def _example(kind: Any) -> Any:
-    """A value with every field that the type has."""
+    """Makes a value with every field that the type has."""
     if pa.types.is_struct(kind):
         return {field.name: _example(field.type) for field in kind}
     is_list = hasattr(kind, "value_field") and not pa.types.is_map(kind)
-    return [_example(kind.value_type)] if is_list else ""
+    return [_example(kind.value_type)] if is_list else "" if "string" in str(kind) else 0
 
 
 def _values(column: Any) -> list[Any]:
-    """Python's times end at microseconds. Finer ones become text, so that no digit is lost."""
+    """Converts a column. Times finer than Python's microseconds become text, and lose no digit."""
     column.validate(full=True)
     try:
         return column.cast(_without_nanoseconds(column.type, as_text=False)).to_pylist()

@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import os
 import re
 import shutil
 import sys
@@ -13,6 +12,7 @@ import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from metaprompter_jax.data.examples import as_string
 from metaprompter_jax.errors import InputError, listed, notify
@@ -21,15 +21,7 @@ from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables import delimited, texts
 from metaprompter_jax.tables.columns import Columns, Header, Known, known_names
 from metaprompter_jax.tables.fields import Keys, values_at
-from metaprompter_jax.tables.formats import (
-    FIRST_ROWS,
-    Row,
-    Rows,
-    TextFile,
-    checked_encoding,
-    is_blank,
-    stated_format,
-)
+from metaprompter_jax.tables.formats import FIRST_ROWS, FORMATS, File, Row, Rows, is_blank
 from metaprompter_jax.tables.headers import find_header, known_cells, sure_cells
 from metaprompter_jax.tables.records import LAYOUTS, json_records
 from metaprompter_jax.text.template import Text
@@ -46,21 +38,21 @@ class Table:
     def __init__(
         self,
         rows: Rows,
-        source: str,
+        file: File,
         kind: str,
         form: FileFormat,
         known: Known,
         nested: Iterable[Keys] = (),
     ) -> None:
-        self.source = source
-        self._rows, self._is_grid = rows, kind in _GRIDS
+        self.file, self.source, self.kind = file, file.source, kind
+        self._rows = rows
         self._checks_widths = kind in _DELIMITED
-        if self._is_grid:
+        if kind in _GRIDS:
             names, self._skipped = self._find_names(form, known)
         else:
             names, self._skipped = list(next(rows())[1]), 1
         if not names:
-            raise InputError(f"{source} is empty.")
+            raise InputError(f"{self.source} is empty.")
 
         # A name that heads several columns, as Jira's Labels does, is one field with many values.
         columns = collections.defaultdict(list)
@@ -75,7 +67,7 @@ class Table:
             for keys in sorted(paths, key=lambda keys: (len(keys) == 1, columns[keys[0]]))
         }
         fields = sorted(self._fields, key=lambda name: self._fields[name][0])
-        self.header = Header(names, source, fields)
+        self.header = Header(names, self.source, fields)
 
     def __iter__(self) -> Iterator[Row]:
         width = len(self.header.names)
@@ -89,7 +81,7 @@ class Table:
                     "file is not split as it should be, give --separator or --header_row."
                 )
             # A blank row is spacing in a sheet of several columns. Elsewhere it is an empty text.
-            if self._is_grid and all(map(is_blank, cells)) and not width == len(cells) == 1:
+            if self.kind in _GRIDS and all(map(is_blank, cells)) and not width == len(cells) == 1:
                 continue
             counts[len(cells)] += 1
             first_places.setdefault(len(cells), place)
@@ -104,33 +96,39 @@ class Table:
                 f"quotation marks. Rows of another width: {counts.total() - counts[usual]:,}."
             )
 
-    def values(self, row: Row, name: str) -> list[str]:
-        """A field's distinct values that are not blank. A list or a repeated column has many."""
+    def cells(self, row: Row, name: str) -> list[Any]:
+        """Gives a field's values that are not blank. A list or a repeated column has many."""
         indices, keys = self._fields[name]
-        found = [value for index in indices for value in values_at(row[1][index], keys)]
-        if any(isinstance(value, dict) for value in found):
+        values = (value for index in indices for value in values_at(row[1][index], keys))
+        return [value for value in values if not is_blank(value)]
+
+    def is_filled(self, row: Row, name: str) -> bool:
+        """Says whether a field has a value, or the empty list that stands for no tag."""
+        indices, keys = self._fields[name]
+        holders = [row[1][index] for index in indices]
+        for key in keys:
+            holders = [holder.get(key) for holder in holders if isinstance(holder, dict)]
+        return [] in holders or bool(self.cells(row, name))
+
+    def value(self, row: Row, name: str) -> str:
+        return self.single(self.strings(self.cells(row, name), row, name), row, name)
+
+    def strings(self, cells: Sequence[Any], row: Row, name: str) -> list[str]:
+        if any(isinstance(cell, dict) for cell in cells):
             raise InputError(
                 f"{self.source}, {row[0]} has an object under {name!r}, not a single value. "
                 f"Name a field inside it with a dot, as in {name}.name."
             )
-        return list(dict.fromkeys(as_string(value) for value in found if not is_blank(value)))
+        return list(map(as_string, cells))
 
-    def is_filled(self, row: Row, name: str) -> bool:
-        """An empty list counts: it says that a text has no tags."""
-        indices, _ = self._fields[name]
-        is_list = any(row[1][index] == [] for index in indices) and name in self.header.names
-        return is_list or bool(self.values(row, name))
-
-    def value(self, row: Row, name: str) -> str:
-        return self.single(self.values(row, name), row, name)
-
-    def single(self, found: Sequence[str], row: Row, name: str) -> str:
-        if len(found) > 1:
+    def single(self, values: Iterable[str], row: Row, name: str) -> str:
+        if len(distinct := dict.fromkeys(values)) > 1:
             raise InputError(
-                f"{self.source}, {row[0]} has {listed((v[:40] for v in found), 3)} under {name!r}, "
-                "not a single value. Keep one, or choose with --text_column or --label_column."
+                f"{self.source}, {row[0]} has {listed((v[:40] for v in distinct), 3)} under "
+                f"{name!r}, not a single value. Keep one, or choose with --text_column or "
+                "--label_column."
             )
-        return "".join(found)
+        return "".join(distinct)
 
     def text(self, row: Row, columns: Columns) -> Text:
         def clean(name: str) -> str:
@@ -141,7 +139,7 @@ class Table:
         return text if columns.text_pair is None else (text, clean(columns.text_pair))
 
     def _find_names(self, form: FileFormat, known: Known) -> tuple[list[str], int]:
-        """The columns' names, and how many rows come before the data."""
+        """Finds the columns' names, and how many rows come before the data."""
         first = list(itertools.islice(self._rows(), max(FIRST_ROWS, form.header_row)))
         head = [cells for _, cells in first]
         numbers = [int(place.split()[1]) for place, _ in first]
@@ -155,7 +153,7 @@ class Table:
             at = numbers.index(form.header_row) if form.header_row in numbers else None
             if at is None or not _trimmed(head[at]):
                 raise InputError(f"--header_row: {self.source} has no names at {form.header_row}.")
-            return _trimmed(head[at]), at + 1
+            return self._with_unnamed(head[at], at + 1), at + 1
         at, rival = find_header(head, known)
         if skipped := sum(bool(_trimmed(cells)) for cells in head[:at]):
             notify(
@@ -167,7 +165,16 @@ class Table:
                 f"{self.source}, {first[rival][0]} is read as data, though it looks like a header. "
                 f"If it is the header, give --header_row={numbers[rival]}."
             )
-        return _trimmed(head[at]), at + 1
+        return self._with_unnamed(head[at], at + 1), at + 1
+
+    def _with_unnamed(self, header: Sequence[Any], start: int) -> list[str]:
+        """Adds a blank name for each column at the end that has none, but has notes in it."""
+        names = _trimmed(header)
+        # Between separators, a row that is wider than the header's line is a text cut in two.
+        most = len(header) if self.kind in _DELIMITED else sys.maxsize
+        rows = itertools.islice(self._rows(), start, None) if most > len(names) else ()
+        width = max((len(_trimmed(cells)) for _, cells in rows if len(cells) <= most), default=0)
+        return names + [""] * (width - len(names))
 
 
 @contextlib.contextmanager
@@ -180,74 +187,72 @@ def open_table(
     one row for each line.
     """
     known = known_names(*columns)
-    checked_encoding(form.encoding)
     with contextlib.ExitStack() as stack:
         path = stack.enter_context(rereadable(path))
-        place, source = Path(path), str(path)
-        file = TextFile(place, source, form.encoding)
-        kind = "folder" if place.is_dir() else form.format
-        if kind != "folder" and not place.stat().st_size and not lines_allowed:
+        place = path.descriptor if isinstance(path, _Copy) else Path(path)
+        source = str(path)
+        file = File(source, place, form.encoding)
+        kind = "folder" if isinstance(place, Path) and place.is_dir() else form.format
+        if kind != "folder" and not file.size and not lines_allowed:
             raise InputError(f"{source} is empty.")
         if kind == "auto":
-            kind = stated_format(place, source) or _format_of_text(file, form, known, lines_allowed)
+            kind = FORMATS.get(file.ending) or _format_of_text(file, form, known, lines_allowed)
         for flag, kinds in (("sheet", ("xlsx",)), ("records", _JSON)):
             if getattr(form, flag) and kind not in kinds:
                 raise InputError(f"--{flag} is for {kinds[0]} files, and {source} is not one.")
 
         nested: Iterable[Keys] = ()
         if kind == "folder":
-            rows = texts.class_folders(place, source, form)
+            rows = texts.folder_rows(Path(path), source, form, labelled=not lines_allowed)
         elif kind == "xlsx":
             from metaprompter_jax.tables.workbooks import workbook  # Slow to import.
 
-            rows = stack.enter_context(workbook(place, source, form.sheet, known))
+            rows = stack.enter_context(workbook(file, form.sheet, known))
         elif kind == "parquet":
             from metaprompter_jax.tables.parquet import parquet, parquet_fields
 
-            rows, nested = functools.partial(parquet, place, source), parquet_fields(place, source)
+            rows, nested = functools.partial(parquet, file), parquet_fields(file)
         elif kind in _JSON:
             rows, nested = json_records(file, known, form.records, kind)
         elif kind in _DELIMITED:
             rows = delimited.delimited(file, form, known)
         else:
             rows = functools.partial(texts.plain_lines if kind == "lines" else texts.fasttext, file)
-        yield Table(rows, source, kind, form, known, nested)
+        yield Table(rows, file, kind, form, known, nested)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Copy:
-    """A temporary file, which messages call by the name of what it was copied from."""
+    """Stands for a pipe, whose bytes are in a file that has no name and so outlives no kill."""
 
-    path: Path
+    descriptor: int
     source: str
 
     def __fspath__(self) -> str:
-        return os.fspath(self.path)
-
-    def __str__(self) -> str:
         return self.source
+
+    __str__ = __fspath__
 
 
 @contextlib.contextmanager
 def rereadable(path: PathLike) -> Iterator[PathLike]:
-    """A path that can be opened many times. A pipe can be read only once, so it is copied."""
+    """Gives what `open_table` can open many times. A pipe is read only once, so it is copied."""
     place, is_stdin = Path(path), str(path) == "-"
-    if not is_stdin and (place.is_file() or place.is_dir()):
+    if isinstance(path, _Copy) or (not is_stdin and (place.is_file() or place.is_dir())):
         yield path
         return
     if not is_stdin and not place.exists():
         raise InputError(f"{path} is missing; give a file.")
-    with contextlib.ExitStack() as stack:
-        copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), place.name)
-        pipe = sys.stdin.buffer if is_stdin else stack.enter_context(place.open("rb"))
-        with copy.open("wb") as target:
-            shutil.copyfileobj(pipe, target)
-        yield _Copy(copy, "standard input" if is_stdin else str(path))
+    with tempfile.TemporaryFile() as copy:
+        with contextlib.nullcontext(sys.stdin.buffer) if is_stdin else place.open("rb") as pipe:
+            shutil.copyfileobj(pipe, copy)
+        copy.flush()
+        yield _Copy(copy.fileno(), "standard input" if is_stdin else str(path))
 
 
-def _format_of_text(file: TextFile, form: FileFormat, known: Known, lines_allowed: bool) -> str:
-    """For a name that does not say, such as `.txt` or standard input."""
-    lines = file.first_lines()
+def _format_of_text(file: File, form: FileFormat, known: Known, lines_allowed: bool) -> str:
+    """Tells the format where the name does not, as for `.txt` or standard input."""
+    lines = file.first_lines
     if _JSON_START.match("".join(lines)):
         return "json"
     if texts.FASTTEXT_LABEL.search(next(filter(str.strip, lines), "")):
@@ -265,9 +270,10 @@ def _format_of_text(file: TextFile, form: FileFormat, known: Known, lines_allowe
     if not is_prose and (is_named or (is_even and known_cells(header, known))):
         return "csv"
     has_names = any(len(row) > 1 and sure_cells(row, known) for row in rows)
-    if has_names or (is_even and not is_prose and len(rows) > at + 1):
+    may_be_table = has_names or (is_even and not is_prose and len(rows) > at + 1)
+    if may_be_table or file.ending not in ("", ".txt"):
         notify(
-            f"Each line of {file.source} is read as one text, though it may be a table. "
+            f"Each line of {file.source} is read as one text, though it may have another format. "
             "--format=csv reads it as a table, and --format=lines confirms this reading."
         )
     return "lines"

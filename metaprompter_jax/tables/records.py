@@ -10,9 +10,10 @@ from typing import Any
 
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.tables import limits
+from metaprompter_jax.tables.annotations import is_task, with_label
 from metaprompter_jax.tables.columns import Known, column_key, is_usual
-from metaprompter_jax.tables.fields import Keys, leaves, values_at
-from metaprompter_jax.tables.formats import FIRST_ROWS, Row, Rows, TextFile
+from metaprompter_jax.tables.fields import Keys, leaves
+from metaprompter_jax.tables.formats import FIRST_ROWS, File, Row, Rows
 
 Items = Iterable[tuple[str, Any]]
 """A place, and the JSON value there."""
@@ -24,8 +25,8 @@ _SPACE = re.compile(r"[\s\ufeff]*")  # Each of several joined files may have a b
 _TOO_LARGE = "Save it as JSON Lines, with one object on each line."
 
 
-def json_records(file: TextFile, known: Known, key: str, kind: str) -> tuple[Rows, Iterable[Keys]]:
-    """The rows and the fields. JSON Lines are streamed, and any other layout is read whole."""
+def json_records(file: File, known: Known, key: str, kind: str) -> tuple[Rows, Iterable[Keys]]:
+    """Gives the rows and the fields. JSON Lines are streamed; other layouts are read whole."""
     parser, is_stated = _Parser(file.source), kind in LAYOUTS
     items: Callable[[], Items] = functools.partial(parser.lines, file)
     if not parser.is_one_value_a_line(file):
@@ -33,8 +34,8 @@ def json_records(file: TextFile, known: Known, key: str, kind: str) -> tuple[Row
         if len(values) == 1:
             place, value = values[0]
             is_settled = kind == "jsonl" or key or is_stated
-            found = value if is_settled else _find_records(value, known, file.source)
-            values = [("" if key or is_stated or isinstance(found, list) else place, found)]
+            value = value if is_settled else _find_records(value, known, file.source)
+            values = [("" if key or is_stated or isinstance(value, list) else place, value)]
         items = values.copy
 
     def records() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -53,9 +54,9 @@ def json_records(file: TextFile, known: Known, key: str, kind: str) -> tuple[Row
         names |= dict.fromkeys(record)
         if len(names) > limits.MAX_COLUMNS:
             raise limits.past_limit(file.source, limits.MAX_COLUMNS, "columns")
-        found = dict.fromkeys(leaves(record, f"{file.source}, {place}"))
+        paths = dict.fromkeys(leaves(record, f"{file.source}, {place}"))
         if len(fields) < limits.MAX_COLUMNS:  # Objects that are keyed by id have no end of them.
-            fields |= found
+            fields |= paths
 
     def rows() -> Iterator[Row]:
         yield "the header", list(names)
@@ -71,7 +72,7 @@ class _Parser:
         self._decoder = json.JSONDecoder(object_pairs_hook=self._object)
         self._has_repeats = False
 
-    def is_one_value_a_line(self, file: TextFile) -> bool:
+    def is_one_value_a_line(self, file: File) -> bool:
         filled = filter(str.strip, file.lines(limits.MAX_JSON_CHARACTERS, _TOO_LARGE))
         lines = list(itertools.islice(filled, 2))
         try:
@@ -79,12 +80,12 @@ class _Parser:
         except InputError:
             return False
 
-    def lines(self, file: TextFile) -> Items:
+    def lines(self, file: File) -> Items:
         for number, line in enumerate(file.lines(), 1):
             yield from self._values(line.rstrip(), number)
 
-    def document(self, file: TextFile) -> Items:
-        with file.open() as opened:
+    def document(self, file: File) -> Items:
+        with file.open_text() as opened:
             text = opened.read(limits.MAX_JSON_CHARACTERS + 1)
         if len(text) > limits.MAX_JSON_CHARACTERS:
             unit = "characters in one JSON value"
@@ -92,7 +93,7 @@ class _Parser:
         return self._values(text.rstrip(), 1)
 
     def _values(self, text: str, first_line: int) -> Items:
-        """Values may follow one another, as jq prints them."""
+        """Yields the values, which may follow one another, as jq prints them."""
         line, start, end = first_line, 0, 0
         while (space := _SPACE.match(text, end)) and space.end() < len(text):
             line += text.count("\n", start, space.end())
@@ -113,12 +114,12 @@ class _Parser:
             yield f"line {line}", value
 
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found = dict(pairs)
-        if len(found) < len(pairs) and not self._has_repeats:
+        members = dict(pairs)
+        if len(members) < len(pairs) and not self._has_repeats:
             self._has_repeats = True
             [(key, _)] = collections.Counter(key for key, _ in pairs).most_common(1)
             notify(f"{self._source} has the key {key!r:.60} twice in an object. The last is read.")
-        return found
+        return members
 
 
 class _TextsByClass(dict[str, list[str]]):
@@ -138,8 +139,8 @@ def _items(value: Any, place: str) -> Items:
 
 
 def _find_records(value: Any, known: Known, source: str) -> Any:
-    """A list of records, or the value itself if it is one."""
-    if not isinstance(value, dict) or not value or _is_task(value):
+    """Finds a list of records, or the value itself if it is one."""
+    if not isinstance(value, dict) or not value or is_task(value):
         return value
     if any(isinstance(item, str) and known.get(column_key(key)) for key, item in value.items()):
         return value
@@ -172,7 +173,7 @@ def _find_records(value: Any, known: Known, source: str) -> Any:
 
 
 def _columns_or_classes(value: dict[str, list[str]], known: Known, source: str) -> Any:
-    """Lists of strings may be either. Only their names and lengths can tell which."""
+    """Reads lists of strings as columns or as classes, by their names and lengths."""
     table, keys = _from_columns(value), listed((key[:40] for key in value), 4)
     sure = [known.get(column_key(key)) for key in value]
     is_plain = all(sure) or _has_text_and_label(value)
@@ -233,9 +234,9 @@ def _has_text_and_label(names: Iterable[str]) -> bool:
 
 
 def _has_plain_columns(value: dict[str, Any], known: Known) -> bool:
-    """Whether the values can only be columns, and not lists of records or of texts."""
+    """Says whether the values can only be columns, and not lists of records or of texts."""
     cells = [[*group.values()] if isinstance(group, dict) else group for group in value.values()]
-    if not _is_list_of(cells, list) or any(isinstance(c, dict) for own in cells for c in own):
+    if not _is_list_of(cells, list) or any(isinstance(c, dict) for part in cells for c in part):
         return False
     if any(known.get(column_key(name)) for name in value) or _has_text_and_label(value):
         return True
@@ -243,7 +244,7 @@ def _has_plain_columns(value: dict[str, Any], known: Known) -> bool:
 
 
 def _from_columns(value: dict[str, Any]) -> list[dict[str, Any]] | None:
-    """The records of an object that has a list for each column, as data frames are written."""
+    """Makes records of an object with a list for each column, as data frames are written."""
     if not _is_list_of([*value.values()], list | dict):
         return None
     columns = [c if isinstance(c, dict) else dict(enumerate(c)) for c in value.values()]
@@ -268,7 +269,7 @@ def _has_texts(items: list[Any], known: Known, source: str) -> bool:
 
 
 def _plain_keys(objects: list[dict[str, Any]]) -> Iterator[str]:
-    """The keys that have a string in every one of the objects."""
+    """Yields the keys that have a string in every one of the objects."""
     return (key for key in objects[0] if all(isinstance(o.get(key), str) for o in objects))
 
 
@@ -281,13 +282,12 @@ def _is_list_of(value: Any, kind: Any) -> bool:
 
 
 def _under(value: Any, key: str, source: str) -> Any:
-    found = value
     for part in [key] if isinstance(value, dict) and key in value else key.split("."):
-        if not isinstance(found, dict) or part not in found:
-            has = f" It has {listed(found, 20)} there." if isinstance(found, dict) else ""
+        if not isinstance(value, dict) or part not in value:
+            has = f" It has {listed(value, 20)} there." if isinstance(value, dict) else ""
             raise InputError(f"--records: {source} has no key {part!r}.{has}")
-        found = found[part]
-    return found
+        value = value[part]
+    return value
 
 
 def _record(item: Any, place: str, source: str) -> dict[str, Any]:
@@ -296,22 +296,4 @@ def _record(item: Any, place: str, source: str) -> dict[str, Any]:
     if not isinstance(item, dict):
         list(leaves(item, source))  # Too deep a nesting is the better explanation.
         raise InputError(f"{source}, {place} is neither an object nor a string.")
-    return _labelled_task(item, f"{source}, {place}") if _is_task(item) else item
-
-
-def _is_task(item: dict[str, Any]) -> bool:
-    return isinstance(item.get("data"), dict) and isinstance(item.get("annotations"), list)
-
-
-def _labelled_task(task: dict[str, Any], place: str) -> dict[str, Any]:
-    """A task of Label Studio gains `label`, and `choices` by the name of each question."""
-    list(leaves(task, place))  # Checks its depth.
-    choices: dict[str, list[Any]] = {}
-    kept = [a for a in task["annotations"] if isinstance(a, dict) and not a.get("was_cancelled")]
-    for result in values_at(kept, ["result"]):
-        for kind in ("choices", "taxonomy", "rating"):
-            found = [v for v in values_at(result, ["value", kind]) if v is not None]
-            if found:
-                choices.setdefault(str(result.get("from_name")), []).extend(found)
-    labels = list(dict.fromkeys(str(label) for answer in choices.values() for label in answer))
-    return {"label": labels[0] if len(labels) == 1 else labels, "choices": choices} | task
+    return with_label(item, f"{source}, {place}") if is_task(item) else item

@@ -12,16 +12,17 @@ from metaprompter_jax.errors import listed, notify
 # pandas writes a column of whole numbers as 1.0, 2.0 if one of them is missing.
 _POINT_ZERO = regex.compile(r"(?<=^\s*-?\d+)\.0+\s*$")
 _INVISIBLE = regex.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_PLACEHOLDERS = r"-1 -100 -999 - ? \n n/a <na> nan null tbd todo unlabeled unlabelled".split()  # noqa: SIM905
 
 
 @functools.lru_cache(maxsize=4096)
 def label_key(label: str) -> str:
-    """The same for labels that differ only in case, spacing, Unicode form, or as 1 and 1.0."""
+    """Gives one key to labels that differ only in case, spacing, Unicode form, or as 1 and 1.0."""
     return _POINT_ZERO.sub("", fold(unicodedata.normalize("NFKC", _INVISIBLE.sub("", label))))
 
 
 def class_names(written: collections.Counter[str]) -> dict[str, str]:
-    """For each label's key, its most frequent spelling. Says what was merged, and what is odd."""
+    """Maps each label's key to its most frequent spelling. Says what is merged or odd."""
     groups = collections.defaultdict(list)
     for label, _ in written.most_common():
         groups[label_key(label)].append(label)
@@ -32,6 +33,11 @@ def class_names(written: collections.Counter[str]) -> dict[str, str]:
         if len(group) > 1:
             notify(f"The labels {listed(group)} are taken as one class, {names[key]!r}.")
 
+    if placeholders := [names[key] for key in _PLACEHOLDERS if key in names]:
+        notify(
+            f"{listed(placeholders)} is taken as a class, though it often marks a text with no "
+            "label. If it does here, empty those cells and give --skip_unlabelled."
+        )
     if joined := [name for key, name in names.items() if _is_joined(key, names)]:
         notify(
             f"The labels {listed(joined)} look like several tags in one cell. "
@@ -47,9 +53,9 @@ def class_names(written: collections.Counter[str]) -> dict[str, str]:
 
 
 def _is_joined(key: str, names: dict[str, str]) -> bool:
-    """Some marks join tags and little else. Others count only if every part is a class."""
+    """Spots joined tags. Marks that have other uses count only if every part is a class."""
     for separator, enough in ((r"[#|;,]", any), (r"[+/&]| and ", all), (" ", all)):
         parts = [part.strip(" []{}'\"") for part in regex.split(separator, key)]
-        if len(parts) > 1 and all(parts) and enough(part in names for part in parts):
+        if len(parts) > 1 and all(parts) and enough(x in names or f"[{x}]" in names for x in parts):
             return True
     return False

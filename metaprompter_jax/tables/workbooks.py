@@ -13,7 +13,6 @@ import tempfile
 import warnings
 import zipfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import IO, Any
 
 import openpyxl
@@ -23,7 +22,7 @@ from openpyxl.utils.escape import unescape
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.tables import limits
 from metaprompter_jax.tables.columns import Known
-from metaprompter_jax.tables.formats import FIRST_ROWS, Row, Rows
+from metaprompter_jax.tables.formats import FIRST_ROWS, File, Row, Rows
 from metaprompter_jax.tables.headers import known_cells
 
 _RESPELLINGS = {
@@ -41,16 +40,18 @@ _FORMULA_WITHOUT_RESULT = re.compile(
 )
 _UNUSED_PARTS = re.compile(r"xl/(media|embeddings|pivotCache|calcChain|model|vbaProject)")
 # Real workbooks have about one tag for each packed byte, and every tag costs time and memory.
-_FREE_TAGS, _TAGS_PER_BYTE = 1_000_000, 5
+_TAGS_PER_BYTE = 5
+_FREE_TAGS = 1_000_000
 _ADVICE = "Save the sheet as CSV."
 
 
 @contextlib.contextmanager
-def workbook(path: Path, source: str, sheet: str, known: Known) -> Iterator[Rows]:
+def workbook(file: File, sheet: str, known: Known) -> Iterator[Rows]:
+    source = file.source
     with tempfile.TemporaryFile() as copy:
         with _as_input_error(source), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # Of styles that it leaves out.
-            uncomputed = _unpack(path, source, copy)
+            uncomputed = _unpack(file, copy)
             book = openpyxl.load_workbook(copy, read_only=True, data_only=True, keep_links=False)
         with contextlib.closing(book):
             page = _choose(book, source, sheet, known)
@@ -72,12 +73,12 @@ def _as_input_error(source: str) -> Iterator[None]:
         raise InputError(f"{source} is not a readable xlsx file: {error!s:.200}") from error
 
 
-def _unpack(path: Path, source: str, target: IO[bytes]) -> dict[str, str]:
-    """Returns, for each part that has one, its first formula with no stored result."""
+def _unpack(file: File, target: IO[bytes]) -> dict[str, str]:
+    """Unpacks the workbook, and returns each part's first formula with no stored result."""
     uncomputed: dict[str, str] = {}
-    packed, tags = path.stat().st_size, 0
+    source, packed, tags = file.source, file.size, 0
     most_tags = _FREE_TAGS + _TAGS_PER_BYTE * packed
-    with zipfile.ZipFile(path) as archive, zipfile.ZipFile(target, "w") as copy:
+    with file.open() as raw, zipfile.ZipFile(raw) as archive, zipfile.ZipFile(target, "w") as copy:
         parts = {p.filename: p for p in archive.infolist() if not _UNUSED_PARTS.match(p.filename)}
         if "[Content_Types].xml" not in parts:
             raise InputError(f"{source} is a zip archive, not an xlsx file. Unpack it first.")
@@ -90,8 +91,8 @@ def _unpack(path: Path, source: str, target: IO[bytes]) -> dict[str, str]:
                     if (tags := tags + block.count(b"<")) > most_tags:
                         unit = f"XML tags for a file of {packed:,} bytes"
                         raise limits.past_limit(source, most_tags, unit, _ADVICE)
-                    if b"<f" in block and (found := _FORMULA_WITHOUT_RESULT.search(block)):
-                        uncomputed.setdefault(name, found[1].decode())
+                    if b"<f" in block and (formula := _FORMULA_WITHOUT_RESULT.search(block)):
+                        uncomputed.setdefault(name, formula[1].decode())
                     for written, usual in _RESPELLINGS.items():
                         block = block.replace(written, usual)
                     new.write(block)
@@ -99,7 +100,7 @@ def _unpack(path: Path, source: str, target: IO[bytes]) -> dict[str, str]:
 
 
 def _blocks(part: IO[bytes], source: str) -> Iterator[bytes]:
-    """Cut only between tags."""
+    """Yields the XML in blocks that are cut only between tags."""
     rest = b""
     while more := part.read(2**20):
         block, bracket, rest = (rest + more).rpartition(b"<")
@@ -148,7 +149,7 @@ def _rows(page: Any, source: str) -> Iterator[Row]:
 
 
 def _values(cells: Any) -> list[Any]:
-    """Without the empty cells at the end, of which a row with a format may have thousands."""
+    """Reads a row less its last empty cells, of which one with a format may have thousands."""
     stored = [index for index, cell in enumerate(cells) if cell is not EMPTY_CELL]
     filled = {index: _displayed(cells[index]) for index in stored if cells[index].value is not None}
     return [filled.get(index) for index in range(max(filled, default=min(len(cells), 2) - 1) + 1)]

@@ -20,7 +20,7 @@ from metaprompter_jax.escaping import as_json, printable
 from metaprompter_jax.outputs import PathLike, check_file_target, replacing
 from metaprompter_jax.tables import limits
 from metaprompter_jax.tables.delimited import needs_apostrophe
-from metaprompter_jax.tables.formats import BYTE_ORDER_MARK
+from metaprompter_jax.tables.formats import BYTE_ORDER_MARK, File
 
 Rows = Iterable[Sequence[Any]]
 
@@ -55,8 +55,18 @@ def holds_lists(path: PathLike | None) -> bool:
     return path is not None and Path(path).suffix.lower() in (".json", ".jsonl", ".parquet")
 
 
-def write_table(path: PathLike | None, names: Sequence[str], rows: Rows) -> None:
-    """CSV on standard output if `path` is None. A file gets its name only once it is whole."""
+def write_table(
+    path: PathLike | None,
+    names: Sequence[str],
+    rows: Rows,
+    like: Sequence[Any] = (),
+    parquet: File | None = None,
+) -> None:
+    """Writes a file, which gets its name only once it is whole, or else CSV on standard output.
+
+    In Parquet, the last columns have the types of `like`, and the others those of `parquet`,
+    if the rows came from that file.
+    """
     check_output(path)
     if path is None:
         _delimited(sys.stdout, names, rows, ",")
@@ -68,9 +78,12 @@ def write_table(path: PathLike | None, names: Sequence[str], rows: Rows) -> None
             _workbook(scratch, names, rows)
             return
         if suffix == ".parquet":
-            from metaprompter_jax.tables.parquet import write_parquet  # Slow to import.
+            from metaprompter_jax.tables.parquet import extend_parquet, write_parquet  # Slow.
 
-            write_parquet(scratch, _distinct(names), rows)
+            if parquet:
+                extend_parquet(scratch, _distinct(names), rows, like, parquet)
+            else:
+                write_parquet(scratch, _distinct(names), rows, like)
             return
         # A lone surrogate, which JSON input can hold, is written back as its JSON escape.
         with scratch.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
@@ -106,7 +119,7 @@ def _json(file: TextIO, names: Sequence[str], rows: Rows, as_list: bool) -> None
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
-    """An object cannot repeat a key, so the second `Labels` becomes `Labels_2`."""
+    """Numbers repeated names, as an object's keys: the second `Labels` becomes `Labels_2`."""
     keys: dict[str, None] = {}
     given = set(names)
     for name in names:
@@ -161,14 +174,14 @@ def _workbook(path: Path, names: Sequence[str], rows: Rows) -> None:
 
 
 def _is_native(value: Any) -> bool:
-    """Whether a spreadsheet has a type that holds the value without loss."""
+    """Says whether a spreadsheet has a type that holds the value without loss."""
     if isinstance(value, datetime.date | datetime.time):
         return not getattr(value, "tzinfo", None) and getattr(value, "year", 1901) > 1900
     return value is None or (isinstance(value, int | float) and abs(value) < 1e15)
 
 
 def _stored(text: str) -> tuple[str, bool]:
-    """The text with the format's own escapes, and whether it had to be cut."""
+    """Gives the text with the format's escapes, and whether it had to be cut."""
     escaped = _XLSX_ESCAPED.sub(lambda m: f"_x{ord(m[0]):04X}_", text[: _XLSX_CHARACTERS + 1])
     units = escaped.encode("utf-16-le")  # Excel counts an emoji as two.
     if len(units) <= 2 * _XLSX_CHARACTERS:
