@@ -1,4 +1,5 @@
 import csv
+import decimal
 import io
 import json
 import re
@@ -6,10 +7,13 @@ import subprocess
 import sys
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from metaprompter_jax import FewShotClassifier
 from metaprompter_jax.cli.main import COMMANDS, main
+from metaprompter_jax.tables.formats import File
 from tests import tiny
 from tests.test_docs import snippets
 
@@ -45,6 +49,53 @@ def test_predict_keeps_rows_and_columns_and_remembers_the_text_column(run, class
         ["3", "z", TEXTS[4], "c", "animal"],
     ]
     assert err == "notice: Rows with an empty text, which get no prediction: 1.\n"
+
+
+OUR_TYPES = {"prediction": pa.string(), "confidence": pa.float64()}
+
+
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_parquet_keeps_its_types(run, classifier, tmp_path, monkeypatch, is_piped):
+    given = {
+        "note": pa.array([TEXTS[0], ""], pa.large_string()),
+        "price": pa.array([decimal.Decimal("1.10"), None], pa.decimal128(18, 2)),
+        "nothing": pa.array([None, None], pa.int8()),
+        "id": pa.array([2**64 - 1, 1], pa.uint64()),
+        "at": pa.array([1, 10**9], pa.timestamp("ns")),
+        "kind": pa.array(["a", "a"]).dictionary_encode(),
+        "seen": pa.array([[("a", "b")], []], pa.map_(pa.string(), pa.string())),
+    }
+    pq.write_table(pa.table(given), path := tmp_path / "in.parquet")
+    flags = [f"--input={'-' if is_piped else path}", "--format=parquet", "--min_confidence=1"]
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(path.read_bytes())))
+    said = run("predict", "--classifier", classifier, *flags, f"--output={tmp_path}/out.parquet")
+    output = pq.read_table(tmp_path / "out.parquet")
+    assert output.select([*given]).equals(pq.read_table(path)) and "empty text" in said.err
+    assert {name: output[name].type for name in OUR_TYPES} == OUR_TYPES
+    assert output["confidence"].is_valid().to_pylist() == [True, False]
+
+
+def test_our_columns_have_fixed_types_whatever_the_input(run, classifier, tmp_path):
+    (tmp_path / "in.txt").write_text("\n")
+    flags = [f"--input={tmp_path}/in.txt", f"--output={tmp_path}/out.parquet"]
+    run("predict", "--classifier", classifier, *flags)
+    assert pq.read_schema(tmp_path / "out.parquet") == pa.schema({"text": pa.string()} | OUR_TYPES)
+
+
+@pytest.mark.parametrize(("command", "passes"), [("predict", 2), ("evaluate", 1)])
+def test_a_file_is_read_through_no_more_than_it_must_be(
+    run, classifier, tmp_path, monkeypatch, command, passes
+):
+    lines, ends = File.lines, []
+
+    def counted(file, *arguments, **options):
+        yield from lines(file, *arguments, **options)
+        ends.append(file)
+
+    monkeypatch.setattr(File, "lines", counted)
+    path = tiny.write_csv(tmp_path / "a.csv", TEXTS * 5, LABELS * 5)
+    run(command, "--classifier", classifier, "--input", path)
+    assert len(ends) == passes
 
 
 def test_the_flags_that_settle_a_file_and_one_for_excel(run, classifier, tmp_path):

@@ -63,6 +63,34 @@ def test_a_bad_file_is_refused_before_jax_is_imported():
     ]
 
 
+def test_a_kill_leaves_no_text_from_standard_input(tmp_path):
+    (temporary := tmp_path / "temporary").mkdir()
+    command = [sys.executable, "-m", "metaprompter_jax", "predict", "--classifier=saved"]
+    environment = os.environ | {"TMPDIR": str(temporary)}
+    with subprocess.Popen(command, 0, stdin=subprocess.PIPE, env=environment) as process:
+        process.stdin.write(b"a secret\n" * 200_000)  # More than a pipe holds, so it is being read.
+        process.kill()
+    assert list(temporary.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "text,intent\na,x\n",
+        "text,team,label,intent\na,,,x\n",
+        "text,team,label\na,x,\n",
+        "text,team,label\nfrom another pile,,[]\n",
+        'text,team,label\n"a,,\n',
+    ],
+)
+def test_suggest_replaces_nothing_that_someone_wrote(run, content):
+    Path("pile.csv").write_text("text,team\na,\nb,\n")
+    Path("round.csv").write_text(content)
+    flags = ["--input=pile.csv", "--output=round.csv", "--classifier=saved"]
+    assert "would be lost" in run("suggest", *flags, code=1).err
+    assert Path("round.csv").read_text() == content
+
+
 @pytest.mark.parametrize(
     "line",
     [

@@ -34,7 +34,8 @@ def test_two_rounds_lead_from_a_pile_to_a_classifier(run, flags):
     assert f"Learned from {len(PILE) - 12} unlabelled texts" in said
     again = ["suggest", "--input=pile.csv", "--classifier=saved"]
     assert "has labels" in run(*again, "--output=first.csv", code=1).err
-    run(*again, "--output=second.csv")
+    for _ in range(2):  # A round that nobody has written in may be replaced.
+        run(*again, "--output=second.csv")
     assert {x["id"] for x in rows("second.csv")}.isdisjoint(x["id"] for x in first)
     assert "cannot change" in run(*again, "--preset=fast", code=1).err
 
@@ -71,6 +72,21 @@ def test_an_empty_list_of_tags_is_a_label(run, flags):
     )
     run("fit", "--train=tags.jsonl", "--skip_unlabelled", "--output=saved", *flags)
     assert (load("saved").report_["texts"], load("saved").report_["unlabelled"]) == (13, 1)
+
+
+def test_columns_of_tags_are_fitted_and_remembered(run, flags):
+    texts, tags = tiny.tagged(20)
+    names = ["animal", "fruit", "sport"]
+    marks = ([text, *(int(x in row) for x in names)] for text, row in zip(texts, tags, strict=True))
+    write_table("tags.csv", ["text", *names], [*marks, ["later", None, None, None]])
+    columns = [f"--label_column={name}" for name in names]
+    fit = ["fit", "--train=tags.csv", "--output=saved", *columns, *flags]
+    assert "line 22 has an empty label" in run(*fit, code=1).err
+    assert "on 21 texts with 3 tags" in run(*fit, "--empty_is_no_tag").out
+    evaluate = ["evaluate", "--classifier=saved", "--input=tags.csv", "--json"]
+    assert "line 22 has an empty label" in run(*evaluate, code=1).err
+    assert json.loads(run(*evaluate, "--skip_unlabelled").out)["texts"] == 20
+    assert load("saved").classes_.tolist() == names
 
 
 def test_what_cannot_use_a_pile_says_so(run, flags):

@@ -20,6 +20,11 @@ def examples(path, columns=Columns(), **form):
     return list(zip(found.inputs, found.labels, strict=True))
 
 
+def labelled(path, columns=Columns(), **options):
+    """As `fit` reads it, where the file decides between classes and tags."""
+    return read_labelled(path, columns, FileFormat(), **{"tags": None} | options)
+
+
 def table(path, **form):
     """The header and the rows, as `predict` reads them."""
     with open_table(path, FileFormat(**form), lines_allowed=True) as opened:

@@ -12,31 +12,10 @@ from metaprompter_jax.tables.labelled import read_labelled
 from tests.tables.reading import examples, no_notice, table, written
 
 
-@pytest.mark.parametrize(
-    ("name", "content", "quoted", "plain"),
-    [
-        (
-            "a.tsv",
-            'text\n"so late\nfine\nmy screen is 15"\nok\n',
-            [["so late\nfine\nmy screen is 15"], ["ok"]],
-            [['"so late'], ["fine"], ['my screen is 15"'], ["ok"]],
-        ),
-        (
-            "a.csv",
-            'text,label\n"so late,a\nfine,b\nmy 15",a\nok,b\n',
-            [["so late,a\nfine,b\nmy 15", "a"], ["ok", "b"]],
-            [['"so late', "a"], ["fine", "b"], ['my 15"', "a"], ["ok", "b"]],
-        ),
-        (
-            "a.tsv",
-            'text\tlabel\r\n"Order:\tA1\ncat"\ta\r\n"say ""hi"""\tb\r\n',
-            [["Order:\tA1\ncat", "a"], ['say "hi"', "b"]],
-            [['"Order:', "A1"], ['cat"', "a"], ['"say ""hi"""', "b"]],
-        ),
-    ],
-)
-def test_a_quotation_that_may_swallow_rows(tmp_path, name, content, quoted, plain):
-    path = written(tmp_path, name, content)
+def test_a_quotation_that_may_swallow_rows_of_tsv(tmp_path):
+    path = written(tmp_path, "a.tsv", 'text\tlabel\r\n"Order:\tA1\ncat"\ta\r\n"say ""hi"""\tb\r\n')
+    quoted = [["Order:\tA1\ncat", "a"], ['say "hi"', "b"]]
+    plain = [['"Order:', "A1"], ['cat"', "a"], ['"say ""hi"""', "b"]]
     with pytest.warns(Notice, match="line 2 opens a quotation.*--quoting=none"):
         assert table(path)[1:] == quoted
     with no_notice():
@@ -44,18 +23,25 @@ def test_a_quotation_that_may_swallow_rows(tmp_path, name, content, quoted, plai
         assert table(path, quoting="none")[1:] == plain
 
 
-def test_an_ordinary_line_break_in_a_cell_is_not_in_doubt(tmp_path):
-    path = written(tmp_path, "a.csv", 'text,label\n"Hi,\n\nit is late\nBo",a\n')
+@pytest.mark.parametrize("text", ["Hi,\n\nit is late\nBo", "Hi,\nit is late, again", "a\nb"])
+@pytest.mark.parametrize("rest", [[], ["label"]])
+def test_a_text_of_several_lines_needs_no_notice(tmp_path, text, rest):
+    rows = [["text", *rest], [text, *("a" for _ in rest)]]
+    content = "".join(",".join(f'"{cell}"' for cell in row) + "\n" for row in rows)
     with no_notice():
-        assert examples(path) == [("Hi,\n\nit is late\nBo", "a")]
+        assert table(written(tmp_path, "a.csv", content)) == rows
 
 
 def test_quotation_marks_that_cannot_be_quoting(tmp_path):
     path = written(tmp_path, "a.tsv", 'text\n"Great" service\nfine\n')
-    with pytest.warns(Notice, match="line 2.*--quoting=none"):
-        assert table(path) == [["text"], ['"Great" service'], ["fine"]]
-    with pytest.raises(InputError, match="line 2 has a stray"):
-        table(path, quoting="standard")
+    with pytest.raises(InputError, match=r"line 2 has a stray.*--quoting=none"):
+        table(path)
+    assert table(path, quoting="none") == [["text"], ['"Great" service'], ["fine"]]
+
+
+def test_lines_of_a_file_whose_name_suggests_another_format(tmp_path):
+    with pytest.warns(Notice, match="may have another format.*--format=lines"):
+        assert table(written(tmp_path, "a.yml", "nlu:\n")) == [["text"], ["nlu:"]]
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def test_label_studio_with_two_questions(tmp_path):
         lambda t, x: {"data": {"text": t}, "annotations": [answer(x), answer("a", "mood")]}
     )
     path = written(tmp_path, "a.json", json.dumps(tasks))
-    with pytest.raises(InputError, match=r"item 1 has 'billing', 'a'.*--label_column"):
+    with pytest.raises(InputError, match=r"item 1: It answers several.*choices.topic or"):
         examples(path)
     assert examples(path, Columns(label="choices.topic")) == PAIRS
 
@@ -152,6 +152,14 @@ def test_a_folder_for_each_class(tmp_path):
     assert examples(tmp_path / "all", format="lines")[:2] == [PAIRS[0], ("Bo", "billing")]
     with pytest.raises(InputError, match="billing is not a plain text file"):
         examples(tmp_path)
+
+
+def test_a_file_for_each_class(tmp_path):
+    written(tmp_path, "billing.txt", "Charged twice\r\n\r\nWrong total\r\n")
+    written(tmp_path, "v1.2.txt", "Parcel is late")
+    with pytest.warns(Notice, match="is a class, and each line a text"):
+        assert examples(tmp_path) == [PAIRS[0], ("Wrong total", "billing"), (PAIRS[1][0], "v1.2")]
+    assert [row[1] for row in table(tmp_path)[1:]] == ["Charged twice\n\nWrong total", PAIRS[1][0]]
 
 
 def test_a_very_long_first_line(tmp_path):

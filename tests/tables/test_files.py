@@ -84,16 +84,17 @@ def test_every_form_gives_the_same_examples(tmp_path, name, write):
         ("a.jsonl", '{"text": "a", "label": ["x", "y"]}\n', "not a single value"),
         ("a.csv", "text,label\na,x\nb,#N/A\n", "line 3 has no label, but a spreadsheet's error"),
         ("a.csv", "id,label\n1,x\n2,x\n", "--text_column"),
-        ("a.csv", CLEAN.encode("utf-16-le").replace(b"\xe9", b"e"), "not utf-8.*--encoding"),
+        ("a.csv", CLEAN.encode("utf-16"), "not utf-8.*--encoding"),
+        ("a.csv", "text,label\na,x\n".encode("utf-16-le"), "--encoding"),
         ("a.json", '{"a": [{"text": "a"}], "b": [{"text": "b"}]}', "'a', 'b'.*--records"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "damaged or cut gzip"),
-        ("a.yml", "nlu:\n- intent: billing\n", "is YAML, a format that is not read"),
-        ("a.csv", "%PDF-1.7\n", "is a PDF document"),
+        ("a.yml", "nlu:\n- intent: billing\n", "Cannot tell which column"),
+        ("a.csv", gzip.compress(CLEAN.encode()), "not utf-8.*unpack it"),
         ("a.csv", "cat,question\ndog,question\nred,order\n", "seems to have no header"),
         ("a.csv", "cat,animal\ndog,animal\n", "add a header row"),
         ("a.xlsx", "text,label", "not a readable xlsx"),
         ("a.parquet", "text,label", "not a readable Parquet"),
-        ("a.xls", "text,label", "save it as"),
+        ("a.xls", b"\xd0\xcf\x11\xe0", "a.xls is not utf-8.*save it as CSV"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -126,11 +127,28 @@ def test_data_is_told_from_headers(tmp_path, content, texts, labels):
         ("text,label\na,late\nb,late.\n", "differ only in punctuation"),
         ("text,label,notes\nlate, again,x\nb,y\nc,x\n", "line 2 has a width of 3 cells.*have 2"),
         ("text,label\na,x\nb,y\nc,z\n", "class of its own"),
+        ("text,label\na,0\nb,-1\nc,0\n", "'-1' is taken as a class.*--skip_unlabelled"),
+        ("text,label\na,x\nb,?\nc,x\n", r"'\?' is taken as a class"),
+        ('text,label\na,[x]\nb,"[x, y]"\nc,[x]\n', "look like several tags"),
     ],
 )
 def test_a_doubtful_reading_gets_a_notice(tmp_path, content, message):
     with pytest.warns(Notice, match=message):
         read(tmp_path / "a.csv", content)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
+def test_notes_in_a_column_with_no_name_are_kept(tmp_path, name):
+    rows = [["text", "label", None], *[["a", "x", None]] * 60, ["b", "y", "was x"]]
+    write_table(tmp_path / name, rows[0], rows[1:])
+    assert read(tmp_path / name) == (["a"] * 60 + ["b"], ["x"] * 60 + ["y"])
+    with open_table(tmp_path / name, FileFormat()) as table:
+        assert table.header.names == ["text", "label", ""] and [*table][-1][1] == rows[-1]
+
+
+def test_a_text_cut_in_two_is_no_note(tmp_path):
+    with pytest.raises(InputError, match="line 3 has more cells"):
+        read(tmp_path / "a.csv", "text,label,\na,x,\nlate, again,y,\n")
 
 
 def test_parquet_bytes_are_text(tmp_path):

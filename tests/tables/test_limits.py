@@ -1,6 +1,8 @@
 import gzip
 import tracemalloc
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from metaprompter_jax import InputError
@@ -23,6 +25,23 @@ def test_a_small_file_may_not_unpack_to_a_vast_one(tmp_path):
     path = written(tmp_path, "a.csv.gz", gzip.compress(b"a,b\n" * 2**20) * 30)
     with pytest.raises(InputError, match="100,000,000 unpacked bytes"):
         table(path)
+
+
+@pytest.mark.parametrize(
+    ("nest", "group_rows"),
+    [
+        (lambda texts: texts, None),
+        (lambda texts: pa.StructArray.from_arrays([texts], ["body"]), None),
+        (lambda texts: pa.ListArray.from_arrays([0, len(texts)], texts), None),
+        (lambda texts: texts, 100),
+    ],
+)
+def test_parquet_may_not_repeat_a_text_into_a_vast_table(tmp_path, nest, group_rows):
+    texts = pa.DictionaryArray.from_arrays([0] * 20_000, ["a " * 450_000])
+    options = {"compression": "zstd", "store_schema": False, "row_group_size": group_rows}
+    pq.write_table(pa.table({"text": nest(texts)}), tmp_path / "a.parquet", **options)
+    with pytest.raises(InputError, match="00,000,000 unpacked bytes"):
+        table(tmp_path / "a.parquet")
 
 
 def test_too_many_columns(tmp_path):

@@ -26,6 +26,11 @@ def test_weights_are_read_only_when_asked_for(tmp_path, name, content):
     assert read(tmp_path, content, name, weight_column=None).weights is None
 
 
+def test_a_weight_may_have_a_decimal_comma(tmp_path):
+    content = "text;label;w\na;x;0,5\nb;y;1\nc;x;0,125\nd;y;12,25\n"
+    assert read(tmp_path, content).weights == [0.5, 1, 0.125, 12.25]
+
+
 def test_weights_keep_in_step_past_a_repeated_header(tmp_path):
     with pytest.warns(Notice, match="repeats the header"):
         assert read(tmp_path, "text,label,w\na,x,1\ntext,label,w\nb,y,2\n").weights == [1, 2]
@@ -41,7 +46,9 @@ def test_the_weights_are_no_candidate_for_the_label(tmp_path):
         read(tmp_path, content, weight_column="weight")
 
 
-@pytest.mark.parametrize("cell", ["-1", "", "high", "nan", "inf", "1e999", '"0,5"', "true", "50%"])
+@pytest.mark.parametrize(
+    "cell", ["-1", "", "high", "nan", "inf", "1e999", '"1,000"', "true", "50%"]
+)
 def test_a_bad_weight_names_its_row(tmp_path, cell):
     with pytest.raises(InputError, match=r"a.csv, line 3 has .* under 'w'. A weight is a number"):
         read(tmp_path, f"text,label,w\na,x,1\nb,y,{cell}\n")
