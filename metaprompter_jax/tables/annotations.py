@@ -41,7 +41,7 @@ def with_label(task: dict[str, Any], place: str) -> dict[str, Any]:
         voters = [a for a in answers if question in a or not a]
         ballots = [a.get(question, []) for a in truths or voters]
         choices[question] = majority(ballots, f"task {task['id']}" if "id" in task else "the task")
-    label = next(iter(choices.values()), [] if kept else None)
+    label: Any = next(iter(choices.values()), [] if kept else None)
     if len(choices) > 1:
         flags = " or ".join(f"--label_column=choices.{question}" for question in choices)
         label = Unsettled(f"It answers several questions. Choose with {flags}.")

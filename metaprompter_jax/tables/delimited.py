@@ -60,7 +60,7 @@ def delimited(file: File, form: FileFormat, known: Known) -> Rows:
     # People who type a file put a space between the comma and a quoted cell.
     spaced = rf'(?m){re.escape(separator)} +"[^"]+"\s*([,;|]|$)'
     is_spaced = separator != " " and bool(re.search(spaced, "".join(head)))
-    quoting = csv.QUOTE_NONE if form.quoting == "none" else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if form.quoting == "none" else csv.QUOTE_MINIMAL
     # Scripts seldom quote TSV, so a stray mark there may pair with a later one and swallow rows.
     doubts_quotes = form.quoting == "auto" and separator == "\t"
 

@@ -61,7 +61,7 @@ def read_tags(table: Table, row: Row, name: str, separator: str | None) -> list[
 
 def _items(table: Table, row: Row, name: str, separator: str | None) -> list[str]:
     """Reads the labels in a field with their repeats, which show up a row of 0s and 1s."""
-    tags = []
+    tags: list[str] = []
     for cell in table.strings(_settled(table, row, table.cells(row, name)), row, name):
         if (names := _unpacked(cell.strip())) is None:
             names = [part.strip() for part in cell.split(separator)] if separator else [cell]

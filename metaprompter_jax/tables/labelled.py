@@ -95,7 +95,8 @@ def read_labelled(
     written: collections.Counter[str] = collections.Counter()
     counts: collections.Counter[str] = collections.Counter()
     known = known_names(columns, earlier)
-    pile, left_out = [], []
+    pile: list[Any] = []
+    left_out: list[tuple[str, str]] = []
 
     def examples(answers: Iterable[Answer]) -> Iterator[tuple[Any, Any]]:
         for row, labels, why_left_out in answers:

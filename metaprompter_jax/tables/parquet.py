@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import pickle
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -42,9 +43,11 @@ def parquet_fields(file: File) -> list[Keys]:
     for number, group in enumerate(groups):
         limits.check_unpacked(file.source, group.total_byte_size, file.size, advice)
         # The stated size counts a repeated text once. Read as dictionaries, repeats cost nothing.
-        packed = [i for i in range(group.num_columns) if group.column(i).has_dictionary_page]
+        encodings = [str(group.column(i).encodings) for i in range(group.num_columns)]
+        packed = [i for i, names in enumerate(encodings) if "DICTIONARY" in names]
+        rows = _ROWS_AT_ONCE if "DELTA_BYTE_ARRAY" in str(encodings) else _ROWS_IN_A_GROUP
         with _opened(file, read_dictionary=packed) as opened:
-            batches = opened.iter_batches(_ROWS_IN_A_GROUP, [number])
+            batches = opened.iter_batches(rows, [number])
             size = 0
             for size in itertools.accumulate(sum(map(_size, b.columns)) for b in batches):
                 limits.check_unpacked(file.source, size, file.size, advice)
@@ -143,7 +146,7 @@ def _opened(file: File, **options: Any) -> Iterator[Any]:
 
 def _size(column: Any) -> int:
     """Counts a column's bytes once each repeat is written out."""
-    if pa.types.is_dictionary(column.type) and column.dictionary.type in (pa.string(), pa.binary()):
+    if pa.types.is_dictionary(column.type) and re.search("string|binary", str(column.type)):
         return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
     if pa.types.is_struct(column.type):
         return sum(map(_size, column.flatten()))

@@ -44,6 +44,16 @@ def test_parquet_may_not_repeat_a_text_into_a_vast_table(tmp_path, nest, group_r
         table(tmp_path / "a.parquet")
 
 
+@pytest.mark.parametrize("kind", [pa.large_string(), pa.binary()])
+@pytest.mark.parametrize("encoding", [None, "DELTA_BYTE_ARRAY"])
+def test_repeats_count_whatever_their_type_or_encoding(tmp_path, kind, encoding):
+    texts = pa.chunked_array([pa.array(["a" * 100_000] * 10, kind)] * 110)
+    options = {"compression": "zstd", "use_dictionary": not encoding, "column_encoding": encoding}
+    pq.write_table(pa.table({"text": texts}), tmp_path / "a.parquet", **options)
+    with pytest.raises(InputError, match="100,000,000 unpacked bytes"):
+        table(tmp_path / "a.parquet")
+
+
 def test_too_many_columns(tmp_path):
     with pytest.raises(InputError, match="line 1 passes the limit of 16,384 columns"):
         table(written(tmp_path, "a.csv", "a," * 20_000), separator=",")

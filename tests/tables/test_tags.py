@@ -57,8 +57,9 @@ def test_an_empty_list_among_single_labels_is_unlabelled(tmp_path):
     assert (file.labels, file.pile) == (["a", "b"], ["text 1"])
 
 
-def test_a_column_for_each_tag(tmp_path):
-    content = "note,Review,b\ns,1,TRUE\nt,,x\nnote,review,b\nu,0,no\nv,,\n"
+@pytest.mark.parametrize("ending", ["\n", ",\n"])
+def test_a_column_for_each_tag(tmp_path, ending):
+    content = "note,Review,b\ns,1,TRUE\nt,,x\nnote,review,b\nu,0,no\nv,,\n".replace("\n", ending)
     columns = Columns.take({"label_column": ["review", "b"]})
     file = labelled(written(tmp_path, "a.csv", content), columns, skip_unlabelled=True)
     assert (file.inputs, file.labels, file.pile) == ([*"stu"], [["Review", "b"], ["b"], []], ["v"])
