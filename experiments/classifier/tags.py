@@ -37,7 +37,8 @@ DRAWS = flags.DEFINE_integer("draws", 3, "Draws of the examples.", lower_bound=1
 
 def tagged(name: str, part: str, count: int, seed: int) -> Examples:
     path = Path(binary.RAW_DIR.value, "suite", name, f"{part}.csv")
-    form, columns = FileFormat(quoting="standard"), Columns(label_separator="|")
+    form = FileFormat(quoting="standard")
+    columns = Columns(label_separator="|", empty_is_no_tag=True)
     texts, labels, _ = read_labelled(path, columns, form, tags=True)
     return draws.split_off(Examples(texts, list(map(tuple, labels)), tagged=True), count, seed)[0]
 

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import itertools
-import os
 import re
 import warnings
 from collections.abc import Iterable, Sequence
@@ -16,7 +15,7 @@ from metaprompter_jax.outputs import PathLike
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns, Header, column_key, is_usual
 from metaprompter_jax.tables.formats import Row
-from metaprompter_jax.tables.label_cells import read_tags
+from metaprompter_jax.tables.label_cells import Answer, read_answers, read_tags
 from metaprompter_jax.tables.reader import Table, open_table
 from metaprompter_jax.tables.spellings import label_key
 from metaprompter_jax.text.template import MAX_CHARACTERS, Text, halves
@@ -25,7 +24,10 @@ LABEL = "label"
 NO_COLUMN = "none"
 _OWN_TEXT = ("text", "text_pair")
 # What `fit` would take for a list of tags, or for a spreadsheet's error.
-_NO_NAME = re.compile(r"""[\[{(]\s*["']|\[[\d\s,]*\]$|\[?\s*\{\s*"|set\(\)$|#(N/A|[A-Z/0]+[!?])$""")
+_NO_NAME = re.compile(
+    r"""[\[{(]\s*["']|\[(?i:[-\d\s,.]|true|false)*\]$|\{.*\}$|\[?\s*\{\s*"|set\(\)$"""
+    r"|#(N/A|[A-Z/0]+[!?])$"
+)
 
 Tags = tuple[str, ...]
 """A text's classes, most often one."""
@@ -74,16 +76,22 @@ def read_pile(
     with open_table(path, form, columns, earlier, lines_allowed=True) as table:
         found, header = _resolve(table.header, columns, earlier), table.header.names
         kept = [place for place, name in enumerate(header) if name != found.label]
-        for row in table:
+        if table.header.tool == "Prodigy":  # Its verdicts are not about the labels given here.
+            header = [f"input_{name}" if name == "answer" else name for name in header]
+        answers = (Answer(row, None) for row in table)
+        is_labelled = found.label or found.tag_columns
+        for row, given, _ in read_answers(table, table, found) if is_labelled else answers:
             item = Item.of(table, row, found, (row[1][place] for place in kept))
             if is_empty(item.text):
                 continue
             if max(map(len, halves(item.text))) > MAX_CHARACTERS:
                 too_long += 1
-            elif not (found.label and table.is_filled(row, found.label)):
+            elif given is None:
                 items.setdefault(item.id, item)
             else:
-                tags = row_tags(table, row, found) or (other,)
+                for tag in given:
+                    check_name(tag, f"{table.source}, {row[0]}: ")
+                tags = tuple(dict.fromkeys(given)) or (other,)
                 if (key := item.id) not in labels:
                     items[key], labels[key] = item, tags
                 conflicts += set(map(label_key, tags)) != set(map(label_key, labels[key]))
@@ -95,27 +103,10 @@ def read_pile(
         notify(f"Rows that repeat a text with another label: {conflicts:,}. The first is kept.")
     if labels:
         notify(
-            f"Texts that have a label under {found.label!r} already, and count as examples: "
+            f"Texts that have a label under {is_labelled!r} already, and count as examples: "
             f"{len(labels):,}. --label_column={NO_COLUMN} ignores that column."
         )
     return _laid_out(items, labels, found, [header[place] for place in kept])
-
-
-def check_unfilled(path: PathLike) -> None:
-    """Refuses to replace a file of suggestions in which someone has started to give labels."""
-    if not (os.path.isfile(path) and os.path.getsize(path)):
-        return
-    try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Notice),
-            open_table(path, FileFormat(), Columns()) as table,
-        ):
-            name = table.header.optional(LABEL)
-            if not (name and any(table.is_filled(row, name) for row in table)):
-                return
-    except InputError as error:
-        raise InputError(f"{path} exists, and may have labels. Choose another --output.") from error
-    raise InputError(f"{path} has labels, which would be lost. Choose another --output.")
 
 
 def row_tags(table: Table, row: Row, columns: Columns) -> Tags:
@@ -142,7 +133,9 @@ def _resolve(header: Header, asked: Columns, earlier: Columns | None = None) -> 
     taken = set(map(column_key, asked.names))
     usual = (is_usual(name, LABEL) for name in header.fields if column_key(name) not in taken)
     is_known = bool(earlier and earlier.label and header.optional(earlier.label))
-    return header.resolve(asked, bool(asked.label) or is_known or any(usual), earlier)
+    is_export = "cats" in header.fields or (header.tool == "Prodigy" and "accept" in header.names)
+    is_asked = bool(asked.label or asked.tag_columns)
+    return header.resolve(asked, is_asked or is_known or is_export or any(usual), earlier)
 
 
 def _laid_out(

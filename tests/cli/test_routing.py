@@ -11,6 +11,7 @@ from metaprompter_jax.data.tags import indicators
 from tests import tiny
 
 TEXTS, TAGS = tiny.tagged(40)
+BARS = ("--label_separator=|", "--empty_is_no_tag")
 
 
 def write(path, *columns):
@@ -31,12 +32,12 @@ def fit(run, models, tmp_path, monkeypatch):
 
 def test_tags_between_separators_come_back_so_and_are_scored(run, fit, tmp_path):
     write("train.csv", TEXTS, map("|".join, TAGS))
-    assert "Estimated micro-F1" in fit("--train=train.csv", "--label_separator=|").out
+    assert "Estimated micro-F1" in fit("--train=train.csv", *BARS).out
     found = rows(run("predict", "--classifier=saved", "--input=train.csv"))
     assert [row["prediction"] for row in found] == list(map("|".join, TAGS))
     wrong = [["sport", "zinc"], *TAGS[:-1]]
     write("test.csv", TEXTS, map(" | ".join, wrong))
-    flags = ["--classifier=saved", "--input=test.csv", "--json", "--plot=tags.png"]
+    flags = ["--classifier=saved", "--input=test.csv", "--json", "--plot=tags.png", *BARS[1:]]
     report = json.loads(run("evaluate", *flags).out)
     both = [indicators(own, ["animal", "fruit", "sport", "zinc"]) for own in (wrong, TAGS)]
     for average in ("micro", "macro"):
@@ -58,7 +59,7 @@ def test_tags_from_names_alone_take_examples_later(run, fit):
     fit("--labels=animal,fruit,sport", "--label_separator=;")
     assert isinstance(load("saved").predict(["cat"])[0], list)
     write("more.csv", TEXTS, map(";".join, TAGS))
-    run("fit", "--classifier=saved", "--output=saved", "--train=more.csv")
+    run("fit", "--classifier=saved", "--output=saved", "--train=more.csv", "--empty_is_no_tag")
     assert load("saved").predict(TEXTS) == TAGS
 
 
@@ -101,7 +102,7 @@ def test_a_precision_is_saved_or_refused_and_evaluated(run, fit, tmp_path):
 
 def test_a_row_with_no_tag_counts_as_other(run, fit):
     write("train.csv", TEXTS, map("|".join, TAGS))
-    report = fit("--train=train.csv", "--label_separator=|", "--other_label=other", "--json").out
+    report = fit("--train=train.csv", *BARS, "--other_label=other", "--json").out
     assert json.loads(report)["mislabelled"] == []
-    scores = run("evaluate", "--classifier=saved", "--input=train.csv", "--json").out
+    scores = run("evaluate", "--classifier=saved", "--input=train.csv", "--json", *BARS[1:]).out
     assert json.loads(scores)["micro_f1"] == 1 == load("saved").score(TEXTS, TAGS)

@@ -125,6 +125,15 @@ def test_tags_need_no_flag_and_no_tag_is_other(job):
     assert as_fit_reads(store.path) == {"a": ["x", "y"], "b": ["other"], "c": ["p|q"]}
 
 
+def test_a_label_that_prodigy_rejected_can_be_given_anew(job):
+    verdicts = {"a": "accept", "b": "reject"}
+    rows = ({"text": x, "label": "x", "_input_hash": 1, "answer": y} for x, y in verdicts.items())
+    with job(lines(*rows), "in.jsonl") as store:
+        assert list(store.labels.values()) == [("x",)]
+        store.label(list(store.items)[-1], ["y"], [])
+    assert as_fit_reads(store.path) == {"a": "x", "b": "y"}
+
+
 def test_a_repeat_is_harmless_and_a_stale_change_is_refused(job):
     with job(classes=["Billing", "unused"]) as store:
         key = next(iter(store.items))
