@@ -1,6 +1,7 @@
 """How `auto` learns from its examples, what it keeps of them, and how it scores new texts."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -25,7 +26,7 @@ from metaprompter_jax.auto.report import LeftOut, build_report
 from metaprompter_jax.auto.scope import Scope, with_other
 from metaprompter_jax.auto.self_training import better, pile_views
 from metaprompter_jax.auto.sources import SOURCES
-from metaprompter_jax.auto.sources.base import Classes, Lesson, Reading
+from metaprompter_jax.auto.sources.base import Classes, Lesson, Reader, Reading
 from metaprompter_jax.auto.tagging import tag_rule
 from metaprompter_jax.auto.views import Labels
 from metaprompter_jax.data.examples import Examples, Label, as_texts
@@ -189,10 +190,12 @@ class FittedAuto:
 
     def probabilities(self, texts: Sequence[Text]) -> Float[np.ndarray, "texts classes"]:
         def score(part: Sequence[Text]) -> tuple[np.ndarray, list[int | None]]:
-            readings = self._readings(part)
+            readings = {name: read(part) for name, read in readers.items()}
             inputs = {name: reading.features for name, reading in readings.items()}
-            return self._probabilities(inputs), _cuts(readings)
+            return self._probabilities(inputs, ensemble), _cuts(readings)
 
+        self.check_kind(texts)
+        readers, ensemble = self._folded
         parts, places = in_parts(score, texts)
         if cuts := [cut for _, part in parts for cut in part]:
             report_limits(cuts[place] for place in places.tolist())
@@ -205,14 +208,18 @@ class FittedAuto:
         inputs = self.inputs(texts)
         reasons = self._reasons(texts, inputs) if explain else [{}] * len(texts)
         found = zip(self.scope(inputs).tolist(), reasons, strict=True)
-        return self._probabilities(inputs), [{"in_scope": x} | own for x, own in found]
+        return self._probabilities(inputs, self.ensemble), [
+            {"in_scope": x} | own for x, own in found
+        ]
 
     def explain(self, texts: Sequence[Text]) -> tuple[np.ndarray, list[dict[str, Any]]]:
         inputs = self.inputs(texts)
-        return self._probabilities(inputs), self._reasons(texts, inputs)
+        return self._probabilities(inputs, self.ensemble), self._reasons(texts, inputs)
 
-    def _probabilities(self, inputs: Arrays) -> Float[np.ndarray, "texts classes"]:
-        found = self.ensemble.probabilities(inputs)
+    def _probabilities(
+        self, inputs: Arrays, ensemble: Ensemble
+    ) -> Float[np.ndarray, "texts classes"]:
+        found = ensemble.probabilities(inputs)
         if self.scope is None or self.rule.other is None:
             return found
         return with_other(found, self.scope(inputs), self.rule.other, self.rule.has_tags)
@@ -282,12 +289,23 @@ class FittedAuto:
         return cls(*known, fields["report"], preset, rule, scope, as_texts(fields.get("pile", [])))
 
     def inputs(self, texts: Sequence[Text]) -> Arrays:
-        return _features(self._readings(texts))
-
-    def _readings(self, texts: Sequence[Text]) -> dict[str, Reading]:
         self.check_kind(texts)
-        used = (name for name in self.sources if name in self.ensemble.weights)
-        return {name: self.sources[name].read(texts) for name in used}
+        return _features({name: self.sources[name].read(texts) for name in self._used})
+
+    @property
+    def _used(self) -> list[str]:
+        return [name for name in self.sources if name in self.ensemble.weights]
+
+    @functools.cached_property
+    def _folded(self) -> tuple[dict[str, Reader], Ensemble]:
+        """The quickest way to the probabilities alone."""
+        readers, weights = {}, {}
+        for name in self._used:
+            readers[name], weights[name] = self.sources[name].folded(self.ensemble.weights[name])
+        return readers, self.ensemble._replace(weights=weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def check_learns(self, action: str) -> None:
         if not all(source.learns for source in self.sources.values()):

@@ -93,6 +93,8 @@ def as_texts(texts: Any, name: str = "texts") -> list[Text]:
     rows = as_list(texts, name)
     if _columns(texts) > 2:
         rows = list(map(_joined, rows))
+    if all(type(text) is str for text in rows):
+        return list(map(well_formed, rows))
     for row, text in enumerate(rows):
         if isinstance(text, list | tuple | np.ndarray) and len(text) in (1, 2):
             parts = tuple(text)

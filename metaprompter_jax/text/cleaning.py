@@ -39,6 +39,8 @@ def cleaned(text: Text) -> Text:
 
 
 def _cleaned(text: str) -> str:
+    if "<" not in text and ">" not in text and ":" not in text and "--" not in text:
+        return text  # All markup and every mark of a reply has one of those.
     given = plain = text[:MAX_CHARACTERS].replace("\r\n", "\n")
     if _MARKUP.search(plain):
         reader = _Reader()

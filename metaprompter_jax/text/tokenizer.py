@@ -1,6 +1,7 @@
 """Turns texts and a template into token ids, tracking the mask and the prompt by position."""
 
 import bisect
+import functools
 import hashlib
 import itertools
 import math
@@ -65,6 +66,9 @@ class TokenizerSettings(NamedTuple):
 
 class Tokenizer:
     """Wraps a Hugging Face tokenizer so that nothing in a user's text is a special token."""
+
+    _known_characters = math.inf
+    _known_words: dict[str, list[int]]
 
     def __init__(self, settings: TokenizerSettings, max_tokens: int, prefix: str = "") -> None:
         self._backend: Any = tokenizers.Tokenizer.from_str(settings.definition)
@@ -208,6 +212,26 @@ class Tokenizer:
             )
 
     def _ids(self, texts: Sequence[str]) -> list[list[int]]:
+        if not self._splits_at_spaces or sum(map(len, texts)) > MAX_CHARACTERS:
+            return self._encoded_ids(texts)
+        # Most words have been seen before, and looking one up is ten times as fast.
+        if self._known_characters > MAX_CHARACTERS:
+            self._known_words, self._known_characters = {}, 0
+        known, words = self._known_words, [text.split(" ") for text in texts]
+        new = list(set(itertools.chain.from_iterable(words)).difference(known))
+        known.update(zip(new, self._encoded_ids(new), strict=True))
+        self._known_characters += sum(map(len, new))
+        return [[token for word in text for token in known[word]] for text in words]
+
+    @functools.cached_property
+    def _splits_at_spaces(self) -> bool:
+        """Whether a text's tokens are those of its words, each taken alone, as they are in BERT."""
+        backend = self._backend
+        kinds = (type(part).__name__ for part in (backend.normalizer, backend.pre_tokenizer))
+        added = (token.content for token in backend.get_added_tokens_decoder().values())
+        return tuple(kinds) == ("BertNormalizer", "BertPreTokenizer") and " " not in "".join(added)
+
+    def _encoded_ids(self, texts: Sequence[str]) -> list[list[int]]:
         encodings = self._encodings(self._backend.encode_batch_fast, texts)
         return [
             ids if self._special.isdisjoint(ids) else [x for at in ids for x in self._spelled(at)]

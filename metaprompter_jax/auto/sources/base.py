@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -28,6 +28,10 @@ class Reading(NamedTuple):
     features: Inputs
     cuts: Sequence[int | None] = ()
     """For each text, the tokens that it was cut to, if it was."""
+
+
+Reader = Callable[[Sequence[Text]], Reading]
+Weights = Float[np.ndarray, "_inputs classes"]
 
 
 class Block(NamedTuple):
@@ -130,6 +134,13 @@ class Source(abc.ABC):
     def as_inputs(self, features: Inputs) -> Float[np.ndarray, "examples inputs"]:
         """What `read` gives, from what `read_examples` gave. Only one with `blocks` must know."""
         return features
+
+    def folded(self, weights: Weights) -> tuple[Reader, Weights]:
+        """Gives a reader and weights that score as `read` and these do, but perhaps sooner.
+
+        A source that is the first, or that has a `scope`, must keep its inputs as they are.
+        """
+        return self.read, weights
 
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
         """What `read` would give a text that favours no class, from the examples' features."""

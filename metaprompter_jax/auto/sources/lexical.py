@@ -3,21 +3,42 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto import views
-from metaprompter_jax.auto.sources.base import Lesson, Reading, Source
+from metaprompter_jax.auto.sources.base import Lesson, Reader, Reading, Source, Weights
 from metaprompter_jax.auto.views import Inputs, Prior, View
 from metaprompter_jax.data.examples import Label, as_texts
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.storage import Arrays, Fields
 from metaprompter_jax.text.ngrams import BITS, MOST_TEXTS, UNITS, gram_counts, read_as
 from metaprompter_jax.text.template import Text
+
+# The most values in a table of each n-gram's scores.
+_MOST_SCORES = 2**24
+
+
+class GramScores(NamedTuple):
+    """What each known n-gram adds to each class's score, at a TF-IDF weight of one."""
+
+    rows: Int[np.ndarray, " grams"]
+    """Each n-gram's row below. All that no example has share the last."""
+    idf: Float[np.ndarray, " known"]
+    scores: Float[np.ndarray, "known classes"]
+
+    def __call__(self, texts: Sequence[str], unit: str) -> Float[np.ndarray, "texts classes"]:
+        counts, grams, starts = gram_counts(texts, unit)
+        rows = self.rows.take(grams)
+        weights = (1 + np.log(counts, dtype=np.float32)) * self.idf.take(rows)
+        # The zero stands in for the first entry of a last text that has none.
+        norms = np.sqrt(np.add.reduceat(np.append(weights**2, np.float32(0)), starts[:-1]))
+        vectors = scipy.sparse.csr_array((weights, rows, starts), (len(texts), len(self.idf)))
+        return vectors @ self.scores / np.maximum(norms, 1)[:, None]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,6 +72,27 @@ class LexicalSource(Source):
         fit = fit._replace(bias=fit.bias + centre @ fit.weights)
         view = View("ridge", "words and letters", Prior(2, 1.5), fit)
         return dataclasses.replace(own, centre=centre), [view]
+
+    def folded(self, weights: Weights) -> tuple[Reader, Weights]:
+        """Sums the landmarks' weights for each n-gram, so that no cosine need be formed."""
+        tables, classes = {}, weights.shape[1]
+        for unit, (idf, columns) in self.index.items():
+            is_known = np.diff(columns.indptr) > 0
+            if is_known.sum() * classes > _MOST_SCORES or is_known.all():
+                return super().folded(weights)
+            kept = np.append(np.flatnonzero(is_known), is_known.argmin())
+            rows = np.where(is_known, is_known.cumsum(), len(kept)).astype(np.int32) - 1
+            scores = columns[kept] @ weights / len(UNITS)
+            tables[unit] = GramScores(rows, idf[kept], scores.astype(np.float32))
+
+        def read(texts: Sequence[Text]) -> Reading:
+            scores = np.tile(-self.centre @ weights, (len(texts), 1))
+            for start in range(0, len(texts), MOST_TEXTS):
+                part = list(map(read_as, texts[start : start + MOST_TEXTS]))
+                scores[start : start + MOST_TEXTS] += sum(tables[x](part, x) for x in UNITS)
+            return Reading(scores)
+
+        return read, np.eye(classes)
 
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
         return np.zeros(len(self.landmarks))

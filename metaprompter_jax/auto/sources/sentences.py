@@ -113,11 +113,12 @@ class SentenceSource(Source):
         return TOKEN_COST * sum(len(own[0].ids) for own in self.windows(texts))
 
     def read_examples(self, texts: Sequence[Text]) -> Reading:
-        return self._read(texts, None)
+        blocks, cuts = self._read(texts, None)
+        return Reading(np.hstack(blocks), cuts)
 
     def read(self, texts: Sequence[Text]) -> Reading:
-        features, cuts = self._read(texts, self.focus)
-        return Reading(self.as_inputs(features), cuts)
+        blocks, cuts = self._read(texts, self.focus)
+        return Reading(np.hstack([*blocks, self.kernel(blocks[0])]), cuts)
 
     def as_inputs(self, features: Inputs) -> Float[np.ndarray, "examples inputs"]:
         return np.hstack([features, self.kernel(features)])
@@ -218,7 +219,10 @@ class SentenceSource(Source):
         cased = [part.lower() if model.lower_case else part for part in parts]
         return model.tokenizer.windows(cased, self.max_length, self.more_windows)
 
-    def _read(self, texts: Sequence[Text], focus: np.ndarray | None) -> Reading:
+    def _read(
+        self, texts: Sequence[Text], focus: np.ndarray | None
+    ) -> tuple[list[Inputs], list[int | None]]:
+        """Gives the features as blocks of columns, and the tokens that each text was cut to."""
         windows, network = self.windows(texts), self.model.network
         size, width = network.size, network.size + network.config.hidden
 
@@ -229,7 +233,8 @@ class SentenceSource(Source):
         identity = f"sentence source {model.id.weights_sha256} {network.unpooled} {model.dtype}"
         rows = through(self.cache, identity, encode, [x for own in windows for x in own])
         ends, cuts = np.cumsum([0, *map(len, windows)]), [own[0].cut_to for own in windows]
-        starts, rest = rows[ends[:-1]], rows[ends[:-1], :size]
+        starts = rows if len(rows) == len(windows) else rows[ends[:-1]]
+        rest = starts[:, :size] if starts is rows else starts[:, :size].copy()
         for row in np.flatnonzero(np.diff(ends) > 1):
             own = rows[ends[row] : ends[row + 1]]
             rest[row] = unit_rows(own[1:, :size].sum(axis=0, keepdims=True))[0]
@@ -238,10 +243,10 @@ class SentenceSource(Source):
                 starts[row, :size] /= np.linalg.norm(starts[row, :size])
         x, middle = np.split(starts, [size], axis=1)
         if not self.takes_pairs:
-            return Reading(np.hstack([x, middle, rest]) if self.whole else x, cuts)
+            return [x, middle, rest] if self.whole else [x], cuts
         either = [first or second for first, second in zip(cuts[::2], cuts[1::2], strict=True)]
         cosines = [np.sum(own[::2] * own[1::2], axis=1) for own in (x, unit_rows(middle))]
-        return Reading(np.column_stack([np.abs(x[::2] - x[1::2]), *cosines * self.whole]), either)
+        return [np.column_stack([np.abs(x[::2] - x[1::2]), *cosines * self.whole])], either
 
     def kernel(self, features: Inputs) -> Float[np.ndarray, "examples landmarks"]:
         if self.landmarks is None:
