@@ -24,7 +24,7 @@ setup(
         "metaprompter_jax": [
             "py.typed",
             "demo/*",
-            "deploy/page/*",
+            "labelling/page/*",
             "deploy/shipped/*",
             "features/*.txt",
             "auto/*.json",

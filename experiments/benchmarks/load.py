@@ -26,8 +26,8 @@ from absl import flags
 
 from experiments import binary
 from metaprompter_jax.cli.serve import opener
-from metaprompter_jax.deploy.server import Limits
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.serving.service import Limits
 from metaprompter_jax.tables.labelled import read_examples
 
 CLASSIFIER = flags.DEFINE_string("classifier", None, "A saved or exported folder.")

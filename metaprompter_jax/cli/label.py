@@ -49,10 +49,10 @@ def label(
     **options: Any,
 ) -> None:
     require_extra("serve", "fastapi", "uvicorn")
-    from metaprompter_jax.deploy import labelling_store as stores
-    from metaprompter_jax.deploy.labelling import Page
-    from metaprompter_jax.deploy.labelling_pile import check_name, read_pile
-    from metaprompter_jax.deploy.server_process import listen, run
+    from metaprompter_jax.labelling.pile import check_name, read_pile
+    from metaprompter_jax.labelling.routes import Page
+    from metaprompter_jax.labelling.store import OTHER, check_labels_file, open_store
+    from metaprompter_jax.serving.process import listen, run
 
     columns, form = Columns.take(options), FileFormat.take(options)
     arguments = Arguments(**options)
@@ -62,10 +62,10 @@ def label(
         check_name(name, "--labels: ")
     if other_label is not None:
         check_name(other_label := other_label.strip(), "--other_label: ")
-    stores.check_labels_file(output)
+    check_labels_file(output)
     folder = os.path.expanduser(save_to or f"{os.path.splitext(output)[0]}_classifier")
     _check_places(input, output, folder, options)
-    pile = read_pile(input, columns, form, other_label or stores.OTHER)
+    pile = read_pile(input, columns, form, other_label or OTHER)
     flags = [f"--{x}" if own is True else f"--{x}={own}" for x, own in options.items() if own]
     # Flags for the input's format would apply to the file of labels too.
     if input != "-" and (columns, form) == (Columns(), FileFormat()):
@@ -73,7 +73,7 @@ def label(
 
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(listen(port=port))
-        store = stack.enter_context(stores.opened(output, pile, other_label, classes))
+        store = stack.enter_context(open_store(output, pile, other_label, classes))
         page = Page(store, arguments, folder, flags)
         stack.callback(page.saver.close)
         stack.callback(lambda: _print_summary(len(store.labels), output, page.command()))

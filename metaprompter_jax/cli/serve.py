@@ -24,8 +24,8 @@ def serve_flags(flags: Flags) -> None:
 
 def serve(classifier: str, allow_host: Sequence[str] = (), **options: Any) -> None:
     require_extra("serve", "fastapi", "uvicorn")
-    from metaprompter_jax.deploy.server import Limits, Service
-    from metaprompter_jax.deploy.server_process import listen, run
+    from metaprompter_jax.serving.process import listen, run
+    from metaprompter_jax.serving.service import Limits, Service
 
     def take(*names: str) -> dict[str, Any]:
         return {name: options.pop(name) for name in names if name in options}

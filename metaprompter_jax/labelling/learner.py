@@ -12,9 +12,9 @@ from metaprompter_jax.auto.pile import with_cache
 from metaprompter_jax.auto.suggestions import Shortlist
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.decision import likeliest
-from metaprompter_jax.deploy.labelling_store import Labels, Store, has_tags
 from metaprompter_jax.estimators.few_shot import FewShotClassifier
 from metaprompter_jax.features.cache import FeatureCache
+from metaprompter_jax.labelling.store import Labels, Store, has_tags
 from metaprompter_jax.locations import enable_compilation_cache
 from metaprompter_jax.settings import Caching
 from metaprompter_jax.text.cleaning import cleaned

@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from metaprompter_jax.deploy.labelling_store import Labels, Store
 from metaprompter_jax.errors import InputError, Notice
 from metaprompter_jax.escaping import printable
+from metaprompter_jax.labelling.store import Labels, Store
 from metaprompter_jax.progress import no_bars
 
 QUEUE = 12

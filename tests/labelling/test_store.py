@@ -8,16 +8,15 @@ import sys
 import pytest
 
 from metaprompter_jax.cli.main import main
-from metaprompter_jax.deploy import labelling_store
-from metaprompter_jax.deploy.labelling_pile import read_pile
-from metaprompter_jax.deploy.labelling_store import Conflict
-from metaprompter_jax.deploy.server_process import listen
 from metaprompter_jax.errors import InputError, Notice
+from metaprompter_jax.labelling.pile import read_pile
+from metaprompter_jax.labelling.store import Conflict, open_store
+from metaprompter_jax.serving.process import listen
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import read_labelled
 from metaprompter_jax.tables.reader import open_table
-from tests.deploy.test_server import ROOT
+from tests.serving.test_service import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice")
 
@@ -29,12 +28,13 @@ AWKWARD = [
 # Killed with the second label half written.
 DYING = """
 import os, signal, sys
-from metaprompter_jax.deploy import labelling_pile, labelling_store
+from metaprompter_jax.labelling.pile import read_pile
+from metaprompter_jax.labelling.store import open_store
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns
 
-pile = labelling_pile.read_pile(sys.argv[1], Columns(), FileFormat(), "other")
-with labelling_store.opened(sys.argv[2], pile) as store:
+pile = read_pile(sys.argv[1], Columns(), FileFormat(), "other")
+with open_store(sys.argv[2], pile) as store:
     first, second, _ = store.items
     store.label(first, ["kept"], [])
     os.fsync = lambda file: (os.ftruncate(file, 15), os.kill(os.getpid(), signal.SIGKILL))
@@ -50,7 +50,7 @@ def job(tmp_path):
     def opened(content="text\na\nb\nc\n", name="in.csv", output="out.csv", classes=(), **columns):
         (tmp_path / name).write_text(content, encoding="utf-8")
         pile = read_pile(tmp_path / name, Columns(**columns), FileFormat(), "other")
-        with labelling_store.opened(tmp_path / output, pile, None, classes) as store:
+        with open_store(tmp_path / output, pile, None, classes) as store:
             yield store
 
     return opened

@@ -15,11 +15,11 @@ import pytest
 
 from metaprompter_jax import FewShotClassifier, load
 from metaprompter_jax.cli.main import main, run_plainly
-from metaprompter_jax.deploy import server_json
-from metaprompter_jax.deploy.batching import BATCH_TEXTS, Batcher
-from metaprompter_jax.deploy.server import Limits, Service
-from metaprompter_jax.deploy.server_process import MOST_NOTICES, few_notices, listen, serving
 from metaprompter_jax.errors import Notice, TextsCut, notify
+from metaprompter_jax.serving import json_bodies
+from metaprompter_jax.serving.batching import BATCH_TEXTS, Batcher
+from metaprompter_jax.serving.process import MOST_NOTICES, few_notices, listen, serving
+from metaprompter_jax.serving.service import Limits, Service
 from tests import tiny
 
 ROOT = Path(__file__).parents[2]
@@ -216,7 +216,7 @@ def test_the_limit_on_a_body_is_exact_with_chunks_too(client):
 
 def test_a_form_and_a_stalled_body_are_refused(client, monkeypatch):
     assert client.post("/predict", data={"texts": "a"}).status_code == 415
-    monkeypatch.setattr(server_json, "SECONDS_TO_SEND", 0.01)
+    monkeypatch.setattr(json_bodies, "SECONDS_TO_SEND", 0.01)
     with send_raw(client, "{", 100) as connection:
         assert connection.makefile().readline().split()[1] == "408"
 

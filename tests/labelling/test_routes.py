@@ -15,16 +15,17 @@ import pytest
 from metaprompter_jax import load
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.cli.main import main
-from metaprompter_jax.deploy import labelling_models, labelling_store
-from metaprompter_jax.deploy.labelling import Page
-from metaprompter_jax.deploy.labelling_pile import read_pile
-from metaprompter_jax.deploy.server_process import listen, serving
+from metaprompter_jax.labelling import learner
+from metaprompter_jax.labelling.pile import read_pile
+from metaprompter_jax.labelling.routes import Page
+from metaprompter_jax.labelling.store import open_store
 from metaprompter_jax.progress import bar
+from metaprompter_jax.serving.process import listen, serving
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.writers import write_table
 from tests import tiny
-from tests.deploy.test_server import PATIENCE, QUICK, ROOT, connect, until
+from tests.serving.test_service import PATIENCE, QUICK, ROOT, connect, until
 
 pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice")
 
@@ -69,9 +70,7 @@ def start(tmp_path, models):
     def start(rows, names=("text", "label"), classes=(), is_working=True, **options):
         write_table(tmp_path / "in.jsonl", names, rows)
         pile = read_pile(tmp_path / "in.jsonl", Columns(), FileFormat(), "other")
-        store = stack.enter_context(
-            labelling_store.opened(tmp_path / "out.csv", pile, None, classes)
-        )
+        store = stack.enter_context(open_store(tmp_path / "out.csv", pile, None, classes))
         options = models | QUICK | options
         flags = [f"--{name}={value}" for name, value in options.items()]
         page = Page(store, Arguments(**options), str(tmp_path / "saved"), flags)
@@ -116,7 +115,7 @@ def test_labelling_needs_no_model(start):
 
 
 def test_the_page_starts_without_jax():
-    code = "import sys, metaprompter_jax.deploy.labelling; sys.exit('jax' in sys.modules)"
+    code = "import sys, metaprompter_jax.labelling.routes; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 
 
@@ -220,8 +219,8 @@ def test_labelling_goes_on_while_the_models_are_busy_and_after_they_fail(start, 
         raise MemoryError("Too much.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(labelling_models.Learner, "fit", stuck)
-        patch.setattr(labelling_models, "final_classifier", stuck)
+        patch.setattr(learner.Learner, "fit", stuck)
+        patch.setattr(learner, "final_classifier", stuck)
         job = start(half_labelled())
         job.post("save")
         state = job.when(lambda state: "step" in state["save"])

@@ -11,8 +11,8 @@ from typing import Any
 
 import uvicorn
 
-from metaprompter_jax.deploy.server_guard import guarded
 from metaprompter_jax.errors import InputError, Notice, TextsCut, notify
+from metaprompter_jax.serving.guard import guarded
 
 LOOPBACK = "127.0.0.1"
 MOST_NOTICES = 50

@@ -12,12 +12,12 @@ from fastapi import FastAPI, Request, Response
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import fold
-from metaprompter_jax.deploy.labelling_save import Saver
-from metaprompter_jax.deploy.labelling_store import KEPT, Conflict, Labels, Store, has_tags
-from metaprompter_jax.deploy.labelling_worker import Worker
-from metaprompter_jax.deploy.server_guard import with_headers
-from metaprompter_jax.deploy.server_json import read, refusal, respond
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.labelling.saver import Saver
+from metaprompter_jax.labelling.store import KEPT, Conflict, Labels, Store, has_tags
+from metaprompter_jax.labelling.worker import Worker
+from metaprompter_jax.serving.guard import with_headers
+from metaprompter_jax.serving.json_bodies import read, refusal, respond
 from metaprompter_jax.text.cleaning import cleaned
 from metaprompter_jax.text.template import halves
 
@@ -189,13 +189,13 @@ class Page:
         }
 
     def _learner(self) -> Any:
-        from metaprompter_jax.deploy.labelling_models import Learner
+        from metaprompter_jax.labelling.learner import Learner
 
         return Learner(self._store, self._arguments)
 
     def _classifier(self, labels: Labels) -> Any:
         self.worker.loaded.wait()  # Two threads must not import JAX, or fetch a model, at once.
-        from metaprompter_jax.deploy.labelling_models import final_classifier
+        from metaprompter_jax.labelling.learner import final_classifier
 
         return final_classifier(self._store, labels, self._arguments)
 

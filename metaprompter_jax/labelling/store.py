@@ -18,8 +18,8 @@ from typing import Any
 import filelock
 
 from metaprompter_jax.data.examples import is_empty, well_formed
-from metaprompter_jax.deploy.labelling_pile import Item, Pile, Tags, check_name, row_tags
 from metaprompter_jax.errors import InputError, listed
+from metaprompter_jax.labelling.pile import Item, Pile, Tags, check_name, row_tags
 from metaprompter_jax.outputs import PathLike, check_file_target, replacing
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.reader import open_table
@@ -56,7 +56,7 @@ def check_labels_file(path: PathLike) -> None:
 
 
 @contextlib.contextmanager
-def opened(
+def open_store(
     path: PathLike, pile: Pile, other: str | None = None, classes: Sequence[str] = ()
 ) -> Iterator["Store"]:
     """Holds a lock that the system frees if the process is killed."""

@@ -13,9 +13,9 @@ from playwright.sync_api import expect, sync_playwright
 from metaprompter_jax import load
 from metaprompter_jax.tables.writers import write_table
 from tests import tiny
-from tests.deploy.test_labelling import TRUTH, half_labelled
-from tests.deploy.test_labelling_store import as_fit_reads
-from tests.deploy.test_server import PATIENCE, QUICK, ROOT
+from tests.labelling.test_routes import TRUTH, half_labelled
+from tests.labelling.test_store import as_fit_reads
+from tests.serving.test_service import PATIENCE, QUICK, ROOT
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")

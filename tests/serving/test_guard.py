@@ -4,17 +4,17 @@ import pytest
 
 from metaprompter_jax.cli import serve
 from metaprompter_jax.cli.main import main
-from metaprompter_jax.deploy import server_process
-from metaprompter_jax.deploy.server import Limits, Service
-from tests.deploy.test_server import Echo, connect
+from metaprompter_jax.serving import process
+from metaprompter_jax.serving.service import Limits, Service
+from tests.serving.test_service import Echo, connect
 
 
 @contextlib.contextmanager
 def served(*hosts):
     with (
-        server_process.listen(port=0) as listener,
+        process.listen(port=0) as listener,
         contextlib.closing(Service(Limits())) as service,
-        server_process.serving(service.app, listener, hosts),
+        process.serving(service.app, listener, hosts),
         connect(listener.getsockname()[1]) as client,
     ):
         service.start(Echo())
@@ -62,7 +62,7 @@ def test_other_sites_are_refused(ask, headers):
 
 
 def test_a_server_that_is_open_to_others_takes_any_name(monkeypatch):
-    monkeypatch.setattr(server_process, "_is_loopback", lambda listener: False)
+    monkeypatch.setattr(process, "_is_loopback", lambda listener: False)
     with pytest.warns(match="Other machines"), served() as ask:
         assert ask({"Host": "router.example"}).status_code == 200
 
@@ -70,13 +70,13 @@ def test_a_server_that_is_open_to_others_takes_any_name(monkeypatch):
 def test_serve_takes_the_names_that_it_is_given(monkeypatch):
     def run(app, listener, start, hosts):
         with (
-            server_process.serving(app, listener, hosts),
+            process.serving(app, listener, hosts),
             connect(listener.getsockname()[1]) as own,
         ):
             found.extend(own.get("/health", headers={"Host": x}).status_code for x in "abc")
 
     found = []
-    monkeypatch.setattr(server_process, "run", run)
+    monkeypatch.setattr(process, "run", run)
     monkeypatch.setattr(serve, "opener", lambda *arguments: Echo)
     assert main(["serve", "--classifier=.", "--port=0", "--allow_host=a", "--allow_host=b"]) == 0
     assert found == [503, 503, 403]

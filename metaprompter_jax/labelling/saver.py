@@ -7,9 +7,9 @@ from typing import Any
 
 from metaprompter_jax import storage
 from metaprompter_jax.data.examples import check_trainable
-from metaprompter_jax.deploy.labelling_store import Labels, Store, has_tags
-from metaprompter_jax.deploy.labelling_worker import explained
 from metaprompter_jax.escaping import printable
+from metaprompter_jax.labelling.store import Labels, Store, has_tags
+from metaprompter_jax.labelling.worker import explained
 from metaprompter_jax.progress import watched_bars
 
 
