@@ -4,16 +4,18 @@ import contextlib
 import itertools
 import os
 import re
-import signal
+import shutil
 import stat
 import sys
-import threading
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
+import filelock
+
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.interrupts import interruptible, raise_lost_interrupt
 
 PathLike = str | os.PathLike[str]
 
@@ -22,8 +24,10 @@ _SAVED = re.compile(
     r"(classifier|pool|run)\.json|(classifier|pool)-(model-)?[0-9a-f]{16}.*"
     r"|metrics\.jsonl|learning_curve\.png|checkpoints|tensorboard"
 )
-_STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
-_unfinished: set[Path] = set()
+_SCRATCH = re.compile(r"\..*\.metaprompter-[0-9a-f]{8}\.partial", re.DOTALL)
+# A folder with more entries, such as the cache, is searched for leftovers only once in a run.
+_MOST_RELISTED = 500
+_crowded_folders: set[Path] = set()
 
 
 @contextlib.contextmanager
@@ -31,8 +35,8 @@ def replacing(path: PathLike) -> Iterator[Any]:
     """Yields an empty temporary file, which becomes `path` only if the block succeeds.
 
     An earlier file's mode is kept, and a symbolic link is written through. An error, Ctrl-C or
-    SIGTERM leaves the earlier file as it was, and nothing beside it. The temporary file's name
-    starts with a dot and ends in `.partial`. A `gs://` path is yielded as it was given.
+    SIGTERM leaves the earlier file as it was, and nothing beside it. What a killed run leaves, the
+    next one that writes to the folder removes. A `gs://` path is yielded as it was given.
     """
     if os.fspath(path).startswith("gs://"):
         yield path  # An object in a bucket appears whole or not at all.
@@ -41,9 +45,9 @@ def replacing(path: PathLike) -> Iterator[Any]:
         yield Path(path)  # A pipe or a device must not be renamed over.
         return
     target = Path(os.path.realpath(path))
-    scratch = target.with_name(f".{target.name[:50]}.{uuid.uuid4().hex[:8]}.partial")
-    with _removed_on_any_exit(scratch):
-        try:
+    scratch = _scratch_beside(target)
+    try:
+        with _claimed(scratch):
             earlier = target.stat() if os.path.lexists(target) else None
             scratch.touch(0o600 if earlier else 0o666, exist_ok=False)
             yield scratch
@@ -51,12 +55,21 @@ def replacing(path: PathLike) -> Iterator[Any]:
                 os.fsync(file.fileno())
             if earlier:
                 _copy_permissions(earlier, scratch)
+            raise_lost_interrupt()
             scratch.replace(target)
-        except OSError as error:
-            # A full disk names no file, and the temporary name means nothing to the user.
-            if error.errno and error.filename in (None, scratch, str(scratch)):
-                raise OSError(error.errno, error.strerror, os.fspath(path)) from error
-            raise
+    except OSError as error:
+        # A full disk names no file, and the temporary name means nothing to the user.
+        if error.errno and str(error.filename or scratch).startswith(str(scratch)):
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+        raise
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yields a hidden, empty folder in `parent`. It is removed as `replacing`'s file is."""
+    with _claimed(scratch := _scratch_beside(parent / "folder")):
+        scratch.mkdir(0o700)
+        yield scratch
 
 
 def check_file_target(path: PathLike) -> None:
@@ -117,8 +130,8 @@ def check_outside(outputs: Mapping[str, PathLike | None], folders: Mapping[str, 
 
 
 def _identities(path: PathLike, stream: IO[str], only_saved: bool = False) -> set[tuple[int, int]]:
-    """The device and inode of a file, or of a folder and the files in it."""
-    places: list[Any] = [path]
+    """Gives the device and inode of a file, or of a folder and the files in it."""
+    places: list[PathLike | int] = [path]
     if path == "-":
         places = []
         with contextlib.suppress(OSError, ValueError, AttributeError):  # No file is behind it.
@@ -127,9 +140,9 @@ def _identities(path: PathLike, stream: IO[str], only_saved: bool = False) -> se
         for entry in Path(path).iterdir():
             if not only_saved or _SAVED.fullmatch(entry.name):
                 places += [entry, *entry.rglob("*")]
-    found = [os.stat(place) for place in places if os.path.exists(place)]
+    statuses = [os.stat(place) for place in places if os.path.exists(place)]
     kept = (stat.S_IFREG, stat.S_IFDIR)  # A terminal may well be both input and output.
-    return {(info.st_dev, info.st_ino) for info in found if stat.S_IFMT(info.st_mode) in kept}
+    return {(info.st_dev, info.st_ino) for info in statuses if stat.S_IFMT(info.st_mode) in kept}
 
 
 def _copy_permissions(earlier: os.stat_result, path: Path) -> None:
@@ -140,27 +153,49 @@ def _copy_permissions(earlier: os.stat_result, path: Path) -> None:
     path.chmod(stat.S_IMODE(earlier.st_mode))
 
 
+def _scratch_beside(target: Path) -> Path:
+    return target.with_name(f".{target.name[:50]}.metaprompter-{uuid.uuid4().hex[:8]}.partial")
+
+
+def _lock_file(scratch: Path) -> Path:
+    """Names a file of its own, since on Windows and its shares a locked file cannot be written."""
+    return scratch.with_name(f"{scratch.name}.lock")
+
+
 @contextlib.contextmanager
-def _removed_on_any_exit(path: Path) -> Iterator[None]:
-    """Takes over only those signals that would otherwise kill the process on the spot."""
-    is_main = threading.current_thread() is threading.main_thread()
-    taken = [n for n in _STOP_SIGNALS if is_main and signal.getsignal(n) == signal.SIG_DFL]
-    try:
-        _unfinished.add(path)
-        for number in taken:
-            signal.signal(number, _stop)
-        yield
-    finally:
-        path.unlink(missing_ok=True)
-        _unfinished.discard(path)
-        for number in taken:
-            signal.signal(number, signal.SIG_DFL)
+def _claimed(scratch: Path) -> Iterator[None]:
+    """Marks `scratch` as in use, by a lock that the system frees on a kill, and then removes it."""
+    _remove_abandoned(scratch.parent)
+    lock = filelock.FileLock(_lock_file(scratch), blocking=False)
+    with interruptible():
+        try:
+            _lock_file(scratch).touch()  # The library would make a folder that is missing.
+            with contextlib.suppress(OSError, NotImplementedError):  # Some disks have no locks.
+                lock.acquire()
+            yield
+        finally:
+            lock.release()
+            _remove_scratch(scratch)
 
 
-def _stop(number: int, frame: object) -> None:
-    for path in list(_unfinished):
-        path.unlink(missing_ok=True)
-    # Exiting lets libraries remove their own temporary files. Python drops an exception that
-    # lands in a garbage-collection callback, and then the alarm ends the process.
-    signal.alarm(5)
-    raise SystemExit(128 + number)
+def _remove_abandoned(folder: Path) -> None:
+    """Removes the scratch files and folders whose locks are free."""
+    if folder in _crowded_folders:
+        return
+    names: list[str] = []
+    with contextlib.suppress(OSError):
+        names = os.listdir(folder)
+    if len(names) > _MOST_RELISTED:
+        _crowded_folders.add(folder)
+    for name in filter(_SCRATCH.fullmatch, names):
+        with contextlib.suppress(OSError, NotImplementedError):  # In use, or another user's.
+            with filelock.FileLock(_lock_file(folder / name), blocking=False):
+                pass
+            _remove_scratch(folder / name)
+
+
+def _remove_scratch(scratch: Path) -> None:
+    shutil.rmtree(scratch, ignore_errors=True)
+    for path in (scratch, _lock_file(scratch)):
+        with contextlib.suppress(OSError):  # It must not hide the error that ended the work.
+            path.unlink()

@@ -5,10 +5,11 @@ import stat
 import subprocess
 import sys
 
+import filelock
 import pytest
 
 from metaprompter_jax import InputError
-from metaprompter_jax.outputs import check_distinct, replacing
+from metaprompter_jax.outputs import check_distinct, replacing, scratch_folder
 
 
 def contents(folder):
@@ -58,6 +59,49 @@ with replacing(sys.argv[1] + "/a") as first, replacing(sys.argv[1] + "/b"):
     done = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True)
     assert done.returncode in (128 + number, -number)
     assert contents(tmp_path) == {"a": "old"}
+
+
+def test_the_next_run_removes_what_a_kill_left_but_nothing_in_use(tmp_path):
+    code = """
+import pathlib, sys
+from metaprompter_jax.outputs import replacing, scratch_folder
+place = pathlib.Path(sys.argv[1])
+with replacing(place / "a") as file, scratch_folder(place) as folder:
+    (folder / "model").write_text("half")
+    print(file.name, folder.name, flush=True)
+    input()
+"""
+    users = [".a.20240101.partial", ".download.partial"]
+    for name in users:
+        (tmp_path / name).touch()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, tmp_path], text=True, **pipes) as process:
+        file, folder = (tmp_path / name for name in process.stdout.readline().split())
+        with replacing(tmp_path / "a"):
+            pass
+        process.kill()
+    assert file.exists() and (folder / "model").exists()
+    with scratch_folder(tmp_path) as ours, replacing(tmp_path / "b"):
+        assert ours.is_dir() and not folder.exists()
+    assert sorted(os.listdir(tmp_path)) == [*users, "a", "b"]
+
+
+def test_a_disk_without_locks_is_written_and_not_swept(tmp_path, monkeypatch):
+    def refuse(lock):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
+    with replacing(tmp_path / "a") as first:
+        first.write_text("first")
+        with replacing(tmp_path / "b") as second:
+            second.write_text("second")
+    assert contents(tmp_path) == {"a": "first", "b": "second"}
+
+
+def test_a_missing_folder_is_named_and_not_made(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"missing/a'$"), replacing(tmp_path / "missing/a"):
+        pass
+    assert not os.listdir(tmp_path)
 
 
 def test_a_programs_own_handler_stays(tmp_path):

@@ -6,14 +6,14 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from metaprompter_jax import __version__
 from metaprompter_jax.cli import classify, distill, export, fit, label, meta, serve, suggest
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, Notice, TextsCut
 from metaprompter_jax.escaping import printable
-from metaprompter_jax.interrupts import interruptible
+from metaprompter_jax.interrupts import Terminated, interruptible, stop_deadline
 from metaprompter_jax.locations import drop_damaged_entries
 from metaprompter_jax.progress import show_progress
 
@@ -49,7 +49,7 @@ def run_plainly(job: Callable[[], None]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with interruptible(), show_progress(), _plain_notices():
+        with stop_deadline(), interruptible(), show_progress(), _plain_notices():
             job()
         sys.stdout.flush()
     except BrokenPipeError:
@@ -62,6 +62,8 @@ def run_plainly(job: Callable[[], None]) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
+    except Terminated as stop:
+        return stop.code
     return 0
 
 
@@ -90,7 +92,7 @@ def _plain_notices() -> Iterator[None]:
     cuts: list[TextsCut] = []
     shown: set[str] = set()
 
-    def show(message: Warning | str, *details: Any) -> None:
+    def show(message: Warning | str, *details: object) -> None:
         if isinstance(message, TextsCut):
             cuts.append(message)
         elif not drop_damaged_entries(str(message)) and str(message) not in shown:

@@ -1,7 +1,6 @@
 """The `meta-train` and `meta-test` commands."""
 
 import dataclasses
-import signal
 import sys
 from typing import Any
 
@@ -9,8 +8,9 @@ import metaprompter_jax
 from metaprompter_jax import settings
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json
-from metaprompter_jax.cli.processes import Signals, joined
+from metaprompter_jax.cli.processes import joined
 from metaprompter_jax.data.catalog import DATASETS
+from metaprompter_jax.interrupts import StopRequest
 from metaprompter_jax.locations import enable_compilation_cache
 from metaprompter_jax.preset_settings import PRESETS
 
@@ -29,19 +29,19 @@ def train_flags(flags: Flags) -> None:
 
 def train(output: str, **options: Any) -> None:
     enable_compilation_cache()
-    with joined(settings.Cluster.take(options)) as prints:
+    with joined(settings.Cluster.take(options)) as is_reporter:
         meta_train = metaprompter_jax.meta_train  # Ctrl-C during the import need save nothing.
-        with Signals() as signals:
-            result = meta_train(output=output, stop=signals, **options)
+        with StopRequest() as stop:
+            result = meta_train(output=output, stop=stop, **options)
     if not result.finished:
         print(f"Stopped after step {result.steps}. The same command goes on.", file=sys.stderr)
-        sys.exit(128 + (signals.number or signal.SIGTERM))
+        sys.exit(128 + stop.signal_number)
     preset = PRESETS[settings.preset_defaults(options)["preset"]]
     saved = "pool" if preset.has_template and not preset.tunes_model else "weights"
     line = f"Saved the {saved} of step {result.best_step} of {result.steps} to {output}"
     if result.valid_accuracy is not None:
         line += f" (validation accuracy {result.valid_accuracy:.2%})"
-    if prints:
+    if is_reporter:
         print(line)
 
 
@@ -56,9 +56,9 @@ def test_flags(flags: Flags) -> None:
 
 def test(json: bool = False, **options: Any) -> None:
     enable_compilation_cache()
-    with joined(settings.Cluster.take(options)) as prints:
+    with joined(settings.Cluster.take(options)) as is_reporter:
         result = metaprompter_jax.meta_test(**options)
-    if not prints:
+    if not is_reporter:
         return
     if json:
         print_json(dataclasses.asdict(result))

@@ -1,15 +1,13 @@
-"""Joins the processes of a run, and lets a signal end it in good order."""
+"""Joins the processes of a run."""
 
 import contextlib
 import ipaddress
-import os
 import signal
-import sys
-import threading
 from collections.abc import Iterator
 from typing import Any
 
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.interrupts import Terminated, exit_at_once
 from metaprompter_jax.settings import Cluster
 
 
@@ -21,10 +19,10 @@ def joined(cluster: Cluster) -> Iterator[bool]:
         return
     import jax
 
-    given: dict[str, Any] = {}
+    placement: dict[str, Any] = {}
     if not cluster.detect_cluster:
         # Detection asks the cloud's metadata server, so it is only for those who request it.
-        given = {
+        placement = {
             "coordinator_address": cluster.coordinator,
             "num_processes": cluster.num_processes,
             "process_id": cluster.process_id,
@@ -35,40 +33,19 @@ def joined(cluster: Cluster) -> Iterator[bool]:
         jax.distributed.initialize(
             initialization_timeout=3 * cluster.peer_timeout,
             heartbeat_timeout_seconds=cluster.peer_timeout,
-            **given,
+            **placement,
         )
     except (RuntimeError, ValueError) as error:
         raise InputError(f"The processes could not be joined: {error}") from error
+    # Joining sets a handler of JAX's own, which only takes note of SIGTERM.
+    signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
     try:
         yield jax.process_index() == 0
-    except (Exception, KeyboardInterrupt) as error:
+    except (Exception, KeyboardInterrupt, Terminated) as error:
         # An orderly exit would wait for the others, who are waiting for this one, or are dead.
-        print(
-            f"error in process {jax.process_index()}: {error!s:.2000}", file=sys.stderr, flush=True
-        )
-        os._exit(1)
-
-
-class Signals(threading.Event):
-    """Within `with`, the first SIGTERM or Ctrl-C sets this event, and a second acts as usual."""
-
-    number = 0
-
-    def __enter__(self) -> "Signals":
-        self._usual = {
-            number: signal.signal(number, self._ask) for number in (signal.SIGINT, signal.SIGTERM)
-        }
-        return self
-
-    def __exit__(self, *details: object) -> None:
-        for number, handler in self._usual.items():
-            signal.signal(number, handler or signal.SIG_DFL)
-
-    def _ask(self, number: int, frame: object) -> None:
-        self.number = number
-        self.set()
-        self.__exit__()
-        os.write(2, b"Saving after this step. Interrupt again to stop at once.\n")
+        if not isinstance(error, Exception):
+            exit_at_once("Interrupted.", getattr(error, "code", 128 + signal.SIGINT))
+        exit_at_once(f"error in process {jax.process_index()}: {error!s:.2000}", 1)
 
 
 def _is_loopback(cluster: Cluster) -> bool:
