@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import math
 import os
 import sys
 from typing import Any
@@ -10,6 +11,7 @@ from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, require_extra
 from metaprompter_jax.escaping import printable
+from metaprompter_jax.interrupts import Terminated
 from metaprompter_jax.outputs import check_distinct, check_outside
 from metaprompter_jax.settings import MODEL_ROLES, FileFormat
 from metaprompter_jax.tables.columns import Columns
@@ -49,10 +51,11 @@ def label(
     **options: Any,
 ) -> None:
     require_extra("serve", "fastapi", "uvicorn")
+    from metaprompter_jax.labelling.access import job_token
     from metaprompter_jax.labelling.pile import check_name, read_pile
     from metaprompter_jax.labelling.routes import Page
     from metaprompter_jax.labelling.store import OTHER, check_labels_file, open_store
-    from metaprompter_jax.serving.process import listen, run
+    from metaprompter_jax.serving.process import SECONDS_TO_FINISH, listen, run
 
     columns, form = Columns.take(options), FileFormat.take(options)
     arguments = Arguments(**options)
@@ -66,7 +69,11 @@ def label(
     folder = os.path.expanduser(save_to or f"{os.path.splitext(output)[0]}_classifier")
     _check_places(input, output, folder, options)
     pile = read_pile(input, columns, form, other_label or OTHER)
-    flags = [f"--{x}" if own is True else f"--{x}={own}" for x, own in options.items() if own]
+    flags = [
+        f"--{name}" if value is True else f"--{name}={value}"
+        for name, value in options.items()
+        if value
+    ]
     # Flags for the input's format would apply to the file of labels too.
     if input != "-" and (columns, form) == (Columns(), FileFormat()):
         flags.append(f"--unlabelled={input}")
@@ -74,9 +81,8 @@ def label(
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(listen(port=port))
         store = stack.enter_context(open_store(output, pile, other_label, classes))
-        page = Page(store, arguments, folder, flags)
-        stack.callback(page.saver.close)
-        stack.callback(lambda: _print_summary(len(store.labels), output, page.command()))
+        token = job_token(output)
+        page = Page(store, arguments, folder, token=token, flags=flags)
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(_SECONDS_A_TURN)
 
@@ -84,7 +90,13 @@ def label(
             print("Open that address in a browser. Ctrl-C stops, and loses no label.", flush=True)
             page.worker.run()
 
-        run(page.app, listener, work)
+        try:
+            run(page.app, listener, work, path=f"/?token={token}")
+        finally:
+            _print_summary(len(store.labels), output, page.command())
+            # Whoever pressed Ctrl-C is there to press it again.
+            is_unattended = isinstance(sys.exception(), Terminated)
+            page.saver.finish(SECONDS_TO_FINISH if is_unattended else math.inf)
 
 
 def _check_places(input: str, output: str, folder: str, options: dict[str, Any]) -> None:

@@ -1,42 +1,53 @@
 """The `serve` command. Only a saved classifier needs JAX, and only once the port is open."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from metaprompter_jax.cli.classify import classifier_flags, load
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, require_extra
 from metaprompter_jax.settings import MODEL_ROLES
 
+if TYPE_CHECKING:
+    from metaprompter_jax.serving.service import Predictor
+
 
 def serve_flags(flags: Flags) -> None:
     classifier_flags(flags, "fit, distill or export")
     flags.add("port", "0 picks a free one. Default: 8000", int)
     flags.add("host", "The address to listen on. Default: 127.0.0.1, for this machine only.")
-    flags.add("allow_host", "A name that a proxy on this machine sends as Host. Repeatable.", list)
+    flags.add(
+        "allow_host", "NAME or NAME:PORT, by which clients know the server. Repeatable.", list
+    )
     flags.add("max_body_bytes", "The largest request. Default: 1000000", int)
     flags.add("max_texts", "The most texts in a request. Default: 256", int)
     flags.add("max_queue", "The most texts that may wait for the model. Default: 1024", int)
+    flags.add("max_busy_seconds", "After so long on a batch, it counts as stuck. Default: 60", int)
 
 
-def serve(classifier: str, allow_host: Sequence[str] = (), **options: Any) -> None:
+def serve(
+    classifier: str,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    allow_host: Sequence[str] = (),
+    **options: Any,
+) -> None:
     require_extra("serve", "fastapi", "uvicorn")
+    from metaprompter_jax.serving.guard import allowed_site
     from metaprompter_jax.serving.process import listen, run
     from metaprompter_jax.serving.service import Limits, Service
 
-    def take(*names: str) -> dict[str, Any]:
-        return {name: options.pop(name) for name in names if name in options}
+    moved = {role: options.pop(role) for role in MODEL_ROLES if role in options}
+    open_folder = opener(classifier, moved)
+    limits, allowed = Limits(**options), [allowed_site(text) for text in allow_host]
+    with listen(host, port) as listener:
+        service = Service(limits)
+        run(service.app, listener, lambda: service.start(open_folder()), host=host, allowed=allowed)
 
-    place, open_folder = take("host", "port"), opener(classifier, take(*MODEL_ROLES))
-    limits, hosts = Limits(**options), [*allow_host, place.get("host", "localhost")]
-    with listen(**place) as listener, contextlib.closing(Service(limits)) as service:
-        run(service.app, listener, lambda: service.start(open_folder()), hosts)
 
-
-def opener(folder: str, moved: dict[str, Any]) -> Callable[[], Any]:
+def opener(folder: str, moved: dict[str, Any]) -> Callable[[], "Predictor"]:
     """Checks a saved or exported folder at once, and gives the slow call that loads it."""
     if (Path(folder) / "export.json").is_file():
         if moved:
@@ -50,7 +61,7 @@ def opener(folder: str, moved: dict[str, Any]) -> Callable[[], Any]:
     return functools.partial(load, folder, moved)
 
 
-def _open_export(folder: str) -> Any:
+def _open_export(folder: str) -> "Predictor":
     from metaprompter_jax.deploy.runtime import Classifier
 
     try:

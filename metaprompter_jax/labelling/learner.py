@@ -9,6 +9,7 @@ import numpy as np
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.classifier import FittedAuto, as_lesson, create_sources
 from metaprompter_jax.auto.pile import with_cache
+from metaprompter_jax.auto.sources.base import Lesson
 from metaprompter_jax.auto.suggestions import Shortlist
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.decision import likeliest
@@ -30,28 +31,32 @@ class Learner:
     def __init__(self, store: Store, arguments: Arguments) -> None:
         enable_compilation_cache()
         self._store, self._arguments = store, arguments
-        read = cleaned if arguments.clean else lambda text: text
-        self._texts: dict[str, Text] = {key: read(own.text) for key, own in store.items.items()}
+        prepare = cleaned if arguments.clean else lambda text: text
+        self._texts: dict[str, Text] = {
+            key: prepare(item.text) for key, item in store.items.items()
+        }
         self._keys, texts = list(self._texts), list(self._texts.values())
         # It shares the disk, but not the lock that a save holds while it encodes the pile.
         cache = FeatureCache.within(Caching(cache_memory_gb=1.0))
         self._sources = with_cache(create_sources(arguments, texts[0], [store.other], cache))
-        first: Any = self._sources["sentence"]
-        self.shortlist = Shortlist(first, texts)
-        self._lesson: Any = None
+        first_encoder: Any = self._sources["sentence"]
+        self.shortlist = Shortlist(first_encoder, texts)
+        self._lesson: Lesson | None = None
         self._fitted: FittedAuto | None = None
 
     def fit(self, labels: Labels) -> dict[str, Any] | None:
-        """The report, or None while there is too little to learn from."""
+        """Fits to the labels. Gives the report, or None while there is too little to learn from."""
         self._lesson = self._fitted = None
         other, tagged = self._store.other_label(labels), has_tags(labels)
         classes: list[Any] = sorted({*self._store.counts(labels), *filter(None, [other])})
         real = [name for name in classes if name != other]
         texts = [self._texts[key] for key in labels]
-        examples = Examples(texts, [x if tagged else x[0] for x in labels.values()], tagged=tagged)
+        examples = Examples(
+            texts, [tags if tagged else tags[0] for tags in labels.values()], tagged=tagged
+        )
         if real and labels:
             self._lesson = as_lesson(examples, classes, None, other)
-        is_taught = any(own != (other,) for own in labels.values())
+        is_taught = any(tags != (other,) for tags in labels.values())
         if len(classes) < 2 or not (is_taught or names_have_meaning(real, None)):
             return None
         preset = self._arguments.preset
@@ -63,28 +68,28 @@ class Learner:
         return [self._keys[row] for row in rows]
 
     def scores(self, keys: Sequence[str]) -> dict[str, list[Any]]:
-        """The likeliest classes of each, with their probabilities."""
+        """Gives the likeliest classes of each text, with their probabilities."""
         if self._fitted is None or not keys:
             return {key: [] for key in keys}
-        found = self._fitted.probabilities([self._texts[key] for key in keys])
+        probabilities = self._fitted.probabilities([self._texts[key] for key in keys])
         classes = np.array(self._fitted.classes, object)
-        return dict(zip(keys, likeliest(classes, found, _LIKELIEST), strict=True))
+        return dict(zip(keys, likeliest(classes, probabilities, _LIKELIEST), strict=True))
 
 
 def final_classifier(store: Store, labels: Labels, arguments: Arguments) -> FewShotClassifier:
-    """What `fit` makes of the file of labels, with the rest of the pile as unlabelled texts."""
+    """Fits as `fit` would to the labels, with the rest of the pile as unlabelled texts."""
     arguments = dataclasses.replace(arguments, other_label=store.other_label(labels))
     tagged = has_tags(labels)
     classifier = FewShotClassifier(**vars(arguments)).fit(
         [store.items[key].text for key in labels],
-        [list(own) if tagged else own[0] for own in labels.values()],
-        unlabelled=[own.text for key, own in store.items.items() if key not in labels],
+        [list(tags) if tagged else tags[0] for tags in labels.values()],
+        unlabelled=[item.text for key, item in store.items.items() if key not in labels],
     )
     # The input's, so that `predict` reads more files of its kind with no flags.
-    found = store.pile.columns
+    columns = store.pile.columns
     classifier.columns_ = dataclasses.replace(
-        found,
-        label=found.label or store.pile.written.label,
-        label_separator=found.label_separator if tagged else None,
+        columns,
+        label=columns.label or store.pile.written.label,
+        label_separator=columns.label_separator if tagged else None,
     )
     return classifier

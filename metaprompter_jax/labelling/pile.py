@@ -7,7 +7,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.data.examples import is_empty, well_formed
@@ -23,7 +23,7 @@ from metaprompter_jax.text.template import MAX_CHARACTERS, Text, halves
 
 LABEL = "label"
 NO_COLUMN = "none"
-_OWN_TEXT = ("text", "text_pair")
+_TEXT_COLUMNS = ("text", "text_pair")
 # What `fit` would take for a list of tags, or for a spreadsheet's error.
 _NO_NAME = re.compile(r"""[\[{(]\s*["']|\[[\d\s,]*\]$|\[?\s*\{\s*"|set\(\)$|#(N/A|[A-Z/0]+[!?])$""")
 
@@ -34,15 +34,18 @@ Tags = tuple[str, ...]
 class Item(NamedTuple):
     text: Text
     wording: str
-    cells: Sequence[Any]
+    cells: Sequence[object]
     """Its row in the file of labels, up to the label."""
 
     @classmethod
-    def of(cls, table: Table, row: Row, columns: Columns, cells: Iterable[Any]) -> "Item":
-        found = table.text(row, columns)
-        parts = list(map(well_formed, halves(found)))
-        text = parts[0] if isinstance(found, str) else (parts[0], parts[1])
-        return cls(text, wording(text), [well_formed(x) if type(x) is str else x for x in cells])
+    def of(cls, table: Table, row: Row, columns: Columns, cells: Iterable[object]) -> "Item":
+        parts = list(map(well_formed, halves(table.text(row, columns))))
+        text = parts[0] if len(parts) == 1 else (parts[0], parts[1])
+        return cls(
+            text,
+            wording(text),
+            [well_formed(cell) if type(cell) is str else cell for cell in cells],
+        )
 
     @property
     def id(self) -> str:
@@ -67,23 +70,26 @@ class Pile:
 def read_pile(
     path: PathLike, columns: Columns, form: FileFormat, other: str, earlier: Columns | None = None
 ) -> Pile:
-    """A row whose list of tags is empty has the label `other`. `earlier` are a classifier's."""
+    """Reads the texts and their labels.
+
+    An empty list of tags is the label `other`. `earlier` are the columns that a classifier knows.
+    """
     items: dict[str, Item] = {}
     labels: dict[str, Tags] = {}
     too_long = conflicts = 0
     with open_table(path, form, columns, earlier, lines_allowed=True) as table:
-        found, header = _resolve(table.header, columns, earlier), table.header.names
-        kept = [place for place, name in enumerate(header) if name != found.label]
+        resolved, header = _resolve(table.header, columns, earlier), table.header.names
+        kept = [place for place, name in enumerate(header) if name != resolved.label]
         for row in table:
-            item = Item.of(table, row, found, (row[1][place] for place in kept))
+            item = Item.of(table, row, resolved, (row[1][place] for place in kept))
             if is_empty(item.text):
                 continue
             if max(map(len, halves(item.text))) > MAX_CHARACTERS:
                 too_long += 1
-            elif not (found.label and table.is_filled(row, found.label)):
+            elif not (resolved.label and table.is_filled(row, resolved.label)):
                 items.setdefault(item.id, item)
             else:
-                tags = row_tags(table, row, found) or (other,)
+                tags = row_tags(table, row, resolved) or (other,)
                 if (key := item.id) not in labels:
                     items[key], labels[key] = item, tags
                 conflicts += set(map(label_key, tags)) != set(map(label_key, labels[key]))
@@ -95,10 +101,10 @@ def read_pile(
         notify(f"Rows that repeat a text with another label: {conflicts:,}. The first is kept.")
     if labels:
         notify(
-            f"Texts that have a label under {found.label!r} already, and count as examples: "
+            f"Texts that have a label under {resolved.label!r} already, and count as examples: "
             f"{len(labels):,}. --label_column={NO_COLUMN} ignores that column."
         )
-    return _laid_out(items, labels, found, [header[place] for place in kept])
+    return _laid_out(items, labels, resolved, [header[place] for place in kept])
 
 
 def check_unfilled(path: PathLike) -> None:
@@ -136,7 +142,7 @@ def check_name(name: str, place: str = "") -> None:
 
 
 def _resolve(header: Header, asked: Columns, earlier: Columns | None = None) -> Columns:
-    """Unlike `fit`, this takes no column for the label only because it is the last one left."""
+    """Finds the columns. Unlike `fit`, it does not take the last one left for the label."""
     if asked.label == NO_COLUMN:
         return header.resolve(dataclasses.replace(asked, label=None), False, earlier)
     taken = set(map(column_key, asked.names))
@@ -146,20 +152,23 @@ def _resolve(header: Header, asked: Columns, earlier: Columns | None = None) -> 
 
 
 def _laid_out(
-    items: dict[str, Item], labels: dict[str, Tags], found: Columns, header: list[str]
+    items: dict[str, Item], labels: dict[str, Tags], resolved: Columns, header: list[str]
 ) -> Pile:
-    """The input's columns, then the text as it was read if `fit` would miss it, then the label."""
-    written = Columns(found.text, found.text_pair, LABEL)
+    """Lays out the input's columns, then the text if `fit` would miss it, then the label."""
+    written = Columns(resolved.text, resolved.text_pair, LABEL)
     names = _renamed(header, [LABEL])
-    if not _is_found(names, written, items.values()):
-        added = _OWN_TEXT[: 1 + bool(found.text_pair)]
-        names = [*_renamed(header, [*_OWN_TEXT, LABEL]), *added]
-        written = Columns(added[:1], added[1] if found.text_pair else None, LABEL)
-        items = {key: x._replace(cells=[*x.cells, *halves(x.text)]) for key, x in items.items()}
-    return Pile(items, labels, found, [*names, LABEL], written)
+    if not _fit_finds(names, written, items.values()):
+        added = _TEXT_COLUMNS[: 1 + bool(resolved.text_pair)]
+        names = [*_renamed(header, [*_TEXT_COLUMNS, LABEL]), *added]
+        written = Columns(added[:1], added[1] if resolved.text_pair else None, LABEL)
+        items = {
+            key: item._replace(cells=[*item.cells, *halves(item.text)])
+            for key, item in items.items()
+        }
+    return Pile(items, labels, resolved, [*names, LABEL], written)
 
 
-def _is_found(names: list[str], wanted: Columns, items: Iterable[Item]) -> bool:
+def _fit_finds(names: list[str], wanted: Columns, items: Iterable[Item]) -> bool:
     every = [*names, LABEL]
     try:
         with warnings.catch_warnings(action="ignore", category=Notice):
@@ -177,12 +186,12 @@ def _is_found(names: list[str], wanted: Columns, items: Iterable[Item]) -> bool:
 
 
 def _renamed(header: Sequence[str], reserved: Sequence[str]) -> list[str]:
-    """No name is blank, repeated or reserved, so that every format reads the same ones back."""
+    """Renames blank, repeated and reserved names, so that every format reads them back."""
     names: dict[str, None] = {}
     for name in header:
         name = well_formed(name).strip() or "column"
         if column_key(name).partition(".")[0] in reserved:
             name = f"input_{name}"
         numbered = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
-        names[next(own for own in numbered if own not in names)] = None
+        names[next(choice for choice in numbered if choice not in names)] = None
     return list(names)

@@ -4,8 +4,8 @@ import asyncio
 import importlib.resources
 import itertools
 import shlex
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import pydantic
 from fastapi import FastAPI, Request, Response
@@ -13,43 +13,37 @@ from fastapi import FastAPI, Request, Response
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import fold
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.labelling.access import protected
 from metaprompter_jax.labelling.saver import Saver
 from metaprompter_jax.labelling.store import KEPT, Conflict, Labels, Store, has_tags
 from metaprompter_jax.labelling.worker import Worker
-from metaprompter_jax.serving.guard import with_headers
-from metaprompter_jax.serving.json_bodies import read, refusal, respond
+from metaprompter_jax.serving.json_bodies import read_body, refusal, respond
 from metaprompter_jax.text.cleaning import cleaned
 from metaprompter_jax.text.template import halves
 
-MOST_FOUND = 50
+if TYPE_CHECKING:
+    from metaprompter_jax.estimators.few_shot import FewShotClassifier
+    from metaprompter_jax.labelling.learner import Learner
+
+MOST_MATCHES = 50
 _MOST_BYTES = 100_000
 _MOST_POINTS = 150
-_SHOWN, _LISTED = 20_000, 200  # Characters of a text.
+_CHARACTERS_SHOWN = 20_000
+_CHARACTERS_LISTED = 200
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
-_HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-        "require-trusted-types-for 'script'"
-    ),
-    "X-Frame-Options": "DENY",
-    "X-Content-Type-Options": "nosniff",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Cache-Control": "no-store",
-}
 
 
-class Nothing(pydantic.BaseModel):
+class EmptyBody(pydantic.BaseModel):
     """Even an empty request is JSON, which a form on another site cannot send."""
 
 
-class Labelling(pydantic.BaseModel):
+class LabelChange(pydantic.BaseModel):
     id: str
     labels: list[Annotated[str, pydantic.Field(max_length=1000)]]
     was: list[str]
 
 
-class Marking(pydantic.BaseModel):
+class MarkChange(pydantic.BaseModel):
     id: str
     mark: Literal["skipped", "kept"] | None
 
@@ -58,9 +52,9 @@ class Page:
     """Holds the ASGI `app`. It works at once, and suggests better once `worker` runs."""
 
     def __init__(
-        self, store: Store, arguments: Arguments, folder: str, flags: Sequence[str] = ()
+        self, store: Store, arguments: Arguments, folder: str, token: str, flags: Sequence[str] = ()
     ) -> None:
-        """`flags` are those that `fit` would need for the same models."""
+        """Serves whoever has `token`. `flags` are those that give `fit` the same models."""
         self._store, self._arguments, self._flags = store, arguments, flags
         self._shuffled = sorted(store.items)  # An id is a hash.
         self.worker = Worker(store, self._learner)
@@ -74,10 +68,10 @@ class Page:
             routes.get(f"/api/{route.__name__}")(route)
         for action in (self.label, self.mark, self.unskip, self.save):
             routes.post(f"/api/{action.__name__}")(action)
-        self.app = with_headers(routes, _HEADERS)
+        self.app = protected(routes, token)
 
     def command(self) -> str:
-        """The one that fits a classifier to the labels as they are."""
+        """Gives the command that fits a classifier to the labels as they are."""
         other = self._store.other_label(self._store.labels)
         flags = [f"--train={self._store.path}", f"--output={self.saver.folder}", *self._flags]
         flags += [f"--other_label={other}"] if other else []
@@ -91,35 +85,37 @@ class Page:
         return respond(self._card(id))
 
     def search(self, words: str = "") -> Response:
-        """The texts that have every word, or with no word, those that were labelled last."""
+        """Finds the texts that have every word, or with no word, those labelled last."""
         items, labels = self._store.items, self._store.labels
-        found = list(items) if words.strip() else list(labels)[::-1]
+        matches = list(items) if words.strip() else list(labels)[::-1]
         for word in set(fold(words).split()):
-            found = [key for key in found if word in items[key].wording]
-        self.worker.want(found)
-        cards = [self._card(key, _LISTED) for key in found[:MOST_FOUND]]
-        return respond({"count": len(found), "texts": cards})
+            matches = [key for key in matches if word in items[key].wording]
+        self.worker.want(matches)
+        cards = [self._card(key, _CHARACTERS_LISTED) for key in matches[:MOST_MATCHES]]
+        return respond({"count": len(matches), "texts": cards})
 
     async def label(self, request: Request) -> Response:
-        asked = await read(request, Labelling, _MOST_BYTES)
-        return await self._do(self._store.label, self._known(asked.id), asked.labels, asked.was)
+        change = await read_body(request, LabelChange, _MOST_BYTES)
+        key = self._known(change.id)
+        return await self._commit(lambda: self._store.label(key, change.labels, was=change.was))
 
     async def mark(self, request: Request) -> Response:
-        asked = await read(request, Marking, _MOST_BYTES)
-        return await self._do(self._store.mark, [self._known(asked.id)], asked.mark)
+        change = await read_body(request, MarkChange, _MOST_BYTES)
+        key = self._known(change.id)
+        return await self._commit(lambda: self._store.mark([key], change.mark))
 
     async def unskip(self, request: Request) -> Response:
-        await read(request, Nothing, _MOST_BYTES)
-        return await self._do(self._store.mark, self._store.skipped(), None)
+        await read_body(request, EmptyBody, _MOST_BYTES)
+        return await self._commit(lambda: self._store.mark(self._store.skipped(), None))
 
     async def save(self, request: Request) -> Response:
-        await read(request, Nothing, _MOST_BYTES)
-        return await self._do(self.saver.start)
+        await read_body(request, EmptyBody, _MOST_BYTES)
+        return await self._commit(self.saver.start)
 
-    async def _do(self, change: Callable[..., Any], *arguments: Any) -> Response:
+    async def _commit(self, change: Callable[[], object]) -> Response:
         """Answers with what the change gave and the new state, once the change is on disk."""
         try:
-            result = await asyncio.to_thread(change, *arguments)
+            result = await asyncio.to_thread(change)
         except Conflict as error:
             raise refusal(409, error) from error
         except InputError as error:
@@ -135,7 +131,7 @@ class Page:
             raise refusal(404, "This pile has no such text. Reload the page.")
         return key
 
-    def _card(self, key: str, most: int = _SHOWN) -> dict[str, Any]:
+    def _card(self, key: str, most: int = _CHARACTERS_SHOWN) -> dict[str, object]:
         text = self._store.items[key].text
         parts = halves(cleaned(text) if self._arguments.clean else text)
         scores, classes = self.worker.scores.get(key, []), self._store.counts(self._store.labels)
@@ -148,7 +144,7 @@ class Page:
             "scores": [] if is_stale else scores,
         }
 
-    def _state(self) -> dict[str, Any]:
+    def _state(self) -> dict[str, object]:
         store, worker = self._store, self.worker
         labels, skipped, findings = store.labels, set(store.skipped()), worker.findings
         offers = itertools.chain(worker.queue, self._shuffled)
@@ -188,19 +184,19 @@ class Page:
             "command": self.command(),
         }
 
-    def _learner(self) -> Any:
+    def _learner(self) -> "Learner":
         from metaprompter_jax.labelling.learner import Learner
 
         return Learner(self._store, self._arguments)
 
-    def _classifier(self, labels: Labels) -> Any:
+    def _classifier(self, labels: Labels) -> "FewShotClassifier":
         self.worker.loaded.wait()  # Two threads must not import JAX, or fetch a model, at once.
         from metaprompter_jax.labelling.learner import final_classifier
 
         return final_classifier(self._store, labels, self._arguments)
 
 
-def _sender(content: bytes, kind: str) -> Callable[[], Any]:
+def _sender(content: bytes, kind: str) -> Callable[[], Awaitable[Response]]:
     async def send() -> Response:
         return Response(content, media_type=kind)
 

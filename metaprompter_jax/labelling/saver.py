@@ -3,31 +3,39 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
+
+from rich.progress import Progress
 
 from metaprompter_jax import storage
 from metaprompter_jax.data.examples import check_trainable
 from metaprompter_jax.escaping import printable
+from metaprompter_jax.interrupts import exit_at_once, wait_for
 from metaprompter_jax.labelling.store import Labels, Store, has_tags
-from metaprompter_jax.labelling.worker import explained
+from metaprompter_jax.labelling.worker import report_failure
 from metaprompter_jax.progress import watched_bars
+
+if TYPE_CHECKING:
+    from metaprompter_jax.estimators.few_shot import FewShotClassifier
 
 
 class Saver:
-    def __init__(self, store: Store, folder: str, fit: Callable[[Labels], Any]) -> None:
-        """`fit` is the slow call that gives the classifier."""
+    def __init__(
+        self, store: Store, folder: str, fit: Callable[[Labels], "FewShotClassifier"]
+    ) -> None:
+        """Saves to `folder` what the slow call `fit` gives."""
         self.folder, self._store, self._fit = folder, store, fit
         self._lock, self._idle = threading.Lock(), threading.Event()
         self._idle.set()
-        self._bars: Any = None
+        self._bars: Progress | None = None
         self._started = 0.0
         self._saved: Labels | None = None
         self._error: str | None = None
 
     def start(self) -> None:
-        """Does nothing while a save is under way."""
+        """Starts a save, unless one is under way."""
         labels = self._store.labels
-        names = [name for own in labels.values() for name in own]
+        names = [name for tags in labels.values() for name in tags]
         other = [self._store.other_label(labels)] if names else []
         check_trainable([*names, *filter(None, other)], len(labels), has_tags(labels))
         storage.check_target(self.folder, "classifier")
@@ -38,12 +46,13 @@ class Saver:
             self._idle.clear()
         threading.Thread(target=self._save, args=(labels,), name="save", daemon=True).start()
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> dict[str, object]:
         if not self._idle.is_set():
-            bars = self._bars.tasks[-1:] if self._bars else []
-            steps = [{"step": x.description, "done": x.completed, "total": x.total} for x in bars]
-            seconds = int(time.monotonic() - self._started)
-            return {"state": "saving", "seconds": seconds} | (steps[0] if steps else {})
+            saving = {"state": "saving", "seconds": int(time.monotonic() - self._started)}
+            if not (self._bars and (bars := self._bars.tasks)):
+                return saving
+            bar = bars[-1]
+            return saving | {"step": bar.description, "done": bar.completed, "total": bar.total}
         if self._error:
             return {"state": "failed", "error": self._error}
         if self._saved is None:
@@ -51,11 +60,12 @@ class Saver:
         is_current = self._saved == self._store.labels
         return {"state": "saved", "labels": len(self._saved), "is_current": is_current}
 
-    def close(self) -> None:
+    def finish(self, seconds: float) -> None:
+        """Waits up to so long for a save that is under way, and otherwise ends the process."""
         if not self._idle.is_set():
             print("Finishing the classifier's save. Ctrl-C abandons it.", flush=True)
-        while not self._idle.wait(0.2):
-            pass
+        if not wait_for(self._idle, seconds):
+            exit_at_once(f"error: Gave up on the save after {seconds} seconds.", 1)
 
     def _save(self, labels: Labels) -> None:
         try:
@@ -64,6 +74,6 @@ class Saver:
             self._saved = labels
             print(printable(f"Saved a classifier of {len(labels):,} labels to {self.folder}"))
         except Exception as error:
-            self._error = explained("The classifier was not saved", error)
+            self._error = report_failure("The classifier was not saved", error)
         finally:
             self._idle.set()

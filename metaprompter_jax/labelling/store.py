@@ -7,7 +7,6 @@ moment, and a change of mind leaves no trace for `fit` to trip over.
 import collections
 import contextlib
 import errno
-import glob
 import json
 import os
 import threading
@@ -43,8 +42,8 @@ class Conflict(Exception):
 
 
 def has_tags(labels: Labels) -> bool:
-    """As `fit` decides it."""
-    return any(len(own) > 1 for own in labels.values())
+    """Tells whether `fit` would take the labels for tags."""
+    return any(len(tags) > 1 for tags in labels.values())
 
 
 def check_labels_file(path: PathLike) -> None:
@@ -59,9 +58,9 @@ def check_labels_file(path: PathLike) -> None:
 def open_store(
     path: PathLike, pile: Pile, other: str | None = None, classes: Sequence[str] = ()
 ) -> Iterator["Store"]:
-    """Holds a lock that the system frees if the process is killed."""
+    """Starts or resumes a job, under a lock that the system frees if the process is killed."""
     check_labels_file(path)
-    lock = filelock.FileLock(_beside(path, "lock"))
+    lock = filelock.FileLock(hidden_beside(path, "lock"))
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
@@ -75,20 +74,20 @@ def open_store(
 
 
 class Store:
-    """`labels` and `marks` are replaced, never changed, so that any thread may read them."""
+    """Holds a job. `labels` and `marks` are replaced, never changed, so any thread may read."""
 
     def __init__(self, path: Path, pile: Pile, other: str | None, classes: Sequence[str]) -> None:
         self._asked_for_other, other = other is not None, other or OTHER
         self.path, self.pile, self.items = path, pile, dict(pile.items)
-        self._lock, self._notes = threading.Lock(), _beside(path, "json")
+        self._lock, self._notes = threading.Lock(), hidden_beside(path, "json")
         self._stamp = _stamp(path)
         earlier = self._read() if path.exists() and path.stat().st_size else {}
         given = {key: tags for key, tags in pile.labels.items() if key not in earlier} | earlier
-        spelled = class_names(collections.Counter(tag for own in given.values() for tag in own))
+        spelled = class_names(collections.Counter(tag for tags in given.values() for tag in tags))
         spelled = {label_key(name): name for name in (*classes, other)} | spelled
         self.other = spelled[label_key(other)]
         self._named = [spelled[label_key(name)] for name in classes]
-        self.labels: Labels = {key: self._tags(key, own, spelled) for key, own in given.items()}
+        self.labels: Labels = {key: self._tags(key, tags, spelled) for key, tags in given.items()}
         self.marks: Mapping[str, str] = {}
         """The texts that were skipped, and the labels that were kept in a review."""
         self.history: list[dict[str, Any]] = []
@@ -98,17 +97,14 @@ class Store:
         if not self._stamp or len(given) > len(earlier):
             self._write(self.labels)
         self._write_notes(self.marks, self.history)
-        start = _beside(path, "")
-        for leftover in start.parent.glob(f"{glob.escape(start.name)}????????.partial"):
-            leftover.unlink()  # Of a run that was killed.
 
     def counts(self, labels: Labels) -> dict[str, int]:
-        """Each class's examples. A class that was not named at the start goes with its last."""
-        counts = collections.Counter(tag for own in labels.values() for tag in own)
+        """Counts each class's examples. One that was not named at the start goes with its last."""
+        counts = collections.Counter(tag for tags in labels.values() for tag in tags)
         return {name: counts[name] for name in sorted({*self._named, *counts})}
 
     def other_label(self, labels: Labels) -> str | None:
-        """For a fit: if it was asked for or is in use. For pairs, it is a class like the rest."""
+        """Gives a fit's `other_label`, if it was asked for or is in use. Pairs have none."""
         is_wanted = self._asked_for_other or (self.other,) in labels.values()
         return self.other if is_wanted and not self.pile.columns.text_pair else None
 
@@ -125,28 +121,29 @@ class Store:
             if set(was) != set(now):
                 has = f"the label {listed(now)}" if now else "no label"
                 raise Conflict(f"That text was changed in another tab, and now has {has}.")
-            labels = {own: x for own, x in self.labels.items() if own != key}
+            labels = dict(self.labels)
+            labels.pop(key, None)
             self._write(labels | {key: tags} if tags else labels)
             return tags
 
     def mark(self, keys: Iterable[str], mark: str | None) -> None:
         with self._lock:
             marks = {**self.marks, **dict.fromkeys(keys, mark)}
-            self._write_notes({key: own for key, own in marks.items() if own}, self.history)
+            self._write_notes({key: mark for key, mark in marks.items() if mark}, self.history)
 
     def skipped(self) -> list[str]:
         labels = self.labels
         return [key for key, mark in self.marks.items() if mark == SKIPPED and key not in labels]
 
     def record(self, estimate: dict[str, Any]) -> None:
-        """Drops the estimates that an undo, or a change to tags, has made meaningless."""
+        """Adds an estimate, and drops those that an undo or a change to tags has outdated."""
         with self._lock:
-            alike = (own for own in self.history if own["metric"] == estimate["metric"])
-            before = [own for own in alike if own["labels"] < estimate["labels"]]
+            alike = (point for point in self.history if point["metric"] == estimate["metric"])
+            before = [point for point in alike if point["labels"] < estimate["labels"]]
             self._write_notes(self.marks, [*before, estimate])
 
     def _tags(self, key: str, names: Sequence[str], spelled: dict[str, str]) -> Tags:
-        """A class has one spelling, as it would have for `fit`."""
+        """Checks the names, and gives each class one spelling, as `fit` would."""
         for name in (names := [" ".join(well_formed(name).split()) for name in names]):
             check_name(name)
             spelled.setdefault(label_key(name), name)
@@ -159,7 +156,7 @@ class Store:
         return tuple(tags)
 
     def _read(self) -> dict[str, Tags]:
-        """Refuses a file that this job did not write, since the first label would rewrite it."""
+        """Reads the labels. It refuses another job's file, which the first label would rewrite."""
         labels, columns = dict[str, Tags](), self.pile.written
         try:
             with open_table(self.path, _FORMATS[self.path.suffix.lower()], columns) as table:
@@ -197,11 +194,13 @@ class Store:
         self.labels = labels
 
     def _read_notes(self) -> None:
-        """They are no labels, so damage to them stops nothing."""
+        """Reads the marks and the history. They are no labels, so damage stops nothing."""
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             notes = json.loads(self._notes.read_bytes())
-            self.marks = {key: own for key, own in notes["marks"].items() if key in self.items}
-            self.history = [own for own in notes["history"] if own["labels"] <= len(self.labels)]
+            self.marks = {key: mark for key, mark in notes["marks"].items() if key in self.items}
+            self.history = [
+                point for point in notes["history"] if point["labels"] <= len(self.labels)
+            ]
 
     def _write_notes(self, marks: Mapping[str, str], history: list[dict[str, Any]]) -> None:
         with replacing(self._notes) as scratch:
@@ -209,18 +208,18 @@ class Store:
         self.marks, self.history = marks, history
 
 
-def _beside(path: PathLike, ending: str) -> Path:
-    """A hidden file, in the same place by whichever link the output is named."""
+def hidden_beside(path: PathLike, ending: str) -> Path:
+    """Names a hidden file, which is the same by whichever link the output is named."""
     target = Path(os.path.realpath(path))
     return target.with_name(f".{target.name}.{ending}")
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
-    return ((found := path.stat()).st_mtime_ns, found.st_size) if path.exists() else None
+    return ((status := path.stat()).st_mtime_ns, status.st_size) if path.exists() else None
 
 
 def _sync(folder: Path) -> None:
-    """Until its folder is flushed, a power cut can undo a rename."""
+    """Flushes a folder. Until then, a power cut can undo a rename in it."""
     try:
         handle = os.open(folder, os.O_RDONLY)
         try:

@@ -7,16 +7,23 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from metaprompter_jax.errors import InputError, Notice
 from metaprompter_jax.escaping import printable
+from metaprompter_jax.interrupts import SECONDS_TO_WAKE, interruptible
 from metaprompter_jax.labelling.store import Labels, Store
 from metaprompter_jax.progress import no_bars
 
+if TYPE_CHECKING:
+    from metaprompter_jax.auto.suggestions import Shortlist
+    from metaprompter_jax.labelling.learner import Learner
+
 QUEUE = 12
-_FEWEST_ENCODED, _MOST_ENCODED = 16, 512
+# A step of encoding holds up the next refit, so its size is kept to about this long.
 _SECONDS_TO_ENCODE = 1.0
+_FEWEST_ENCODED = 16
+_MOST_ENCODED = 512
 
 
 class Findings(NamedTuple):
@@ -31,11 +38,11 @@ class Findings(NamedTuple):
 
 
 class Worker:
-    """Other threads read its public attributes, each of which is replaced whole."""
+    """Fits, suggests and encodes. Other threads read its attributes, each replaced whole."""
 
-    def __init__(self, store: Store, load: Callable[[], Any]) -> None:
-        """`load` is the slow call that gives a `Learner`."""
-        self._store, self._load, self._learner = store, load, None
+    def __init__(self, store: Store, load: Callable[[], "Learner"]) -> None:
+        self._store, self._load = store, load
+        self._learner: Learner | None = None
         self._wake, self._stopped = threading.Event(), False
         self._wanted: Sequence[str] = ()
         self._failed: Labels | None = None
@@ -68,14 +75,14 @@ class Worker:
                     self._learner = self._load()
             finally:
                 self.loaded.set()
-            with _without_own_notices():
+            with _without_this_threads_notices():
                 while not self._stopped:
                     self._wake.clear()
                     if not self._round():
-                        self._wake.wait(0.2)  # A signal is only seen once this thread wakes.
+                        self._wake.wait(SECONDS_TO_WAKE)
 
     def _round(self) -> bool:
-        """Whether there is more to do at once. After a failure, it waits for other labels."""
+        """Works once, and tells whether there is more. After a failure it awaits other labels."""
         labels, started = self._store.labels, time.monotonic()
         if (learner := self._learner) is None or labels is self._failed:
             return False
@@ -91,23 +98,26 @@ class Worker:
             return self._chosen_from < self.size
         return False
 
-    def _refit(self, learner: Any, labels: Labels) -> None:
+    def _refit(self, learner: "Learner", labels: Labels) -> None:
         report = learner.fit(labels)
         if report is None:
             self.findings = Findings(labels, no_estimate="It needs examples of two classes.")
             return
         keys, estimate = list(labels), None
         if not report["no_estimate"]:
-            names = ("micro_f1", "f1_interval") if "micro_f1" in report else None
-            value, (low, high) = (report[x] for x in names or ("estimated_accuracy", "interval"))
-            estimate = {"labels": len(labels), "metric": "micro-F1" if names else "accuracy"}
+            if "micro_f1" in report:
+                metric, value, (low, high) = "micro-F1", report["micro_f1"], report["f1_interval"]
+            else:
+                metric, value = "accuracy", report["estimated_accuracy"]
+                low, high = report["interval"]
+            estimate = {"labels": len(labels), "metric": metric}
             estimate |= {"value": round(value, 4), "low": round(low, 4), "high": round(high, 4)}
             self._store.record(estimate)
         recalls = {row["label"]: row["recall"] for row in report["classes"]}
         suspects = {keys[row["index"]]: row["looks_like"] for row in report["mislabelled"]}
         self.findings = Findings(labels, estimate, report["no_estimate"], recalls, suspects)
 
-    def _suggest(self, learner: Any, labels: Labels, is_new: bool) -> None:
+    def _suggest(self, learner: "Learner", labels: Labels, is_new: bool) -> None:
         queue, skipped, encoded = self.queue, self._store.skipped(), learner.shortlist.encoded
         # Choosing costs about as much as a fit, so a growing pile is looked at ever less often.
         has_grown = encoded > self._chosen_from and encoded >= min(2 * self._chosen_from, self.size)
@@ -115,13 +125,13 @@ class Worker:
             queue = learner.suggest(QUEUE, [*labels, *skipped])
             self._chosen_from, self._chosen_for = encoded, skipped
         keys = dict.fromkeys([*queue, *self._wanted, *list(self.findings.suspects)[:QUEUE]])
-        known = {} if is_new else {key: own for key, own in self.scores.items() if key in keys}
+        known = {} if is_new else {key: top for key, top in self.scores.items() if key in keys}
         fresh = learner.scores([key for key in keys if key not in known])
         # A request may be between reading the queue and reading its scores.
         self.scores = {key: self.scores[key] for key in self.queue} | known | fresh
         self.queue = queue
 
-    def _encode(self, shortlist: Any, seconds: float) -> None:
+    def _encode(self, shortlist: "Shortlist", seconds: float) -> None:
         end = time.monotonic() + seconds
         while shortlist.encoded < shortlist.size and not self._stopped:
             started = time.monotonic()
@@ -136,16 +146,14 @@ class Worker:
     @contextlib.contextmanager
     def _reporting(self, what: str) -> Iterator[None]:
         try:
-            yield
+            with interruptible():  # So that a signal is never taken for a failure.
+                yield
         except Exception as error:
-            # Ctrl-C within an extension's import arrives as an ImportError.
-            if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
-                raise KeyboardInterrupt from error
-            self.error = explained(what, error)
+            self.error = report_failure(what, error)
 
 
-def explained(what: str, error: Exception) -> str:
-    """A line for the page. Standard error gets it too, with the traceback of a bug."""
+def report_failure(what: str, error: Exception) -> str:
+    """Gives a line for the page, and prints it, with the traceback of a bug."""
     is_plain = isinstance(error, InputError | OSError)
     line = f"{what}: {error if is_plain else repr(error)}"[:1000]
     trace = "" if is_plain else "\n" + "".join(traceback.format_exception(error, limit=-5))
@@ -154,13 +162,13 @@ def explained(what: str, error: Exception) -> str:
 
 
 @contextlib.contextmanager
-def _without_own_notices() -> Iterator[None]:
-    """Each refit would repeat its advice on a half-done job. A save's is still shown."""
-    usual, own = warnings.showwarning, threading.current_thread()
+def _without_this_threads_notices() -> Iterator[None]:
+    """Hides the advice that each refit would repeat on a half-done job. A save's is shown."""
+    show_earlier, muted = warnings.showwarning, threading.current_thread()
 
-    def show(message: Warning | str, *details: Any) -> None:
-        if not isinstance(message, Notice) or threading.current_thread() is not own:
-            usual(message, *details)
+    def show(message: Warning | str, *details: object) -> None:
+        if not isinstance(message, Notice) or threading.current_thread() is not muted:
+            show_earlier(message, *details)
 
     with warnings.catch_warnings():
         warnings.showwarning = show  # type: ignore[assignment]

@@ -1,35 +1,46 @@
 """Joins the requests that wait for a busy model into batches, on a thread of its own."""
 
 import collections
+import dataclasses
 import queue
 import threading
-from collections.abc import Callable, Hashable
+import time
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Generic, TypeVar
+
+from metaprompter_jax.text.template import Text
 
 # A larger batch is little faster for each text, and keeps its first request waiting longer.
 BATCH_TEXTS = 64
 
-
-class _Job(NamedTuple):
-    texts: list[Any]
-    options: Hashable
-    answers: Future[list[Any]]
+Options = TypeVar("Options")
+Answer = TypeVar("Answer")
 
 
-class Batcher:
-    """A batch is whatever came during the one before, so an idle model starts at once.
+@dataclasses.dataclass(frozen=True)
+class _Job(Generic[Options, Answer]):
+    texts: list[Text]
+    options: Options
+    answers: Future[list[Answer]]
+
+
+class Batcher(Generic[Options, Answer]):
+    """Answers whatever came during one batch as the next, so an idle model starts at once.
 
     Args:
         answer: Takes texts and options, and gives an answer for each text.
         most_waiting: How many texts may wait, beside those that are being answered.
     """
 
-    def __init__(self, answer: Callable[[list[Any], Any], list[Any]], most_waiting: int) -> None:
+    def __init__(
+        self, answer: Callable[[list[Text], Options], list[Answer]], most_waiting: int
+    ) -> None:
         self._answer, self._most_waiting = answer, most_waiting
-        self._jobs: collections.deque[_Job] = collections.deque()
+        self._jobs: collections.deque[_Job[Options, Answer]] = collections.deque()
         self._changed = threading.Condition()
         self._closed = False
+        self._busy_since: float | None = None
         self._thread = threading.Thread(target=self._work, name="batches", daemon=True)
         self._thread.start()
 
@@ -39,9 +50,15 @@ class Batcher:
         with self._changed:
             return sum(len(job.texts) for job in self._jobs)
 
-    def submit(self, texts: list[Any], options: Hashable) -> Future[list[Any]]:
-        """Never blocks, but raises `queue.Full`. Cancelling the future gives up its place."""
-        job = _Job(texts, options, Future())
+    @property
+    def busy_seconds(self) -> float:
+        """How long the present call of the model has taken, or 0 if there is none."""
+        since = self._busy_since
+        return 0.0 if since is None else time.monotonic() - since
+
+    def submit(self, texts: list[Text], options: Options) -> Future[list[Answer]]:
+        """Queues the texts, or raises `queue.Full`. Cancelling the future gives up their place."""
+        job = _Job[Options, Answer](texts, options, Future())
         job.answers.add_done_callback(self._drop_if_cancelled)
         with self._changed:
             if self._closed or self.waiting + len(texts) > self._most_waiting:
@@ -57,21 +74,23 @@ class Batcher:
             self._changed.notify()
         self._thread.join()
 
-    def _drop_if_cancelled(self, answers: Future[list[Any]]) -> None:
+    def _drop_if_cancelled(self, answers: Future[list[Answer]]) -> None:
         if answers.cancelled():
             with self._changed:
-                self._jobs = collections.deque(x for x in self._jobs if x.answers is not answers)
+                self._jobs = collections.deque(
+                    job for job in self._jobs if job.answers is not answers
+                )
 
     def _work(self) -> None:
         while batch := self._next_batch():
             if wanted := [job for job in batch if job.answers.set_running_or_notify_cancel()]:
                 self._run(wanted)
 
-    def _next_batch(self) -> list[_Job]:
-        """The oldest request, so that none starves, and those with its options that fit."""
+    def _next_batch(self) -> list[_Job[Options, Answer]]:
+        """Takes the oldest request, so that none starves, and those with its options that fit."""
         with self._changed:
             self._changed.wait_for(lambda: self._jobs or self._closed)
-            batch: list[_Job] = []
+            batch: list[_Job[Options, Answer]] = []
             room = BATCH_TEXTS
             for _ in range(len(self._jobs)):
                 job = self._jobs.popleft()
@@ -82,8 +101,9 @@ class Batcher:
                     self._jobs.append(job)
             return batch
 
-    def _run(self, batch: list[_Job]) -> None:
+    def _run(self, batch: list[_Job[Options, Answer]]) -> None:
         texts = [text for job in batch for text in job.texts]
+        self._busy_since = time.monotonic()
         try:
             answers = self._answer(texts, batch[0].options)
         except BaseException as error:  # A panic in the tokenizer's Rust is no `Exception`.
@@ -95,6 +115,8 @@ class Batcher:
             for job in batch:
                 job.answers.set_result(answers[start : (start := start + len(job.texts))])
             return
+        finally:
+            self._busy_since = None
         # Halving finds the request at fault, while the others still share batches.
         self._run(batch[: len(batch) // 2])
         self._run(batch[len(batch) // 2 :])

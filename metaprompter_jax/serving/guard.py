@@ -1,58 +1,84 @@
-"""Keeps other sites' pages away from a server on loopback, which a browser would let them reach."""
+"""Keeps other sites' pages away from a server that a browser would let them reach."""
 
 import ipaddress
 import urllib.parse
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection
+from typing import NamedTuple
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from metaprompter_jax.errors import InputError
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
-def guarded(app: ASGIApp, hosts: Collection[str] = ()) -> ASGIApp:
-    """Answers 403 to another site. `hosts` are names that this server has besides localhost."""
-    names = {"localhost", *map(str.lower, hosts)}
+class Site(NamedTuple):
+    name: str
+    port: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Site":
+        """Reads `name`, `name:port` or a URL. What is none of those gets an empty name."""
+        try:
+            parts = urllib.parse.urlsplit(text if "://" in text else f"//{text}")
+            return cls(parts.hostname or "", parts.port or _DEFAULT_PORTS.get(parts.scheme))
+        except ValueError:
+            return cls("")
+
+
+def allowed_site(text: str) -> Site:
+    """Reads a value of `--allow_host`."""
+    if not (site := Site.parse(text)).name or not set(" ,*").isdisjoint(site.name):
+        raise InputError(f"--allow_host takes one NAME or NAME:PORT, not {text!r}.")
+    return site
+
+
+def guarded(app: ASGIApp, host: str, allowed: Collection[Site], is_loopback: bool) -> ASGIApp:
+    """Answers 403 to other sites' pages.
+
+    Args:
+        host: The name or address that the server was told to listen on.
+        allowed: The sites as which a proxy shows it.
+        is_loopback: If not, a request may name any IP address as its host.
+    """
+    names = {"localhost", host.lower(), *(site.name for site in allowed)}
+
+    def objection(headers: Headers) -> str | None:
+        # A site can point its own name at this machine, and then counts as the same origin.
+        # Any port will do, since a tunnel may have its own.
+        name = Site.parse(headers.get("host", "localhost")).name
+        if name not in names and not _is_server_address(name, is_loopback):
+            return "The Host header does not name this server. Use 127.0.0.1 or localhost."
+        if _is_cross_site(headers, allowed):
+            return "Requests from other sites are refused. Paste the address into the browser."
+        return None
 
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
-        reason = scope["type"] == "http" and _objection(Headers(scope=scope), names)
+        reason = scope["type"] == "http" and objection(Headers(scope=scope))
         await (JSONResponse({"detail": reason}, 403) if reason else app)(scope, receive, send)
 
     return guard
 
 
-def with_headers(app: ASGIApp, headers: Mapping[str, str]) -> ASGIApp:
-    """Adds them to every answer, errors included."""
-
-    async def adding(scope: Scope, receive: Receive, send: Send) -> None:
-        async def add(message: Message) -> Any:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(headers)
-            await send(message)
-
-        await app(scope, receive, add)
-
-    return adding
-
-
-def _objection(headers: Headers, names: Collection[str]) -> str | None:
-    """A header that is missing is no objection: a browser sends them, and curl need not."""
-    host, origin = headers.get("host", "localhost").lower(), headers.get("origin")
-    # A site can point its own name at this machine, and then counts as the same origin.
-    if not _is_ours(host, names):
-        return "The Host header does not name this machine. Use 127.0.0.1 or localhost."
-    is_foreign = origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}")
-    if is_foreign or headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
-        return "Requests from other sites are refused. Type the address into the browser yourself."
-    return None
+def _is_cross_site(headers: Headers, allowed: Collection[Site]) -> bool:
+    """Tells whether a browser sent this for another site. Other clients send neither header."""
+    # The browser's own verdict holds whatever a proxy does to `Host`. It is only sent over HTTPS
+    # and to localhost.
+    if "sec-fetch-site" in headers:
+        return headers["sec-fetch-site"] not in ("same-origin", "none")
+    if "origin" not in headers:
+        return False
+    origin, host = headers["origin"].lower(), headers.get("host", "").lower()
+    site = Site.parse(origin)
+    is_allowed = site in allowed or Site(site.name) in allowed
+    return not is_allowed and origin not in (f"http://{host}", f"https://{host}")
 
 
-def _is_ours(host: str, names: Collection[str]) -> bool:
-    """Any port will do, since a tunnel may have its own."""
+def _is_server_address(name: str, is_loopback: bool) -> bool:
     try:
-        if (name := urllib.parse.urlsplit(f"//{host}").hostname or "") in names:
-            return True
         address = ipaddress.ip_address(name)
     except ValueError:
         return False
-    return address.is_loopback or address.is_unspecified
+    return address.is_loopback or address.is_unspecified or not is_loopback

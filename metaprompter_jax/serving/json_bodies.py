@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import pydantic
 from fastapi import HTTPException, Request, Response
@@ -22,23 +22,23 @@ class Error(pydantic.BaseModel):
 
 
 def refusal(status: int, reason: object) -> HTTPException:
-    """An error to raise. Its reason may quote the request, so it is cut short."""
+    """Makes the error to raise. Its reason may quote the request, so it is cut short."""
     detail = printable(str(reason)[:_LONGEST_ERROR])
     return HTTPException(status, detail, {"Retry-After": "1"} if status == 503 else None)
 
 
-def respond(value: Any) -> Response:
+def respond(value: object) -> Response:
     return Response(as_json(value), media_type="application/json")
 
 
-def documented(body: type[pydantic.BaseModel]) -> dict[str, Any]:
-    """The `openapi_extra` of a route that calls `read`."""
+def documented(body: type[pydantic.BaseModel]) -> dict[str, object]:
+    """Gives the `openapi_extra` of a route that calls `read_body`."""
     content = {"application/json": {"schema": body.model_json_schema()}}
     return {"requestBody": {"required": True, "content": content}}
 
 
-async def read(request: Request, model: type[Model], most_bytes: int) -> Model:
-    """The checked body. FastAPI's own reading has no limit, and its errors repeat the input."""
+async def read_body(request: Request, model: type[Model], most_bytes: int) -> Model:
+    """Reads and checks the body. FastAPI would set no limit, and repeat the input in errors."""
     # Another site's page cannot send this type unless the server agrees.
     kind = request.headers.get("content-type", "").partition(";")[0]
     if kind.strip().lower() != "application/json":

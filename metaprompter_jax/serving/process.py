@@ -2,24 +2,30 @@
 
 import contextlib
 import ipaddress
-import signal
 import socket
 import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from metaprompter_jax.errors import InputError, Notice, TextsCut, notify
-from metaprompter_jax.serving.guard import guarded
+from metaprompter_jax.interrupts import (
+    Terminated,
+    exit_at_once,
+    interruptible,
+    raise_lost_interrupt,
+    wait_for,
+)
+from metaprompter_jax.serving.guard import Site, guarded
 
 LOOPBACK = "127.0.0.1"
 MOST_NOTICES = 50
 SECONDS_TO_FINISH = 120
 
 
-def listen(host: str = LOOPBACK, port: int = 8000) -> socket.socket:
+def listen(host: str = LOOPBACK, port: int = 0) -> socket.socket:
     """Takes the port before any slow work, so that a clash is reported at once."""
     if not 0 <= port <= 65535:
         raise InputError(f"--port must be from 0 to 65535, not {port}.")
@@ -50,21 +56,19 @@ def address(listener: socket.socket) -> str:
 
 @contextlib.contextmanager
 def serving(
-    app: Any, listener: socket.socket, hosts: Collection[str] = ()
+    app: ASGIApp, listener: socket.socket, host: str = LOOPBACK, allowed: Collection[Site] = ()
 ) -> Iterator[threading.Event]:
     """Answers on another thread during the block, and then finishes the requests in flight.
 
-    On loopback it refuses other sites, and names other than localhost and `hosts`. Yields an event
-    that is set once the server has ended.
+    If those take too long, it ends the process. Yields an event that is set once the server has
+    ended. `host` and `allowed` are as for `guarded`.
     """
-    config = uvicorn.Config(
-        guarded(app, hosts) if _is_loopback(listener) else app,
-        log_config=None,
-        log_level="error",  # Its warnings are a line for each malformed request.
-        access_log=False,
-        ws="none",
-        timeout_graceful_shutdown=SECONDS_TO_FINISH,
-    )
+    is_loopback = _is_loopback(listener)
+    # Other machines may know it by any name, unless the names are given.
+    if is_loopback or allowed:
+        app = guarded(app, host, allowed, is_loopback)
+    # Its warnings are a line for each malformed request.
+    config = uvicorn.Config(app, log_config=None, log_level="error", access_log=False, ws="none")
     server, ended = uvicorn.Server(config), threading.Event()
 
     def work() -> None:
@@ -78,54 +82,48 @@ def serving(
         yield ended
     finally:
         server.should_exit = True
-        ended.wait()
+        if not wait_for(ended, SECONDS_TO_FINISH):
+            exit_at_once(f"error: Gave up on requests after {SECONDS_TO_FINISH} seconds.", 1)
 
 
 def run(
-    app: Any, listener: socket.socket, start: Callable[[], None], hosts: Collection[str] = ()
+    app: ASGIApp,
+    listener: socket.socket,
+    start: Callable[[], None],
+    host: str = LOOPBACK,
+    allowed: Collection[Site] = (),
+    path: str = "",
 ) -> None:
-    """Serves until SIGTERM, or until Ctrl-C, which is raised. Call it from the main thread.
+    """Prints the address, with `path` after it, and serves until a signal's exception ends that.
 
     The app already answers while `start` does the slow work. That stays on the main thread, where
     a signal can cut it short and its errors reach the caller.
     """
-    terminated = False
-
-    def terminate(*_: Any) -> None:
-        nonlocal terminated
-        if not terminated:  # A repeat must not cut the last requests short.
-            terminated = True
-            raise KeyboardInterrupt  # Which `interruptible` raises again, if Python drops it.
-
-    usual = signal.signal(signal.SIGTERM, terminate)
     try:
-        with few_notices(), serving(app, listener, hosts) as ended:
-            print(f"Listening on {address(listener)}", flush=True)
+        with interruptible(), few_notices(), serving(app, listener, host, allowed) as ended:
+            print(f"Listening on {address(listener)}{path}", flush=True)
             start()
+            raise_lost_interrupt()
             print("Ready.", flush=True)
-            # Python only sees a signal that went to another thread once this one wakes.
-            while not ended.wait(0.2):
-                pass
+            wait_for(ended)
             raise OSError("The server stopped by itself.")
-    except (KeyboardInterrupt, ImportError):  # An extension's import turns one into the other.
-        if not terminated:
-            raise
-    finally:
-        signal.signal(signal.SIGTERM, usual)
+    except Terminated as stop:
+        stop.code = 0  # It is how a server is meant to end.
+        raise
 
 
 @contextlib.contextmanager
 def few_notices() -> Iterator[None]:
     """Passes each warning on once, and only so many, since clients can cause them without end."""
     shown: set[str] = set()
-    usual = warnings.showwarning
+    show_earlier = warnings.showwarning
 
-    def show(message: Warning | str, *details: Any) -> None:
+    def show(message: Warning | str, *details: object) -> None:
         if isinstance(message, TextsCut):
             message = Notice(f"Long texts are cut to {message.limit} tokens.")
         if str(message) not in shown and len(shown) < MOST_NOTICES:
             shown.add(str(message))
-            usual(message, *details)
+            show_earlier(message, *details)
 
     with warnings.catch_warnings():
         warnings.showwarning = show  # type: ignore[assignment]

@@ -1,10 +1,12 @@
 """The HTTP interface to a saved or an exported classifier. It does not import JAX."""
 
 import asyncio
+import contextlib
 import dataclasses
 import queue
 import traceback
-from typing import Annotated, Any, NamedTuple
+from collections.abc import AsyncIterator, Sequence
+from typing import Annotated, Any, NamedTuple, Protocol
 
 import pydantic
 from fastapi import FastAPI, Request, Response
@@ -13,13 +15,25 @@ from metaprompter_jax import __version__
 from metaprompter_jax.data.examples import is_empty, well_formed
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.serving.batching import Batcher
-from metaprompter_jax.serving.json_bodies import Error, documented, read, refusal, respond
+from metaprompter_jax.serving.json_bodies import Error, documented, read_body, refusal, respond
 from metaprompter_jax.text.template import Text
 
 MAX_TOP_K = 100
+_SECONDS_BETWEEN_CHECKS = 0.5
 
+Answer = dict[str, Any]
 _Label = str | int | float | bool
 _TEXTS = pydantic.TypeAdapter(list[str] | list[tuple[str, str]]).json_schema()
+
+
+class Predictor(Protocol):
+    """What a saved and an exported classifier share."""
+
+    takes_pairs_: bool
+
+    def answer(
+        self, texts: Sequence[Text], /, *, min_confidence: float | None, top_k: int, scope: bool
+    ) -> list[Answer]: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +43,8 @@ class Limits:
     """In one request."""
     max_queue: int = 1024
     """Texts that wait for the model."""
+    max_busy_seconds: int = 60
+    """After so long on one batch, the model counts as stuck."""
 
     def __post_init__(self) -> None:
         for name, value in dataclasses.asdict(self).items():
@@ -82,10 +98,11 @@ class Health(pydantic.BaseModel):
     status: str
     takes_pairs: bool
     waiting: int = pydantic.Field(description="The texts in the queue.")
+    busy_seconds: float = pydantic.Field(description="The time spent on the present batch.")
 
 
 class _Options(NamedTuple):
-    """In the order of `answer`'s arguments. Only requests that agree on these share a batch."""
+    """Only requests that agree on these share a batch."""
 
     min_confidence: float | None
     top_k: int
@@ -97,11 +114,15 @@ class Service:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._classifier: Any = None
+        self._classifier: Predictor | None = None
         self._batcher = Batcher(self._answer, limits.max_queue)
-        self.app = FastAPI(title="metaprompter", version=__version__, redoc_url=None)
+        self.app = FastAPI(
+            title="metaprompter", version=__version__, redoc_url=None, lifespan=self._lifespan
+        )
         self.app.get(
-            "/health", response_model=Health, responses=_errors({503: "It is not warm yet."})
+            "/health",
+            response_model=Health,
+            responses=_errors({503: "It is not warm yet, or is stuck."}),
         )(self.health)
         errors = {
             408: "The body came too slowly.",
@@ -109,7 +130,7 @@ class Service:
             415: "The content type is not application/json.",
             422: f"The request is malformed, or has over {limits.max_texts:,} texts.",
             500: "The classifier failed.",
-            503: f"It is not warm yet, or over {limits.max_queue:,} texts would be waiting.",
+            503: f"It is not warm yet, is stuck, or would queue over {limits.max_queue:,} texts.",
         }
         self.app.post(
             "/predict",
@@ -118,48 +139,68 @@ class Service:
             openapi_extra=documented(Question),
         )(self.predict)
 
-    def start(self, classifier: Any) -> None:
-        """Takes anything with the classifiers' `answer` and `takes_pairs_`."""
+    def start(self, classifier: Predictor) -> None:
         if hasattr(classifier, "warm_up"):
             classifier.warm_up()
         self._classifier = classifier
 
-    def close(self) -> None:
+    @contextlib.asynccontextmanager
+    async def _lifespan(self, app: FastAPI) -> AsyncIterator[None]:
+        """Waits for the model as the server ends, so that one deadline covers both."""
+        yield
         self._batcher.close()
 
     async def health(self) -> Response:
-        """Succeeds once the classifier is loaded and warm."""
-        pairs = bool(self._ready().takes_pairs_)
-        return respond({"status": "ok", "takes_pairs": pairs, "waiting": self._batcher.waiting})
+        """Succeeds while the classifier is loaded, warm and not stuck."""
+        return respond(
+            {
+                "status": "ok",
+                "takes_pairs": bool(self._ready().takes_pairs_),
+                "waiting": self._batcher.waiting,
+                "busy_seconds": round(self._batcher.busy_seconds, 3),
+            }
+        )
 
     async def predict(self, request: Request) -> Response:
         """Labels each text."""
-        pairs, most = self._ready().takes_pairs_, self._limits.max_texts
-        question = await read(request, Question, self._limits.max_body_bytes)
+        takes_pairs, most = self._ready().takes_pairs_, self._limits.max_texts
+        question = await read_body(request, Question, self._limits.max_body_bytes)
         if len(question.texts) > most:
             raise refusal(422, f"{len(question.texts):,} texts pass the limit of {most:,}.")
-        texts = [_checked(text, row, pairs) for row, text in enumerate(question.texts)]
-        options = _Options(question.min_confidence, question.top_k, question.scope)
+        texts = [_checked(text, row, takes_pairs) for row, text in enumerate(question.texts)]
+        options = _Options(
+            min_confidence=question.min_confidence, top_k=question.top_k, scope=question.scope
+        )
         filled = [text for text in texts if not is_empty(text)]
         answers = iter(await self._ask(request, filled, options) if filled else [])
         rows = [_no_answer(options) if is_empty(text) else next(answers) for text in texts]
         return respond({"predictions": rows})
 
-    def _ready(self) -> Any:
+    def _ready(self) -> Predictor:
         if self._classifier is None:
             raise refusal(503, "The classifier is still loading.")
+        if (seconds := self._batcher.busy_seconds) > self._limits.max_busy_seconds:
+            notify(f"The classifier spent over {self._limits.max_busy_seconds} seconds on a batch.")
+            raise refusal(503, f"The classifier has been on one batch for {seconds:.0f} seconds.")
         return self._classifier
 
-    async def _ask(self, request: Request, texts: list[Text], options: _Options) -> list[Any]:
+    async def _ask(self, request: Request, texts: list[Text], options: _Options) -> list[Answer]:
         try:
-            answers = asyncio.wrap_future(self._batcher.submit(texts, options))
+            job = self._batcher.submit(texts, options)
         except queue.Full as error:
             full = f"The queue holds at most {self._limits.max_queue:,} texts. Try again soon."
             raise refusal(503, full) from error
+        answers = asyncio.wrap_future(job)
         # Clients that give up and retry would otherwise fill the queue with unwanted work.
-        gone: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
+        gone = asyncio.ensure_future(request.receive())
+        outcomes: list[asyncio.Future[Any]] = [answers, gone]
         try:
-            await asyncio.wait([answers, gone], return_when=asyncio.FIRST_COMPLETED)
+            while not (answers.done() or gone.done()):
+                if not (job.running() or job.done()):
+                    self._ready()  # Nobody is kept waiting behind a stuck batch.
+                await asyncio.wait(
+                    outcomes, timeout=_SECONDS_BETWEEN_CHECKS, return_when=asyncio.FIRST_COMPLETED
+                )
         finally:
             gone.cancel()
             answers.cancel()
@@ -173,22 +214,25 @@ class Service:
             raise refusal(500, "The classifier failed on this request. See the server's log.")
         return answers.result()
 
-    def _answer(self, texts: list[Text], options: _Options) -> list[dict[str, Any]]:
-        return self._classifier.answer(texts, *options)
+    def _answer(self, texts: list[Text], options: _Options) -> list[Answer]:
+        assert self._classifier is not None
+        return self._classifier.answer(
+            texts, min_confidence=options.min_confidence, top_k=options.top_k, scope=options.scope
+        )
 
 
-def _checked(text: Any, row: int, pairs: bool) -> Text:
-    if not pairs and isinstance(text, str):
+def _checked(text: object, row: int, takes_pairs: bool) -> Text:
+    if not takes_pairs and isinstance(text, str):
         return well_formed(text)
-    if pairs and isinstance(text, list) and [*map(type, text[:3])] == [str, str]:
+    if takes_pairs and isinstance(text, list) and [*map(type, text[:3])] == [str, str]:
         return well_formed(text[0]), well_formed(text[1])
-    form = "a list of two strings: this classifier takes pairs" if pairs else "a string"
+    form = "a list of two strings: this classifier takes pairs" if takes_pairs else "a string"
     raise refusal(422, f"texts[{row}] must be {form}.")
 
 
-def _no_answer(options: _Options) -> dict[str, Any]:
-    """An empty text gets no label, as in the `predict` command, and spares the others."""
-    row: dict[str, Any] = {"prediction": None, "confidence": None}
+def _no_answer(options: _Options) -> Answer:
+    """Gives an empty text no label, as the `predict` command does."""
+    row: Answer = {"prediction": None, "confidence": None}
     if options.top_k:
         row["top"] = []
     if options.scope:

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import urllib.parse
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -56,11 +57,11 @@ def tab(browser):
     faults = []
 
     def tab(address, width=1200):
-        page = context.new_page()
+        page, site = context.new_page(), address.partition("?")[0]
         page.set_viewport_size({"width": width, "height": 800})
         page.on("pageerror", faults.append)
         page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda x: x.url.startswith(f"{address}/") or faults.append(x.url))
+        page.on("request", lambda x: x.url.startswith(site) or faults.append(x.url))
         page.goto(address)
         expect(page.locator("#text p")).to_be_visible()
         return page
@@ -154,8 +155,12 @@ def test_a_kill_loses_no_label_and_two_tabs_do_no_harm(launch, tab, tmp_path):
     expect(page.locator("#message")).to_contain_text("Not confirmed")
     expect(page.locator("#trouble")).to_contain_text("does not answer")
 
-    launch(rows, port=address.rpartition(":")[2])
+    launch(rows, port=urllib.parse.urlsplit(address).port)
     expect(page.locator("#trouble")).to_be_hidden()
+    stranger = page.context.new_page()
+    stranger.goto(address.partition("?")[0])
+    expect(stranger.locator("#trouble")).to_contain_text("with its token")
+    expect(stranger.locator("#text")).to_be_empty()
     second = tab(address)
     expect(second.locator("#progress")).to_contain_text(f"4 of {len(TRUTH)} labelled")
     second.keyboard.type(f"/{(text := shown(page))}")

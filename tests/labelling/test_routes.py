@@ -16,6 +16,7 @@ from metaprompter_jax import load
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.labelling import learner
+from metaprompter_jax.labelling.access import job_token
 from metaprompter_jax.labelling.pile import read_pile
 from metaprompter_jax.labelling.routes import Page
 from metaprompter_jax.labelling.store import open_store
@@ -29,6 +30,7 @@ from tests.serving.test_service import PATIENCE, QUICK, ROOT, connect, until
 
 pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice")
 
+TOKEN = "secret"
 TOPICS = ("animal", "fruit", "sport")
 TRUTH = dict(zip(*tiny.corpus(14, TOPICS), strict=True))
 
@@ -73,14 +75,16 @@ def start(tmp_path, models):
         store = stack.enter_context(open_store(tmp_path / "out.csv", pile, None, classes))
         options = models | QUICK | options
         flags = [f"--{name}={value}" for name, value in options.items()]
-        page = Page(store, Arguments(**options), str(tmp_path / "saved"), flags)
+        page = Page(store, Arguments(**options), str(tmp_path / "saved"), TOKEN, flags)
         listener = stack.enter_context(listen(port=0))
         stack.enter_context(serving(page.app, listener))
         if is_working:
             working = stack.enter_context(ThreadPoolExecutor(1)).submit(page.worker.run)
             stack.callback(working.result)
             stack.callback(page.worker.stop)
-        return Job(store, page.worker, stack.enter_context(connect(listener.getsockname()[1])))
+        client = stack.enter_context(connect(listener.getsockname()[1]))
+        client.headers["Authorization"] = f"Bearer {TOKEN}"
+        return Job(store, page.worker, client)
 
     with contextlib.ExitStack() as stack:
         yield start
@@ -106,9 +110,9 @@ def test_labelling_needs_no_model(start):
     state = job.give(third, "other")
     assert state["next"] is None and state["command"].endswith(" --other_label=other")
     assert job.post("unskip")["next"] == second
-    assert [own["id"] for own in job.get("search")["texts"]] == [third["id"], first["id"]]
-    found = job.get("search", words="CAT one")["texts"]
-    assert [own["parts"] for own in found] == [["One cat"], ["cat, one more"]]
+    assert [card["id"] for card in job.get("search")["texts"]] == [third["id"], first["id"]]
+    matches = job.get("search", words="CAT one")["texts"]
+    assert [card["parts"] for card in matches] == [["One cat"], ["cat, one more"]]
     assert job.get("text", id=first["id"])["labels"] == ["pet"]
     assert "no such text" in job.give({"id": "gone", "labels": []}, "pet", status=404)
     assert "labels" in job.post("label", 422, id=first["id"], labels="pet", was=[])
@@ -145,6 +149,32 @@ def test_other_sites_can_neither_read_nor_write_nor_frame_it(start):
     assert client.get("/docs").status_code == 404  # It would load scripts from another host.
 
 
+@pytest.mark.parametrize("given", [None, "Bearer", "Bearer secre", "Bearer é".encode()])
+def test_another_user_of_the_machine_can_neither_read_nor_write(start, given):
+    job = start([("private text", "")], is_working=False)
+    key = job.get("state")["next"]["id"]
+    change = {"id": key, "labels": ["x"], "was": []}
+    with connect(job.client.base_url.port) as stranger:
+        stranger.headers.update({"Authorization": given} if given else {})
+        reads = ("state", f"text?id={key}", "search?words=private")
+        answers = [stranger.get(f"/api/{route}") for route in reads]
+        answers += [stranger.get("/%61pi/state")]
+        for route in ("label", "mark", "unskip", "save"):
+            answers.append(stranger.post(f"/api/{route}", json=change))
+        assert TOKEN not in stranger.get("/").text
+    assert {answer.status_code for answer in answers} == {403} and not job.store.labels
+    assert not any("private" in answer.text for answer in answers)
+
+
+def test_a_token_lasts_only_while_it_is_private(tmp_path):
+    token, path = job_token(tmp_path / "a.csv"), tmp_path / ".a.csv.token"
+    assert job_token(tmp_path / "a.csv") == token != job_token(tmp_path / "b.csv")
+    path.chmod(0o644)
+    assert job_token(tmp_path / "a.csv") != token and path.stat().st_mode & 0o777 == 0o600
+    path.write_text("")
+    assert len(job_token(tmp_path / "a.csv")) == 48
+
+
 def test_the_estimate_follows_the_labels_and_save_agrees_with_fit(start, tmp_path):
     rows = half_labelled()
     rows[1] = (wrong := rows[1][0], "sport")
@@ -160,7 +190,7 @@ def test_the_estimate_follows_the_labels_and_save_agrees_with_fit(start, tmp_pat
     state = job.settled()
     assert state["history"][-1] == state["estimate"] and len(state["history"]) == 2
     assert state["estimate"]["value"] > before["value"]
-    assert [own["recall"] for own in state["classes"]] == [1, 1, 1]
+    assert [row["recall"] for row in state["classes"]] == [1, 1, 1]
 
     assert job.saved() == {"state": "saved", "labels": state["labelled"], "is_current": True}
     saved = load(tmp_path / "saved")
@@ -181,8 +211,8 @@ def test_it_grows_from_no_class_to_tags_and_other(start, tmp_path):
         job.give(state["next"], *labels)
         state = job.settled()
     assert state["estimate"] is None and state["no_estimate"] and not state["has_tags"]
-    for key, own in zip(job.store.items, tags[:16], strict=False):
-        job.give(job.get("text", id=key), *own or ["other"])
+    for key, given in zip(job.store.items, tags[:16], strict=False):
+        job.give(job.get("text", id=key), *given or ["other"])
     state = job.settled()
     assert state["has_tags"] and state["estimate"]["metric"] == "micro-F1"
     assert job.saved()["state"] == "saved"
@@ -197,7 +227,7 @@ def test_named_classes_are_scored_before_any_example_and_markup_is_cleaned(start
     card = job.when(lambda state: state["next"]["scores"])["next"]
     assert card["parts"][0] in TRUTH and sorted(name for name, _ in card["scores"]) == list(TOPICS)
     job.give(card, "other")
-    assert [own["count"] for own in job.settled()["classes"]] == [0, 0, 1, 0]
+    assert [row["count"] for row in job.settled()["classes"]] == [0, 0, 1, 0]
 
 
 def test_pairs_take_other_as_a_class(start, tmp_path):

@@ -57,8 +57,8 @@ def job(tmp_path):
 
 
 def as_fit_reads(path):
-    found = read_labelled(path, Columns(), FileFormat(), tags=None)
-    return dict(zip(found.inputs, found.labels, strict=True))
+    examples = read_labelled(path, Columns(), FileFormat(), tags=None)
+    return dict(zip(examples.inputs, examples.labels, strict=True))
 
 
 def lines(*records):
@@ -150,7 +150,7 @@ def test_the_file_and_its_folder_are_flushed_before_the_label_counts(job, monkey
         monkeypatch.setattr(os, "fsync", lambda x: flushed.append((os.fstat(x), len(store.labels))))
         store.label(next(iter(store.items)), ["x"], [])
     places = [(path.stat().st_ino, 0) for path in (store.path, tmp_path)]
-    assert [(found.st_ino, count) for found, count in flushed] == places
+    assert [(status.st_ino, count) for status, count in flushed] == places
 
 
 def test_a_kill_in_mid_write_loses_nothing_confirmed(job, tmp_path):
@@ -171,7 +171,7 @@ def test_skips_and_estimates_resume_and_their_damage_stops_nothing(job, tmp_path
         for count in (1, 2, 3, 2):
             store.record({"labels": count, "metric": "accuracy"})
     with job() as store:
-        assert store.skipped() == [first] and [own["labels"] for own in store.history] == [1, 2]
+        assert store.skipped() == [first] and [point["labels"] for point in store.history] == [1, 2]
     (tmp_path / ".out.csv.json").write_text('{"marks": 1')
     with job() as store:
         assert (store.skipped(), len(store.labels)) == ([], 2)

@@ -29,18 +29,20 @@ PATIENCE = 120  # Seconds. Only a failing test waits so long.
 
 # The command on an export whose runtime waits for a line of input before each step.
 HELD_COMMAND = """
-import signal, sys, types
+import os, signal, sys, types
 from metaprompter_jax.cli import main, serve
+from metaprompter_jax.serving import process
 
 class Classifier:
     takes_pairs_ = False
     def __init__(self, folder): input()
-    def answer(self, texts, *options):
+    def answer(self, texts, *batch_options, **options):
         print("answering", flush=True)
         input()
         return [{"prediction": text, "confidence": 1.0} for text in texts]
 
 sys.modules["metaprompter_jax.deploy.runtime"] = types.SimpleNamespace(Classifier=Classifier)
+process.SECONDS_TO_FINISH = int(os.environ.get("SECONDS_TO_FINISH", 120))
 serve.require_extra = lambda *names: None
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts ignoring it.
 code = main.main()
@@ -56,7 +58,7 @@ class Echo:
         self.takes_pairs_, self.batches = pairs, []
         self.busy, self.released = threading.Event(), threading.Event()
 
-    def answer(self, texts, *options):
+    def answer(self, texts, *batch_options, **options):
         self.batches.append(texts)
         if "hold" in texts:
             self.busy.set()
@@ -74,9 +76,9 @@ def connect(port):
 
 @contextlib.contextmanager
 def served(classifier, **limits):
+    service = Service(Limits(**limits))
     with (
         listen(port=0) as listener,
-        contextlib.closing(Service(Limits(**limits))) as service,
         connect(listener.getsockname()[1]) as client,
         serving(service.app, listener),
     ):
@@ -264,6 +266,22 @@ def test_a_full_queue_refuses_and_a_bad_request_spares_its_batch():
     assert (labels(good), bad.status_code, labels(last)) == (["a", "b"], 422, ["c"])
 
 
+def test_a_stuck_model_is_unhealthy_and_keeps_nobody_waiting():
+    echo = Echo()
+    with served(echo, max_busy_seconds=1) as client, ThreadPoolExecutor(1) as pool:
+        stuck = pool.submit(ask, client, "hold")
+        assert echo.busy.wait(PATIENCE)
+        with pytest.warns(Notice, match="over 1 seconds"):
+            refused = [ask(client, "queued"), ask(client, "late"), client.get("/health")]
+        echo.released.set()
+        assert labels(stuck.result()) == ["hold"]
+        until(lambda: client.get("/health").json().get("busy_seconds") == 0)
+        assert labels(ask(client, "next")) == ["next"]
+    assert [response.status_code for response in refused] == [503] * 3
+    assert all("on one batch for" in response.json()["detail"] for response in refused)
+    assert echo.batches == [["hold"], ["next"]]
+
+
 def test_a_client_that_leaves_gives_up_its_place():
     echo, body = Echo(), '{"texts": ["unwanted"]}'
     with served(echo) as client, ThreadPoolExecutor(1) as pool:
@@ -310,6 +328,25 @@ def test_a_signal_finishes_the_requests_in_flight(held, stop, code, log):
     assert (process.wait(PATIENCE), process.stderr.read()) == (code, log)
 
 
+@pytest.fixture
+def short_deadline(monkeypatch):
+    monkeypatch.setenv("SECONDS_TO_FINISH", "1")
+
+
+@pytest.mark.parametrize(("stop", "client_waits"), [(signal.SIGTERM, False), (signal.SIGINT, True)])
+def test_a_stuck_model_does_not_outlive_the_deadline(short_deadline, held, stop, client_waits):
+    process, client = held
+    process.stdin.write("\n")
+    assert process.stdout.readline() == "Ready.\n"
+    with send_raw(client, body := '{"texts": ["stuck"]}', len(body)) as connection:
+        assert process.stdout.readline() == "answering\n"
+        if not client_waits:
+            connection.close()
+        process.send_signal(stop)
+        assert process.wait(PATIENCE) == 1
+    assert process.stderr.read() == "error: Gave up on requests after 1 seconds.\n"
+
+
 def test_sigterm_does_not_wait_for_loading(held):
     process, client = held
     assert client.get("/health").status_code == 503
@@ -328,6 +365,7 @@ def test_a_mistake_at_the_start_is_one_line(saved, tmp_path, capsys):
     assert "0 to 65535" in error(saved, "--port=70000")
     assert "--max_texts must be 1 or more" in error(saved, "--port=0", "--max_texts=0")
     assert "raise --max_queue" in error(saved, "--port=0", "--max_queue=8")
+    assert "NAME or NAME:PORT" in error(saved, "--port=0", "--allow_host=a.example,b.example")
     assert "is not a saved classifier" in error(tmp_path, "--port=0")
     manifest = json.loads((saved / "classifier.json").read_text())
     (tmp_path / "classifier.json").write_text(json.dumps(manifest))

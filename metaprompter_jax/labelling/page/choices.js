@@ -31,10 +31,10 @@ export class Choices {
 
   /** `recent` is the class given last, which the model may not have learned yet. */
   offer(card, state, recent) {
-    const commonest = state.classes.toSorted((a, b) => b.count - a.count).map((own) => own.name);
+    const commonest = state.classes.toSorted((a, b) => b.count - a.count).map((row) => row.name);
     // The scores of a labelled text only repeat its label.
     this.#scores = new Map(card.labels.length ? [] : card.scores);
-    const first = [...(card.looks_like ?? []), ...card.labels, ...card.scores.map(([own]) => own)];
+    const first = [...(card.looks_like ?? []), ...card.labels, ...card.scores.map(([top]) => top)];
     const known = new Set(commonest);
     const names = [...new Set([...first, ...commonest])].filter(
       (name) => known.has(name) && name !== state.other,

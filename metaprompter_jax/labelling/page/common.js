@@ -31,20 +31,20 @@ export function meter(share) {
 export function highlight(list, place) {
   const rows = [...list.querySelectorAll("button")];
   const chosen = rows.length ? (place + rows.length) % rows.length : 0;
-  rows.forEach((row, own) => row.classList.toggle("active", own === chosen));
+  rows.forEach((row, index) => row.classList.toggle("active", index === chosen));
   rows[chosen]?.scrollIntoView({ block: "nearest" });
   return chosen;
 }
 
 export const ARROWS = { ArrowDown: 1, ArrowUp: -1 };
 
+const TOKEN = new URLSearchParams(location.search).get("token") ?? "";
+
 /** A GET, or with a body a POST. An error has the `status` of the answer, if there was one. */
 export async function ask(route, body) {
-  const sent = body && {
-    method: "POST",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify(body),
-  };
+  const headers = { Authorization: `Bearer ${encodeURIComponent(TOKEN)}` };
+  if (body) headers["Content-Type"] = "application/json";
+  const sent = { method: body ? "POST" : "GET", headers, body: JSON.stringify(body) };
   let response;
   try {
     response = await fetch(`api/${route}`, { ...sent, signal: AbortSignal.timeout(30_000) });

@@ -64,7 +64,7 @@ function classRow({ name, count, recall }) {
   const cell = element("div", "recall", recall === null ? "" : meter(recall), share);
   cell.classList.toggle("weak", recall !== null && recall < WEAK_RECALL);
   const cells = [element("bdi", "", name), number(count), cell];
-  return element("tr", "", ...cells.map((own) => element("td", "", own)));
+  return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
 }
 
 function shape(tag, attributes, text = "") {

@@ -25,17 +25,17 @@ export function finder(open) {
 
   function search() {
     const words = $("words").value.trim();
-    const own = ask(`search?${new URLSearchParams({ words })}`).then(
-      (found) => show(summary(words, found), found.texts),
+    const request = ask(`search?${new URLSearchParams({ words })}`).then(
+      (matches) => show(summary(words, matches), matches.texts),
       (error) => show(error.message, []),
     );
     function show(count, texts) {
-      if (own !== latest) return; // Answers can overtake one another.
+      if (request !== latest) return; // Answers can overtake one another.
       $("count").textContent = count;
       $("found").replaceChildren(...texts.map(row));
       active = highlight($("found"), 0);
     }
-    latest = own;
+    latest = request;
   }
 
   $("words").addEventListener("input", search);

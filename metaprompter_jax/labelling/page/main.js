@@ -116,9 +116,9 @@ async function change(route, body) {
 }
 
 async function reopen(id) {
-  const found = await ask(`text?id=${id}`);
+  const opened = await ask(`text?id=${id}`);
   adopt(await ask("state"));
-  show(found, "opened");
+  show(opened, "opened");
 }
 
 function label(names) {
@@ -231,7 +231,8 @@ async function poll() {
       await fetchScores().catch(() => {}); // Labelling works without them.
     }
   } catch (error) {
-    showTrouble(`${error.message} Start the same command again, and this page will go on.`);
+    const advice = error.status ? "" : " Start the same command again, and this page will go on.";
+    showTrouble(error.message + advice);
   }
   setTimeout(poll, POLL_MS);
 }

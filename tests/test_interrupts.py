@@ -1,0 +1,139 @@
+import contextlib
+import gc
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from metaprompter_jax import interrupts
+from metaprompter_jax.cli.main import main, run_plainly
+from metaprompter_jax.labelling.routes import Page
+from metaprompter_jax.outputs import replacing, scratch_folder
+
+PATIENCE = 120  # Seconds. Only a failing test waits so long.
+both_signals = pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+
+
+def in_a_collection(number):
+    def callback(phase, info):
+        gc.callbacks.remove(callback)
+        signal.raise_signal(number)
+
+    gc.callbacks.append(callback)
+    gc.collect(0)
+
+
+def as_an_import_error(number):
+    with contextlib.suppress(BaseException):
+        signal.raise_signal(number)
+    raise ImportError("initialization failed")
+
+
+def in_an_optional_import(number):
+    with contextlib.suppress(ImportError):
+        as_an_import_error(number)
+
+
+every_loss = pytest.mark.parametrize(
+    "send", [signal.raise_signal, in_a_collection, as_an_import_error, in_an_optional_import]
+)
+
+
+@pytest.fixture(autouse=True)
+def default_handler():
+    """A job that a shell starts in the background inherits an ignored SIGINT."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, earlier) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def python(code):
+    command, root = [sys.executable, "-c", code], Path(__file__).parents[1]
+    return subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=PATIENCE)
+
+
+@both_signals
+@every_loss
+def test_a_stopped_command_replaces_nothing(tmp_path, capsys, number, send):
+    def job():
+        with replacing(tmp_path / "a") as file, scratch_folder(tmp_path):
+            file.write_text("new")
+            send(number)
+
+    (tmp_path / "a").write_text("old")
+    assert run_plainly(job) == 128 + number
+    assert os.listdir(tmp_path) == ["a"] and (tmp_path / "a").read_text() == "old"
+    assert capsys.readouterr().err == "Interrupted.\n" * (number == signal.SIGINT)
+    assert run_plainly(lambda: None) == 0
+
+
+@both_signals
+def test_a_swallowed_signal_comes_again_but_spares_the_cleaning_up(number):
+    steps = []
+
+    def job():
+        try:
+            in_an_optional_import(number)
+            for _ in range(100 * PATIENCE):
+                time.sleep(0.01)
+            steps.append("finished")
+        finally:
+            interrupts.wait_for(threading.Event(), 0.3)
+            signal.raise_signal(signal.SIGTERM)
+            steps.append("cleaned up")
+            signal.raise_signal(signal.SIGINT)
+            steps.append("outlived Ctrl-C")
+
+    assert run_plainly(job) == 130 and steps == ["cleaned up"]
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 0)])
+@every_loss
+def test_label_stops_while_it_loads(tmp_path, monkeypatch, capsys, number, code, send):
+    (tmp_path / "in.csv").write_text("text\na\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Page, "_learner", lambda page: send(number))
+    assert main(["label", "--input=in.csv", "--output=out.csv", "--port=0"]) == code
+    assert "error" not in capsys.readouterr().err
+
+
+def test_a_native_call_does_not_outlive_sigterm():
+    done = python("""
+import hashlib, os, signal, threading
+from metaprompter_jax import interrupts
+from metaprompter_jax.cli.main import run_plainly
+
+def job():
+    threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGTERM]).start()
+    hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
+
+interrupts.SECONDS_TO_HEAR = 0.1
+raise SystemExit(run_plainly(job))
+""")
+    assert done.returncode == 143
+
+
+def test_sigterm_stops_a_process_that_has_joined_others():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    done = python(f"""
+import signal
+from metaprompter_jax.cli.main import run_plainly
+from metaprompter_jax.cli.processes import joined
+from metaprompter_jax.settings import Cluster
+
+def job():
+    with joined(Cluster(coordinator="127.0.0.1:{port}", num_processes=1, process_id=0)):
+        signal.raise_signal(signal.SIGTERM)
+        print("went on")
+
+raise SystemExit(run_plainly(job))
+""")
+    assert done.returncode == 143 and "went on" not in done.stdout
