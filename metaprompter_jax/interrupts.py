@@ -1,7 +1,7 @@
 """The one way to stop: Ctrl-C, SIGTERM and SIGHUP raise an exception that cannot get lost.
 
-Left alone, it can. None leaves a garbage-collection callback, of which JAX has one, and an
-extension's import turns it into an `ImportError`, which the importer may catch.
+Left alone, it can: none leaves a garbage-collection callback, of which JAX has one, and a library
+may catch it. So the signal is recorded, comes again, and is checked before each final step.
 """
 
 import _thread
@@ -14,7 +14,10 @@ import socket
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Iterator
+from importlib.machinery import ExtensionFileLoader
+from types import FrameType
 from typing import NoReturn, Self
 
 SECONDS_TO_WAKE = 0.2
@@ -28,6 +31,10 @@ _DEFAULT_HANDLERS = {
     for number in signal.Signals
     if number.name in ("SIGINT", "SIGTERM", "SIGHUP")  # Windows lacks the last.
 }
+_EXTENSION_LOADING = (
+    ExtensionFileLoader.create_module.__code__,
+    ExtensionFileLoader.exec_module.__code__,
+)
 
 
 class Terminated(SystemExit):
@@ -154,7 +161,7 @@ def _watching() -> Iterator[None]:
         yield
 
 
-def _raise_stop(number: int, frame: object) -> None:
+def _raise_stop(number: int, frame: FrameType | None) -> None:
     """Raises the signal's exception, and has the signal come again in case that is swallowed."""
     is_repeat = number != signal.SIGINT or _stop.reminder is not None
     _cancel_reminder()
@@ -164,7 +171,9 @@ def _raise_stop(number: int, frame: object) -> None:
     reminder = threading.Timer(_SECONDS_TO_REMIND, _thread.interrupt_main, [number])
     reminder.start()
     _stop.reminder = reminder
-    raise _stop.error
+    # An exception while jaxlib sets itself up crashes the process, so that is left to the reminder.
+    if not any(caller.f_code in _EXTENSION_LOADING for caller, _ in traceback.walk_stack(frame)):
+        raise _stop.error
 
 
 def _cancel_reminder() -> None:

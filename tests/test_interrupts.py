@@ -1,3 +1,4 @@
+import _imp
 import contextlib
 import gc
 import os
@@ -7,14 +8,17 @@ import subprocess
 import sys
 import threading
 import time
+from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
 
 import pytest
 
-from metaprompter_jax import interrupts
+from metaprompter_jax import FewShotClassifier, interrupts
 from metaprompter_jax.cli.main import main, run_plainly
+from metaprompter_jax.deploy import agreement
 from metaprompter_jax.labelling.routes import Page
 from metaprompter_jax.outputs import replacing, scratch_folder
+from tests import tiny
 
 PATIENCE = 120  # Seconds. Only a failing test waits so long.
 both_signals = pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -94,6 +98,18 @@ def test_a_swallowed_signal_comes_again_but_spares_the_cleaning_up(number):
     assert run_plainly(job) == 130 and steps == ["cleaned up"]
 
 
+@both_signals
+def test_an_extension_finishes_loading_before_the_stop(monkeypatch, number):
+    def set_up(module):
+        signal.raise_signal(number)
+        loaded.append(module)
+
+    loaded = []
+    monkeypatch.setattr(_imp, "exec_dynamic", set_up)
+    code = run_plainly(lambda: ExtensionFileLoader("name", "path").exec_module("extension"))
+    assert (code, loaded) == (128 + number, ["extension"])
+
+
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 0)])
 @every_loss
 def test_label_stops_while_it_loads(tmp_path, monkeypatch, capsys, number, code, send):
@@ -104,10 +120,51 @@ def test_label_stops_while_it_loads(tmp_path, monkeypatch, capsys, number, code,
     assert "error" not in capsys.readouterr().err
 
 
+@pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice")
+def test_a_stopped_export_keeps_the_earlier_one_and_a_killed_one_is_cleared(
+    models, tmp_path, monkeypatch
+):
+    def contents():
+        return {path.name: path.read_bytes() for path in output.iterdir()}
+
+    saved, output = tmp_path / "saved", tmp_path / "export"
+    FewShotClassifier(**models | {"model": "none"}).fit(*tiny.corpus()).save(saved)
+    command = ["export", f"--classifier={saved}", f"--output={output}"]
+    killed = python(f"""
+import signal
+from metaprompter_jax.cli.main import main
+from metaprompter_jax.deploy import agreement
+
+agreement.check_export = lambda *arguments: signal.raise_signal(signal.SIGKILL)
+main({command})
+""")
+    assert killed.returncode == -signal.SIGKILL and any(output.glob(".*/head.onnx"))
+    assert main(command) == 0 and not any(output.glob(".*"))
+    earlier = contents()
+    monkeypatch.setattr(agreement, "check_export", lambda *_: in_a_collection(signal.SIGTERM))
+    assert main([*command, "--int8"]) == 143 and contents() == earlier
+
+
+def test_a_stuck_save_does_not_outlive_sigterm(tmp_path):
+    (tmp_path / "in.csv").write_text("text,label\na,x\nb,y\n")
+    done = python(f"""
+import signal, threading
+from metaprompter_jax.cli.main import main
+from metaprompter_jax.labelling.routes import Page
+from metaprompter_jax.serving import process
+
+process.SECONDS_TO_FINISH = 2
+Page._classifier = lambda page, labels: threading.Event().wait()
+Page._learner = lambda page: (page.saver.start(), signal.raise_signal(signal.SIGTERM))
+main(["label", "--input={tmp_path}/in.csv", "--output={tmp_path}/out.csv", "--port=0"])
+""")
+    assert done.returncode == 1 and "Gave up on the save" in done.stderr
+
+
 def test_a_native_call_does_not_outlive_sigterm():
     done = python("""
 import hashlib, os, signal, threading
-from metaprompter_jax import interrupts
+from metaprompter_jax import FewShotClassifier, interrupts
 from metaprompter_jax.cli.main import run_plainly
 
 def job():

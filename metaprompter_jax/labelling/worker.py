@@ -166,7 +166,7 @@ def _without_this_threads_notices() -> Iterator[None]:
     """Hides the advice that each refit would repeat on a half-done job. A save's is shown."""
     show_earlier, muted = warnings.showwarning, threading.current_thread()
 
-    def show(message: Warning | str, *details: object) -> None:
+    def show(message: Warning | str, *details: Any) -> None:
         if not isinstance(message, Notice) or threading.current_thread() is not muted:
             show_earlier(message, *details)
 

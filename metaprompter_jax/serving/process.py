@@ -6,6 +6,7 @@ import socket
 import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -118,7 +119,7 @@ def few_notices() -> Iterator[None]:
     shown: set[str] = set()
     show_earlier = warnings.showwarning
 
-    def show(message: Warning | str, *details: object) -> None:
+    def show(message: Warning | str, *details: Any) -> None:
         if isinstance(message, TextsCut):
             message = Notice(f"Long texts are cut to {message.limit} tokens.")
         if str(message) not in shown and len(shown) < MOST_NOTICES:
