@@ -8,16 +8,15 @@ import sys
 import pytest
 
 from metaprompter_jax.cli.main import main
-from metaprompter_jax.deploy import labelling_store
-from metaprompter_jax.deploy.labelling_pile import read_pile
-from metaprompter_jax.deploy.labelling_store import Conflict
-from metaprompter_jax.deploy.server_process import listen
 from metaprompter_jax.errors import InputError, Notice
+from metaprompter_jax.labelling.pile import read_pile
+from metaprompter_jax.labelling.store import Conflict, open_store
+from metaprompter_jax.serving.process import listen
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import read_labelled
 from metaprompter_jax.tables.reader import open_table
-from tests.deploy.test_server import ROOT
+from tests.serving.test_service import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice")
 
@@ -29,12 +28,13 @@ AWKWARD = [
 # Killed with the second label half written.
 DYING = """
 import os, signal, sys
-from metaprompter_jax.deploy import labelling_pile, labelling_store
+from metaprompter_jax.labelling.pile import read_pile
+from metaprompter_jax.labelling.store import open_store
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns
 
-pile = labelling_pile.read_pile(sys.argv[1], Columns(), FileFormat(), "other")
-with labelling_store.opened(sys.argv[2], pile) as store:
+pile = read_pile(sys.argv[1], Columns(), FileFormat(), "other")
+with open_store(sys.argv[2], pile) as store:
     first, second, _ = store.items
     store.label(first, ["kept"], [])
     os.fsync = lambda file: (os.ftruncate(file, 15), os.kill(os.getpid(), signal.SIGKILL))
@@ -50,15 +50,15 @@ def job(tmp_path):
     def opened(content="text\na\nb\nc\n", name="in.csv", output="out.csv", classes=(), **columns):
         (tmp_path / name).write_text(content, encoding="utf-8")
         pile = read_pile(tmp_path / name, Columns(**columns), FileFormat(), "other")
-        with labelling_store.opened(tmp_path / output, pile, None, classes) as store:
+        with open_store(tmp_path / output, pile, None, classes) as store:
             yield store
 
     return opened
 
 
 def as_fit_reads(path):
-    found = read_labelled(path, Columns(), FileFormat(), tags=None)
-    return dict(zip(found.inputs, found.labels, strict=True))
+    examples = read_labelled(path, Columns(), FileFormat(), tags=None)
+    return dict(zip(examples.inputs, examples.labels, strict=True))
 
 
 def lines(*records):
@@ -159,7 +159,7 @@ def test_the_file_and_its_folder_are_flushed_before_the_label_counts(job, monkey
         monkeypatch.setattr(os, "fsync", lambda x: flushed.append((os.fstat(x), len(store.labels))))
         store.label(next(iter(store.items)), ["x"], [])
     places = [(path.stat().st_ino, 0) for path in (store.path, tmp_path)]
-    assert [(found.st_ino, count) for found, count in flushed] == places
+    assert [(status.st_ino, count) for status, count in flushed] == places
 
 
 def test_a_kill_in_mid_write_loses_nothing_confirmed(job, tmp_path):
@@ -180,7 +180,7 @@ def test_skips_and_estimates_resume_and_their_damage_stops_nothing(job, tmp_path
         for count in (1, 2, 3, 2):
             store.record({"labels": count, "metric": "accuracy"})
     with job() as store:
-        assert store.skipped() == [first] and [own["labels"] for own in store.history] == [1, 2]
+        assert store.skipped() == [first] and [point["labels"] for point in store.history] == [1, 2]
     (tmp_path / ".out.csv.json").write_text('{"marks": 1')
     with job() as store:
         assert (store.skipped(), len(store.labels)) == ([], 2)
