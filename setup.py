@@ -25,7 +25,7 @@ setup(
             "py.typed",
             "demo/*",
             "labelling/page/*",
-            "deploy/shipped/*",
+            "export/shipped/*",
             "features/*.txt",
             "auto/*.json",
             "data/classes/*.json",

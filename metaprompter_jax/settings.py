@@ -10,13 +10,13 @@ from typing import Any, Self, TypeVar
 
 from metaprompter_jax.errors import InputError, check_choice, listed, notify
 from metaprompter_jax.preset_settings import PRESETS
+from metaprompter_jax.runtime.template import DEFAULT_TEMPLATE
 
 Function = TypeVar("Function", bound=Callable)
 
 MODEL_ROLES = ("model", "sentence_model", "second_sentence_model")
 DTYPES = ("float32", "bfloat16")
 DEFAULT_PRESET = "fast"
-DEFAULT_TEMPLATE = "{text}. Topic is about {mask}."
 
 
 def setting(default: Any, meaning: str, **limits: Any) -> Any:

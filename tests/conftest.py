@@ -84,7 +84,7 @@ def hub_tokenizer():
     """Gives the reference tokenizer of a hub model, and ours."""
     import transformers
 
-    from metaprompter_jax.text.tokenizer import Tokenizer, TokenizerSettings
+    from metaprompter_jax.runtime.tokenizer import Tokenizer, TokenizerSettings
 
     @functools.cache
     def load(name):

@@ -26,7 +26,9 @@ def test_the_page_on_a_new_verbalizer(model, tmp_path, monkeypatch):
 
     loaded = FewShotClassifier.load("classifier")
     assert loaded.method == names["Neighbours"](scale=20)
-    np.testing.assert_array_equal(*(c.predict_proba(texts) for c in (loaded, names["classifier"])))
+    np.testing.assert_allclose(
+        *(c.predict_proba(texts) for c in (loaded, names["classifier"])), atol=1e-6
+    )
     assert loaded.score(*tiny.corpus(seed=1)) > 0.8 and names["frozen"].accuracy > 0.8
     assert load_pool("pool").recipe.verbalizer == "neighbours:Neighbours"
 

@@ -15,7 +15,7 @@ import pytest
 
 from metaprompter_jax import FewShotClassifier, interrupts
 from metaprompter_jax.cli.main import main, run_plainly
-from metaprompter_jax.deploy import agreement
+from metaprompter_jax.export import agreement
 from metaprompter_jax.labelling.routes import Page
 from metaprompter_jax.outputs import replacing, scratch_folder
 from tests import tiny
@@ -133,7 +133,7 @@ def test_a_stopped_export_keeps_the_earlier_one_and_a_killed_one_is_cleared(
     killed = python(f"""
 import signal
 from metaprompter_jax.cli.main import main
-from metaprompter_jax.deploy import agreement
+from metaprompter_jax.export import agreement
 
 agreement.check_export = lambda *arguments: signal.raise_signal(signal.SIGKILL)
 main({command})

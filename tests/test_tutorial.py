@@ -30,8 +30,9 @@ def label_by_script(flags, answers, count):
     with contextlib.ExitStack() as stack:
         process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         stack.callback(process.send_signal, signal.SIGTERM)
-        address = process.stdout.readline().split()[-1]
+        address, token = process.stdout.readline().split()[-1].split("?token=")
         client = stack.enter_context(httpx.Client(base_url=address, trust_env=False, timeout=60))
+        client.headers["Authorization"] = f"Bearer {token}"
         for _ in range(count):
             while is_busy(state := client.get("/api/state").json()):
                 time.sleep(0.05)

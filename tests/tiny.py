@@ -1,8 +1,10 @@
 """A small random BERT checkpoint, and data that it can learn."""
 
+import functools
 import json
 import string
 
+import jax
 import numpy as np
 import safetensors.numpy
 import tokenizers
@@ -228,3 +230,8 @@ def tagged(count, seed=0):
         words = [x for own in tags or ["weather"] for x in rng.choice(TOPICS[own].split(), 3)]
         found[" ".join(rng.permutation(words))] = tags
     return list(found), list(found.values())
+
+
+def assert_same_weights(ours, theirs):
+    """To rounding: a GPU may sum in another order on each run."""
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), ours, theirs)

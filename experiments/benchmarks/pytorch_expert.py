@@ -15,8 +15,8 @@ from torch.nn import functional
 from transformers import BertForMaskedLM
 
 from experiments.benchmarks.pytorch_step import Batch, PyTorchTask, pad, task_loss
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.settings import Recipe, Schedule
-from metaprompter_jax.text.tokenizer import Tokens
 
 
 class LayerWeights(NamedTuple):

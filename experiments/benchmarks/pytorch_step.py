@@ -12,9 +12,9 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from transformers import BertForMaskedLM
 
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.settings import Recipe, Schedule
 from metaprompter_jax.text.labels import LabelPieces
-from metaprompter_jax.text.tokenizer import Tokens
 
 # Above this many padded tokens, activations are recomputed in micro-batches to fit in memory.
 _MOST_TOKENS = {"cpu": 8192, "cuda": 32768}

@@ -24,7 +24,7 @@ from metaprompter_jax.data.word_pairs import as_word_pairs
 from metaprompter_jax.features.forward import layer_features
 from metaprompter_jax.methods.similarity import spearman
 from metaprompter_jax.models.backbone import load_backbone
-from metaprompter_jax.text.tokenizer import Tokens
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.text.usages import MASKED_TEMPLATE, encode_usage
 
 RAW_DIR = flags.DEFINE_string("raw_dir", None, "WiC's raw files. Default: download them.")

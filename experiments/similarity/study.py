@@ -25,8 +25,8 @@ from metaprompter_jax.features.senses import AUTO_TEMPLATES, top_layers
 from metaprompter_jax.locations import cache_folder
 from metaprompter_jax.methods.logistic import fit_centroids
 from metaprompter_jax.models.backbone import Backbone, load_backbone
+from metaprompter_jax.runtime.template import Template
 from metaprompter_jax.settings import Recipe
-from metaprompter_jax.text.template import Template
 
 DRAWS = flags.DEFINE_integer("draws", 5, "Draws of the training examples.", lower_bound=2)
 MODELS = flags.DEFINE_list("models", None, "Hugging Face names or folders. Default: the paper's.")

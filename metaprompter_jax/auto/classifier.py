@@ -31,16 +31,16 @@ from metaprompter_jax.auto.tagging import tag_rule
 from metaprompter_jax.auto.views import Labels
 from metaprompter_jax.data.examples import Examples, Label, as_texts
 from metaprompter_jax.data.tags import indicators
-from metaprompter_jax.decision import DecisionRule
 from metaprompter_jax.errors import InputError, check_choice
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.features.forward import in_parts
 from metaprompter_jax.models.references import Models
+from metaprompter_jax.runtime.decision import DecisionRule
+from metaprompter_jax.runtime.template import Text
+from metaprompter_jax.runtime.tokenizer import report_limits
 from metaprompter_jax.settings import MODEL_ROLES
 from metaprompter_jax.storage import Arrays, Fields, group, grouped
 from metaprompter_jax.text.labels import WordsByLabel, names_have_meaning
-from metaprompter_jax.text.template import Text
-from metaprompter_jax.text.tokenizer import report_limits
 from metaprompter_jax.threads import map_in_threads
 
 # The part of an answer's lead from which a source counts as having decided it.

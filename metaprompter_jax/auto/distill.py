@@ -27,8 +27,8 @@ from metaprompter_jax.data.examples import MAX_FIT_ROWS, is_empty
 from metaprompter_jax.errors import InputError, Notice, notify
 from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.progress import no_bars
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.text.packing import PackedTexts
-from metaprompter_jax.text.template import Text
 from metaprompter_jax.training.finetune import fine_tune
 
 _FEWEST_TEXTS, _ENOUGH_TEXTS, _MOST_CHECKED = 10, 1000, 500

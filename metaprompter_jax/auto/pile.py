@@ -11,8 +11,8 @@ from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.data.examples import is_empty
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.locations import cache_folder
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.settings import Caching
-from metaprompter_jax.text.template import Text
 
 SAMPLE = 5000
 

@@ -8,7 +8,7 @@ from jaxtyping import Int
 
 from metaprompter_jax.data.examples import Examples, fold
 from metaprompter_jax.errors import listed, notify
-from metaprompter_jax.text.template import Text, halves
+from metaprompter_jax.runtime.template import Text, halves
 
 # The cosine of two texts' character 5-grams, from which they count as one.
 _NEAR = 0.8

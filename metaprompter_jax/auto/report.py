@@ -12,8 +12,8 @@ from metaprompter_jax.auto.views import Labels
 from metaprompter_jax.auto.weighing import Views
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.data.tags import indicators
-from metaprompter_jax.decision import DecisionRule
 from metaprompter_jax.errors import listed, notify
+from metaprompter_jax.runtime.decision import DecisionRule
 
 _MOST_LISTED = 20
 _FEWEST_TO_JUDGE = 10

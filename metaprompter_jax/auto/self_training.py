@@ -23,8 +23,8 @@ from metaprompter_jax.auto.space import Points, Space
 from metaprompter_jax.auto.views import Labels, LinearFit, Prior, View
 from metaprompter_jax.auto.weighing import Views
 from metaprompter_jax.errors import notify
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.storage import Arrays
-from metaprompter_jax.text.template import Text
 
 _FEWEST = 20
 # Past this share of the examples' spread, their offset shows that the pile is of another kind.

@@ -17,7 +17,7 @@ from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.auto.sources.base import Lesson, Source
 from metaprompter_jax.auto.space import Space
 from metaprompter_jax.auto.views import Inputs, unit_rows
-from metaprompter_jax.text.template import Text
+from metaprompter_jax.runtime.template import Text
 
 _NAME = "sentence"
 

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from metaprompter_jax.auto.views import Labels, LinearFit, View
-from metaprompter_jax.decision import DecisionRule
+from metaprompter_jax.runtime.decision import DecisionRule
 
 # Of a text and the name of a tag that it does not have.
 _USUAL_COSINE = 0.15

@@ -19,7 +19,7 @@ from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.methods.maml import Key, Learner, Task
 from metaprompter_jax.methods.verbalizers import Features, LogProbs
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.text.tokenizer import Tokens
+from metaprompter_jax.runtime.tokenizer import Tokens
 
 # Unlabelled texts, and 1-shot tasks, that a step contrasts with their edited copies.
 _TEXTS, _TASKS = 2, 2

@@ -20,8 +20,8 @@ from metaprompter_jax.errors import notify
 from metaprompter_jax.methods.maml import Key, Learner, Task, cross_entropy
 from metaprompter_jax.methods.verbalizers import Features, LogProbs
 from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.text.labels import LabelPieces
-from metaprompter_jax.text.tokenizer import Tokens
 
 _UNITS, _DROPOUT = 128, 0.2
 _DISCRIMINATOR = (500, 256, 64, 2)

@@ -15,7 +15,7 @@ from metaprompter_jax.features.forward import TaskIndices
 from metaprompter_jax.features.presets.base import Preset
 from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.methods.maml import Task
-from metaprompter_jax.text.tokenizer import Tokens
+from metaprompter_jax.runtime.tokenizer import Tokens
 
 
 class Unprompted(Preset):

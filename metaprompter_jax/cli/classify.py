@@ -32,7 +32,7 @@ def demo_flags(flags: Flags) -> None:
 
 
 def demo(**models: Any) -> None:
-    from metaprompter_jax.decision import DecisionRule
+    from metaprompter_jax.runtime.decision import DecisionRule
     from metaprompter_jax.tables.labelled import read_examples
 
     enable_compilation_cache()

@@ -16,11 +16,11 @@ def export_flags(flags: Flags) -> None:
 
 def export(classifier: str, output: str, int8: bool = False, **places: Any) -> None:
     from metaprompter_jax.cli.inputs import Outline
-    from metaprompter_jax.deploy.export import check_target
+    from metaprompter_jax.export.folder import check_target
 
     check_outside({"--output": output}, Outline.saved(classifier, places).models)
     script = check_target(output) / "predict.py"
-    from metaprompter_jax.deploy.agreement import described
+    from metaprompter_jax.export.agreement import described
 
     print(described(load(classifier, places).export(output, int8)))
     print(printable(f'Exported to {output}. Try: python {script} "A text"'))

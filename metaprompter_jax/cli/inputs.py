@@ -11,6 +11,7 @@ from metaprompter_jax.arguments import saved_task
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, as_examples, check_trainable, is_empty
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.outputs import PathLike
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import (
@@ -21,7 +22,6 @@ from metaprompter_jax.tables.labelled import (
     read_word_pair,
 )
 from metaprompter_jax.tables.reader import Table, open_table
-from metaprompter_jax.text.template import Text
 from metaprompter_jax.text.usages import WordPair
 
 _ROLES = {

@@ -38,8 +38,8 @@ def suggest(
     classifier: str | None = None,
     **options: Any,
 ) -> None:
-    from metaprompter_jax.deploy.labelling_pile import read_pile
-    from metaprompter_jax.deploy.labelling_store import OTHER
+    from metaprompter_jax.labelling.pile import read_pile
+    from metaprompter_jax.labelling.store import OTHER
     from metaprompter_jax.tables.writers import check_output, write_table
 
     check_count(count, "--count")

@@ -19,8 +19,8 @@ from metaprompter_jax.data.similarity_sets import (
     load_wic,
 )
 from metaprompter_jax.locations import cache_folder
+from metaprompter_jax.runtime.template import halves
 from metaprompter_jax.storage import PathLike
-from metaprompter_jax.text.template import halves
 
 
 class _Builder(tfds.core.GeneratorBasedBuilder):

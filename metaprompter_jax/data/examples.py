@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.text.template import MAX_CHARACTERS, Text, halves
+from metaprompter_jax.runtime.template import MAX_CHARACTERS, Text, halves
 
 Label = str | int | float | bool
 

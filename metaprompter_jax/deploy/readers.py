@@ -14,9 +14,9 @@ import onnxruntime
 import tokenizers
 from jaxtyping import Float
 
-from metaprompter_jax.text.ngrams import UNITS, gram_counts, read_as
-from metaprompter_jax.text.template import Template, Text, halves
-from metaprompter_jax.text.tokenizer import Tokenizer, Tokens
+from metaprompter_jax.runtime.ngrams import UNITS, gram_counts, read_as
+from metaprompter_jax.runtime.template import Template, Text, halves
+from metaprompter_jax.runtime.tokenizer import Tokenizer, Tokens
 
 # More would not stay in the CPU's caches.
 _BATCH_TOKENS = 512

@@ -18,10 +18,10 @@ import numpy as np
 from jaxtyping import Float
 
 from metaprompter_jax.data.examples import as_texts
-from metaprompter_jax.decision import DecisionRule, likeliest
 from metaprompter_jax.deploy.readers import READERS, open_graph, usable_cores
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.text.cleaning import cleaned
+from metaprompter_jax.runtime.cleaning import cleaned
+from metaprompter_jax.runtime.decision import DecisionRule, likeliest
 
 MANIFEST = "export.json"
 FORMAT_VERSION = 1

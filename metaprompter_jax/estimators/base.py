@@ -54,7 +54,7 @@ class Classifier(Predictor, ClassifierMixin, BaseEstimator):
             How closely the export agrees with this classifier on its examples. One that
             disagrees is refused.
         """
-        from metaprompter_jax.deploy.export import export_classifier
+        from metaprompter_jax.export.folder import export_classifier
 
         return export_classifier(self, folder, int8)
 

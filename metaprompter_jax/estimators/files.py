@@ -15,6 +15,7 @@ from metaprompter_jax.estimators.evaluation import evaluate
 from metaprompter_jax.estimators.predictor import Predictor
 from metaprompter_jax.estimators.registry import Explains, Extends, Scopes
 from metaprompter_jax.progress import bar, no_bars
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.tables.columns import Columns, column_key, known_names
@@ -29,7 +30,6 @@ from metaprompter_jax.tables.labelled import (
 from metaprompter_jax.tables.reader import Table
 from metaprompter_jax.tables.spellings import label_key
 from metaprompter_jax.tables.writers import holds_lists, write_table
-from metaprompter_jax.text.template import Text
 
 _ROWS_AT_ONCE = 512
 

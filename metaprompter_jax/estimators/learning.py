@@ -30,13 +30,13 @@ from metaprompter_jax.estimators.base import Classifier
 from metaprompter_jax.estimators.predictor import checked_texts
 from metaprompter_jax.estimators.registry import METHODS, Extends, Method, method_name
 from metaprompter_jax.interrupts import interruptible
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.text.labels import (
     WordsByLabel,
     check_label_words,
     names_have_meaning,
     words_by_label,
 )
-from metaprompter_jax.text.template import Text
 
 
 class TextLearner(Classifier):

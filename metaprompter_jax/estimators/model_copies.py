@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from metaprompter_jax.derived import derived
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.models.backbone import ModelId
 from metaprompter_jax.models.references import ModelRef
-from metaprompter_jax.outputs import replacing
+from metaprompter_jax.outputs import replacing, scratch_folder
 from metaprompter_jax.storage import Fields
 
 Digests = dict[str, str]
@@ -103,7 +102,7 @@ def _copy(model: Any, folder: Path) -> tuple[str, Digests]:
     digests = {name: _digest(model.folder / name) for name in sorted(model.files)}
     target = folder / f"classifier-model-{hashlib.sha256(repr(digests).encode()).hexdigest()[:16]}"
     if not Copy(target, digests, model.id, None).is_whole:
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+        with scratch_folder(folder) as scratch:
             for name in digests:
                 Path(scratch, "model", name).parent.mkdir(parents=True, exist_ok=True)
                 with replacing(Path(scratch, "model", name)) as file:

@@ -8,14 +8,14 @@ import numpy as np
 from metaprompter_jax.data.examples import as_texts
 from metaprompter_jax.data.tags import TagForm
 from metaprompter_jax.data.word_pairs import as_word_pairs
-from metaprompter_jax.decision import DecisionRule, likeliest
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.estimators.model_copies import Copy
 from metaprompter_jax.estimators.registry import Explains, Fitted, Scopes
 from metaprompter_jax.models.backbone import check_not_forked
+from metaprompter_jax.runtime.cleaning import cleaned
+from metaprompter_jax.runtime.decision import DecisionRule, likeliest
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.tables.columns import Columns
-from metaprompter_jax.text.cleaning import cleaned
-from metaprompter_jax.text.template import Text
 
 
 class Predictor:

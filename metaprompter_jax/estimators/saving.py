@@ -9,7 +9,6 @@ from metaprompter_jax import storage
 from metaprompter_jax.arguments import saved_task
 from metaprompter_jax.data.examples import as_classes
 from metaprompter_jax.data.tags import TagForm
-from metaprompter_jax.decision import DecisionRule
 from metaprompter_jax.errors import InputError, check_choice
 from metaprompter_jax.estimators.migration import migrated
 from metaprompter_jax.estimators.model_copies import Copy, find_copy, model_fields
@@ -18,6 +17,7 @@ from metaprompter_jax.features.recipes import build_verbalizer
 from metaprompter_jax.models.backbone import ModelId, reload_backbone
 from metaprompter_jax.models.references import ModelRef
 from metaprompter_jax.models.sentence_model import reload_sentence_model
+from metaprompter_jax.runtime.decision import DecisionRule
 from metaprompter_jax.settings import DTYPES, Recipe
 from metaprompter_jax.storage import Fields, PathLike
 from metaprompter_jax.tables.columns import Columns

@@ -18,8 +18,8 @@ from jaxtyping import Float
 from metaprompter_jax.errors import notify
 from metaprompter_jax.locations import cache_folder, trim
 from metaprompter_jax.outputs import replacing
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.settings import Caching
-from metaprompter_jax.text.tokenizer import Tokens
 
 _TEXTS_AT_ONCE = 4096
 

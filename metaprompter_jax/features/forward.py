@@ -17,9 +17,9 @@ from metaprompter_jax.models.inference import frozen_jit
 from metaprompter_jax.models.ops import in_blocks
 from metaprompter_jax.models.platforms import TunedJit, current_plan
 from metaprompter_jax.progress import bar, no_bars
+from metaprompter_jax.runtime.template import Text
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.text.packing import PackedTexts, batches, pack, shapes
-from metaprompter_jax.text.template import Text
-from metaprompter_jax.text.tokenizer import Tokens
 from metaprompter_jax.threads import map_in_threads
 
 TaskIndices = Sequence[int]

@@ -19,10 +19,10 @@ from metaprompter_jax.methods.verbalizers import (
     RepVerb,
     Verbalizer,
 )
+from metaprompter_jax.runtime.template import Template
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.storage import is_saved_folder
 from metaprompter_jax.text.labels import WordsByLabel, names_have_meaning, words_for
-from metaprompter_jax.text.template import Template
 
 _BUILT_IN: dict[str, type[Verbalizer]] = {"repverb": RepVerb, "warp": Warp, "protoverb": ProtoVerb}
 TEXT_BY_TEXT = "Centring on the examples alone, so that no prediction depends on other texts."

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from metaprompter_jax.features.cache import FeatureCache, through
 from metaprompter_jax.features.forward import layer_features
 from metaprompter_jax.models.backbone import Backbone
-from metaprompter_jax.text.tokenizer import Tokens, report_cuts
+from metaprompter_jax.runtime.tokenizer import Tokens, report_cuts
 from metaprompter_jax.text.usages import MASKED_TEMPLATE, Usage, encode_usage, papers_template
 
 Vectors = Float[np.ndarray, "usages hidden"]

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from metaprompter_jax.models.platforms import current_plan
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.text.packing import Shape, round_up
-from metaprompter_jax.text.tokenizer import Tokens
 
 # The values of each dimension that are tried.
 _QUANTILES = np.linspace(0, 1, 21)

@@ -15,10 +15,10 @@ from metaprompter_jax.features.presets.paper import stack
 from metaprompter_jax.features.recipes import name_texts
 from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.methods.maml import Labelled, Task
+from metaprompter_jax.runtime.template import Template, Text, halves
+from metaprompter_jax.runtime.tokenizer import Tokenizer, Tokens
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.text.labels import LabelPieces, WordsByLabel, label_pieces
-from metaprompter_jax.text.template import Template, Text, halves
-from metaprompter_jax.text.tokenizer import Tokenizer, Tokens
 
 # Alone, a task has too few new texts to fill the model's batches.
 _LOOK_AHEAD = 100

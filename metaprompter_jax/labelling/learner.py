@@ -12,15 +12,15 @@ from metaprompter_jax.auto.pile import with_cache
 from metaprompter_jax.auto.sources.base import Lesson
 from metaprompter_jax.auto.suggestions import Shortlist
 from metaprompter_jax.data.examples import Examples
-from metaprompter_jax.decision import likeliest
 from metaprompter_jax.estimators.few_shot import FewShotClassifier
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.labelling.store import Labels, Store, has_tags
 from metaprompter_jax.locations import enable_compilation_cache
+from metaprompter_jax.runtime.cleaning import cleaned
+from metaprompter_jax.runtime.decision import likeliest
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.settings import Caching
-from metaprompter_jax.text.cleaning import cleaned
 from metaprompter_jax.text.labels import names_have_meaning
-from metaprompter_jax.text.template import Text
 
 _LIKELIEST = 20
 

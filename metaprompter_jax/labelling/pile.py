@@ -12,13 +12,13 @@ from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.data.examples import is_empty, well_formed
 from metaprompter_jax.errors import InputError, Notice, notify
 from metaprompter_jax.outputs import PathLike
+from metaprompter_jax.runtime.template import MAX_CHARACTERS, Text, halves
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns, Header, column_key, is_usual
 from metaprompter_jax.tables.formats import Row
 from metaprompter_jax.tables.label_cells import Answer, read_answers, read_tags
 from metaprompter_jax.tables.reader import Table, open_table
 from metaprompter_jax.tables.spellings import label_key
-from metaprompter_jax.text.template import MAX_CHARACTERS, Text, halves
 
 LABEL = "label"
 NO_COLUMN = "none"

@@ -17,9 +17,9 @@ from metaprompter_jax.labelling.access import protected
 from metaprompter_jax.labelling.saver import Saver
 from metaprompter_jax.labelling.store import KEPT, Conflict, Labels, Store, has_tags
 from metaprompter_jax.labelling.worker import Worker
+from metaprompter_jax.runtime.cleaning import cleaned
+from metaprompter_jax.runtime.template import halves
 from metaprompter_jax.serving.json_bodies import read_body, refusal, respond
-from metaprompter_jax.text.cleaning import cleaned
-from metaprompter_jax.text.template import halves
 
 if TYPE_CHECKING:
     from metaprompter_jax.estimators.few_shot import FewShotClassifier

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
-from metaprompter_jax.text.template import Text
+from metaprompter_jax.runtime.template import Text
 
 # A larger batch is little faster for each text, and keeps its first request waiting longer.
 BATCH_TEXTS = 64

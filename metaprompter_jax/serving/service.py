@@ -14,9 +14,9 @@ from fastapi import FastAPI, Request, Response
 from metaprompter_jax import __version__
 from metaprompter_jax.data.examples import is_empty, well_formed
 from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.serving.batching import Batcher
 from metaprompter_jax.serving.json_bodies import Error, documented, read_body, refusal, respond
-from metaprompter_jax.text.template import Text
 
 MAX_TOP_K = 100
 _SECONDS_BETWEEN_CHECKS = 0.5

@@ -19,13 +19,13 @@ from metaprompter_jax.data.examples import (
 from metaprompter_jax.data.word_pairs import SPAN_ADVICE, UnplacedWordError, word_pair
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.outputs import PathLike
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns, column_key, known_names
 from metaprompter_jax.tables.formats import Row
 from metaprompter_jax.tables.label_cells import Answer, read_answers
 from metaprompter_jax.tables.reader import Table, open_table
 from metaprompter_jax.tables.spellings import class_names, label_key
-from metaprompter_jax.text.template import Text
 from metaprompter_jax.text.usages import WordPair
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!)")

@@ -17,6 +17,7 @@ from typing import Any
 from metaprompter_jax.data.examples import as_string
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.outputs import PathLike
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables import delimited, texts
 from metaprompter_jax.tables.columns import Columns, Header, Known, known_names
@@ -24,7 +25,6 @@ from metaprompter_jax.tables.fields import Keys, values_at
 from metaprompter_jax.tables.formats import FIRST_ROWS, FORMATS, File, Row, Rows, is_blank
 from metaprompter_jax.tables.headers import find_header, known_cells, sure_cells
 from metaprompter_jax.tables.records import LAYOUTS, json_records
-from metaprompter_jax.text.template import Text
 
 _DELIMITED = ("csv", "tsv")
 _GRIDS = (*_DELIMITED, "xlsx")

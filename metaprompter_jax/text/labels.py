@@ -10,8 +10,8 @@ import regex
 from jaxtyping import Float, Int
 
 from metaprompter_jax.errors import InputError, listed, notify
+from metaprompter_jax.runtime.tokenizer import Tokenizer
 from metaprompter_jax.text.packing import round_up
-from metaprompter_jax.text.tokenizer import Tokenizer
 
 WordsByLabel = Mapping[Any, Sequence[str]]
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Int
 
-from metaprompter_jax.text.tokenizer import Tokens
+from metaprompter_jax.runtime.tokenizer import Tokens
 
 
 class Shape(NamedTuple):

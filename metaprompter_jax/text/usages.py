@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.text.tokenizer import Tokenizer, Tokens
+from metaprompter_jax.runtime.tokenizer import Tokenizer, Tokens
 
 # The paper's. GPT-2 sees only what comes before the gap, so it gets the whole sentence first.
 MASKED_TEMPLATE = "{before}{target} or {mask}{after}"

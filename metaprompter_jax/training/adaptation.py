@@ -24,11 +24,11 @@ from metaprompter_jax.models.backbone import Backbone, load_backbone, reload_bac
 from metaprompter_jax.models.ops import in_blocks
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.progress import bar
+from metaprompter_jax.runtime.template import Text
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.storage import Arrays, Fields
 from metaprompter_jax.text.labels import LabelPieces, WordsByLabel
-from metaprompter_jax.text.template import Text
-from metaprompter_jax.text.tokenizer import Tokens
 from metaprompter_jax.training.pools import load_pool, resolve_recipe
 
 _inner_step = TunedJit(inner_step)

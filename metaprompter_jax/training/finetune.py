@@ -16,9 +16,9 @@ from metaprompter_jax.errors import InputError
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.tuned import layer_weights, with_weights
 from metaprompter_jax.progress import bar
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.storage import Arrays
 from metaprompter_jax.text.packing import PackedTexts, Shape, pack, round_up
-from metaprompter_jax.text.tokenizer import Tokens
 
 Losses = Callable[[Any, Any, PackedTexts, Any], Float[Array, " texts"]]
 """From the network, the head, a batch and its targets: the loss of each of its slots."""

@@ -19,11 +19,11 @@ from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.models.backbone import Backbone, reload_backbone
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.platforms import TunedJit
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.settings import Sampling
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import WordsByLabel, check_label_words, words_for
 from metaprompter_jax.text.packing import Shape, pack
-from metaprompter_jax.text.tokenizer import Tokens
 from metaprompter_jax.training.pools import load_pool
 from metaprompter_jax.training.setup import Data, Setup, read_data
 

@@ -17,9 +17,9 @@ from metaprompter_jax.features.presets.base import Frozen, Preset
 from metaprompter_jax.features.presets.fast import Fast
 from metaprompter_jax.features.presets.paper import Paper
 from metaprompter_jax.models.backbone import Backbone, ModelId
+from metaprompter_jax.runtime.template import Template, Text, default_template
 from metaprompter_jax.settings import PRESETS, PROMPTING, Caching, Recipe, preset_defaults
 from metaprompter_jax.storage import PathLike
-from metaprompter_jax.text.template import Template, Text, default_template
 
 PRESET_CLASSES: dict[str, type[Preset]] = {
     "fast": Fast,

@@ -21,12 +21,12 @@ from metaprompter_jax.features.tasks import TaskBuilder, tokenize
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
 from metaprompter_jax.models.inference import FlatNetwork
 from metaprompter_jax.models.platforms import current_plan
+from metaprompter_jax.runtime.tokenizer import report_cuts
 from metaprompter_jax.settings import Caching, FileFormat, Precision, Recipe, Sampling, Schedule
 from metaprompter_jax.storage import PathLike, check_path
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import read_examples
 from metaprompter_jax.text import labels
-from metaprompter_jax.text.tokenizer import report_cuts
 from metaprompter_jax.training.pools import SavedPool, build_preset, limit_depth, resolve_recipe
 from metaprompter_jax.training.scoring import Scorer
 from metaprompter_jax.training.step import Stepper

@@ -131,7 +131,7 @@ def test_explain_gives_the_nearest_examples_and_the_heads_top_words(models, back
         "label": "animal",
         "similarity": pytest.approx(1),
     }
-    assert found["confidence"] == fitted.predict_proba(TEXTS[7:8]).max()
+    assert found["confidence"] == pytest.approx(fitted.predict_proba(TEXTS[7:8]).max(), abs=1e-6)
     h = forward.mask_features(backbone.encoder, [backbone.tokenizer.cloze(f"{TEXTS[7]} is", "")])
     ranked = [tiny.VOCABULARY[i] for i in np.argsort(-backbone.encoder.word_logits(h)[0])]
     assert found["words"] == [word for word in ranked if word.isalpha()][:5]

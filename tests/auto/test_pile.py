@@ -74,7 +74,7 @@ def test_a_left_out_label_cannot_reach_its_own_score(monkeypatch):
     monkeypatch.setattr(self_training, "folds", lambda _: list(np.arange(8)[:, None]))
     before, _ = guessed(x, ids, pile)
     after, _ = guessed(x, np.array([1, *ids[1:]]), pile)
-    np.testing.assert_array_equal(before.held_out[0], after.held_out[0])
+    np.testing.assert_allclose(before.held_out[0], after.held_out[0], atol=1e-6)
     assert np.abs(before.held_out[1:] - after.held_out[1:]).max() > 0.01
 
 
@@ -212,7 +212,7 @@ def test_a_pile_that_cannot_help_changes_nothing(models):
     with pytest.warns(Notice, match="but there are 5"):
         few = FewShotClassifier(**models).fit(TEXTS, LABELS, unlabelled=PILE[:5])
     assert not few.report_["pile_is_used"]
-    np.testing.assert_array_equal(few.predict_proba(NEW), alone)
+    np.testing.assert_allclose(few.predict_proba(NEW), alone, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -84,17 +84,17 @@ def test_no_more_than_two_transformers_are_kept(models, pool_folder, pooled, mon
     assert sum(used for key, used in report.items() if key.endswith("is_used")) in (1, 2)
 
 
-def test_only_the_default_second_encoder_may_be_out_of_reach(models, monkeypatch):
+def test_a_model_that_is_out_of_reach_is_an_error_and_not_another_classifier(models, monkeypatch):
     def offline(name, load=sentence_model.load_sentence_model):
         if "e5" in name:
             raise hub.HubError("No network.")
         return load(models["sentence_model"])
 
     monkeypatch.setattr(sentence_model, "load_sentence_model", offline)
-    with pytest.warns(Notice, match="without the second sentence encoder. No network."):
-        assert FewShotClassifier(model="none").fit(TEXTS, LABELS).score(NEW, TRUTH) == 1
     with pytest.raises(InputError, match="No network"):
-        FewShotClassifier(model="none", second_sentence_model="e5").fit(TEXTS, LABELS)
+        FewShotClassifier(model="none").fit(TEXTS, LABELS)
+    alone = FewShotClassifier(model="none", second_sentence_model="none").fit(TEXTS, LABELS)
+    assert alone.score(NEW, TRUTH) == 1
 
 
 @pytest.mark.filterwarnings("ignore::metaprompter_jax.Notice")

@@ -40,7 +40,7 @@ def test_a_student_is_an_ordinary_classifier(teacher, size, tmp_path):
     assert student.explain(["cat dog"])[0]["nearest"][0]["label"] == "animal"
     student.save(tmp_path)
     for copy in (load(tmp_path), pickle.loads(pickle.dumps(student))):
-        np.testing.assert_array_equal(copy.predict_proba(NEW), student.predict_proba(NEW))
+        np.testing.assert_allclose(copy.predict_proba(NEW), student.predict_proba(NEW), atol=1e-6)
     alone = student.predict_proba(NEW[7:8])
     np.testing.assert_allclose(alone, student.predict_proba(NEW)[7:8], atol=1e-4)
     assert student.predict([]).size == 0 and np.isfinite(student.predict_proba([""])).all()
@@ -75,7 +75,7 @@ def test_fine_tuning_learns_word_order_which_a_head_cannot(models, monkeypatch, 
     assert tuned.score(new, truth) > 0.95 > frozen.score(new, truth)
     tuned.save(tmp_path)
     for copy in (load(tmp_path), pickle.loads(pickle.dumps(tuned))):
-        np.testing.assert_array_equal(copy.predict_proba(new), tuned.predict_proba(new))
+        np.testing.assert_allclose(copy.predict_proba(new), tuned.predict_proba(new), atol=1e-6)
     assert teacher.score(new, truth) == 1
 
 

@@ -8,8 +8,8 @@ from scipy.special import expit, log_softmax, softmax
 from metaprompter_jax import Workbench
 from metaprompter_jax.baselines import contrastnet
 from metaprompter_jax.methods.maml import query_log_probs
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.text.packing import Shape, pack
-from metaprompter_jax.text.tokenizer import Tokens
 from tests import tiny
 
 WAYS, SHOTS, QUERIES = 3, 2, 2

@@ -4,7 +4,6 @@ import json
 import types
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 
@@ -52,7 +51,7 @@ def test_each_learns_resumes_exactly_and_serves_only_meta_test(preset, model, tm
     stop = types.SimpleNamespace(is_set=iter([False, False, True]).__next__)
     assert train(preset, model, broken, stop=stop).steps == 3
     assert train(preset, model, broken).finished
-    jax.tree.map(np.testing.assert_array_equal, load_pool(broken).pool, load_pool(whole).pool)
+    tiny.assert_same_weights(load_pool(broken).pool, load_pool(whole).pool)
 
     with pytest.raises(InputError, match="only meta-test takes"):
         FewShotClassifier(pool=whole).fit(*noisy(1))

@@ -18,10 +18,10 @@ from metaprompter_jax.features.forward import layer_features, mask_features
 from metaprompter_jax.methods.logistic import Logistic
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.families.gpt2 import Gpt2
+from metaprompter_jax.runtime.template import Template
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.text.packing import Shape, pack
-from metaprompter_jax.text.template import Template
-from metaprompter_jax.text.tokenizer import Tokens
 from metaprompter_jax.training.finetune import Budget, even_batches, fine_tune_within
 from tests import tiny
 

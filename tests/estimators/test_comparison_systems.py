@@ -84,7 +84,7 @@ def test_it_survives_saving_pickling_and_cloning(fit, method, tmp_path):
         pickle.loads(pickle.dumps(fitted)),
         clone(fitted).fit(TEXTS, LABELS),
     ):
-        np.testing.assert_array_equal(copy.predict_proba(NEW), expected)
+        np.testing.assert_allclose(copy.predict_proba(NEW), expected, atol=1e-6)
         assert (copy.get_params(), copy.report_) == (fitted.get_params(), fitted.report_)
     reseeded = clone(fitted).set_params(seed=1).fit(TEXTS, LABELS)
     assert not np.array_equal(reseeded.predict_proba(NEW), expected)

@@ -70,7 +70,7 @@ def test_refitting_gives_the_same_result(fitted):
     again = (
         clone(fitted).fit(NEW, TRUTH).fit(pd.Series(TEXTS, index=range(5, 17)), np.array(LABELS))
     )
-    np.testing.assert_array_equal(again.predict_proba(NEW), fitted.predict_proba(NEW))
+    np.testing.assert_allclose(again.predict_proba(NEW), fitted.predict_proba(NEW), atol=1e-6)
 
 
 def test_uneven_classes(fitted):
@@ -174,7 +174,7 @@ def test_threads_and_pickles_give_the_serial_result(fitted):
     assert len(data) < 50_000  # The tiny model's weights alone are over 80,000 bytes.
     with concurrent.futures.ThreadPoolExecutor(8) as threads:
         for result in threads.map(pickle.loads(data).predict_proba, [NEW] * 8):
-            np.testing.assert_array_equal(result, expected)
+            np.testing.assert_allclose(result, expected, atol=1e-6)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")

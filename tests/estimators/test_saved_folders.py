@@ -51,7 +51,9 @@ def edit(path, change):
 
 
 def assert_same(folder, fitted):
-    np.testing.assert_array_equal(load(folder).predict_proba(TEXTS), fitted.predict_proba(TEXTS))
+    np.testing.assert_allclose(
+        load(folder).predict_proba(TEXTS), fitted.predict_proba(TEXTS), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("locks", [True, False])

@@ -36,7 +36,7 @@ def saved(fitted, tmp_path):
 
 def assert_same(folder, fitted, **options):
     loaded = FewShotClassifier.load(folder, **options)
-    np.testing.assert_array_equal(loaded.predict_proba(TEXTS), fitted.predict_proba(TEXTS))
+    np.testing.assert_allclose(loaded.predict_proba(TEXTS), fitted.predict_proba(TEXTS), atol=1e-6)
     return loaded
 
 

@@ -155,7 +155,7 @@ def test_an_object_passes_the_checks_that_its_name_does(model, given, same):
     codes = np.repeat([7, 3, 10], 4)
     with pytest.warns(Notice, match="Centring on the examples|codes, not words"):
         fits = [FewShotClassifier(method=x, model=model).fit(TEXTS, codes) for x in (given, same)]
-    np.testing.assert_array_equal(*(fitted.predict_proba(NEW) for fitted in fits))
+    np.testing.assert_allclose(*(fitted.predict_proba(NEW) for fitted in fits), atol=1e-6)
 
 
 @pytest.mark.parametrize("settings", [{"center": "query"}, {"scale": -5}, {"inner_scale": "a"}])

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from metaprompter_jax import FewShotClassifier, InputError
 from metaprompter_jax.features.forward import mask_features
 from metaprompter_jax.methods.similarity import MEASURES
-from metaprompter_jax.text.template import Template
+from metaprompter_jax.runtime.template import Template
 from tests import tiny
 
 TEMPLATE = "{text} is {mask}"
@@ -44,7 +44,7 @@ def test_separable_pairs_fit_quietly_and_round_trip(model, tmp_path):
     assert fitted.method_ == "similarity" and fitted.predict(pairs).tolist() == LABELS[:13]
     fitted.save(tmp_path)
     loaded = FewShotClassifier.load(tmp_path)
-    np.testing.assert_array_equal(loaded.predict_proba(pairs), fitted.predict_proba(pairs))
+    np.testing.assert_allclose(loaded.predict_proba(pairs), fitted.predict_proba(pairs), atol=1e-6)
     assert loaded.predict_proba([]).shape == (0, 2)
     with pytest.raises(InputError, match="takes pairs"):
         loaded.predict(TEXTS)

@@ -11,7 +11,7 @@ from metaprompter_jax import FewShotClassifier, InputError, Notice, WordInContex
 from metaprompter_jax.features.forward import mask_features
 from metaprompter_jax.features.senses import SenseEmbedder, neutral_usages
 from metaprompter_jax.methods.logistic import fit_platt
-from metaprompter_jax.text.template import Template
+from metaprompter_jax.runtime.template import Template
 from tests import tiny
 
 ROWS, LABELS = tiny.word_rows()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from metaprompter_jax import Notice
 from metaprompter_jax.features.cache import DiskStore, Extractor, FeatureCache
-from metaprompter_jax.text.tokenizer import Tokens
+from metaprompter_jax.runtime.tokenizer import Tokens
 
 BYTES = 1000
 

@@ -4,14 +4,15 @@ import pytest
 
 from metaprompter_jax.features import forward
 from metaprompter_jax.features.presets.paper import (
-    TextSize,
-    prompt_batches,
+    prompt_batch,
     prompted_features,
+    texts_that_fit,
 )
+from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.models.config import EncoderConfig
+from metaprompter_jax.runtime.template import Template
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.text.labels import label_pieces
-from metaprompter_jax.text.template import Template
 from metaprompter_jax.training.pools import build_preset
 
 
@@ -35,9 +36,7 @@ def test_micro_batches_change_neither_features_nor_gradients(backbone, tokens):
         return features, pull(weights)
 
     size = TextSize.of([tokens], 8)
-    [whole], [split] = (
-        prompt_batches([tokens], {0: queries}, 8, size, most, [0]) for most in (7, 6)
-    )
+    whole, split = (prompt_batch(tokens, queries, 8, size, most) for most in (7, 6))
     assert (len(whole.queries), len(split.queries)) == (1, 4)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), run(whole), run(split))
     np.testing.assert_allclose(
@@ -47,6 +46,6 @@ def test_micro_batches_change_neither_features_nor_gradients(backbone, tokens):
 
 def test_one_long_text_among_short_ones_counts_against_memory():
     even, skewed = (
-        TextSize(24, width).texts_that_fit(EncoderConfig(), 3.5e9) for width in (40, 256)
+        texts_that_fit(TextSize(24, width), EncoderConfig(), 3.5e9 / 4) for width in (40, 256)
     )
     assert skewed < 75 < even

@@ -5,8 +5,8 @@ import pytest
 
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import draw_seeds, dropout
+from metaprompter_jax.runtime.template import Template
 from metaprompter_jax.text.packing import Shape, pack
-from metaprompter_jax.text.template import Template
 
 TEMPLATE = Template("{text} is {mask}.")
 SHAPE = Shape(32, 3, 16)

@@ -115,9 +115,9 @@ def test_shards_give_the_same_model_and_are_among_its_files(tmp_path, backbone):
 
 def test_weights_in_bfloat16_are_read_as_float32(tmp_path):
     tensors = {name: tensor.astype(jnp.bfloat16) for name, tensor in tiny.weights().items()}
-    kernel = load_backbone(tiny.write_model(tmp_path, tensors)).encoder.layers[1].query.kernel[...]
+    kernel = load_backbone(tiny.write_model(tmp_path, tensors)).encoder.layers[1].qkv.kernel[...]
     assert kernel.dtype == np.float32
-    np.testing.assert_array_equal(kernel.T, tensors[QUERY].astype(np.float32))
+    np.testing.assert_array_equal(kernel.T[: tiny.HIDDEN], tensors[QUERY].astype(np.float32))
 
 
 @pytest.mark.parametrize("padding", range(0, 64, 8))

@@ -6,10 +6,10 @@ import pytest
 
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.models.checkpoint import locate
-from metaprompter_jax.models.ops import tuned_jit
+from metaprompter_jax.models.platforms import TunedJit, compiler_options
 from metaprompter_jax.models.sentence_model import load_sentence_model
+from metaprompter_jax.runtime.template import Template
 from metaprompter_jax.text.packing import Shape, pack
-from metaprompter_jax.text.template import Template
 from tests.models.record_pytorch import (
     DIMENSIONS,
     GPT2,
@@ -31,9 +31,7 @@ from tests.models.record_pytorch import (
 OPTIMISED = {"xla_backend_optimization_level": 3}
 if jax.__version_info__ < (0, 11):
     OPTIMISED |= {"xla_cpu_use_fusion_emitters": True, "xla_llvm_disable_expensive_passes": False}
-optimised = functools.partial(
-    tuned_jit, compiler_options=tuned_jit.keywords["compiler_options"] | OPTIMISED
-)
+optimised = functools.partial(TunedJit, options=lambda: compiler_options() | OPTIMISED)
 
 
 def assert_close(ours, recorded):

@@ -12,8 +12,8 @@ from flax import nnx
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.families import FAMILIES
 from metaprompter_jax.models.sentence_model import Projection, SentenceEncoder
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.text.packing import Shape, pack
-from metaprompter_jax.text.tokenizer import Tokens
 
 PACKED = pack([Tokens(np.arange(5), mask_at=3, prompt_at=2)], Shape(8, 2, 8), prompt_length=2)
 

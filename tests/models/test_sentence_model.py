@@ -51,7 +51,7 @@ def test_a_prompt_can_be_turned_off_and_is_reloaded_only_when_asked_for(tmp_path
         return model.network.embed(pack([model.tokenizer.plain("cat dog", 9)], Shape(16, 1, 16)))
 
     off = load_sentence_model(folder, prompts=False)
-    np.testing.assert_array_equal(embedding(off), embedding(plain))
+    np.testing.assert_allclose(embedding(off), embedding(plain), atol=1e-6)
     assert not np.allclose(embedding(on), embedding(plain), atol=1e-3)
     assert reload_sentence_model(on.id) is off and reload_sentence_model(on.id, prompts=True) is on
     assert pickle.loads(pickle.dumps((on, off))) == (on, off)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metaprompter_jax.text.cleaning import cleaned
+from metaprompter_jax.runtime.cleaning import cleaned
 
 ASK = "Where is my refund?"
 

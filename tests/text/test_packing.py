@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.text.packing import Shape, balanced_groups, batches, pack, shapes
-from metaprompter_jax.text.tokenizer import Tokens
 
 LENGTHS = st.lists(st.integers(3, 512), max_size=200)
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metaprompter_jax import InputError
-from metaprompter_jax.text.template import Template
+from metaprompter_jax.runtime.template import Template
 from tests import tiny
 from tests.models.record_pytorch import MODELS
 

@@ -2,7 +2,7 @@ import pytest
 
 from metaprompter_jax import InputError
 from metaprompter_jax.data.similarity_sets import rejoin
-from metaprompter_jax.text.template import Template
+from metaprompter_jax.runtime.template import Template
 from metaprompter_jax.text.usages import MAX_TOKENS, Usage, encode_usage, papers_template
 
 ROBERTA, BERT, GPT2 = (

@@ -14,6 +14,7 @@ from metaprompter_jax import outer_step
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.features import forward
 from metaprompter_jax.features.devices import HOST_MEMORY, over_local_devices
+from metaprompter_jax.models.platforms import PLANS
 from metaprompter_jax.training.workbench import Workbench
 from tests import tiny
 
@@ -48,7 +49,7 @@ assert (exported.platforms, exported.nr_devices) == (("tpu", "cuda"), 4)
 
 encoder, tokens = bench.backbone.encoder, list(bench.build.drawn.values())
 whole = forward.mask_features(encoder, tokens)
-forward.BATCH_TOKENS = 32
+PLANS["cpu"] = PLANS["cpu"]._replace(batch_tokens=32)
 np.testing.assert_allclose(forward.mask_features(encoder, tokens), whole, atol=1e-5)
 used = []
 list(

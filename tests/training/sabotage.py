@@ -4,6 +4,7 @@ Process 1 has a smaller device than the others. `TEST_BUCKET` is the address of 
 """
 
 import contextlib
+import itertools
 import os
 import signal
 import sys
@@ -13,13 +14,14 @@ from metaprompter_jax.features import devices
 from metaprompter_jax.training.step import Stepper
 
 moment, number = sys.argv[1].split(":")
-take_step = Stepper.__call__
+take_step = Stepper.take
 
 
-def step_or_die(self, step, tasks):
+def step_or_die(self, steps, meta_batches):
+    tasks = next(meta_batches)
     print(f"memory {tasks.support.batch.memory.size * len(tasks.support.targets):g}")
-    report = take_step(self, step, tasks)
-    if (moment, step) == ("step", int(number)):
+    report = take_step(self, steps, itertools.chain([tasks], meta_batches))
+    if moment == "step" and int(number) in steps:
         os.kill(os.getpid(), signal.SIGKILL)
     return report
 
@@ -29,7 +31,7 @@ def die_before_commit(event, arguments):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-Stepper.__call__ = step_or_die
+Stepper.take = step_or_die
 if moment == "save":
     sys.addaudithook(die_before_commit)
 if "--process_id=1" in sys.argv:

@@ -4,7 +4,6 @@ import json
 import threading
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 
@@ -31,18 +30,18 @@ def bucket(tmp_path, monkeypatch):
 @pytest.fixture
 def train(bucket, small, monkeypatch):
     """The run of `pool_folder`, on a new machine. It gives the steps that were taken there."""
-    take_step = Stepper.__call__
+    take_step = Stepper.take
 
     def run(until=None, **changes):
         stop, taken = threading.Event(), []
 
-        def noted(self, step, tasks):
-            taken.append(step)
-            if step == until:
+        def noted(self, steps, tasks):
+            taken.extend(steps)
+            if until in steps:
                 stop.set()
-            return take_step(self, step, tasks)
+            return take_step(self, steps, tasks)
 
-        monkeypatch.setattr(Stepper, "__call__", noted)
+        monkeypatch.setattr(Stepper, "take", noted)
         plan = {"steps": 60, "validate_every": 0, "outer_rate": 0.02} | changes
         with connected(bucket.url):
             meta_train(train=tiny.corpus(), output=PLACE, stop=stop, **plan, **small)
@@ -73,7 +72,7 @@ def test_a_new_machine_resumes_and_ends_as_an_unbroken_run(bucket, train, pool_f
     with connected(bucket.url):
         pools = load_pool(PLACE).pool, load_pool(pool_folder).pool
         assert meta_test(pool=PLACE, input=tiny.corpus(), tasks=2, **small).accuracy > 0.5
-    jax.tree.map(np.testing.assert_array_equal, *pools)
+    tiny.assert_same_weights(*pools)
     with pytest.raises(InputError, match="seed was 0, not 7"):
         train(seed=7)
 

@@ -98,14 +98,14 @@ def test_four_devices_give_the_same_run_and_resume_one_killed_in_mid_save(
 def test_two_processes_resume_from_a_bucket_and_one_reports_it(
     command, unbroken, tmp_path, monkeypatch
 ):
-    arguments, take_step = command("gs://bucket/run"), Stepper.__call__
+    arguments, take_step = command("gs://bucket/run"), Stepper.take
 
-    def interrupted(self, step, tasks):
-        if step == 3:
+    def interrupted(self, steps, tasks):
+        if 3 in steps:
             signal.raise_signal(signal.SIGTERM)
-        return take_step(self, step, tasks)
+        return take_step(self, steps, tasks)
 
-    monkeypatch.setattr(Stepper, "__call__", interrupted)
+    monkeypatch.setattr(Stepper, "take", interrupted)
     with Bucket() as bucket:
         with connected(bucket.url), pytest.raises(SystemExit):
             main(arguments)
@@ -132,15 +132,15 @@ def test_when_one_process_dies_the_other_fails_and_one_can_resume(
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_first(command, unbroken, tmp_path, monkeypatch, number):
-    taken, take_step, usual = [], Stepper.__call__, signal.getsignal(number)
+    taken, take_step, usual = [], Stepper.take, signal.getsignal(number)
 
-    def interrupted(self, step, tasks):
-        taken.append(step)
-        if step == 3:
+    def interrupted(self, steps, tasks):
+        taken.extend(steps)
+        if 3 in steps:
             signal.raise_signal(number)
-        return take_step(self, step, tasks)
+        return take_step(self, steps, tasks)
 
-    monkeypatch.setattr(Stepper, "__call__", interrupted)
+    monkeypatch.setattr(Stepper, "take", interrupted)
     with pytest.raises(SystemExit, match=str(128 + number)):
         main(command(tmp_path))
     assert signal.getsignal(number) == usual

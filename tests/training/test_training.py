@@ -1,7 +1,8 @@
 import json
+import math
 import threading
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import filelock
 import jax
@@ -10,10 +11,10 @@ import pytest
 import scipy.stats
 
 from metaprompter_jax import InputError, Notice, Workbench, meta_test, meta_train
-from metaprompter_jax.methods.pool import PromptPool
+from metaprompter_jax.methods.maml import meta_loss
 from metaprompter_jax.settings import Schedule
 from metaprompter_jax.tables.labelled import read_examples
-from metaprompter_jax.training.loop import TrainingResult, run_loop
+from metaprompter_jax.training.loop import TrainingResult, stretches
 from metaprompter_jax.training.pools import load_pool
 from tests import tiny
 
@@ -31,19 +32,20 @@ def read_requests():
     return [(part.texts, part.labels) for part in parts]
 
 
-def scripted(kept, accuracies=(), nan_at=None, **schedule):
-    def take_step(step):
-        return PromptPool(np.zeros(1), np.zeros(1)), {"loss": np.nan if step == nan_at else 1.0}
+def scripted(kept, accuracies=(), nan_at=math.inf, pauses_after=lambda step: True, **schedule):
+    """The pool is the number of the last finite step."""
 
-    scores = iter(accuracies)
-    return run_loop(
-        Schedule(**schedule),
-        take_step,
-        validate=lambda pool: next(scores),
-        keep=lambda pool, step, accuracy: kept.append(step),
-        after_step=lambda state, row: False,
-        state=TrainingResult(),
+    def take_steps(steps):
+        finite = [step for step in steps if step < nan_at]
+        return steps.start - 1 + len(finite), [{"loss": 1.0} for _ in finite]
+
+    scores, start = iter(accuracies), TrainingResult()
+    loop = stretches(
+        Schedule(**schedule), take_steps, lambda pool: next(scores), start, 1, pauses_after
     )
+    for stretch in loop:
+        kept += [] if stretch.pool_to_keep is None else [stretch.pool_to_keep]
+    return stretch.state
 
 
 def test_training_lowers_the_loss_and_logs_each_step(pool_folder):
@@ -89,7 +91,7 @@ def test_a_seed_fixes_the_run_and_the_best_pool_is_the_one_saved(small, tmp_path
     }
     assert list(checks) == [2, 4, 6] and result.best_step == max(checks, key=checks.get)
     meta_train(output=tmp_path / "b", steps=result.best_step, validate_every=0, **settings)
-    jax.tree.map(np.testing.assert_array_equal, *(load_pool(tmp_path / name).pool for name in "ab"))
+    tiny.assert_same_weights(*(load_pool(tmp_path / name).pool for name in "ab"))
 
 
 def test_a_run_with_an_empty_prompt_saves_and_resumes(small, tmp_path):
@@ -102,7 +104,7 @@ def test_a_run_with_an_empty_prompt_saves_and_resumes(small, tmp_path):
     assert [row["loss"] for row in metrics(broken)] == [row["loss"] for row in metrics(whole)]
     pool = load_pool(broken).pool
     assert pool.prompt.shape == (0, tiny.HIDDEN)
-    jax.tree.map(np.testing.assert_array_equal, pool, load_pool(whole).pool)
+    tiny.assert_same_weights(pool, load_pool(whole).pool)
 
 
 def test_early_stopping_counts_checks_without_gain():
@@ -120,6 +122,13 @@ def test_a_nan_loss_stops_and_keeps_the_last_good_pool():
     with pytest.raises(InputError, match=r"at step 3\. The pool of step 2 is kept"):
         scripted(kept, nan_at=3, steps=6, validate_every=0)
     assert kept == [1, 2]
+
+
+def test_a_nan_among_queued_steps_keeps_the_pool_before_it():
+    kept = []
+    with pytest.raises(InputError, match=r"at step 7\. The pool of step 6 is kept"):
+        scripted(kept, nan_at=7, pauses_after=lambda x: x % 4 == 0, steps=9, validate_every=0)
+    assert kept == [4, 6]
 
 
 def test_an_output_folder_is_never_taken_over(small, pool_folder, tmp_path):
@@ -190,22 +199,22 @@ def test_validation_on_training_classes_gets_a_notice(small, tmp_path):
     ("settings", "expected"),
     [({"warm_up": 0.5}, [0, 0, 2, 2]), ({"inner_steps": 3}, [3, 3, 3, 3])],
 )
-def test_the_warm_up_has_no_inner_loop_unless_inner_steps_is_given(
-    small, tmp_path, monkeypatch, settings, expected
-):
-    taken = []
-
-    def lower(learner, optimizer, *_, mesh):
-        def step(pool, state, *_):
-            taken.append(learner.inner_steps)
-            return pool, state, 1.0
-
-        return SimpleNamespace(compile=lambda options: step)
-
-    monkeypatch.setattr("metaprompter_jax.training.step.outer_step", SimpleNamespace(lower=lower))
-    options = small | {"inner_steps": None} | settings
-    meta_train(train=DATA, output=tmp_path, steps=4, validate_every=0, **options)
-    assert taken == expected
+def test_the_warm_up_has_no_inner_loop_unless_inner_steps_is_given(small, settings, expected):
+    """With a rate of 0 the pool stays, so each loss is that of one number of inner steps."""
+    options = small | {"inner_steps": None, "steps": 4, "outer_rate": 0, "dropout": False}
+    bench = Workbench(DATA, **options | settings)
+    tasks, pool = bench.tasks(1), bench.stepper.trainable
+    by_steps = {
+        steps: float(
+            jax.jit(meta_loss)(
+                replace(bench.learner, inner_steps=steps), pool, bench.stepper.frozen, tasks, None
+            )
+        )
+        for steps in {0, *expected}
+    }
+    assert abs(by_steps[0] - by_steps[expected[-1]]) > 1e-3
+    losses = [bench.stepper(step, tasks).loss for step in range(1, 5)]
+    assert losses == pytest.approx([by_steps[steps] for steps in expected], abs=1e-5)
 
 
 def test_the_cap_on_texts_holds_for_training_but_not_for_testing(small, tmp_path, monkeypatch):

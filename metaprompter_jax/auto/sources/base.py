@@ -14,9 +14,9 @@ from metaprompter_jax.auto.views import Inputs, Labels, View
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.models.references import Models
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.storage import Arrays, Fields
 from metaprompter_jax.text.labels import WordsByLabel
-from metaprompter_jax.text.template import Text
 
 # The log loss that a transformer must save for each token that it reads.
 TOKEN_COST = 5e-4

@@ -15,9 +15,9 @@ from metaprompter_jax.auto.sources.base import Lesson, Reader, Reading, Source, 
 from metaprompter_jax.auto.views import Inputs, Prior, View
 from metaprompter_jax.data.examples import Label, as_texts
 from metaprompter_jax.models.references import Models
+from metaprompter_jax.runtime.ngrams import BITS, MOST_TEXTS, UNITS, gram_counts, read_as
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.storage import Arrays, Fields
-from metaprompter_jax.text.ngrams import BITS, MOST_TEXTS, UNITS, gram_counts, read_as
-from metaprompter_jax.text.template import Text
 
 # The most values in a table of each n-gram's scores.
 _MOST_SCORES = 2**24

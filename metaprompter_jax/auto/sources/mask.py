@@ -20,12 +20,12 @@ from metaprompter_jax.features.forward import collect, layer_features, top_words
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.inference import frozen_jit
 from metaprompter_jax.models.references import ModelRef, Models
+from metaprompter_jax.runtime.template import Template, Text
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.settings import Recipe, checked
 from metaprompter_jax.storage import Arrays, Fields
 from metaprompter_jax.text.labels import label_pieces, report_shared_words
 from metaprompter_jax.text.packing import PackedTexts
-from metaprompter_jax.text.template import Template, Text
-from metaprompter_jax.text.tokenizer import Tokens
 from metaprompter_jax.training.adaptation import StartingPoint, starting_point
 
 # The topic is the sentence encoder's job. The mask is asked for a verdict.

@@ -22,11 +22,11 @@ from metaprompter_jax.methods.verbalizers import Support, Verbalizer
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.references import ModelRef, Models
+from metaprompter_jax.runtime.template import Text
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.storage import Arrays, Fields, group, grouped
 from metaprompter_jax.text.labels import WordsByLabel, label_pieces
-from metaprompter_jax.text.template import Text
-from metaprompter_jax.text.tokenizer import Tokens
 from metaprompter_jax.training.adaptation import VerbalizerHead, adapted_pool, with_names
 from metaprompter_jax.training.pools import build_preset
 

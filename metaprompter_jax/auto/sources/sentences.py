@@ -27,21 +27,20 @@ from metaprompter_jax.auto.sources.base import (
 )
 from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior, View, unit_rows
 from metaprompter_jax.data.examples import Examples, Label
-from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.errors import InputError
 from metaprompter_jax.features.cache import through
 from metaprompter_jax.features.forward import collect
 from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.models import sentence_model
 from metaprompter_jax.models.backbone import ModelId
-from metaprompter_jax.models.hub import HubError
 from metaprompter_jax.models.inference import frozen_jit
 from metaprompter_jax.models.references import ModelRef, Models
+from metaprompter_jax.runtime.template import Text, halves
+from metaprompter_jax.runtime.tokenizer import WINDOW, Tokens
 from metaprompter_jax.settings import Recipe, checked
 from metaprompter_jax.storage import Arrays, Fields, PathLike
 from metaprompter_jax.text.labels import words_for
 from metaprompter_jax.text.packing import PackedTexts
-from metaprompter_jax.text.template import Text, halves
-from metaprompter_jax.text.tokenizer import WINDOW, Tokens
 
 _NEAREST = 3
 _SAMPLE = 200
@@ -333,14 +332,7 @@ class SecondSentenceSource(SentenceSource):
         # Pairs gain more from the masked model than from the default one.
         is_wanted = isinstance(example, str) or arguments.second_sentence_model is not None
         name = arguments.second_encoder if is_wanted else None
-        try:
-            return None if name is None else cls._of(name, arguments, example)
-        except HubError as error:
-            if arguments.second_sentence_model is not None:
-                raise
-            # A machine that is offline may have been set up before this model was a default.
-            notify(f"Fitting without the second sentence encoder. {error}")
-            return None
+        return None if name is None else cls._of(name, arguments, example)
 
 
 def _reference(ref: ModelRef, prompt: str) -> ModelRef:

@@ -18,8 +18,8 @@ from metaprompter_jax.data.examples import Label
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.models.sentence_model import SentenceModel
 from metaprompter_jax.models.tuned import with_weights
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.storage import Arrays, Fields, group, grouped
-from metaprompter_jax.text.template import Text
 
 Pieces = Int[np.ndarray, " pieces"]
 

@@ -29,8 +29,8 @@ from metaprompter_jax.models.ops import in_blocks
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.tuned import TunedModel
 from metaprompter_jax.progress import bar
+from metaprompter_jax.runtime.tokenizer import Tokenizer, Tokens
 from metaprompter_jax.text.labels import LabelPieces, WordsByLabel, report_shared_words
-from metaprompter_jax.text.tokenizer import Tokenizer, Tokens
 from metaprompter_jax.training.finetune import Batch, even_batches
 
 _TEMPLATES = {

@@ -20,6 +20,7 @@ from metaprompter_jax.models.ops import in_blocks
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.models.tuned import TunedModel
+from metaprompter_jax.runtime.tokenizer import Tokenizer, Tokens
 from metaprompter_jax.storage import Arrays, Fields, group, grouped
 from metaprompter_jax.text.labels import (
     LabelPieces,
@@ -28,7 +29,6 @@ from metaprompter_jax.text.labels import (
     report_shared_words,
 )
 from metaprompter_jax.text.packing import PackedTexts
-from metaprompter_jax.text.tokenizer import Tokenizer, Tokens
 
 Prompt = Float[Any, "length hidden"]
 Scores = Float[np.ndarray, "inputs classes"]

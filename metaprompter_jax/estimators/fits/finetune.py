@@ -26,9 +26,9 @@ from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.models.tuned import TunedModel
+from metaprompter_jax.runtime.tokenizer import Tokenizer, Tokens, report_cuts
 from metaprompter_jax.storage import Arrays, Fields, group, grouped
 from metaprompter_jax.text.packing import PackedTexts
-from metaprompter_jax.text.tokenizer import Tokenizer, Tokens, report_cuts
 from metaprompter_jax.text.usages import WordPair
 from metaprompter_jax.training.finetune import Budget, fine_tune_within
 

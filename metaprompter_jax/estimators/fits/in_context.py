@@ -26,10 +26,10 @@ from metaprompter_jax.models.families.gpt2 import Gpt2, Prefix
 from metaprompter_jax.models.ops import in_blocks
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.references import ModelRef, Models
+from metaprompter_jax.runtime.tokenizer import Tokenizer, Tokens
 from metaprompter_jax.storage import Arrays, Fields
 from metaprompter_jax.text.labels import WordsByLabel
 from metaprompter_jax.text.packing import Shape, pack, round_up
-from metaprompter_jax.text.tokenizer import Tokenizer, Tokens
 
 _MODEL = "openai-community/gpt2"
 _TEMPLATES = {

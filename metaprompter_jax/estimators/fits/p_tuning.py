@@ -21,9 +21,8 @@ from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import lstm_cell
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.tuned import TunedModel
-from metaprompter_jax.settings import DEFAULT_TEMPLATE
+from metaprompter_jax.runtime.template import DEFAULT_PAIR_TEMPLATE, DEFAULT_TEMPLATE
 from metaprompter_jax.text.packing import PackedTexts
-from metaprompter_jax.text.template import DEFAULT_PAIR_TEMPLATE
 from metaprompter_jax.training.finetune import Budget, fine_tune_within
 
 _TEMPLATES = {

@@ -10,8 +10,8 @@ from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import Label, fold
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.models.backbone import Backbone, load_backbone
-from metaprompter_jax.text.template import Template, Text
-from metaprompter_jax.text.tokenizer import Tokenizer, Tokens, report_cuts
+from metaprompter_jax.runtime.template import Template, Text
+from metaprompter_jax.runtime.tokenizer import Tokenizer, Tokens, report_cuts
 from metaprompter_jax.text.usages import Usage, WordPair
 
 MAX_LENGTH = 128

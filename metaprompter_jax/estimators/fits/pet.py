@@ -29,9 +29,8 @@ from metaprompter_jax.estimators.fits.patterns import (
 )
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.models.tuned import TunedModel
-from metaprompter_jax.settings import DEFAULT_TEMPLATE
+from metaprompter_jax.runtime.template import DEFAULT_PAIR_TEMPLATE, DEFAULT_TEMPLATE
 from metaprompter_jax.storage import Arrays, Fields
-from metaprompter_jax.text.template import DEFAULT_PAIR_TEMPLATE
 from metaprompter_jax.training.finetune import FEW_SHOT_STEPS, Budget, fine_tune_within
 
 EPOCHS = 8

@@ -15,9 +15,9 @@ from metaprompter_jax.methods.logistic import CentroidRule, Features, Logistic, 
 from metaprompter_jax.methods.similarity import MEASURES
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.references import ModelRef, Models
+from metaprompter_jax.runtime.template import Template, Text
+from metaprompter_jax.runtime.tokenizer import report_cuts
 from metaprompter_jax.storage import Arrays, Fields
-from metaprompter_jax.text.template import Template, Text
-from metaprompter_jax.text.tokenizer import report_cuts
 from metaprompter_jax.training.adaptation import starting_point
 
 

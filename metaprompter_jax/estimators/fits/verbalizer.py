@@ -17,11 +17,11 @@ from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.references import ModelRef, Models
+from metaprompter_jax.runtime.template import Template, Text
+from metaprompter_jax.runtime.tokenizer import Tokens, report_cuts
 from metaprompter_jax.settings import Recipe
 from metaprompter_jax.storage import Arrays, Fields
 from metaprompter_jax.text.labels import label_pieces, names_have_meaning, report_shared_words
-from metaprompter_jax.text.template import Template, Text
-from metaprompter_jax.text.tokenizer import Tokens, report_cuts
 from metaprompter_jax.training import adaptation
 from metaprompter_jax.training.adaptation import VerbalizerHead, starting_point
 from metaprompter_jax.training.pools import build_preset

@@ -23,10 +23,10 @@ from metaprompter_jax.methods.pool import PromptPool, init_pool
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.platforms import TunedJit, current_plan
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.settings import Recipe, Sampling, Schedule
 from metaprompter_jax.storage import Arrays
 from metaprompter_jax.text.labels import LabelPieces
-from metaprompter_jax.text.tokenizer import Tokens
 
 
 class Corpus(NamedTuple):

@@ -23,8 +23,8 @@ from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder, KeptText
 from metaprompter_jax.models.platforms import TunedJit, current_plan
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.text.packing import PackedTexts, Shape, pack, round_up
-from metaprompter_jax.text.tokenizer import Tokens
 
 # Part of every entry's name. Change it whenever what an entry holds changes.
 _LAYOUT = "kept-1"

@@ -16,8 +16,8 @@ from metaprompter_jax.methods.pool import PromptPool, instance_prompt
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.platforms import TunedJit
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.text.packing import PackedTexts, balanced_groups, pack
-from metaprompter_jax.text.tokenizer import Tokens
 
 
 class PromptBatch(NamedTuple):

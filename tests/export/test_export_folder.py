@@ -11,8 +11,8 @@ import pytest
 from metaprompter_jax import FewShotClassifier, InputError, load
 from metaprompter_jax.auto.sources.sentences import SentenceSource
 from metaprompter_jax.cli.main import main
-from metaprompter_jax.deploy import exporters, networks
 from metaprompter_jax.deploy.runtime import Classifier
+from metaprompter_jax.export import exporters, networks
 from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice")

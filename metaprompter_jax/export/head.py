@@ -8,7 +8,7 @@ from jaxtyping import Bool
 from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.auto.ensemble import Novelty
 from metaprompter_jax.auto.scope import Scope
-from metaprompter_jax.deploy.graph import Graph, Value
+from metaprompter_jax.export.graph import Graph, Value
 
 
 def weighted_inputs(fitted: FittedAuto) -> dict[str, Bool[np.ndarray, " _inputs"]]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from metaprompter_jax.deploy.graph import Graph, Value
+from metaprompter_jax.export.graph import Graph, Value
 
 Kernel = Float[np.ndarray, "inputs outputs"]
 

@@ -14,12 +14,12 @@ from metaprompter_jax.auto.sources.lexical import LexicalSource
 from metaprompter_jax.auto.sources.mask import LAYERS, MaskSource
 from metaprompter_jax.auto.sources.sentences import FOCUS, SentenceSource
 from metaprompter_jax.auto.sources.students import TinySource
-from metaprompter_jax.deploy.graph import Graph
-from metaprompter_jax.deploy.networks import mask_graph, sentence_graph
 from metaprompter_jax.deploy.readers import StoredTokenizer
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.export.graph import Graph
+from metaprompter_jax.export.networks import mask_graph, sentence_graph
+from metaprompter_jax.runtime.tokenizer import Tokenizer
 from metaprompter_jax.storage import Arrays, Fields, grouped
-from metaprompter_jax.text.tokenizer import Tokenizer
 
 Weighted = Bool[np.ndarray, " inputs"]
 """Which of a source's inputs have any effect. An exporter may leave out the others."""

@@ -6,10 +6,10 @@ import string
 from typing import NoReturn
 
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.settings import DEFAULT_TEMPLATE
 
 Text = str | tuple[str, str]
 
+DEFAULT_TEMPLATE = "{text}. Topic is about {mask}."
 DEFAULT_PAIR_TEMPLATE = "{text}? Answer: {mask}, {text_pair}"
 MAX_CHARACTERS = 1_000_000
 _FIELDS = ("text", "text_pair", "mask", "prompt")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int, UInt64
 
-from metaprompter_jax.text.template import Text
+from metaprompter_jax.runtime.template import Text
 
 # Saved classifiers depend on all of these.
 UNITS = {"words": 2, "letters": 4}  # Each with its longest n-gram.

@@ -14,7 +14,7 @@ import tokenizers
 from jaxtyping import Int
 
 from metaprompter_jax.errors import InputError, TextsCut
-from metaprompter_jax.text.template import MAX_CHARACTERS, Template, Text
+from metaprompter_jax.runtime.template import MAX_CHARACTERS, Template, Text
 
 WINDOW = 64
 

@@ -10,8 +10,8 @@ from jaxtyping import Float
 
 from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.errors import InputError, Notice
+from metaprompter_jax.runtime.template import Text, halves
 from metaprompter_jax.text.labels import words_for
-from metaprompter_jax.text.template import Text, halves
 
 _EXAMPLES = 64
 _MOST_IN_FLOAT32 = 1e-3

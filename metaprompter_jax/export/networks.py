@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from metaprompter_jax.deploy.graph import Graph, Value
-from metaprompter_jax.deploy.int8 import Kernel, int8_products, smoothed
 from metaprompter_jax.deploy.readers import open_graph
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.export.graph import Graph, Value
+from metaprompter_jax.export.int8 import Kernel, int8_products, smoothed
 from metaprompter_jax.models.encoder import Encoder, Transformer
 from metaprompter_jax.models.families import FAMILIES
 from metaprompter_jax.models.families.bert import MpNet, distance_buckets
 from metaprompter_jax.models.layer import QKV, Layer
 from metaprompter_jax.models.sentence_model import SentenceEncoder
-from metaprompter_jax.text.tokenizer import Tokenizer
+from metaprompter_jax.runtime.tokenizer import Tokenizer
 
 _ACTIVATIONS = {"Identity": "Identity", "Tanh": "Tanh", "ReLU": "Relu", "Sigmoid": "Sigmoid"}
 # A model's outlier dimensions are the same for any text, so these few find them.

@@ -13,18 +13,18 @@ from flax import nnx
 
 from metaprompter_jax import FewShotClassifier, InputError, load
 from metaprompter_jax.auto.sources.sentences import SentenceSource
-from metaprompter_jax.deploy.graph import Graph
-from metaprompter_jax.deploy.int8 import int8_products
-from metaprompter_jax.deploy.networks import sentence_graph
 from metaprompter_jax.deploy.readers import open_graph
 from metaprompter_jax.deploy.runtime import Classifier
+from metaprompter_jax.export.graph import Graph
+from metaprompter_jax.export.int8 import int8_products
+from metaprompter_jax.export.networks import sentence_graph
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Transformer
 from metaprompter_jax.models.families.bert import MpNet
 from metaprompter_jax.models.references import ModelRef
 from metaprompter_jax.models.sentence_model import Projection, SentenceEncoder
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.text.packing import Shape, pack
-from metaprompter_jax.text.tokenizer import Tokens
 from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice")
@@ -150,7 +150,8 @@ def test_a_subclass_is_exported_with_the_weights_that_it_holds(models, tmp_path)
     network = jax.tree.map(lambda x: 1.2 * x, source.model.network)
     ref = ModelRef(source.ref.id).holding(dataclasses.replace(source.model, network=network))
     own = {field.name: getattr(source, field.name) for field in dataclasses.fields(source)}
-    classifier._fitted.sources["sentence"] = Tuned(**own | {"ref": ref})
+    sources = classifier._fitted.sources | {"sentence": Tuned(**own | {"ref": ref})}
+    classifier._fitted = dataclasses.replace(classifier._fitted, sources=sources)
     assert np.abs(classifier.predict_proba(NEW) - before).max() > 1e-3
     assert_alike(classifier, exported(classifier, tmp_path), NEW)
 
@@ -193,7 +194,7 @@ def test_int8_products_neither_overflow_nor_lose_small_rows(tmp_path, gelu):
 
 
 def test_a_graph_too_large_for_one_file_has_its_weights_beside_it(full, tmp_path, monkeypatch):
-    monkeypatch.setattr("metaprompter_jax.deploy.graph._LARGEST_FILE", 20_000)
+    monkeypatch.setattr("metaprompter_jax.export.graph._LARGEST_FILE", 20_000)
     assert_alike(full, exported(full, tmp_path), NEW)
     assert (tmp_path / "mask.data").stat().st_mode == (tmp_path / "predict.py").stat().st_mode
 

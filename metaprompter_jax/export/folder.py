@@ -3,7 +3,6 @@
 import contextlib
 import importlib.resources
 import json
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from metaprompter_jax import __version__, storage
 from metaprompter_jax.errors import InputError, listed, require_extra
 from metaprompter_jax.interrupts import interruptible, raise_lost_interrupt
-from metaprompter_jax.outputs import PathLike, replacing
+from metaprompter_jax.outputs import PathLike, replacing, scratch_folder
 
 if TYPE_CHECKING:
     from metaprompter_jax.auto.classifier import FittedAuto
@@ -25,15 +24,14 @@ def export_classifier(
     place = check_target(folder)
     # These need the optional packages, or JAX.
     from metaprompter_jax.auto.classifier import FittedAuto
-    from metaprompter_jax.deploy.agreement import check_export
     from metaprompter_jax.deploy.runtime import MANIFEST
+    from metaprompter_jax.export.agreement import check_export
 
     if not isinstance(fitted := estimator._ready(), FittedAuto):
         method = "Word-in-Context" if estimator.task == "wic" else f"method={estimator.method_!r}"
         raise InputError(f"{method} cannot be exported. Only method='auto' and its students can.")
     with interruptible(), _made(place), replacing(place / MANIFEST) as manifest:
-        with tempfile.TemporaryDirectory(".partial", ".", place) as name:
-            scratch = Path(name)
+        with scratch_folder(place) as scratch:
             fields = _write_parts(estimator, fitted, scratch, bool(int8))
             _write_json(scratch / MANIFEST, fields)
             fields["check"] = check_export(estimator, fitted, scratch, bool(int8))
@@ -71,10 +69,10 @@ def _write_parts(
     estimator: "Classifier", fitted: "FittedAuto", folder: Path, int8: bool
 ) -> storage.Fields:
     """Gives the manifest."""
-    from metaprompter_jax.deploy.bundle import python_files
-    from metaprompter_jax.deploy.exporters import exporter_for
-    from metaprompter_jax.deploy.head import head_graph, weighted_inputs
     from metaprompter_jax.deploy.runtime import FORMAT_VERSION
+    from metaprompter_jax.export.bundle import python_files
+    from metaprompter_jax.export.exporters import exporter_for
+    from metaprompter_jax.export.head import head_graph, weighted_inputs
 
     weighted, sources, columns = weighted_inputs(fitted), {}, {}
     exporters = {name: exporter_for(name, fitted.sources[name]) for name in weighted}
@@ -84,7 +82,7 @@ def _write_parts(
     head_graph(fitted, columns).save(folder / "head.onnx")
     for name, text in python_files().items():
         (folder / name).write_text(text, encoding="utf-8")
-    for file in (importlib.resources.files("metaprompter_jax.deploy") / "shipped").iterdir():
+    for file in (importlib.resources.files("metaprompter_jax.export") / "shipped").iterdir():
         (folder / file.name).write_bytes(file.read_bytes())
     return {
         "kind": "export",

@@ -6,7 +6,7 @@ It needs only the standard library, so that an exported classifier can do the sa
 import html.parser
 import re
 
-from metaprompter_jax.text.template import MAX_CHARACTERS, Text
+from metaprompter_jax.runtime.template import MAX_CHARACTERS, Text
 
 _BLOCKS = "br|p|div|li|ul|ol|tr|td|th|table|h[1-6]|hr|pre|blockquote|body|html"
 _INLINE = "a|b|i|u|em|strong|span|font|img|code|style|script"

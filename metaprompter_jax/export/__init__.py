@@ -1,0 +1,1 @@
+"""The ONNX graphs, int8, the check and the folder of an export."""

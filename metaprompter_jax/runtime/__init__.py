@@ -1,0 +1,1 @@
+"""From a text to an answer, in NumPy. The classifiers call it, and an export copies it."""
