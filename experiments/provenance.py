@@ -33,7 +33,10 @@ def resident_gb(usage: resource.struct_rusage) -> float:
 def command(module: str) -> str:
     """This run's command line. Where files lay says nothing about the result."""
     given = shlex.join(sys.argv[1:])
-    given = re.sub(r"(--raw_dir|--work_dir|--output|--keep|--release)[= ]\S+", r"\1=PATH", given)
+    given = re.sub(
+        r"(--raw_dir|--work_dir|--output|--keep|--release|--baseline)[= ]\S+", r"\1=PATH", given
+    )
+    given = re.sub(r"(--model|--sentence_model)[= ]/\S+", r"\1=PATH", given)
     return f"python -m {module} {given}".strip()
 
 

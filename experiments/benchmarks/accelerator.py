@@ -5,6 +5,7 @@ python -m experiments.benchmarks.accelerator --output=accelerator.json
 
 import importlib.metadata
 import json
+import os
 import platform
 import re
 import tempfile
@@ -14,6 +15,7 @@ from absl import app, flags
 
 from experiments import provenance
 from experiments.benchmarks.device_check import Check
+from experiments.benchmarks.device_parts import Inputs
 from experiments.benchmarks.random_model import BASE, TINY
 from experiments.benchmarks.workers import run_apart
 from metaprompter_jax import InputError, __version__
@@ -22,8 +24,11 @@ from metaprompter_jax.outputs import check_file_target, replacing
 OUTPUT = flags.DEFINE_string("output", "accelerator.json", "The JSON file for the record.")
 MINUTES = flags.DEFINE_float("minutes", 7.5, "Parts that are not done by then fail.", lower_bound=0)
 SMALL = flags.DEFINE_boolean("tiny", False, "Use very small models, to try the command itself.")
+RAW_DIR = flags.DEFINE_string("raw_dir", None, "Time HWU64 and HuffPost, not random texts.")
+MODEL = flags.DEFINE_string("model", None, "A BERT to time in place of the random one.")
+SENTENCE_MODEL = flags.DEFINE_string("sentence_model", None, "The same for the sentence encoder.")
 
-_PACKAGES = r"jax|jaxlib|jax.(cuda|rocm).*|libtpu|flax|optax|numpy|torch|transformers"
+_PACKAGES = r"jax|jaxlib|jax.(cuda|rocm).*|libtpu|flax|optax|numpy|torch|(sentence.)?transformers"
 
 
 def main(argv: list[str]) -> int:
@@ -33,9 +38,11 @@ def main(argv: list[str]) -> int:
         check_file_target(OUTPUT.value)
     except InputError as error:
         raise app.UsageError(str(error)) from error
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The parts share a GPU.
     with tempfile.TemporaryDirectory() as folder:
+        inputs = Inputs(Path(folder), RAW_DIR.value, MODEL.value, SENTENCE_MODEL.value)
         size = TINY if SMALL.value else BASE
-        figures = Check(Path(folder), size, 60 * MINUTES.value, run_apart).run()
+        figures = Check(inputs, size, 60 * MINUTES.value, run_apart).run()
     names = sorted({own.name for own in importlib.metadata.distributions() if own.name})
     versions = {x: importlib.metadata.version(x) for x in names if re.fullmatch(_PACKAGES, x)}
     origin = {

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import statistics
 import time
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 
 from experiments.benchmarks import random_model
 from metaprompter_jax.data.datasets import load_dataset
+from metaprompter_jax.methods.maml import meta_loss
+from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.settings import Recipe, Sampling, Schedule
 from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.training.workbench import Workbench
@@ -83,16 +86,27 @@ class Ours:
             for side in zip(*sides, strict=True)
         )
         # Only what the method needs: dense layers on real tokens, forward and backward.
-        layer = 2 * config.hidden * (4 * config.hidden + 2 * config.intermediate)
         passes = 2 * ((self._bench.recipe.inner_steps + 1) * support + query)
-        return report | {"gflop": passes * ((recipe.depth or config.layers) - 1) * layer / 1e9}
+        return report | {
+            "gflop": passes * ((recipe.depth or config.layers) - 1) * config.dense_flops / 1e9
+        }
+
+    def queued_seconds(self, steps: int) -> float:
+        """Times one of that many steps on the first task, queued as `meta-train` queues them."""
+        tasks = itertools.repeat(self._bench.tasks())
+        return self._bench.stepper.take(range(1, steps + 1), tasks)[0].seconds
+
+    def first_loss(self) -> float:
+        """Computes the first step's loss without its gradient, which compiles sooner."""
+        (learner, _), (pool, _, *arrays) = self._bench.step_arguments()
+        return float(TunedJit(meta_loss)(learner, pool, *arrays))
 
     def matmul(self) -> float:
         """GFLOP/s of a bare product, of the shape of the model's largest."""
         config, rng = self._bench.backbone.encoder.config, np.random.default_rng(0)
         x = jax.device_put(rng.standard_normal((1024, config.hidden), np.float32))
         w = jax.device_put(rng.standard_normal((config.hidden, config.intermediate), np.float32))
-        product, seconds = jax.jit(functools.partial(jax.numpy.matmul, precision="highest")), []
+        product, seconds = TunedJit(functools.partial(jax.numpy.matmul, precision="highest")), []
         for _ in range(15):
             started = time.perf_counter()
             product(x, w).block_until_ready()

@@ -30,7 +30,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:The model has 2 layers")
 def check(tmp_path_factory):
     """Takes the CPU for a TPU. Each part runs once, in this process, and can then be spoiled."""
     folder, known = tmp_path_factory.mktemp("check"), {}
-    work = device_parts.Work(Sampling(ways=2, shots=1, queries=1), steps=2, predictions=20)
+    sampling, cold_flags = Sampling(ways=2, shots=1, queries=1), {"steps": 2, "validate_every": 0}
+    work = device_parts.Work(sampling, 2, predictions=40, cold_flags=cold_flags, cold_tasks=2)
 
     def run(spoil=lambda key, outcome: outcome):
         def here(seconds, function, *arguments):
@@ -43,7 +44,7 @@ def check(tmp_path_factory):
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(device_parts, "ON_ACCELERATOR", work)
-            return Check(folder, random_model.TINY, math.inf, here).run()
+            return Check(device_parts.Inputs(folder), random_model.TINY, math.inf, here).run(False)
 
     return run
 
@@ -58,11 +59,12 @@ def test_a_sound_device_passes_every_part(check):
     record = check()
     parts = record["parts"]
     assert not failed(record), parts
-    assert parts["pytorch"]["status"] == "skipped" and parts["pytorch"]["reason"]
+    assert parts["expert_pytorch"]["status"] == "skipped" and parts["expert_pytorch"]["reason"]
+    assert parts["cold_run"]["steps"] == 2 and parts["prediction"]["texts"] == 40
     compared = ["bert", "roberta", "mpnet", "probability", "paper_loss", "fast_loss"]
     assert {f"{name}_gap" for name in compared} < set(parts["agreement"])
     assert parts["features"]["bert_bfloat16_gap"] > 0
-    assert parts["paper_bfloat16"]["relative_loss_gap"] > 0
+    assert parts["agreement"]["paper_bfloat16_loss_gap"] > 0
     assert parts["paper"]["losses"][1] < parts["paper"]["losses"][0]
 
 
@@ -79,8 +81,8 @@ def test_a_device_that_rounds_its_float32_fails(check):
 @pytest.mark.parametrize(
     ("key", "figures", "expected"),
     [
-        ("steps fast bfloat16", {"losses": [9.0]}, {"fast_bfloat16"}),
-        ("steps fast", {"losses": [math.nan]}, {"fast", "fast_bfloat16", "agreement"}),
+        ("steps fast bfloat16", {"losses": [9.0]}, {"agreement"}),
+        ("steps fast", {"losses": [math.nan]}, {"fast", "agreement"}),
         ("classifier", {"accuracy": 0.2}, {"classifier"}),
     ],
 )
@@ -99,7 +101,7 @@ def test_a_part_that_breaks_loses_no_other_parts_figures(check):
 
     record = check(broken)
     parts = record["parts"]
-    assert failed(record) == {"paper", "paper_bfloat16", "agreement"}
+    assert failed(record) == {"paper", "agreement"}
     assert parts["paper"]["errors"] == ["MemoryError: The device is full."]
     assert parts["paper_bfloat16"]["losses"] and "fast_loss_gap" in parts["agreement"]
 
@@ -124,5 +126,5 @@ def test_the_command_writes_its_record_and_fails_when_time_runs_out(tmp_path):
         text=True,
     )
     record = json.loads((tmp_path / "out.json").read_text())
-    assert done.returncode == 1 and failed(record) == set(record["parts"])
+    assert done.returncode == 1 and failed(record) == set(record["parts"]) - {"speedups"}
     assert record["hardware"] and {"python", "jax", "jaxlib"} < set(record["versions"])

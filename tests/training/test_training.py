@@ -168,11 +168,13 @@ def test_wrong_settings_are_refused_by_name(small, tmp_path, settings, message):
     assert not (tmp_path / "pool").exists()
 
 
-def test_meta_test_pairs_pools_on_the_same_tasks(small, pool_folder):
+def test_meta_test_pairs_pools_on_the_same_tasks(small, tmp_path):
     # The tiny model's class means need no training, but its label words do.
-    small = small | {"tasks": 60, "verbalizer": "label_words"}
+    small = small | {"verbalizer": "label_words"}
+    meta_train(train=DATA, output=tmp_path, steps=100, validate_every=0, outer_rate=0.05, **small)
+    small = small | {"tasks": 60}
     trained, untrained = (
-        meta_test(pool=p, input=tiny.corpus(12, seed=1), **small) for p in (pool_folder, None)
+        meta_test(pool=p, input=tiny.corpus(12, seed=1), **small) for p in (tmp_path, None)
     )
     assert trained.tasks_hash == untrained.tasks_hash
     assert (
@@ -202,6 +204,7 @@ def test_validation_on_training_classes_gets_a_notice(small, tmp_path):
 def test_the_warm_up_has_no_inner_loop_unless_inner_steps_is_given(small, settings, expected):
     """With a rate of 0 the pool stays, so each loss is that of one number of inner steps."""
     options = small | {"inner_steps": None, "steps": 4, "outer_rate": 0, "dropout": False}
+    options |= {"verbalizer": "label_words", "inner_rate": 30.0}
     bench = Workbench(DATA, **options | settings)
     tasks, pool = bench.tasks(1), bench.stepper.trainable
     by_steps = {
