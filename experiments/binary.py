@@ -31,7 +31,7 @@ class Records:
         """`complete` fills in what a cell leaves unsaid, before two are compared."""
         self.path = Path(OUTPUT.value or RESULTS / f"{name}.json")
         self._complete = complete
-        self._command = provenance.command(module)
+        self._origin = provenance.origin(module)
         self._records = json.loads(self.path.read_bytes()) if self.path.exists() else []
         self._earlier = len(self._records)
 
@@ -51,8 +51,7 @@ class Records:
             return None
         # Compiled code holds thousands of memory maps a cell, and Linux gives a process 65,530.
         jax.clear_caches()
-        origin = {"command": self._command, "hardware": provenance.hardware()}
-        self._records.append({"cell": cell, **origin, **figures})
+        self._records.append({"cell": cell, **self._origin, **figures})
         with replacing(self.path) as scratch:
             scratch.write_text("[\n" + ",\n".join(map(json.dumps, self._records)) + "\n]\n")
         return self._records[-1]

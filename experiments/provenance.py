@@ -1,5 +1,6 @@
 """What every result file says about how it was made."""
 
+import hashlib
 import importlib.metadata
 import json
 import os
@@ -7,9 +8,13 @@ import platform
 import re
 import resource
 import shlex
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
+
+_ROOT = Path(__file__).parents[1]
 
 
 def hardware() -> str:
@@ -18,6 +23,26 @@ def hardware() -> str:
     fields = dict(re.findall(r"(.+?)\s*: (.+)", info.read_text())) if info.exists() else {}
     family = f" (family {fields['cpu family']})" if "cpu family" in fields else ""
     return f"{fields.get('model name', platform.machine())}{family}, {os.cpu_count()} cores"
+
+
+def commit() -> str | None:
+    """Names the checkout's commit, with `-dirty` if it has changes. None outside a clone."""
+    if not ((_ROOT / ".git").exists() and shutil.which("git")):
+        return None
+    describe = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    return (
+        subprocess.run(describe, cwd=_ROOT, capture_output=True, text=True).stdout.strip() or None
+    )
+
+
+def code_sha256() -> str:
+    """Hashes the package's and the experiments' Python, so that an edit changes it."""
+    files = sorted([*_ROOT.glob("metaprompter_jax/**/*.py"), *_ROOT.glob("experiments/**/*.py")])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def origin(module: str) -> dict[str, Any]:
+    return {"command": command(module), "commit": commit(), "hardware": hardware()}
 
 
 def peak_gb(children: bool = False) -> float:
@@ -43,8 +68,7 @@ def command(module: str) -> str:
 def report(module: str, packages: list[str], figures: dict[str, Any], output: str | None) -> None:
     """Prints a benchmark's figures, after how they were made, and writes them to `output`."""
     versions = {name: importlib.metadata.version(name) for name in packages}
-    origin = {"command": command(module), "hardware": hardware(), "versions": versions}
-    text = json.dumps(origin | figures, indent=2)
+    text = json.dumps(origin(module) | {"versions": versions} | figures, indent=2)
     print(text)
     if output:
         Path(output).write_text(text + "\n", encoding="utf-8")

@@ -271,17 +271,26 @@ def explained(field: dataclasses.Field) -> str:
     return meaning
 
 
-def documents(*groups: type[Settings]) -> Callable[[Function], Function]:
-    """Adds these settings' help to the end of a docstring's `Args`."""
+def takes(*groups: type[Settings]) -> Callable[[Function], Function]:
+    """Shows these settings in a function's signature and docstring, in place of its `**options`."""
+    fields = [field for group in groups for field in dataclasses.fields(group)]
 
-    def document(function: Function) -> Function:
-        fields = (field for group in groups for field in dataclasses.fields(group))
+    def declare(function: Any) -> Any:
+        signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
+        *named, _ = signature.parameters.values()
+        settings = [
+            inspect.Parameter(
+                field.name, keyword, default=None, annotation=type(field.default) | None
+            )
+            for field in fields
+        ]
+        function.__signature__ = signature.replace(parameters=[*named, *settings])
         lines = "".join(f"\n    {field.name}: {explained(field)}" for field in fields)
         text = inspect.getdoc(function) or ""
         function.__doc__ = text.replace("\n\nReturns:", f"{lines}\n\nReturns:")
         return function
 
-    return document
+    return declare
 
 
 def refuse_unknown(options: dict[str, Any]) -> None:

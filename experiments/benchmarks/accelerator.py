@@ -45,9 +45,7 @@ def main(argv: list[str]) -> int:
         figures = Check(inputs, size, 60 * MINUTES.value, run_apart).run()
     names = sorted({own.name for own in importlib.metadata.distributions() if own.name})
     versions = {x: importlib.metadata.version(x) for x in names if re.fullmatch(_PACKAGES, x)}
-    origin = {
-        "command": provenance.command("experiments.benchmarks.accelerator"),
-        "hardware": provenance.hardware(),
+    origin = provenance.origin("experiments.benchmarks.accelerator") | {
         "versions": {"python": platform.python_version(), "metaprompter": __version__} | versions,
     }
     # JSON has no NaN, which is what a broken device is likeliest to give.

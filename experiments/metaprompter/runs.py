@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from absl import flags
 
+from experiments import provenance
 from experiments.binary import RAW_DIR, Records
 from experiments.metaprompter import tasks
 from experiments.metaprompter.baselines import FULL_SIZE
@@ -15,6 +16,7 @@ from experiments.metaprompter.datasets import SETTINGS
 from metaprompter_jax import InputError, meta_test, meta_train
 from metaprompter_jax.data.catalog import find_dataset
 from metaprompter_jax.locations import cache_folder
+from metaprompter_jax.models.platforms import current_plan
 from metaprompter_jax.settings import (
     PROMPTING,
     Precision,
@@ -102,14 +104,16 @@ def settings(dataset: str, seed: int, changes: Changes) -> dict[str, Any]:
 def resolved(options: dict[str, Any]) -> dict[str, Any]:
     """Every setting, so that a result is never taken for one of a recipe that has since changed."""
     plan = take_plan(options)
-    groups = [Recipe.take(options, **preset_defaults(options)), *plan, Precision.take(options)]
+    recipe = Recipe.take(options, **preset_defaults(options))
+    precision = Precision.take(options).resolved(recipe, current_plan().dtype)
     refuse_unknown(options)
-    return flattened(*groups)
+    return flattened(recipe, *plan, precision)
 
 
 def trained(dataset: str, seed: int, changes: Changes) -> Path:
-    """The pool's folder. Its meta-training starts or resumes now, unless it is done."""
-    described = json.dumps(_training(dataset, seed, changes), sort_keys=True)
+    """Gives the pool's folder, after training it unless this very code has done so before."""
+    made_from = _training(dataset, seed, changes) | {"code": provenance.code_sha256()}
+    described = json.dumps(made_from, sort_keys=True)
     digest = hashlib.sha256(described.encode()).hexdigest()[:16]
     folder = Path(WORK_DIR.value or cache_folder("experiments")) / f"{dataset}-{digest}"
     if not folder.exists():

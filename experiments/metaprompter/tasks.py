@@ -38,7 +38,7 @@ def brought_up_to_date(cell: dict[str, Any]) -> dict[str, Any]:
     """A setting that a cell lacks has its field's default, as in a saved folder."""
     if "settings" not in cell:
         return cell
-    defaults = flattened(Recipe(), Sampling(), Schedule(), Precision())
+    defaults = flattened(Recipe(), Sampling(), Schedule(), Precision(dtype="float32"))
     return cell | {"settings": defaults | cell["settings"]}
 
 

@@ -42,12 +42,11 @@ _MOST_SURVEYED = 5000
 _SPARE_TOKENS = 1.05
 
 
-def given_settings(arguments: dict[str, Any], *own: type[settings.Settings]) -> dict[str, Any]:
-    """The settings among a function's `locals()`. Its `**unknown` must be empty."""
-    settings.refuse_unknown(arguments["unknown"])
-    names = [field.name for group in (*SHARED, *own) for field in dataclasses.fields(group)]
-    names += ["text_column", "text_pair_column", "label_column"]
-    return {name: arguments[name] for name in names if arguments[name] is not None}
+def given_settings(options: dict[str, Any], *groups: type[settings.Settings]) -> dict[str, Any]:
+    """Drops the options that are None, and refuses any that are not in `SHARED` or `groups`."""
+    known = {field.name for group in (*SHARED, *groups) for field in dataclasses.fields(group)}
+    settings.refuse_unknown({name: options[name] for name in options if name not in known})
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def read_data(source: Data, options: dict[str, Any], most: int = 0, seed: int = 0) -> Examples:

@@ -11,7 +11,7 @@ from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.errors import InputError, check_choice, notify
 from metaprompter_jax.features.devices import Devices
 from metaprompter_jax.models.inference import flat
-from metaprompter_jax.settings import PRESETS, PROMPTING, Sampling, Trial, documents, flattened
+from metaprompter_jax.settings import PRESETS, PROMPTING, Sampling, Trial, flattened, takes
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import WordsByLabel
 from metaprompter_jax.training.intervals import half_width
@@ -31,7 +31,7 @@ class MetaTestResult:
     settings: dict[str, Any]
 
 
-@documents(*SHARED, Trial)
+@takes(*SHARED, Trial)
 def meta_test(
     *,
     pool: PathLike | None = None,
@@ -44,39 +44,7 @@ def meta_test(
     text_column: str | Sequence[str] | None = None,
     text_pair_column: str | None = None,
     label_column: str | None = None,
-    tasks: int | None = None,
-    preset: str | None = None,
-    depth: int | None = None,
-    template: str | None = None,
-    max_length: int | None = None,
-    prompts: int | None = None,
-    prompt_length: int | None = None,
-    verbalizer: str | None = None,
-    verbalizer_settings: str | None = None,
-    mix: float | None = None,
-    blend: str | None = None,
-    name_shot: bool | None = None,
-    center: str | None = None,
-    word_score: str | None = None,
-    calibrate: bool | None = None,
-    inner_steps: int | None = None,
-    inner_rate: float | None = None,
-    ways: int | None = None,
-    shots: int | None = None,
-    queries: int | None = None,
-    seed: int | None = None,
-    dtype: str | None = None,
-    cache_disk_gb: float | None = None,
-    cache_memory_gb: float | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    format: str | None = None,
-    separator: str | None = None,
-    quoting: str | None = None,
-    header: bool | None = None,
-    header_row: int | None = None,
-    records: str | None = None,
-    **unknown: None,
+    **options: Any,
 ) -> MetaTestResult:
     """Scores a saved pool, or without one the untrained pool that `meta_train` would start from.
 
@@ -103,7 +71,8 @@ def meta_test(
         >>> len(result.task_accuracies)
         4
     """
-    options = given_settings(locals(), Trial)
+    columns = {"text_column": text_column, "text_pair_column": text_pair_column}
+    options = given_settings(options, Trial) | columns | {"label_column": label_column}
     sampling, trial = Sampling.take(options), Trial.take(options)
     if split is not None:
         check_choice("split", split, SPLITS)

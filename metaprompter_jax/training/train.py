@@ -27,7 +27,7 @@ from metaprompter_jax.training.loop import run
 from metaprompter_jax.training.setup import SHARED, Data, Setup, describe, given_settings, take_data
 
 
-@settings.documents(*SHARED, Schedule, Running)
+@settings.takes(*SHARED, Schedule, Running)
 def meta_train(
     *,
     output: PathLike,
@@ -41,53 +41,7 @@ def meta_train(
     text_column: str | Sequence[str] | None = None,
     text_pair_column: str | None = None,
     label_column: str | None = None,
-    preset: str | None = None,
-    depth: int | None = None,
-    template: str | None = None,
-    max_length: int | None = None,
-    prompts: int | None = None,
-    prompt_length: int | None = None,
-    verbalizer: str | None = None,
-    verbalizer_settings: str | None = None,
-    mix: float | None = None,
-    blend: str | None = None,
-    name_shot: bool | None = None,
-    center: str | None = None,
-    word_score: str | None = None,
-    calibrate: bool | None = None,
-    inner_steps: int | None = None,
-    inner_rate: float | None = None,
-    ways: int | None = None,
-    shots: int | None = None,
-    queries: int | None = None,
-    seed: int | None = None,
-    steps: int | None = None,
-    tasks_per_step: int | None = None,
-    outer_rate: float | None = None,
-    model_rate: float | None = None,
-    decay: bool | None = None,
-    weight_decay: float | None = None,
-    warm_up: float | None = None,
-    class_texts: int | None = None,
-    second_order: bool | None = None,
-    dropout: bool | None = None,
-    validate_every: int | None = None,
-    valid_tasks: int | None = None,
-    patience: int | None = None,
-    checkpoint_every: int | None = None,
-    profile_step: int | None = None,
-    dtype: str | None = None,
-    cache_disk_gb: float | None = None,
-    cache_memory_gb: float | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    format: str | None = None,
-    separator: str | None = None,
-    quoting: str | None = None,
-    header: bool | None = None,
-    header_row: int | None = None,
-    records: str | None = None,
-    **unknown: None,
+    **options: Any,
 ) -> TrainingResult:
     """Meta-learns a prompt pool, and writes it with its learning curve. The same call resumes.
 
@@ -115,10 +69,11 @@ def meta_train(
         >>> meta_train(train=(texts, labels), output="pool", **task, **plan).steps
         2
     """
-    options = given_settings(locals(), Schedule, Running)
+    columns = {"text_column": text_column, "text_pair_column": text_pair_column}
+    options = given_settings(options, Schedule, Running) | columns | {"label_column": label_column}
     running = Running.take(options, **settings.preset_defaults(options))
     splits, sampling, schedule = take_data(options, dataset, train, valid, raw_dir)
-    if preset == "frozen":
+    if options.get("preset") == "frozen":
         raise InputError("preset='frozen' has nothing to train. It is for meta-test.")
     if schedule.validate_every and "valid" not in splits:
         splits["train"], splits["valid"] = hold_out(splits["train"], sampling)

@@ -4,12 +4,14 @@ import itertools
 import json
 import runpy
 import sys
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 from absl import app, flags
 
+from metaprompter_jax import InputError
 from metaprompter_jax.data.catalog import find_dataset
 from tests import tiny
 
@@ -227,3 +229,20 @@ def test_the_studies_of_a_pile(models, tmp_path):
     assert "| subj | 100 | 100.0 | +0.0 |" in run("classifier.pile", *flags)
     assert "| mean | +" in run("classifier.suggestions", *flags)
     assert (tmp_path / "out.png").exists()
+
+
+def test_a_pool_is_trained_again_once_the_code_has_changed(model, tmp_path, monkeypatch):
+    flags = [*raw_flags(tmp_path, model), *SHORT, "--datasets=liu54", "--shots=5", "--tasks=2"]
+    flags.append(f"--work_dir={tmp_path / 'pools'}")
+    monkeypatch.setattr(
+        "metaprompter_jax.meta_train", lambda output, **_: output.mkdir(parents=True)
+    )
+    monkeypatch.setattr("metaprompter_jax.meta_test", mock.Mock(side_effect=InputError("Enough.")))
+    read_bytes, pools = Path.read_bytes, []
+    for edit in (b"", b"", b"# Another loss."):
+        edited = lambda path, edit=edit: read_bytes(path) + edit * (path.name == "maml.py")  # noqa: E731
+        monkeypatch.setattr(Path, "read_bytes", edited)
+        with pytest.raises(AssertionError):
+            run("metaprompter.table2", *flags, f"--output={tmp_path / 'out.json'}")
+        pools.append(len(list((tmp_path / "pools").iterdir())))
+    assert pools == [1, 1, 2]
