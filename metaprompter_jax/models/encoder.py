@@ -167,7 +167,7 @@ class Encoder(Transformer):
         """h for one text, from only its mask and a prompt running through the top layers."""
         depth = text.tokens.shape[1]
         first = self.config.layers - depth
-        x = jnp.concatenate([text.mask[None], self.norm_below(depth)(prompt)]).astype(self.dtype)
+        x = jnp.concatenate([text.mask[None], self.norm_below(depth)(prompt)])
         for index, seeds in enumerate(draw_seeds(key, depth)[1]):
             outputs = 1 if index == depth - 1 else len(x)
             layer, kept = self.layers[first + index], text.tokens[:, index]

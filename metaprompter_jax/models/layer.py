@@ -138,7 +138,7 @@ class Layer(nnx.Module):
             )
         else:
             q, k, v = (part.swapaxes(1, 2) for part in (q, k, v))
-            scores = self._einsum("thqd,thkd->thqk", q, k) / math.sqrt(q.shape[-1])
+            scores = self._scores("thqd,thkd->thqk", q, k)
             if bias is not None:
                 scores += bias
             weights = self._weights(scores, packed.filled[:, None, None, :], seeds.weights)
@@ -160,7 +160,7 @@ class Layer(nnx.Module):
         masks = grid[jnp.arange(len(grid)), packed.mask_columns]
         q, *_ = self._split(self.qkv(masks))
         probes = self._einsum("thd,ehd->the", q, key_kernel)
-        scores = self._einsum("the,tke->thk", probes, grid) / math.sqrt(q.shape[-1])
+        scores = self._scores("the,tke->thk", probes, grid)
         if bias is not None:
             columns = packed.mask_columns[:, None, None, None]
             scores += jnp.take_along_axis(bias, columns, axis=2)[:, :, 0]
@@ -169,7 +169,8 @@ class Layer(nnx.Module):
         mixed = self._einsum("the,ehd->thd", averages, value_kernel)
         # After dropout the weights no longer sum to one.
         mixed += weights.sum(axis=-1, keepdims=True) * value_bias[None]
-        return self._finish(masks, mixed.reshape(masks.shape), seeds)
+        # Classes differ by a small part of a feature, so the feature itself is not rounded.
+        return self._finish(at_least_float32(masks), mixed.reshape(masks.shape), seeds)
 
     def keys_and_values(self, x: States, packed: PackedTexts) -> Float[Array, "tokens 2 hidden"]:
         """Gives what `beside` needs of each token."""
@@ -199,10 +200,10 @@ class Layer(nnx.Module):
         q, k, v = self._split(self.qkv(x))
         # The two parts are never joined, since that would copy the kept one on every pass.
         kept_k, kept_v = (self._heads(kept[:, part].astype(self.dtype)) for part in range(2))
-        scores = [self._einsum("qhd,khd->hqk", q[:outputs], keys) for keys in (k, kept_k)]
+        scores = [self._scores("qhd,khd->hqk", q[:outputs], keys) for keys in (k, kept_k)]
         filled = jnp.append(jnp.ones(len(x), bool), visible)[None, None]
-        scaled = jnp.concatenate(scores, axis=-1) / math.sqrt(q.shape[-1])
-        weights = jnp.split(self._weights(scaled, filled, seeds.weights), [len(x)], axis=-1)
+        joined = self._weights(jnp.concatenate(scores, axis=-1), filled, seeds.weights)
+        weights = jnp.split(joined, [len(x)], axis=-1)
         new, old = (
             self._einsum("hqk,khd->qhd", part, values)
             for part, values in zip(weights, (v, kept_v), strict=True)
@@ -216,6 +217,17 @@ class Layer(nnx.Module):
     def _einsum(self, subscripts: str, left: Array, right: Array) -> Array:
         return jnp.einsum(subscripts, left, right, precision=precision(self.qkv.kernel[...]))
 
+    def _scores(self, subscripts: str, q: Array, k: Array) -> Array:
+        """Computes q·k / √d in float32: scores share a large offset, and rounding would show."""
+        product = jnp.einsum(
+            subscripts,
+            q,
+            k,
+            precision=precision(self.qkv.kernel[...]),
+            preferred_element_type=jnp.promote_types(q.dtype, jnp.float32),
+        )
+        return product / math.sqrt(self.config.hidden // self.config.heads)
+
     def _heads(self, x: Float[Array, "... hidden"]) -> Float[Array, "... heads size"]:
         return x.reshape(*x.shape[:-1], self.config.heads, -1)
 
@@ -227,16 +239,10 @@ class Layer(nnx.Module):
     ) -> Float[Array, "... width"]:
         @recomputed
         def weigh(scores: Array) -> Array:
-            scores = at_least_float32(scores)
             weights = jax.nn.softmax(jnp.where(filled, scores, jnp.finfo(scores.dtype).min))
             return dropout(weights, self.config.attention_dropout, seed).astype(self.dtype)
 
         return weigh(scores)
-
-    def _norm(
-        self, norm: nnx.LayerNorm, x: Float[Array, "rows hidden"]
-    ) -> Float[Array, "rows hidden"]:
-        return recomputed(lambda x: norm(at_least_float32(x)).astype(self.dtype))(x)
 
     def _finish(
         self,
@@ -245,10 +251,10 @@ class Layer(nnx.Module):
         seeds: LayerSeeds,
     ) -> Float[Array, "rows hidden"]:
         rate = self.config.hidden_dropout
-        x += dropout(self.output(attended), rate, seeds.attended)
-        x = self._norm(self.attention_norm, x)
-        x += dropout(self.down(gelu(self.up(x))), rate, seeds.output)
-        return self._norm(self.output_norm, x)
+        change = dropout(self.output(attended), rate, seeds.attended)
+        attended = recomputed(self.attention_norm)(at_least_float32(x) + change)
+        change = dropout(self.down(gelu(self.up(attended))), rate, seeds.output)
+        return recomputed(self.output_norm)(attended + change).astype(x.dtype)
 
 
 def in_bfloat16(network: Network, fuses_attention: bool) -> Network:

@@ -120,7 +120,7 @@ class ModernLayer(Layer):
         return jnp.concatenate([turned.reshape(qk.shape).astype(v.dtype), v], axis=1)
 
     def _normed(self, x: Float[Array, "rows hidden"]) -> Float[Array, "rows hidden"]:
-        return x if self.is_first else self._norm(self.attention_norm, x)
+        return x if self.is_first else recomputed(self.attention_norm)(x)
 
     def _finish(
         self,
@@ -129,7 +129,7 @@ class ModernLayer(Layer):
         seeds: LayerSeeds,
     ) -> Float[Array, "rows hidden"]:
         x += dropout(self.output(attended), self.config.attention_dropout, seeds.attended)
-        up, gate = jnp.split(self.up(self._norm(self.output_norm, x)), 2, axis=-1)
+        up, gate = jnp.split(self.up(recomputed(self.output_norm)(x)), 2, axis=-1)
         return x + self.down(dropout(gelu(up) * gate, self.config.mlp_dropout, seeds.output))
 
 
