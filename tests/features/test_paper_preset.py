@@ -46,6 +46,6 @@ def test_micro_batches_change_neither_features_nor_gradients(backbone, tokens):
 
 def test_one_long_text_among_short_ones_counts_against_memory():
     even, skewed = (
-        texts_that_fit(TextSize(24, width), EncoderConfig(), 3.5e9 / 4) for width in (40, 256)
+        texts_that_fit(TextSize(24, width), EncoderConfig(), 3.5e9) for width in (40, 256)
     )
     assert skewed < 75 < even

@@ -72,7 +72,7 @@ class Paper(Preset):
     def side_batch(
         self, groups: Sequence[Sequence[Tokens]], rows: TaskIndices, size: TextSize
     ) -> PromptBatch:
-        memory = self.task_memory(len(groups)) / self.encoder.dtype.itemsize
+        memory = self.task_memory(len(groups))
         most, length = texts_that_fit(size, self.encoder.config, memory), self.recipe.prompt_length
         chosen = (groups[row] for row in rows)
         return stack([prompt_batch(x, self._queries(x), length, size, most) for x in chosen])
@@ -93,11 +93,11 @@ class Paper(Preset):
         return self.cache.rows(self.extractor, texts).reshape(-1, self.encoder.config.hidden)
 
 
-def texts_that_fit(size: TextSize, config: EncoderConfig, numbers: float) -> int:
-    """Gives how many texts' activations for a backward pass fit in room for that many numbers."""
+def texts_that_fit(size: TextSize, config: EncoderConfig, memory: float) -> int:
+    """Gives how many texts' activations for a backward pass fit in `memory` bytes."""
     dense = size.tokens * (2 * config.hidden + config.intermediate)
     attention = size.width * (3 * config.hidden + config.heads * size.width)
-    return max(1, int(numbers / (config.layers * (dense + attention))))
+    return max(1, int(memory / (4 * config.layers * (dense + attention))))
 
 
 def prompt_batch(
