@@ -3,13 +3,13 @@
 import functools
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
-
-from tests.release.surface import python
 
 RECORDED = json.loads(Path(__file__).with_name("predictions.json").read_bytes())
 NUMBERS = ("probabilities", "similarities")
@@ -25,7 +25,10 @@ if jax.__version_info__ >= (0, 11):  # The record is from JAX 0.10, whose compil
 def predicted(part):
     # Real models need the compiler's optimiser, which this process has turned off.
     env = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
-    return json.loads(python("-m", "tests.release.predictions", part, env=env))
+    command = [sys.executable, "-m", "tests.release.predictions", part]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], env=env, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    return json.loads(done.stdout)
 
 
 def assert_as_recorded(part, name):
