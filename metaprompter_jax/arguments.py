@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from metaprompter_jax.errors import InputError, check_choice, listed
@@ -31,14 +31,11 @@ LANGUAGES = {
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     ),
 }
-# Where `preset="fast"` has smaller models than those.
-_SMALL: dict[str, dict[str, Any]] = {
-    "english": {
-        "auto": "distilbert/distilroberta-base",
-        "sentence": "sentence-transformers/all-MiniLM-L6-v2",
-        "second_sentence": None,
-    }
-}
+_SMALL_ENGLISH = LANGUAGES["english"]._replace(
+    auto="distilbert/distilroberta-base",
+    sentence="sentence-transformers/all-MiniLM-L6-v2",
+    second_sentence=None,
+)
 NO_MODEL = "none"
 PRESETS = ("accurate", "fast")
 STUDENTS = ("small", "tiny")
@@ -48,11 +45,6 @@ _FOR_SOME_METHODS = (
     *("preset", *MODEL_ROLES[1:], "pool", "label_words", "similarity"),
     *("other_label", "precision", "learning_rate", "dtype", *_COUNTS),
 )
-
-
-def saved_task(manifest: Mapping[str, Any]) -> str:
-    """`text` or `wic`. Older folders do not say, since each method had one task."""
-    return manifest.get("task", "wic" if manifest["method"] == "word_in_context" else "text")
 
 
 def check_precision(precision: Any) -> None:
@@ -67,7 +59,7 @@ class Arguments:
     method: Any = "auto"
     model: PathLike | None = None
     sentence_model: PathLike | None = None
-    language: str = "english"
+    language: str = "auto"
     pool: PathLike | None = None
     template: str | None = None
     label_words: Any = None
@@ -91,7 +83,7 @@ class Arguments:
         self._check_budget()
         if self.precision is not None:
             check_precision(self.precision)
-        check_choice("language", self.language, LANGUAGES)
+        check_choice("language", self.language, ("auto", *LANGUAGES))
         check_choice("preset", self.preset, PRESETS)
         check_choice("dtype", self.dtype, DTYPES)
         if self.clean not in (True, False):
@@ -118,13 +110,20 @@ class Arguments:
 
     @property
     def defaults(self) -> DefaultModels:
-        small = _SMALL.get(self.language, {}) if self.preset == "fast" else {}
-        return LANGUAGES[self.language]._replace(**small)
+        """The default models: English ones, until `with_language` has seen other texts."""
+        if self.language == "multilingual":
+            return LANGUAGES["multilingual"]
+        return _SMALL_ENGLISH if self.preset == "fast" else LANGUAGES["english"]
+
+    @property
+    def uses_a_default_model(self) -> bool:
+        has_masked_model = self.model is not None or self.pool is not None
+        return not has_masked_model or (self.method == "auto" and self.sentence_model is None)
 
     @property
     def masked_model_is_off(self) -> bool:
         """The fast preset has no small multilingual one, so there it does without."""
-        has_none = self.preset == "fast" and self.language not in _SMALL
+        has_none = self.preset == "fast" and self.language == "multilingual"
         return self.model == NO_MODEL or (has_none and self.model is self.template is None)
 
     @property

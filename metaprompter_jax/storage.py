@@ -28,7 +28,7 @@ from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.interrupts import raise_lost_interrupt
 from metaprompter_jax.outputs import PathLike, replacing
 
-FORMAT_VERSIONS = {"pool": 2, "run": 1, "classifier": 2}
+FORMAT_VERSIONS = {"pool": 2, "run": 1, "classifier": 3}
 Arrays = dict[str, np.ndarray]
 Fields = dict[str, Any]
 """Plain values, which JSON can hold."""
@@ -47,7 +47,7 @@ class _Damaged(InputError):
 
 def grouped(**groups: Mapping[str, Any]) -> Arrays:
     """Several parts' arrays together, each name after its part's."""
-    return {f"{part}.{name}": x for part, own in groups.items() for name, x in own.items()}
+    return {f"{part}.{name}": x for part, arrays in groups.items() for name, x in arrays.items()}
 
 
 def group(arrays: Arrays, part: str) -> Arrays:
@@ -122,17 +122,22 @@ def save(
 
 @contextlib.contextmanager
 def opened(folder: PathLike, kind: str) -> Iterator[tuple[Fields, Arrays]]:
-    """Yields the manifest and arrays. A field that the block cannot use counts as damage."""
+    """Yields the manifest and arrays, while no save can change them."""
     place = as_path(folder)
-    with _locked(place, for_saving=False):
-        try:
-            yield _read(place, kind)
-        except InputError:
-            raise
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise InputError(
-                f"{place / kind}.json is damaged: bad or missing field {error}"
-            ) from error
+    with _locked(place, for_saving=False), reporting_damage(place, kind):
+        yield _read(place, kind)
+
+
+@contextlib.contextmanager
+def reporting_damage(folder: Path, kind: str) -> Iterator[None]:
+    """Takes a field of the manifest that the block cannot use for damage."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        message = f"{folder / kind}.json is damaged: bad or missing field {error}"
+        raise InputError(message) from error
 
 
 def part(folder: Path, kind: str, name: object, pattern: str) -> Path:

@@ -19,9 +19,9 @@ from metaprompter_jax.auto.lineup import (
     lineups,
     trial_rows,
 )
-from metaprompter_jax.auto.pile import sample, with_cache, without
+from metaprompter_jax.auto.pile import GROUP, Summary, pile_readers, sample, with_cache, without
 from metaprompter_jax.auto.recipe import AutoRecipe
-from metaprompter_jax.auto.repeats import repeat_groups, report_repeats
+from metaprompter_jax.auto.repeats import repeat_groups, report_repeats, wording
 from metaprompter_jax.auto.report import LeftOut, build_report
 from metaprompter_jax.auto.scope import Scope, with_other
 from metaprompter_jax.auto.self_training import better, pile_views
@@ -51,7 +51,7 @@ def create_sources(
     arguments: Arguments, example: Text, classes: list[Label], cache: FeatureCache | None = None
 ) -> Sources:
     made = {name: kind.create(arguments, example, classes) for name, kind in SOURCES.items()}
-    return {name: dataclasses.replace(own, cache=cache) for name, own in made.items() if own}
+    return {name: dataclasses.replace(x, cache=cache) for name, x in made.items() if x}
 
 
 def fit_auto(
@@ -84,6 +84,8 @@ class FittedAuto:
 
     pile: Sequence[Text] = ()
     """The sample of unlabelled texts that it learns from, again whenever it is extended."""
+    summary: Summary | None = None
+    """Stands in for the unlabelled texts that it had when it was saved."""
 
     @classmethod
     def fit(
@@ -96,41 +98,58 @@ class FittedAuto:
         recipe: AutoRecipe | None = None,
         other: Label | None = None,
         pile: Sequence[Text] = (),
+        summary: Summary | None = None,
     ) -> Self:
-        """A study may bring a `recipe` in place of the preset's."""
+        """Learns from the examples. A study may bring a `recipe` in place of the preset's."""
         recipe = recipe or AutoRecipe.shipped(preset)
         lesson = as_lesson(examples, classes, words, other)
         sources = {name: source.adapted(examples, words) for name, source in sources.items()}
         pile = sample(pile)
         # Examples that came from the pile have been read as part of it.
         readers = with_cache(sources) if len(pile) > len(examples.texts) else sources
+        if summary:  # It has the features of only these.
+            readers = {
+                x: readers[x] for x in readers if x in summary.means or not readers[x].blocks
+            }
         features = _read_what_pays(readers, lesson, recipe)
-        return cls._learn(sources, classes, examples, features, lesson, preset, recipe, pile)
+        return cls._learn(
+            sources, classes, examples, features, lesson, preset, recipe, pile, summary
+        )
 
-    def extended(
-        self,
-        more: Examples,
-        classes: list[Label],
-        words: WordsByLabel | None,
-        pile: Sequence[Text] | None = None,
-    ) -> Self:
-        """Reads only the new texts. A source that was dropped stays so, and a pool as adapted."""
+    def extended(self, more: Examples, classes: list[Label], words: WordsByLabel | None) -> Self:
+        """Adds examples, reading only those. A dropped source stays so, and a pool as adapted."""
         self.check_learns("add examples")
-        pile = self.pile if pile is None else sample(pile)
-        self.check_kind(more.texts or pile)
+        self.check_kind(more.texts or self.pile)
+        piles: dict[str, Any] = {"pile": self.pile, "summary": self.summary}
         if not self.examples.texts:
-            return self.fit(self.sources, classes, more, words, self.preset, None, self.other, pile)
+            return self.fit(
+                self.sources, classes, more, words, self.preset, other=self.other, **piles
+            )
         new = _features({x: self.sources[x].read_examples(more.texts) for x in self.features})
         features = {name: np.concatenate([old, new[name]]) for name, old in self.features.items()}
         examples, recipe = self.examples + more, AutoRecipe.shipped(self.preset)
         lesson = as_lesson(examples, classes, words, self.other)
-        known = (examples, features, lesson)
-        return self._learn(self.sources, classes, *known, self.preset, recipe, pile)
+        return self._learn(
+            self.sources, classes, examples, features, lesson, self.preset, recipe, **piles
+        )
 
-    def only(self, rows: list[int]) -> Self:
-        """With just those examples to build on. It predicts as before until it is `extended`."""
-        features = {name: x[rows] for name, x in self.features.items()}
-        return dataclasses.replace(self, examples=self.examples.at(rows), features=features)
+    def with_pile(self, pile: Sequence[Text], keep: bool) -> Self:
+        """Replaces its unlabelled texts, or adds to them. It has yet to be `extended`."""
+        if keep:
+            return dataclasses.replace(self, pile=sample([*self.pile, *pile]))
+        return dataclasses.replace(self, pile=sample(pile), summary=None)
+
+    def without(self, examples: Sequence[Text], unlabelled: Sequence[Text]) -> Self:
+        """Drops those texts. What it learned from them stays until it is `extended`."""
+        gone = set(map(wording, examples))
+        rows = [row for row, text in enumerate(self.examples.texts) if wording(text) not in gone]
+        return dataclasses.replace(
+            self,
+            examples=self.examples.at(rows),
+            features={name: x[rows] for name, x in self.features.items()},
+            pile=without(self.pile, unlabelled),
+            summary=self.summary and self.summary.without(unlabelled),
+        )
 
     @classmethod
     def _learn(
@@ -143,14 +162,17 @@ class FittedAuto:
         preset: str,
         recipe: AutoRecipe,
         pile: Sequence[Text],
+        summary: Summary | None,
     ) -> Self:
         labels, pile = lesson.labels, without(pile, examples.texts)
         other = next(map(classes.index, set(classes) - set(lesson.classes.labels)), None)
         sources, learned = learn_views(sources, features, lesson, recipe)
-        guessed = pile_views(sources, features, learned, lesson, pile, recipe)
-        own = (features, sources, learned, labels, recipe, other is None)
-        alone = combine(*own)
-        helped = combine(*own, guessed.views, guessed.discount) if guessed.views else alone
+        guessed = pile_views(sources, features, learned, lesson, pile, summary, recipe)
+        weigh = functools.partial(
+            combine, features, sources, learned, labels, recipe, other is None
+        )
+        alone = weigh()
+        helped = weigh(more=guessed.views, discount=guessed.discount) if guessed.views else alone
         views, weights, ensemble, held_out = best = better(alone, helped, labels)
         rule = tag_rule(held_out, labels, other) if examples.tagged else DecisionRule(other=other)
         used = {name: sources[name] for name in ensemble.weights}
@@ -167,10 +189,21 @@ class FittedAuto:
         fault = next(filter(None, faults), None)
         left_out = LeftOut(examples, classes, labels, held_out, in_scope, rule)
         report |= build_report(left_out, views, weights, fault)
-        if pile:
-            report |= {"unlabelled": len(pile), "pile_is_used": best is not alone}
-        known = (sources, classes, examples, features, ensemble)
-        return cls(*known, report, preset, rule, scope, pile)
+        if size := len(pile) + (summary.size if summary else 0):
+            report |= {"unlabelled": size, "pile_is_used": best is not alone}
+        return cls(
+            sources,
+            classes,
+            examples,
+            features,
+            ensemble,
+            report,
+            preset,
+            rule,
+            scope,
+            pile,
+            summary,
+        )
 
     @property
     def other(self) -> Label | None:
@@ -182,7 +215,7 @@ class FittedAuto:
 
     @property
     def models(self) -> Models:
-        return {role: ref for own in self.sources.values() for role, ref in own.models.items()}
+        return {role: ref for x in self.sources.values() for role, ref in x.models.items()}
 
     @property
     def explains(self) -> tuple[str, ...]:
@@ -207,10 +240,9 @@ class FittedAuto:
             raise InputError(f"in_scope needs {need}.")
         inputs = self.inputs(texts)
         reasons = self._reasons(texts, inputs) if explain else [{}] * len(texts)
-        found = zip(self.scope(inputs).tolist(), reasons, strict=True)
-        return self._probabilities(inputs, self.ensemble), [
-            {"in_scope": x} | own for x, own in found
-        ]
+        scopes = self.scope(inputs).tolist()
+        rows = [{"in_scope": x} | why for x, why in zip(scopes, reasons, strict=True)]
+        return self._probabilities(inputs, self.ensemble), rows
 
     def explain(self, texts: Sequence[Text]) -> tuple[np.ndarray, list[dict[str, Any]]]:
         inputs = self.inputs(texts)
@@ -219,10 +251,10 @@ class FittedAuto:
     def _probabilities(
         self, inputs: Arrays, ensemble: Ensemble
     ) -> Float[np.ndarray, "texts classes"]:
-        found = ensemble.probabilities(inputs)
+        real = ensemble.probabilities(inputs)
         if self.scope is None or self.rule.other is None:
-            return found
-        return with_other(found, self.scope(inputs), self.rule.other, self.rule.has_tags)
+            return real
+        return with_other(real, self.scope(inputs), self.rule.other, self.rule.has_tags)
 
     def _reasons(self, texts: Sequence[Text], inputs: Arrays) -> list[dict[str, Any]]:
         reasons = [dict[str, Any]() for _ in texts]
@@ -230,18 +262,20 @@ class FittedAuto:
         shares = self.ensemble.shares(inputs, typical)
         for name, source in self.sources.items():
             decided = (shares.get(name, np.zeros(len(texts))) >= _DECIDING).tolist()
-            own = (inputs.get(name), self.examples, self.features.get(name), decided)
-            found = source.explain(texts, *own)
-            reasons = [new | known for known, new in zip(reasons, found, strict=True)]
+            more = source.explain(
+                texts, inputs.get(name), self.examples, self.features.get(name), decided
+            )
+            reasons = [new | known for known, new in zip(reasons, more, strict=True)]
         return reasons
 
     def stored(self) -> tuple[Fields, Arrays]:
-        """The summed linear map is stored, not only its makings, so that predictions never move."""
+        """Gives what is saved: the summed linear map too, so that predictions never move."""
+        summary = self._summarised()
         parts = {name: source.stored() for name, source in self.sources.items()}
         weights, bias, novelty, _ = self.ensemble
         scope, probes = self.scope.stored() if self.scope else (None, {})
         fields = {
-            "sources": [[name, own] for name, (own, _) in parts.items()],
+            "sources": [[name, settings] for name, (settings, _) in parts.items()],
             "texts": self.examples.texts,
             "labels": self.examples.labels,
             "weights": self.examples.weights,
@@ -249,33 +283,42 @@ class FittedAuto:
             "preset": self.preset,
             "rule": self.rule.stored(),
             "scope": scope,
-            "pile": list(self.pile),
         }
         return fields, {"bias": bias} | grouped(
             sources=grouped(**{name: arrays for name, (_, arrays) in parts.items()}),
             features=self.features,
             weights=weights,
             scope=probes,
+            summary=summary.stored() if summary else {},
             novelty=novelty._asdict() if novelty else {},
         )
+
+    def _summarised(self) -> Summary | None:
+        """Sums up all of its unlabelled texts. A student, which learns no more, needs none."""
+        if not all(source.learns for source in self.sources.values()):
+            return None
+        if len(self.pile) < GROUP:
+            return self.summary
+        new = Summary.of(pile_readers(self.sources, self.features, self.summary), self.pile)
+        return self.summary.joined(new) if self.summary else new
 
     @classmethod
     def restore(cls, models: Models, classes: list[Label], fields: Fields, arrays: Arrays) -> Self:
         sources, weights, novelty = {}, group(arrays, "weights"), group(arrays, "novelty")
-        for name, own in fields["sources"]:
+        for name, settings in fields["sources"]:
             check_choice("A saved source", name, SOURCES)
-            sources[name] = SOURCES[name].restore(models, own, group(arrays, f"sources.{name}"))
+            sources[name] = SOURCES[name].restore(
+                models, settings, group(arrays, f"sources.{name}")
+            )
         for ref in (ref for name in weights for ref in sources[name].models.values()):
             ref.model  # noqa: B018  A wrong or missing model fails now, not at a prediction.
-        rule = DecisionRule(**fields.get("rule", {}))
+        rule = DecisionRule(**fields["rule"])
         labels = list(map(tuple, fields["labels"])) if rule.has_tags else fields["labels"]
         examples = Examples(as_texts(fields["texts"]), labels, tagged=rule.has_tags)
         examples, features = examples.weighted(fields["weights"]), group(arrays, "features")
         flattening = Novelty(**novelty) if novelty else None
         ensemble = Ensemble(weights, arrays["bias"], flattening, rule.has_tags)
-        scope = flattening and Scope.from_novelty(next(iter(sources)), flattening)
-        if fields.get("scope"):
-            scope = Scope.restore(fields["scope"], group(arrays, "scope"))
+        scope = Scope.restore(fields["scope"], group(arrays, "scope")) if fields["scope"] else None
         if (
             len({len(examples.texts), len(labels), *map(len, features.values())}) > 1
             or len(classes) != len(ensemble.bias) + (rule.other in range(len(classes)))
@@ -285,8 +328,21 @@ class FittedAuto:
         ):
             raise ValueError("examples, classes or sources")
         check_choice("A saved preset", preset := fields["preset"], PRESETS)
-        known = (sources, classes, examples, features, ensemble)
-        return cls(*known, fields["report"], preset, rule, scope, as_texts(fields.get("pile", [])))
+        report, pile = fields["report"], as_texts(fields["pile"])
+        summary = Summary.restore(group(arrays, "summary"))
+        return cls(
+            sources,
+            classes,
+            examples,
+            features,
+            ensemble,
+            report,
+            preset,
+            rule,
+            scope,
+            pile,
+            summary,
+        )
 
     def inputs(self, texts: Sequence[Text]) -> Arrays:
         self.check_kind(texts)
@@ -305,7 +361,9 @@ class FittedAuto:
         return readers, self.ensemble._replace(weights=weights)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        """A pickle is a saved classifier too, and so has no text of the pile."""
+        state = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return state | {"pile": (), "summary": self._summarised()}
 
     def check_learns(self, action: str) -> None:
         if not all(source.learns for source in self.sources.values()):
@@ -339,7 +397,7 @@ def _read_what_pays(sources: Sources, lesson: Lesson, recipe: AutoRecipe) -> Arr
     possible = lineups(sources, costs)
     if len(possible) == 1 or not len(rows):
         # With no example to judge by, the first source stands alone among those that cost.
-        lineup = min((own for own in possible if own[0] == next(iter(sources))), key=len)
+        lineup = min((x for x in possible if x[0] == next(iter(sources))), key=len)
         return _features({name: sources[name].read_examples(texts) for name in lineup})
     trial, rest = lesson.at(rows), np.setdiff1d(np.arange(len(texts)), rows)
     # Side by side, since much of a first fit is compiling.

@@ -14,7 +14,7 @@ from scipy.special import expit, logit, softmax
 
 from metaprompter_jax.auto.ensemble import full_class_factor
 from metaprompter_jax.auto.lineup import Combined, Sources, combine, learn_scope, learn_views
-from metaprompter_jax.auto.pile import with_cache
+from metaprompter_jax.auto.pile import Summary, pile_readers, read_pile, with_cache
 from metaprompter_jax.auto.pile_scope import Clusters, Guesses, Nearest, scope_terms
 from metaprompter_jax.auto.recipe import AutoRecipe
 from metaprompter_jax.auto.scope import Evidence, Probe
@@ -29,8 +29,12 @@ from metaprompter_jax.storage import Arrays
 _FEWEST = 20
 # Past this share of the examples' spread, their offset shows that the pile is of another kind.
 _MOST_OFFSET = 0.15
-_ROUNDS, _SHARPNESS = 4, 2
-_MEANS, _RIDGE, _PENALTY = 20, 5, 0.01
+_ROUNDS = 4
+_SHARPNESS = 2
+# The weights of the class means and of the ridge regression, and the latter's penalty.
+_MEANS = 20
+_RIDGE = 5
+_PENALTY = 0.01
 # The divergence of the classes' sizes from even ones, from which they are believed.
 _SKEWED = 0.06
 # An example has had its say in the guesses, so here it only steadies a class that the pile lacks.
@@ -38,13 +42,18 @@ _EXAMPLE = 0.6
 # A text guides the guesses if it is this much surer to be in scope than a prediction needs.
 _STRICTNESS = 2
 # The guesses' weight beside the examples' views, and the texts a class that give half of it.
-_WEIGHT, _HALF = 2, 30
-_DOUBT, _TAG_PRIOR = 0.2, Prior(0.1, 0.3)
+_WEIGHT = 2
+_HALF = 30
+# The deviation of that weight's prior, as a share of its mean.
+_DOUBT = 0.2
+_TAG_PRIOR = Prior(0.1, 0.3)
 # In standard deviations of a sign test.
 _CHANCE = 1.5
 # For `has_drifted`. A normal cloud that is cut in half has a gap of 1.32. With more classes than
 # these, the two likeliest are often close even where the guesses are good.
-_LEAST_CORRELATION, _LEAST_GAP, _MOST_CLASSES = 0.75, 1.65, 5
+_LEAST_CORRELATION = 0.75
+_LEAST_GAP = 1.65
+_MOST_CLASSES = 5
 
 
 class PileViews(NamedTuple):
@@ -61,23 +70,27 @@ def pile_views(
     views: Views,
     lesson: Lesson,
     pile: Sequence[Text],
+    summary: Summary | None,
     recipe: AutoRecipe,
 ) -> PileViews:
-    """`views` are the examples' own. There are none of the pile where it could not help."""
-    if not pile:
+    """Gives the pile's views, or none where it could not help. `views` are the examples'."""
+    size = len(pile) + (summary.size if summary else 0)
+    if not size:
         return PileViews([], {})
-    if len(pile) < max(_FEWEST, len(lesson.texts)):
+    if size < max(_FEWEST, len(lesson.texts)):
         notify(
             f"Fitting without the unlabelled texts. It takes {_FEWEST} different ones, and more "
-            f"than there are examples, but there are {len(pile):,}."
+            f"than there are examples, but there are {size:,}."
         )
         return PileViews([], {})
-    readers = with_cache({x: sources[x] for x in sources if x in features and sources[x].blocks})
-    read = {name: source.read_examples(pile).features for name, source in readers.items()}
-    found = learn_from_pile(readers, {x: features[x] for x in read}, lesson, read, recipe)
+    readers = with_cache(pile_readers(sources, features, summary))
+    read = read_pile(readers, pile)
+    if summary:
+        read = {name: np.vstack([summary.features(name), x]) for name, x in read.items()}
+    learned = learn_from_pile(readers, {x: features[x] for x in read}, lesson, read, recipe)
     sizes = {name: len(view.fit.weights) for name, view in views}
-    placed = [(x, own._replace(fit=own.fit.placed(0, sizes[x]))) for x, own in found.views]
-    return found._replace(views=placed)
+    placed = [(x, view._replace(fit=view.fit.placed(0, sizes[x]))) for x, view in learned.views]
+    return learned._replace(views=placed)
 
 
 def learn_from_pile(
@@ -94,10 +107,10 @@ def learn_from_pile(
     clusters = Clusters.of(points, labels.classes)
 
     def fit(rows: np.ndarray) -> tuple[Guesses, np.ndarray, np.ndarray, list[Nearest]]:
-        own, known = lesson.at(rows, every_class=True), {x: features[x][rows] for x in pile}
-        guesses = _guess(sources, known, own, pile, recipe)
-        terms = scope_terms(guesses, points, clusters, examples[rows], own.labels)
-        return guesses, *_refine(guesses, points, space, examples[rows], own.labels), terms
+        taught, known = lesson.at(rows, every_class=True), {x: features[x][rows] for x in pile}
+        guesses = _guess(sources, known, taught, pile, recipe)
+        terms = scope_terms(guesses, points, clusters, examples[rows], taught.labels)
+        return guesses, *_refine(guesses, points, space, examples[rows], taught.labels), terms
 
     # Each source has its own term of a point's place, and so an equal part in every constant.
     count = len(pile)
@@ -114,22 +127,22 @@ def learn_from_pile(
                 for weight, directions, floors in terms
             ]
     guesses, weights, bias, terms = fit(np.arange(len(labels.ids)))
-    found, prior, is_sound = PileViews([], {}), _TAG_PRIOR, True
+    learned, prior, is_sound = PileViews([], {}), _TAG_PRIOR, True
     if labels.tags is None:
         more = points @ weights + bias
         # Class names alone are too weak a guide to hold the guesses to.
         is_sound = not (len(examples) and has_drifted(guesses, more))
-        found = PileViews([], {}, _temperature(guesses, more))
-        prior = Prior(mean := found.discount / full_class_factor(labels), _DOUBT * mean)
+        learned = PileViews([], {}, _temperature(guesses, more))
+        prior = Prior(mean := learned.discount / full_class_factor(labels), _DOUBT * mean)
     for name, scores, near in zip(pile, held_out, nearness, strict=True):
         linear = LinearFit(*space.linear(name, weights, bias / count), scores)
         title = f"{sources[name].title}unlabelled texts"
-        found.views.append((name, View("pile", title, prior, linear)))
-        found.evidence[name] = [
-            Evidence(Probe(weight, 0, *space.linear(name, count * directions.T, floors)), own)
-            for (weight, directions, floors), own in zip(terms, near, strict=True)
+        learned.views.append((name, View("pile", title, prior, linear)))
+        learned.evidence[name] = [
+            Evidence(Probe(weight, 0, *space.linear(name, count * directions.T, floors)), left_out)
+            for (weight, directions, floors), left_out in zip(terms, near, strict=True)
         ]
-    return found if is_sound else PileViews([], found.evidence)
+    return learned if is_sound else PileViews([], learned.evidence)
 
 
 def has_drifted(guesses: Guesses, more: Float[np.ndarray, "texts classes"]) -> bool:
@@ -151,7 +164,7 @@ def has_drifted(guesses: Guesses, more: Float[np.ndarray, "texts classes"]) -> b
 def better(alone: Combined, helped: Combined, labels: Labels) -> Combined:
     """Without the pile, if it costs more left-out examples than chance explains."""
     targets, real = labels.targets, labels.in_scope[labels.checked]
-    before, after = (targets[real, own.held_out[real].argmax(axis=1)] for own in (alone, helped))
+    before, after = (targets[real, x.held_out[real].argmax(axis=1)] for x in (alone, helped))
     lost, won = np.sum(before & ~after), np.sum(after & ~before)
     has_a_say = helped.weights[len(alone.weights) :].any()
     return helped if has_a_say and lost - won <= _CHANCE * np.sqrt(lost + won) else alone
@@ -226,10 +239,10 @@ def _refine(
         # Sizes that differ only a little are likelier to be the guesses' fault than the pile's.
         skew = min(rates @ np.log(rates * len(rates)) / _SKEWED, 1)
         # The distance from each mean. For even classes, halfway to the cosine, which does better.
-        own = (1 - skew) / 2
-        weights = _MEANS * means.T / (own * lengths + (1 - own) * lengths.mean())
+        cosine = (1 - skew) / 2
+        weights = _MEANS * means.T / (cosine * lengths + (1 - cosine) * lengths.mean())
         weights += _RIDGE * (sums / len(points) / (space.variances + _PENALTY)).T
-        bias = -(1 - own) * _MEANS / 2 * lengths**2 / lengths.mean()
+        bias = -(1 - cosine) * _MEANS / 2 * lengths**2 / lengths.mean()
         bias += skew * _RIDGE * sizes / len(points)
         scores = guessed + points @ weights.astype(np.float32) + bias
     weight = _WEIGHT * shares.sum() / (shares.sum() + _HALF * labels.classes)

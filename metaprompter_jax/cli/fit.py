@@ -1,13 +1,12 @@
 """The `fit` command. It imports JAX late, to report a wrong flag or a bad file at once."""
 
-import contextlib
 import csv
 import os
 from dataclasses import replace
 from typing import Any
 
 from metaprompter_jax.arguments import check_precision
-from metaprompter_jax.cli.classify import load
+from metaprompter_jax.cli.classify import VERBALIZER, load
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json, print_table
 from metaprompter_jax.errors import InputError, listed
@@ -50,6 +49,7 @@ def fit_flags(flags: Flags) -> None:
         "cosine, pruned_cosine or spearman; for wic, also auto. Default: cosine, and auto for wic",
     )
     flags.add("pool", "A folder from meta-train. It sets the model and template.", exists=True)
+    flags.add("verbalizer", VERBALIZER)
     flags.add_model(
         "bert-base-uncased for the methods from metaprompter to module:Name, gpt2 for in_context, "
         "and otherwise, as for wic, roberta-base. With --model=none, auto does without"
@@ -59,7 +59,7 @@ def fit_flags(flags: Flags) -> None:
         "second_sentence_model",
         "Another for auto to try, or none. Default: e5-base-v2, beside the default",
     )
-    flags.add("language", "english or multilingual: chooses the default models.")
+    flags.add("language", "english or multilingual default models. Default: as the examples are")
     flags.add("template", "Has {text}, {mask} and, optionally, {text_pair} and {prompt}.")
     flags.add_label_words(" With --labels or --classifier, a label may have a description instead.")
     flags.add("max_length", "Tokens kept of a text. Default: 128 to 256, by the method.", int)
@@ -94,11 +94,10 @@ def fit(
     **options: Any,
 ) -> None:
     from metaprompter_jax import storage
-    from metaprompter_jax.cli.inputs import Outline, check_training, read_texts
-    from metaprompter_jax.tables.reader import rereadable
+    from metaprompter_jax.cli.inputs import Outline, read_texts, read_training
 
     if forget and not classifier:
-        raise InputError("--forget needs --classifier, whose examples it removes.")
+        raise InputError("--forget needs --classifier, whose texts it removes.")
     if options.get("precision") == 0 and classifier:
         options["precision"] = None
     if options.get("precision") is not None:
@@ -133,34 +132,44 @@ def fit(
     for name, value in (("forget", forget), ("labels", labels), ("weight_column", weight_column)):
         if value and outline.task == "wic":
             raise InputError(f"--task=wic cannot use --{name}.")
-    pile = []
+    file, pile = None, []
     gone = read_texts(forget, columns, form, outline) if forget else []
-    with rereadable(train) if train else contextlib.nullcontext() as file:
-        if file:
-            how = (bool(classifier), weight_column, options.get("other_label"), skip_unlabelled)
-            found = check_training(file, columns, form, outline, *how)
-            if unlabelled:
-                pile = read_texts(unlabelled, columns, form, replace(outline, columns=found))
-        from metaprompter_jax.estimators.files import fit_file
-        from metaprompter_jax.estimators.saving import holds_models
-
-        fitted, removed = _loaded(classifier, options, gone) if classifier else (_new(options), 0)
-        count, sizes = 0, dict[Any, int]()
-        if file:
-            own = (bool(classifier), relabel, weight_column, skip_unlabelled, pile)
-            count, sizes = fit_file(fitted, file, columns, form, *own)
-    if labels:
-        names = [name.strip() for name in next(csv.reader([labels], skipinitialspace=True))]
-        fitted = fitted.from_labels(
-            names, tags=bool(columns.label_separator), **fitted.get_params()
+    if train:
+        file = read_training(
+            train,
+            columns,
+            form,
+            outline,
+            adding=bool(classifier),
+            weight_column=weight_column,
+            other=options.get("other_label"),
+            skip_unlabelled=skip_unlabelled,
         )
+        if unlabelled:
+            pile = read_texts(unlabelled, columns, form, replace(outline, columns=file.columns))
+    from metaprompter_jax.auto.classifier import FittedAuto
+    from metaprompter_jax.auto.repeats import wording
+    from metaprompter_jax.estimators.files import add_file, fit_file
+
+    count, sizes, removed, others = 0, dict[Any, int](), 0, set(map(wording, gone))
+    if classifier:
+        fitted = load(classifier, options)
+        action = "Removing examples" if gone else "Adding examples" if train else "--precision"
+        earlier = list(map(wording, fitted.able_to(FittedAuto, action).examples.texts))
+        removed, others = sum(text in others for text in earlier), others.difference(earlier)
+        _change(fitted, options)
+        if file:
+            count, sizes = add_file(fitted, file, pile, relabel, forget=gone)
+        elif gone:
+            fitted.forget(gone)
+        if "precision" in options:
+            fitted.set_precision(options["precision"])
+    elif file:
+        count, sizes = fit_file(fitted := _new(options), file, pile)
+    else:
+        fitted = _zero_shot(_new(options), labels or "", columns.label_separator)
         sizes = dict.fromkeys(fitted.classes_, 0)
-        if columns.label_separator:
-            fitted.columns_ = Columns(label_separator=columns.label_separator)
-    if classifier and not train:
-        precision = getattr(fitted, "precision", None)
-        fitted.min_confidence_ = precision and fitted.threshold_for(precision)
-    fitted.save(output, include_models or bool(classifier and holds_models(classifier)))
+    fitted.save(output, include_models or outline.holds_models)
     least = fitted.min_confidence_
     if json:
         print_json(fitted.report_ | ({} if least is None else {"min_confidence": least}))
@@ -170,11 +179,12 @@ def fit(
     else:
         print_table(["label", "texts"], sizes.items())
     if triggers := fitted.report_.get("triggers"):
-        words = (" ".join(filter(None, own)) for own in fitted.report_["label_words"])
+        words = (" ".join(filter(None, row)) for row in fitted.report_["label_words"])
         print_table(["label", "label words"], zip(fitted.classes_, words, strict=True))
         print(printable(f"Triggers: {' '.join(word or '{mask}' for word in triggers)}"))
     if least is not None:
-        promise = f"For a precision of {100 * fitted.precision:.4g}%"
+        precision = fitted.keeps_promise and fitted.precision
+        promise = f"For a precision of {100 * precision:.4g}%" if precision else "As before"
         print(f"{promise}, predict answers from a confidence of {least:.3f}.")
     classes = (
         f"with {len(sizes)} tag{'s' * (len(sizes) != 1)}"
@@ -183,15 +193,22 @@ def fit(
     )
     counts = f"{count}{' more' * bool(classifier)} texts {classes}"
     done = [f"Removed {removed} example{'s' * (removed != 1)}."] if forget else []
+    done += [f"Unlabelled texts forgotten: {len(others):,}."] if others else []
     done += [f"Fitted {fitted.method_} on {counts}."] if count or sizes else []
+    if "views" in fitted.report_ and fitted.report_["texts"]:
+        print("The folder holds the texts of its labelled examples, and no others.")
     print(*done, f"Saved to {output}")
 
 
 def _new(options: dict[str, Any]) -> Any:
     from metaprompter_jax.estimators.loading import ESTIMATORS
     from metaprompter_jax.estimators.registry import method_choices
+    from metaprompter_jax.features.recipes import import_verbalizer
 
     enable_compilation_cache()
+    if "verbalizer" in options and "pool" not in options:
+        raise InputError("--verbalizer needs --pool or --classifier. For a new one, give --method.")
+    import_verbalizer(options.pop("verbalizer", None))
     task = options.pop("task", "text")
     method, choices = options.get("method", "similarity"), method_choices(task)
     if task == "wic" and method not in choices:
@@ -202,23 +219,20 @@ def _new(options: dict[str, Any]) -> Any:
     return classifier.set_params(**options)
 
 
-def _loaded(folder: str, options: dict[str, Any], gone: list[Any]) -> tuple[Any, int]:
-    """The classifier without the examples that have those texts, and how many they were."""
-    from metaprompter_jax.estimators.registry import Extends
+def _zero_shot(unfitted: Any, labels: str, separator: str | None) -> Any:
+    names = [name.strip() for name in next(csv.reader([labels], skipinitialspace=True))]
+    fitted = unfitted.from_labels(names, tags=bool(separator), **unfitted.get_params())
+    return fitted.remember_columns(Columns(label_separator=separator)) if separator else fitted
 
-    classifier = load(folder, options)
-    action = "Removing examples" if gone else "Adding examples"
-    if "precision" in options:
-        action, classifier.precision = "--precision", options.pop("precision")
-    before = len(classifier.able_to(Extends, action).examples.texts)
-    words = options.pop("label_words", None)
-    if options:
-        raise InputError(f"--{next(iter(options))} cannot change a saved classifier.")
-    if gone:
-        classifier.forget(gone)
-    if words:  # Only now, since they may describe classes that are yet to be added.
-        classifier.label_words = {**(classifier.label_words or {}), **words}
-    return classifier, before - len(classifier.able_to(Extends, action).examples.texts)
+
+def _change(classifier: Any, options: dict[str, Any]) -> None:
+    """Sets the few arguments that a saved classifier may be given anew."""
+    if stray := options.keys() - {"precision", "label_words"}:
+        raise InputError(f"--{min(stray)} cannot change a saved classifier.")
+    if "precision" in options:  # The old promise must not stand in the way of the new one.
+        classifier.set_precision(None)
+    if words := options.get("label_words"):
+        classifier.set_params(label_words={**(classifier.label_words or {}), **words})
 
 
 def _print_report(report: dict[str, Any]) -> None:

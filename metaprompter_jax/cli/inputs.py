@@ -7,15 +7,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from metaprompter_jax import storage
-from metaprompter_jax.arguments import saved_task
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, as_examples, check_trainable, is_empty
 from metaprompter_jax.errors import InputError, listed
+from metaprompter_jax.estimators.migration import migrated_fields
 from metaprompter_jax.outputs import PathLike
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import (
     SENTENCE_COLUMNS,
+    Labelled,
     Read,
     read_inputs,
     read_labelled,
@@ -41,13 +42,14 @@ class Outline:
     """The folders that may hold its models, by a name for messages."""
     tags: bool | None = False
     """Whether a text has a list of labels. None where a file may decide that."""
+    holds_models: bool = False
 
     @classmethod
     def saved(cls, folder: str, options: Mapping[str, Any]) -> Self:
         """Reads the manifest alone. `options` may say where the models have moved."""
         place, models = storage.as_path(folder), {}
-        fields = storage.read_manifest(place, "classifier")
-        try:
+        with storage.reporting_damage(place, "classifier"):
+            fields = migrated_fields(storage.read_manifest(place, "classifier"))
             for role, name in _ROLES.items():
                 if moved := options.get(role):
                     models[f"--{role}"] = os.path.expanduser(moved)
@@ -58,13 +60,10 @@ class Outline:
                     models[f"the classifier's {name}"] = os.fspath(fields[role]["name"])
             columns = fields["columns"]
             columns = columns and Columns(**columns | {"text": tuple(columns["text"])})
-            is_zero_shot = fields.get("recipe", {}).get("texts") == []
-            tags = True if fields.get("tag_form") else None if is_zero_shot else False
-            return cls(saved_task(fields), columns, models, tags)
-        except (LookupError, TypeError, AttributeError) as error:
-            raise InputError(
-                f"{place / 'classifier.json'} is damaged: bad or missing field {error}"
-            ) from error
+            is_zero_shot = fields["recipe"].get("texts") == []
+            tags = True if fields["tag_form"] else None if is_zero_shot else False
+            holds_models = any(fields.get(f"{role}_folder") for role in _ROLES)
+            return cls(fields["task"], columns, models, tags, holds_models)
 
     @property
     def expected(self) -> Columns | None:
@@ -75,7 +74,7 @@ class Outline:
         return read_word_pair if self.task == "wic" else Table.text
 
 
-def check_training(
+def read_training(
     path: PathLike,
     columns: Columns,
     form: FileFormat,
@@ -84,8 +83,9 @@ def check_training(
     weight_column: str | None = None,
     other: str | None = None,
     skip_unlabelled: bool = False,
-) -> Columns:
-    inputs, labels, chosen = file = read_labelled(
+) -> Labelled:
+    """Reads the examples for `fit`, and checks that they are enough."""
+    inputs, labels, _ = file = read_labelled(
         path,
         columns,
         form,
@@ -106,7 +106,7 @@ def check_training(
         )
     if not adding:
         check_trainable([*labels, *filter(None, [other])], len(inputs), file.tagged)
-    return chosen
+    return file
 
 
 @contextlib.contextmanager

@@ -56,6 +56,7 @@ def label(
     from metaprompter_jax.labelling.routes import Page
     from metaprompter_jax.labelling.store import OTHER, check_labels_file, open_store
     from metaprompter_jax.serving.process import SECONDS_TO_FINISH, listen, run
+    from metaprompter_jax.text.language import with_language
 
     columns, form = Columns.take(options), FileFormat.take(options)
     arguments = Arguments(**options)
@@ -69,6 +70,9 @@ def label(
     folder = os.path.expanduser(save_to or f"{os.path.splitext(output)[0]}_classifier")
     _check_places(input, output, folder, options)
     pile = read_pile(input, columns, form, other_label or OTHER)
+    arguments = with_language(arguments, [item.text for item in pile.items.values()])
+    if arguments.language == "multilingual":
+        options["language"] = arguments.language
     flags = [
         f"--{name}" if value is True else f"--{name}={value}"
         for name, value in options.items()

@@ -1,11 +1,12 @@
 """The `suggest` command."""
 
+import dataclasses
 import os
 import warnings
 from typing import Any
 
 from metaprompter_jax.arguments import Arguments
-from metaprompter_jax.cli.classify import load, saved_outline
+from metaprompter_jax.cli.classify import VERBALIZER, load, saved_outline
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.data.examples import as_string, check_count
 from metaprompter_jax.errors import InputError, Notice
@@ -28,6 +29,7 @@ def suggest_flags(flags: Flags) -> None:
     flags.add("sentence_model", "The sentence encoder, or where the classifier's is now.")
     flags.add("model", "Where the classifier's masked model is now, if it has moved.")
     flags.add("second_sentence_model", "The same for its second sentence encoder.")
+    flags.add("verbalizer", VERBALIZER)
     flags.add_file_format(tags=True)
 
 
@@ -46,12 +48,14 @@ def suggest(
     check_output(output)
     columns, form, earlier = Columns.take(options), FileFormat.take(options), None
     if classifier:
-        if stray := set(options) - set(MODEL_ROLES):
+        if stray := set(options) - {*MODEL_ROLES, "verbalizer"}:
             raise InputError(f"--{min(stray)} cannot change a saved classifier.")
         outline = saved_outline(classifier, options, {"--output": output})
         if outline.task != "text":
             raise InputError("suggest needs a classifier of texts, not one for Word-in-Context.")
         earlier = outline.columns
+    elif "verbalizer" in options:
+        raise InputError("--verbalizer needs --classifier.")
     else:
         Arguments(**options)  # Refuses a bad value before the file is read.
     pile = read_pile(input, columns, form, OTHER, earlier)
@@ -90,9 +94,14 @@ def _check_untouched(output: str, pile: Any) -> None:
 def _from_labels_in(pile: Any, options: dict[str, Any]) -> Any:
     """Fits a chooser to the pile's labels. It needs no model but the first sentence encoder."""
     from metaprompter_jax import FewShotClassifier
+    from metaprompter_jax.text.language import with_language
 
     enable_compilation_cache()
-    chooser = FewShotClassifier(**options).set_params(model="none", second_sentence_model="none")
+    arguments = dataclasses.replace(
+        Arguments(**options), model="none", second_sentence_model="none"
+    )
+    arguments = with_language(arguments, [item.text for item in pile.items.values()])
+    chooser = FewShotClassifier(**vars(arguments))
     tags = list(pile.labels.values())
     if len(set(tags)) > 1:
         labels = [row[0] if max(map(len, tags)) == 1 else set(row) for row in tags]

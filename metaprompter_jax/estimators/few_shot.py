@@ -1,29 +1,55 @@
 """A text classifier from a handful of examples, as a scikit-learn estimator."""
 
+import dataclasses
 import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float
-from sklearn.utils.validation import check_is_fitted
+from jaxtyping import Float, Int
+from sklearn.base import BaseEstimator, ClassifierMixin
 
 from metaprompter_jax.arguments import STUDENTS, Arguments
+from metaprompter_jax.auto.classifier import FittedAuto, as_lesson
+from metaprompter_jax.auto.repeats import wording
+from metaprompter_jax.auto.sources.sentences import SentenceSource
+from metaprompter_jax.auto.suggestions import suggest
 from metaprompter_jax.auto.thresholds import threshold_for
-from metaprompter_jax.data.examples import Label
+from metaprompter_jax.data.examples import (
+    Examples,
+    Label,
+    as_classes,
+    as_examples,
+    as_pile,
+    as_training_texts,
+    check_count,
+    check_not_continuous,
+    check_trainable,
+    fold,
+)
 from metaprompter_jax.data.tags import TagForm, as_tags, or_other
-from metaprompter_jax.errors import InputError, Notice, check_choice
-from metaprompter_jax.estimators.learning import TextLearner
+from metaprompter_jax.errors import InputError, Notice, check_choice, listed, notify
 from metaprompter_jax.estimators.model_copies import copies_named
-from metaprompter_jax.estimators.registry import Scopes
-from metaprompter_jax.estimators.saving import load_classifier
+from metaprompter_jax.estimators.predictor import Predictor
+from metaprompter_jax.estimators.registry import METHODS, Method, Scopes, fit_method, method_name
+from metaprompter_jax.estimators.saving import Promise
+from metaprompter_jax.features.cache import empty_disk_cache
 from metaprompter_jax.features.forward import every_shape
 from metaprompter_jax.interrupts import interruptible
 from metaprompter_jax.methods.verbalizers import Verbalizer
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.storage import PathLike
-from metaprompter_jax.text.labels import WordsByLabel
+from metaprompter_jax.text.labels import (
+    WordsByLabel,
+    check_label_words,
+    names_have_meaning,
+    words_by_label,
+    words_for,
+)
+from metaprompter_jax.text.language import needs_multilingual, with_language
 
 
-class FewShotClassifier(TextLearner):
+class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
     """Classifies texts, or pairs of texts, from a few examples. By default, no model is tuned.
 
     Args:
@@ -37,7 +63,8 @@ class FewShotClassifier(TextLearner):
         model: The masked language model: a Hugging Face name or a local folder. With `none`,
             `auto` does without one.
         sentence_model: The same for `auto`'s sentence encoder.
-        language: `english` or `multilingual`. Chooses the default models.
+        language: Chooses the default models: `english`, `multilingual`, or `auto` to follow the
+            examples.
         pool: A folder written by `meta_train`. Without one, `metaprompter` starts a fresh pool.
         template: Has `{text}`, `{mask}` and, optionally, `{text_pair}` and `{prompt}`. `pet` also
             takes a list of them.
@@ -68,7 +95,8 @@ class FewShotClassifier(TextLearner):
         report_: What `auto` chose, its estimated accuracy, and the examples that it gets wrong.
         takes_pairs_: Whether it was fitted on pairs of texts.
         columns_: The file's columns, if the command line fitted it, and otherwise None.
-        min_confidence_: The threshold for `precision`, or None.
+        min_confidence_: The threshold for `precision`, or None. One that you set lasts until the
+            next `fit`, or another `precision`.
 
     Example:
         >>> classifier = FewShotClassifier(model=model, sentence_model=sentence_model)
@@ -76,13 +104,15 @@ class FewShotClassifier(TextLearner):
         ['animal']
     """
 
+    task = "text"
+
     def __init__(
         self,
         *,
         method: str | Verbalizer = "auto",
         model: PathLike | None = None,
         sentence_model: PathLike | None = None,
-        language: str = "english",
+        language: str = "auto",
         pool: PathLike | None = None,
         template: str | None = None,
         label_words: WordsByLabel | None = None,
@@ -125,8 +155,174 @@ class FewShotClassifier(TextLearner):
         self.candidates = candidates
         self.dtype = dtype
 
+    def fit(
+        self, texts: Any, labels: Any, sample_weight: Any = None, unlabelled: Any = None
+    ) -> Self:
+        """Learns from the examples, and forgets any earlier ones.
+
+        Args:
+            texts: A list, array or column of strings, or of pairs of strings.
+            labels: All strings or all numbers. Classes may have any sizes. For tags, a list or
+                a set for each text, or a matrix or data frame of 0s and 1s.
+            sample_weight: How many times each example counts. At 0 it is left out.
+            unlabelled: More texts of the same kind, best a few thousand, to learn from too.
+
+        Returns:
+            The classifier itself.
+        """
+        examples, named, form = self._examples(texts, labels, sample_weight)
+        check_not_continuous([label for tags in examples.tags for label in tags])
+        return self._fit(examples, self._with_other(named), form, self._pile(unlabelled, examples))
+
+    def partial_fit(
+        self,
+        texts: Any,
+        labels: Any,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        relabel: bool = False,
+        unlabelled: Any = None,
+        keep_unlabelled: bool = False,
+        forget: Any = None,
+    ) -> Self:
+        """Adds examples, without encoding the earlier ones again.
+
+        Args:
+            texts: As for `fit`.
+            labels: Of old classes or new.
+            classes: As in scikit-learn, all of the classes, including those with no example yet.
+                It is optional, and a later call may bring more.
+            sample_weight: As for `fit`.
+            relabel: These examples replace any earlier ones that have the same texts.
+            unlabelled: As for `fit`. They replace the earlier ones, which are otherwise kept.
+            keep_unlabelled: They join the earlier ones instead.
+            forget: Texts to remove in the same step, as the method of that name does.
+
+        Returns:
+            The classifier itself.
+
+        Example:
+            >>> classifier.partial_fit(["red green blue"], ["paint"]).classes_.tolist()[-2:]
+            ['paint', 'sport']
+        """
+        is_first = not hasattr(self, "_fitted")
+        gone = [] if forget is None else self._known_texts(forget)
+        if is_first and classes is None:
+            return self.fit(texts, labels, sample_weight, unlabelled)
+        earlier = None if is_first else self.tag_form_
+        more, new, form = self._examples(texts, labels, sample_weight, earlier)
+        pile = self._pile(unlabelled, more)
+        named = [] if classes is None else self._with_other(as_classes(classes))
+        if named and form and form.kind == "frame":
+            named = list(dict.fromkeys([*new, *named]))
+        if stray := [label for label in more.classes if named and label not in named]:
+            raise InputError(f"The labels {listed(stray)} are not among classes, {listed(named)}.")
+        if is_first:
+            if named != more.classes and not self._method.zero_shot:
+                raise InputError("A class with no example needs method='auto'.")
+            return self._fit(more, named, form, pile)
+        fitted, new = self.able_to(FittedAuto, "partial_fit"), named or new
+        if form and not earlier and fitted.examples.texts:
+            raise InputError("These labels are tags, but each earlier text has one. Use fit.")
+        _check_alike(new, fitted.classes, "the earlier")
+        form = earlier if earlier and fitted.examples.texts else form
+        if pile is not None:
+            fitted = fitted.with_pile(pile, keep=keep_unlabelled)
+        return self._update(fitted, more, new, form, gone, more.texts if relabel else [])
+
+    def forget(self, texts: Any) -> Self:
+        """Removes examples and unlabelled texts, and all features from the cache on disk.
+
+        Args:
+            texts: Those to remove. Case and spacing do not matter.
+
+        Returns:
+            The classifier itself.
+
+        Example:
+            >>> classifier.forget(texts[:4]).classes_.tolist()
+            ['animal', 'fruit']
+        """
+        gone = self._known_texts(texts)
+        return self._update(
+            self.able_to(FittedAuto, "forget"), Examples([], []), [], self.tag_form_, gone
+        )
+
+    def suggest(self, texts: Any, count: int) -> Int[np.ndarray, " chosen"]:
+        """Chooses the texts to label next. It works before the first fit too.
+
+        They are typical of the pile, unlike one another and the examples, and in doubt. None
+        repeats an example or another choice. The texts' features stay in memory for later rounds.
+
+        Args:
+            texts: The pile. It may still hold the texts that have been labelled.
+            count: How many to choose, up to 5,000.
+
+        Returns:
+            Indices of `texts`, the most useful first. Fewer, if no more are new.
+
+        Example:
+            >>> classifier.suggest([texts[0], "golf polo", "Golf polo"], 1).tolist()
+            [1]
+        """
+        check_count(count)
+        pile = self._inputs(as_pile(texts, "texts"))
+        arguments = self._arguments
+        lesson, source = None, None
+        if hasattr(self, "_fitted"):
+            fitted = self.able_to(FittedAuto, "suggest")
+            fitted.check_learns("suggest")
+            fitted.check_kind(pile)
+            words = words_by_label(self.label_words, fitted.classes)
+            lesson = as_lesson(fitted.examples, fitted.classes, words, fitted.other)
+            source = fitted.sources["sentence"]
+        rows = []
+        with interruptible():
+            if pile and count:
+                source = source or SentenceSource.create(
+                    with_language(arguments, pile), pile[0], []
+                )
+                assert source is not None
+                rows = suggest(source, pile, lesson, count)
+        if len(rows) < count:
+            notify(
+                f"Texts left to suggest: {len(rows):,}. The rest are labelled, empty or repeats."
+            )
+        return np.array(rows, int)
+
+    @classmethod
+    def from_labels(cls, labels: Any, *, tags: bool = False, **arguments: Any) -> Self:
+        """Makes a zero-shot classifier, from class names alone.
+
+        Args:
+            labels: The classes, or a mapping from each to a description of its texts.
+            tags: Whether a text may have several of them, or none.
+            **arguments: The constructor's.
+
+        Returns:
+            A fitted classifier, to which `partial_fit` can add examples.
+
+        Example:
+            >>> models = {"model": model, "sentence_model": sentence_model}
+            >>> FewShotClassifier.from_labels(["sport", "fruit"], **models).classes_.tolist()
+            ['fruit', 'sport']
+        """
+        if isinstance(labels, Mapping):
+            described = {x: [text] if isinstance(text, str) else text for x, text in labels.items()}
+            arguments["label_words"] = described | dict(arguments.get("label_words") or {})
+            labels = list(labels)
+        classifier, names = cls(**arguments), as_classes(labels)
+        check_trainable(classes := classifier._with_other(names), tags=tags)
+        if not classifier._method.zero_shot or classifier.pool is not None:
+            raise InputError("Zero-shot prediction needs method='auto', and no pool.")
+        check_label_words(classifier.label_words, classes)
+        if not names_have_meaning(names, classifier.label_words):
+            raise InputError(f"The labels {listed(names)} are codes. Describe them in label_words.")
+        return classifier._fit(Examples([], [], tagged=tags), classes, TagForm() if tags else None)
+
     def predict_proba(self, texts: Any) -> Float[np.ndarray, "texts classes"]:
-        """Each class's probability. A row does not depend on the other texts.
+        """Gives each class's probability. A row does not depend on the other texts.
 
         Args:
             texts: Strings, or pairs of strings if it was fitted on pairs.
@@ -142,7 +338,7 @@ class FewShotClassifier(TextLearner):
         return self._ready().probabilities(self._inputs(texts))
 
     def predict(self, texts: Any, min_confidence: float | None = None, unknown: Any = None) -> Any:
-        """The likeliest class of each text, or its tags.
+        """Gives the likeliest class of each text, or its tags.
 
         Args:
             texts: As for `predict_proba`.
@@ -157,10 +353,11 @@ class FewShotClassifier(TextLearner):
             >>> classifier.predict(["golf polo"], min_confidence=1, unknown="?").tolist()
             ['?']
         """
-        return self._decide(texts, min_confidence, unknown)
+        labels = self.rule(min_confidence, unknown)(self.classes_, self.predict_proba(texts)).labels
+        return self.tag_form_(labels, self.classes_.tolist(), texts) if self.tag_form_ else labels
 
     def in_scope(self, texts: Any) -> Float[np.ndarray, " texts"]:
-        """How likely each text is to belong to any real class. It needs no off-topic example.
+        """Says how likely each text is to belong to any real class. It needs no off-topic example.
 
         Args:
             texts: Strings.
@@ -195,8 +392,27 @@ class FewShotClassifier(TextLearner):
         self.able_to(Scopes, "threshold_for")
         return threshold_for(self.report_, precision)
 
+    def set_precision(self, precision: float | None) -> Self:
+        """Changes the `precision` of a fitted classifier, and finds its threshold.
+
+        Args:
+            precision: Between 0 and 1, or None for no threshold.
+
+        Returns:
+            The classifier itself.
+        """
+        self.able_to(Scopes, "precision")
+        self.min_confidence_ = None if precision is None else self.threshold_for(precision)
+        self.precision, self._promise = precision, Promise(precision, self.min_confidence_)
+        return self
+
+    @property
+    def keeps_promise(self) -> bool:
+        """Whether `min_confidence_` follows from `precision`, and was not set by hand."""
+        return self._promise == (self.precision, self.min_confidence_)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy. With tags, a text counts only if all of them are right.
+        """Gives the accuracy. With tags, a text counts only if all of them are right.
 
         Args:
             X: Texts.
@@ -208,19 +424,19 @@ class FewShotClassifier(TextLearner):
         """
         if not self.rule().has_tags and self.min_confidence_ is None:
             return super().score(X, y, sample_weight)
-        found = [row["prediction"] for row in self.answer(X)]
-        if not (tags := as_tags(y, len(found), self.tag_form_ or TagForm())):
+        answers = [row["prediction"] for row in self.answer(X)]
+        if not (tags := as_tags(y, len(answers), self.tag_form_ or TagForm())):
             raise InputError("score needs the texts' labels.")
         truth = tags.rows
         if tags.form.kind in ("matrix", "sparse") and len(tags.classes) == len(self.classes_):
-            truth = [tuple(self.classes_[list(map(int, own))]) for own in truth]
-        found = [set(own) if self.tag_form_ else {own} for own in found]
-        both = zip(found, or_other(truth, self.other_label), strict=True)
-        right = [own == set(given) for own, given in both]
+            truth = [tuple(self.classes_[list(map(int, row))]) for row in truth]
+        predicted = [set(answer) if self.tag_form_ else {answer} for answer in answers]
+        both = zip(predicted, or_other(truth, self.other_label), strict=True)
+        right = [answer == set(given) for answer, given in both]
         return float(np.average(right, weights=sample_weight))
 
     def explain(self, texts: Any) -> list[dict[str, Any]]:
-        """Why each text gets its label.
+        """Says why each text gets its label.
 
         Args:
             texts: As for `predict_proba`.
@@ -259,8 +475,8 @@ class FewShotClassifier(TextLearner):
         from metaprompter_jax.auto.distill import distill, student_arguments
 
         check_choice("size", size, STUDENTS)
-        teacher, own = self.able_to(Scopes, "distill"), Arguments(**self.get_params(deep=False))
-        arguments = student_arguments(teacher, own, student_model)
+        teacher = self.able_to(Scopes, "distill")
+        arguments = student_arguments(teacher, self._arguments, student_model)
         with interruptible():
             taught: Any = distill(teacher, self._inputs(texts), size, arguments)
         copies = copies_named(arguments, taught.models)
@@ -273,35 +489,208 @@ class FewShotClassifier(TextLearner):
         Returns:
             The classifier itself.
         """
-        check_is_fitted(self)
+        self._ready()
         text = "a " * 8192  # As much as any model reads. Each cuts it to its own limit.
         with warnings.catch_warnings(action="ignore", category=Notice), every_shape():
             self.predict_proba([(text, text) if self.takes_pairs_ else text])
         return self
 
-    @classmethod
-    def load(
-        cls,
-        folder: PathLike,
-        model: PathLike | None = None,
-        sentence_model: PathLike | None = None,
-        second_sentence_model: PathLike | None = None,
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        return tags
+
+    @property
+    def _arguments(self) -> Arguments:
+        return Arguments(**self.get_params(deep=False))
+
+    @property
+    def _method(self) -> Method:
+        return METHODS[method_name(self._arguments.method, self.task)]
+
+    def _fit(
+        self,
+        examples: Examples,
+        classes: list[Label],
+        form: TagForm | None,
+        pile: Sequence[Text] | None = None,
     ) -> Self:
-        """Reads a folder from `save` or from the command's `fit`.
+        arguments, fitted = self._new_fit(examples, classes, pile or (), self.label_words)
+        promise = self._promise_for(fitted)
+        return self._adopt(
+            fitted,
+            method_name(self.method, self.task),
+            columns=None,
+            copies=copies_named(arguments, fitted.models),
+            form=form,
+            min_confidence=promise.threshold,
+            promise=promise,
+        )
 
-        Args:
-            folder: The saved classifier.
-            model: Where its masked model is now, if that has moved. The weights must be the same.
-            sentence_model: The same for its sentence encoder.
-            second_sentence_model: The same for its second one.
+    def _new_fit(
+        self,
+        examples: Examples,
+        classes: list[Label],
+        pile: Sequence[Text],
+        words: WordsByLabel | None,
+    ) -> tuple[Arguments, Any]:
+        check_trainable(classes, len(examples.texts), examples.tagged)
+        other = self._other_among(classes)
+        arguments = dataclasses.replace(self._arguments, other_label=other, label_words=words)
+        texts = examples.texts or pile or list(map(" ".join, words_for(classes, words)))
+        arguments = with_language(arguments, texts)
+        return arguments, fit_method(self.task, arguments, examples, classes, pile)
 
-        Returns:
-            The fitted classifier.
-        """
-        return load_classifier(
-            folder,
-            {cls.task: cls},
-            model=model,
-            sentence_model=sentence_model,
-            second_sentence_model=second_sentence_model,
+    def _update(
+        self,
+        fitted: FittedAuto,
+        more: Examples,
+        new: list[Label],
+        form: TagForm | None,
+        forgotten: Sequence[Text],
+        relabelled: Sequence[Text] = (),
+    ) -> Self:
+        """Changes the examples in one step, so that a failure changes nothing."""
+        kept = fitted.without(examples=[*forgotten, *relabelled], unlabelled=forgotten)
+        # A class goes with its last example, unless it has a column of a matrix to fill.
+        emptied = set(fitted.examples.classes) - {*kept.examples.classes, *new, fitted.other}
+        if form and form.kind in ("matrix", "sparse"):
+            emptied = set()
+        classes = [
+            label for label in dict.fromkeys([*fitted.classes, *new]) if label not in emptied
+        ]
+        classes = classes if form and form.kind == "frame" else as_classes(classes)
+        check_trainable(classes, len(kept.examples.texts) + len(more.texts), bool(form))
+        words, copies = self.label_words, self.model_copies_
+        if emptied and words:
+            words = {label: words[label] for label in words if label not in emptied}
+        more = dataclasses.replace(more, tagged=bool(form))
+        # A source that has no example to learn from would keep its last ones as landmarks.
+        is_cleared = forgotten and not kept.examples.texts
+        if is_cleared if fitted.examples.texts else self._needs_other_models(more):
+            fitted.check_learns("add examples")
+            fitted.check_kind(more.texts)
+            if kept.summary:
+                notify("Fitting anew, without the earlier unlabelled texts. Give them again.")
+            arguments, grown = self._new_fit(more, classes, kept.pile, words)
+            copies = copies_named(arguments, grown.models)
+        else:
+            with interruptible():
+                grown = kept.extended(more, classes, words_by_label(words, classes))
+        promise, threshold = self._promise, self.min_confidence_
+        if self.keeps_promise or self.precision != promise.precision:
+            promise = self._promise_for(grown)
+            threshold = promise.threshold
+        if forgotten:
+            empty_disk_cache()
+        if (
+            fitted.summary
+            and (left := kept.summary.size if kept.summary else 0) < 0.9 * fitted.summary.size
+        ):
+            notify(
+                f"Of {fitted.summary.size:,} unlabelled texts, {left:,} still count: the rest were "
+                "saved in groups with forgotten ones. To learn from more, give the pile again."
+            )
+        self.label_words = words
+        return self._adopt(grown, self.method_, self.columns_, copies, form, threshold, promise)
+
+    def _needs_other_models(self, first: Examples) -> bool:
+        """Says whether its first examples are in another language than class names may be."""
+        is_open = self.language == "auto" and self._arguments.uses_a_default_model
+        return is_open and needs_multilingual(first.texts)
+
+    def _promise_for(self, fitted: Any) -> Promise:
+        if self.precision is None:
+            return Promise()
+        return Promise(self.precision, threshold_for(fitted.report, self.precision))
+
+    def _known_texts(self, given: Any) -> list[Text]:
+        """Checks the texts to forget."""
+        fitted, texts = self.able_to(FittedAuto, "forget"), self._inputs(given)
+        fitted.check_learns("forget texts")
+        known = set(map(wording, [*fitted.examples.texts, *fitted.pile]))
+        if absent := [text for text in texts if wording(text) not in known]:
+            if not fitted.summary:
+                raise InputError(f"No example has the text {absent[0]!r:.80}.")
+            notify(
+                f"Texts that no example has, and that are taken for unlabelled ones: "
+                f"{len(absent):,}. The first is {absent[0]!r:.80}."
+            )
+        return texts
+
+    def _pile(self, unlabelled: Any, examples: Examples) -> list[Text] | None:
+        if unlabelled is None:
+            return None
+        texts = self._inputs(as_pile(unlabelled, "unlabelled"))
+        if texts and examples.texts and type(texts[0]) is not type(examples.texts[0]):
+            raise InputError(
+                "texts and unlabelled differ: give single texts in both, or pairs. "
+                "A table of two columns counts as pairs."
+            )
+        return texts
+
+    def _examples(
+        self, texts: Any, labels: Any, weights: Any, earlier: TagForm | None = None
+    ) -> tuple[Examples, list[Label], TagForm | None]:
+        """Gives checked examples, their classes, and the form of their labels if those are tags."""
+        given = as_training_texts(texts)
+        if (tags := as_tags(labels, len(given), earlier)) is None:
+            examples = Examples(self._inputs(given), as_examples(texts, labels).labels)
+            return (examples := examples.weighted(weights)), examples.classes, None
+        self._check_other(tags.classes)
+        for text, row in zip(given, tags.rows, strict=True):
+            if self.other_label in row and len(row) > 1:
+                raise InputError(
+                    f"The text {text!r:.60} has the tags {listed(row)}, but "
+                    f"{self.other_label!r} means none of the others."
+                )
+        examples = Examples(self._inputs(given), or_other(tags.rows, self.other_label), tagged=True)
+        examples = examples.weighted(weights)
+        named = [*tags.classes, *examples.classes] if tags.form.is_table else examples.classes
+        return examples, list(dict.fromkeys(named)), tags.form
+
+    def _other_among(self, classes: list[Label]) -> Label | None:
+        """Finds `other_label`, even where scikit-learn has numbered the sorted labels from 0."""
+        if not self._is_numbered(classes):
+            return self.other_label
+        names = sorted({*(self.label_words or ()), self.other_label}, key=str)
+        if classes == list(range(len(names))):
+            return names.index(self.other_label)
+        notify(
+            f"The labels are numbered, and label_words does not name them all, so "
+            f"{self.other_label!r} cannot be found. It is learned as an ordinary class."
+        )
+        return None
+
+    def _is_numbered(self, classes: list[Label]) -> bool:
+        # A fold may lack some of the classes.
+        are_numbers = [type(label) is int and 0 <= label < 2 * len(classes) for label in classes]
+        return isinstance(self.other_label, str) and bool(classes) and all(are_numbers)
+
+    def _with_other(self, classes: list[Label]) -> list[Label]:
+        if self.other_label in (None, *classes) or self._is_numbered(classes):
+            return classes
+        self._check_other(classes)
+        notify(
+            f"No example has the label {self.other_label!r}. It is given to texts that are far "
+            "less like any class than the examples are."
+        )
+        every = [*classes, *as_classes([self.other_label])]
+        return sorted(every) if classes == sorted(classes) else every
+
+    def _check_other(self, classes: list[Label]) -> None:
+        if self.other_label is None or self.other_label in classes:
+            return
+        _check_alike(as_classes([self.other_label]), classes, "the label")
+        if twins := [label for label in classes if fold(label) == fold(self.other_label)]:
+            raise InputError(
+                f"other_label is {self.other_label!r}, but the labels have {twins[0]!r}."
+            )
+
+
+def _check_alike(new: list[Label], known: list[Label], name: str) -> None:
+    if new and known and isinstance(new[0], str) != isinstance(known[0], str):
+        raise InputError(
+            f"The label {new[0]!r} and {name} {known[0]!r} differ: "
+            "use only strings or only numbers."
         )

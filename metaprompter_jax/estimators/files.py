@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metaprompter_jax.data.examples import MAX_FIT_ROWS, Label, as_string, fold, is_empty
-from metaprompter_jax.data.tags import TagForm, or_other
+from metaprompter_jax.data.examples import Label, as_string, fold, is_empty
+from metaprompter_jax.data.tags import or_other
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.estimators.evaluation import evaluate
 from metaprompter_jax.estimators.predictor import Predictor
-from metaprompter_jax.estimators.registry import Explains, Extends, Scopes
+from metaprompter_jax.estimators.registry import METHODS, Explains, Scopes, method_name
 from metaprompter_jax.progress import bar, no_bars
 from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.tables.columns import Columns, column_key, known_names
 from metaprompter_jax.tables.formats import Row
@@ -24,7 +23,6 @@ from metaprompter_jax.tables.labelled import (
     SENTENCE_COLUMNS,
     Labelled,
     Read,
-    read_labelled,
     read_word_pair,
 )
 from metaprompter_jax.tables.reader import Table
@@ -48,60 +46,54 @@ class Counted(NamedTuple):
     sizes: dict[Label, int]
 
 
-def fit_file(
-    classifier: Any,
-    path: PathLike,
-    columns: Columns,
-    form: FileFormat,
-    adding: bool = False,
-    relabel: bool = False,
-    weight_column: str | None = None,
-    skip_unlabelled: bool = False,
-    pile: Sequence[Any] = (),
-) -> Counted:
-    """Fits in place, or adds to a fit, remembering the columns."""
-    usual = _expected(classifier) if adding else _USUAL_COLUMNS[classifier.task]
-    read, tags = _READERS[classifier.task], classifier.takes_tags(adding)
-    inputs, labels, chosen = file = read_labelled(
-        path,
-        columns,
-        form,
-        usual,
-        MAX_FIT_ROWS,
-        read=read,
-        weight_column=weight_column,
-        tags=tags,
-        skip_unlabelled=skip_unlabelled,
-    )
-    more: dict[str, Any] = {} if file.weights is None else {"sample_weight": file.weights}
-    if pile or (file.pile and classifier.learns_from_pile):
-        # A sheet's empty rows join a saved pile. Only a whole new one replaces it.
-        kept = classifier.able_to(Extends, "Adding examples").pile if adding and not pile else ()
-        more["unlabelled"] = [*kept, *file.pile, *pile]
+def fit_file(classifier: Any, file: Labelled, pile: Sequence[Any] = ()) -> Counted:
+    """Fits in place to a file's examples, remembering its columns."""
+    options: dict[str, Any] = {} if file.weights is None else {"sample_weight": file.weights}
+    method = METHODS[method_name(classifier.method, classifier.task)]
+    if pile or (file.pile and method.learns_from_pile):
+        options["unlabelled"] = [*file.pile, *pile]
     elif file.pile:
         notify(f"Skipped the rows with no label, which this method cannot use: {len(file.pile):,}.")
-    every = set(itertools.chain(*labels) if file.tagged else labels)
-    if adding:
-        _check_pairs(classifier, chosen)
-        known = {as_string(label): label for label in classifier.classes_.tolist()}
-        respell = _speller([*known])
-        typed = {x: known.get(respell(x), _typed(x, classifier.classes_)) for x in every}
-        # Sets, since lists of 0 and 1 could pass for the rows of a matrix.
-        labels = [set(map(typed.get, given)) if file.tagged else typed[given] for given in labels]
-        if words := classifier.label_words:  # JSON's keys are text too.
-            classifier.label_words = {_typed(x, classifier.classes_): words[x] for x in words}
-        if new := sorted(set(typed.values()) - set(known.values()), key=str):
-            notify(f"New classes: {listed(new, 20)}.")
-        tag_form = classifier.tag_form_ or (TagForm() if file.tagged else None)
-        classifier.partial_fit(inputs, labels, relabel=relabel, **more)
-        classifier.columns_, classifier.tag_form_ = (
-            usual if usual and usual.text else chosen,
-            tag_form,
-        )
-    else:
-        if other := getattr(classifier, "other_label", None):
-            classifier.other_label = _speller([*every])(other)
-        classifier.fit(inputs, labels, **more).columns_ = chosen
+    if other := getattr(classifier, "other_label", None):
+        classifier.set_params(other_label=_speller([*_labels_in(file)])(other))
+    classifier.fit(file.inputs, file.labels, **options).remember_columns(file.columns)
+    return _counted(classifier, file, file.labels)
+
+
+def add_file(
+    classifier: Any, file: Labelled, pile: Sequence[Text], relabel: bool, forget: Sequence[Text]
+) -> Counted:
+    """Adds a file's examples to a fit. Its rows with no label join the fit's pile."""
+    _check_pairs(classifier, file.columns)
+    classes, usual = classifier.classes_, classifier.columns_
+    known = {as_string(label): label for label in classes.tolist()}
+    respell = _speller([*known])
+    typed = {x: known.get(respell(x), _typed(x, classes)) for x in _labels_in(file)}
+    labels: list[Any] = [list(map(typed.get, x)) if file.tagged else typed[x] for x in file.labels]
+    if file.tagged and classifier.tag_form_ and classifier.tag_form_.is_table:
+        labels = list(map(set, labels))  # Lists of 0 and 1 would pass for the rows of a matrix.
+    if words := classifier.label_words:  # JSON's keys are text too.
+        classifier.set_params(label_words={_typed(x, classes): words[x] for x in words})
+    if new := sorted(set(typed.values()) - set(known.values()), key=str):
+        notify(f"New classes: {listed(new, 20)}.")
+    classifier.partial_fit(
+        file.inputs,
+        labels,
+        sample_weight=file.weights,
+        relabel=relabel,
+        unlabelled=[*file.pile, *pile] or None,
+        keep_unlabelled=not pile,
+        forget=forget or None,
+    ).remember_columns(usual if usual and usual.text else file.columns)
+    return _counted(classifier, file, labels)
+
+
+def _labels_in(file: Labelled) -> set[str]:
+    return set(itertools.chain(*file.labels) if file.tagged else file.labels)
+
+
+def _counted(classifier: Predictor, file: Labelled, labels: list[Any]) -> Counted:
+    """Counts the file's examples, and tells the report where its doubtful ones are."""
     places, labels = (
         list(itertools.compress(given, file.weights or itertools.repeat(1)))
         for given in (file.places, labels)

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from metaprompter_jax import storage
 from metaprompter_jax.estimators.few_shot import FewShotClassifier
-from metaprompter_jax.estimators.saving import load_classifier
+from metaprompter_jax.estimators.migration import migrated_fields
 from metaprompter_jax.estimators.word_in_context import WordInContextClassifier
 from metaprompter_jax.storage import PathLike
 
@@ -15,6 +16,7 @@ def load(
     model: PathLike | None = None,
     sentence_model: PathLike | None = None,
     second_sentence_model: PathLike | None = None,
+    verbalizer: str | None = None,
 ) -> Any:
     """Reads a folder from `save` or from the command's `fit`.
 
@@ -23,6 +25,8 @@ def load(
         model: Where its masked model is now, if that has moved. The weights must be the same.
         sentence_model: The same for its sentence encoder.
         second_sentence_model: The same for its second one.
+        verbalizer: The `module:Name` of a verbalizer of your own that it uses, unless you have
+            imported that. A folder never causes an import.
 
     Returns:
         A fitted `FewShotClassifier` or `WordInContextClassifier`.
@@ -32,10 +36,7 @@ def load(
         >>> load("classifier").predict(["golf polo"]).tolist()
         ['sport']
     """
-    return load_classifier(
-        folder,
-        ESTIMATORS,
-        model=model,
-        sentence_model=sentence_model,
-        second_sentence_model=second_sentence_model,
-    )
+    place = storage.as_path(folder)
+    with storage.reporting_damage(place, "classifier"):
+        kind = ESTIMATORS[migrated_fields(storage.read_manifest(place, "classifier"))["task"]]
+    return kind.load(folder, model, sentence_model, second_sentence_model, verbalizer)

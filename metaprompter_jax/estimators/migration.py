@@ -1,20 +1,50 @@
 """Brings a classifier that was saved in an earlier format up to the present one."""
 
-from typing import Any
-
 import numpy as np
 
-from metaprompter_jax.storage import Arrays, group, grouped
+from metaprompter_jax.storage import Arrays, Fields, group, grouped
 
 
-def migrated(manifest: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
-    if manifest["format_version"] == 1 and manifest["method"] == "auto":
-        recipe, arrays = _auto_by_source(manifest["recipe"], arrays)
-        manifest = manifest | {"recipe": recipe}
-    return manifest, arrays
+def migrated(manifest: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
+    """Gives the manifest and the arrays as the present format has them."""
+    fields = migrated_fields(manifest)
+    if fields["method"] != "auto":
+        return fields, arrays
+    recipe = fields["recipe"]
+    if fields["format_version"] == 1:
+        recipe, arrays = _auto_by_source(recipe, arrays)
+    if fields["format_version"] < 3:
+        recipe = {"rule": {}, "scope": None} | recipe
+        if not recipe["scope"] and "novelty.means" in arrays:
+            recipe, arrays = _with_scope(recipe, arrays)
+    # Only format 2 holds the texts of a pile.
+    return fields | {"recipe": {"pile": []} | recipe}, arrays
 
 
-def _auto_by_source(old: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+def migrated_fields(manifest: Fields) -> Fields:
+    """Converts all but the manifest's `recipe`, which cannot be done without the arrays."""
+    if manifest["format_version"] >= 3:
+        return manifest
+    precision, threshold = manifest["parameters"].get("precision"), manifest.get("min_confidence")
+    added = {
+        "task": "wic" if manifest["method"] == "word_in_context" else "text",
+        "tag_form": None,
+        "min_confidence": None,
+        "promise": [precision, threshold if precision else None],
+    }
+    return added | manifest | {"parameters": {"dtype": "float32"} | manifest["parameters"]}
+
+
+def _with_scope(recipe: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
+    """Makes a scope from the novelty: sigmoid((the nearest class's cosine - edge) / softness)."""
+    novelty, first_source = group(arrays, "novelty"), recipe["sources"][0][0]
+    scale, means = 1 / novelty["softness"].item(), novelty["means"]
+    scope = {"probes": [[first_source, scale, 0]], "bias": -scale * novelty["edge"].item()}
+    probe = {"0.matrix": means, "0.bias": np.zeros(means.shape[1])}
+    return recipe | {"scope": scope}, arrays | grouped(scope=probe)
+
+
+def _auto_by_source(old: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
     """Format 1 had a matrix for each kind of feature, where format 2 has one for each source."""
     known, weighed = group(arrays, "features"), group(arrays, "weights")
     kind = "pair" if "pair" in known else "sentence"

@@ -38,10 +38,10 @@ class Copy(NamedTuple):
             raise InputError(f"{self.folder} is missing. Save the classifier again.")
         if self.digests is None:
             return
-        found = {name: _digest(self.folder / name) for name in _model_files(self.folder)}
-        for name in sorted({*found, *self.digests}):
-            if found.get(name) != self.digests.get(name):
-                fault = "missing" if name not in found else "damaged, cut short or not part of it"
+        actual = {name: _digest(self.folder / name) for name in _model_files(self.folder)}
+        for name in sorted({*actual, *self.digests}):
+            if actual.get(name) != self.digests.get(name):
+                fault = "missing" if name not in actual else "damaged, cut short or not part of it"
                 raise InputError(
                     f"The saved model's file {self.folder / name} is {fault}. Save the classifier "
                     "again, or say where the model is with model or sentence_model."
@@ -65,8 +65,8 @@ def find_copy(folder: Path, fields: Fields, role: str) -> Copy | None:
 
 
 def copies_named(arguments: Any, roles: Iterable[str]) -> dict[str, Copy]:
-    found = {role: _copy_at(getattr(arguments, role, None)) for role in roles}
-    return {role: copy for role, copy in found.items() if copy}
+    copies = {role: _copy_at(getattr(arguments, role, None)) for role in roles}
+    return {role: copy for role, copy in copies.items() if copy}
 
 
 def _copy_at(place: Any) -> Copy | None:

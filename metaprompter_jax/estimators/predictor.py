@@ -1,36 +1,121 @@
-"""The part of a classifier that answers. It needs no scikit-learn, which is slow to import."""
+"""What any fitted classifier can do. It needs no scikit-learn, which is slow to import."""
 
 import dataclasses
 from typing import Any, Self
 
 import numpy as np
 
+from metaprompter_jax import storage
 from metaprompter_jax.data.examples import as_texts
 from metaprompter_jax.data.tags import TagForm
 from metaprompter_jax.data.word_pairs import as_word_pairs
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.estimators.model_copies import Copy
 from metaprompter_jax.estimators.registry import Explains, Fitted, Scopes
+from metaprompter_jax.estimators.saving import Promise, Saved, read_classifier, write_classifier
+from metaprompter_jax.features.recipes import import_verbalizer
 from metaprompter_jax.models.backbone import check_not_forked
 from metaprompter_jax.runtime.cleaning import cleaned
 from metaprompter_jax.runtime.decision import DecisionRule, likeliest
 from metaprompter_jax.runtime.template import Text
+from metaprompter_jax.storage import PathLike
 from metaprompter_jax.tables.columns import Columns
+
+_CLASSIFIERS = {"text": "FewShotClassifier", "wic": "WordInContextClassifier"}
 
 
 class Predictor:
-    task: str
-    """`text` or `wic`, as `fit --task` has it."""
+    """Holds a fit, and answers with it. Alone, it loads a folder of any task only to answer."""
 
-    def _inputs(self, given: Any) -> list[Any]:
-        """Checks what the user gave."""
-        raise NotImplementedError
+    task = ""
+    """`text` or `wic`, as `fit --task` has it."""
+    get_params: Any
+    set_params: Any
+
+    def __init__(self, clean: bool = False, **for_fitting: Any) -> None:
+        self.clean = clean
+
+    @classmethod
+    def load(
+        cls,
+        folder: PathLike,
+        model: PathLike | None = None,
+        sentence_model: PathLike | None = None,
+        second_sentence_model: PathLike | None = None,
+        verbalizer: str | None = None,
+    ) -> Self:
+        """Does what `metaprompter_jax.load` does, for a folder of this kind of classifier."""
+        import_verbalizer(verbalizer)
+        places = {
+            "model": model,
+            "sentence_model": sentence_model,
+            "second_sentence_model": second_sentence_model,
+        }
+        with storage.opened(folder, "classifier") as (manifest, arrays):
+            saved = read_classifier(folder, manifest, arrays, places)
+            if cls.task not in ("", saved.task):
+                kind = _CLASSIFIERS[saved.task]
+                raise InputError(f"{folder} holds a {kind}, not a {cls.__name__}.")
+            classifier = cls(**saved.parameters)
+        classifier.task = saved.task
+        return classifier._adopt(
+            saved.fitted,
+            saved.method,
+            columns=saved.columns,
+            copies=saved.copies,
+            form=saved.tag_form,
+            min_confidence=saved.min_confidence,
+            promise=saved.promise,
+        )
+
+    def save(self, folder: PathLike, include_models: bool = False) -> None:
+        """Writes a folder that `load` reads, in this version or any later one.
+
+        It holds the texts of the labelled examples, if the method needs them, and no other text.
+
+        Args:
+            folder: New, empty, or an earlier classifier's, which is replaced.
+            include_models: Copy the models too, so that the folder works offline anywhere.
+        """
+        saved = Saved(
+            fitted=self._ready(),
+            task=self.task,
+            method=self.method_,
+            parameters=self.get_params(deep=False),
+            copies=self.model_copies_,
+            columns=self.columns_,
+            tag_form=self.tag_form_,
+            min_confidence=self.min_confidence_,
+            promise=self._promise,
+        )
+        # A later fit must not look for a copy that has just been removed.
+        self.set_params(**write_classifier(folder, saved, include_models))
+
+    def export(self, folder: PathLike, int8: bool = False) -> dict[str, Any]:
+        """Writes a folder that runs with only onnxruntime, tokenizers and NumPy.
+
+        Args:
+            folder: New, empty, or an earlier export's, which is replaced.
+            int8: Quantise the weights, for a smaller and faster model.
+
+        Returns:
+            How closely the export agrees with this classifier on its examples. One that
+            disagrees is refused.
+        """
+        from metaprompter_jax.export.folder import export_classifier
+
+        return export_classifier(self, folder, int8)
+
+    def remember_columns(self, columns: Columns) -> Self:
+        """Notes the columns of its examples' file, so that commands read more such files."""
+        self.columns_: Columns | None = columns
+        return self
 
     def rule(self, min_confidence: float | None = None, unknown: Any = None) -> DecisionRule:
-        """The fit's own, with the threshold for its `precision` unless another is given."""
-        own = getattr(self._ready(), "rule", DecisionRule())
+        """Gives the fit's decision rule, with `min_confidence_` unless another is given."""
+        rule = getattr(self._ready(), "rule", DecisionRule())
         least = self.min_confidence_ if min_confidence is None else min_confidence
-        return dataclasses.replace(own, min_confidence=least, unknown=unknown)
+        return dataclasses.replace(rule, min_confidence=least, unknown=unknown)
 
     def answer(
         self,
@@ -40,7 +125,7 @@ class Predictor:
         scope: bool = False,
         explain: bool = False,
     ) -> list[dict[str, Any]]:
-        """All that is asked about each input, from one pass of the models.
+        """Gives all that is asked about each input, from one pass of the models.
 
         Args:
             inputs: As for `predict_proba`.
@@ -63,10 +148,10 @@ class Predictor:
         if top_k:
             tops = likeliest(self.classes_, probabilities, top_k)
             rows = [row | {"top": top} for row, top in zip(rows, tops, strict=True)]
-        return [row | own for row, own in zip(rows, more, strict=True)]
+        return [row | added for row, added in zip(rows, more, strict=True)]
 
     def able_to(self, ability: Any, action: str) -> Any:
-        """The fit, if it follows that protocol."""
+        """Gives the fit, if it follows that protocol."""
         if not isinstance(fitted := self._ready(), ability):
             able = "similarity" if (self.task, ability) == ("wic", Explains) else "auto"
             raise InputError(f"{action} needs method={able!r}, not {self.method_!r}.")
@@ -80,6 +165,7 @@ class Predictor:
         copies: dict[str, Copy],
         form: TagForm | None = None,
         min_confidence: float | None = None,
+        promise: Promise | None = None,
     ) -> Self:
         """Takes on all of a fit's state at once."""
         self._fitted, self.model_copies_ = fitted, copies
@@ -90,35 +176,19 @@ class Predictor:
         self.report_: dict[str, Any] = getattr(fitted, "report", {"method": method})
         self.takes_pairs_: bool = fitted.takes_pairs
         self.columns_, self.tag_form_, self.min_confidence_ = columns, form, min_confidence
+        self._promise = promise or Promise()
         return self
 
     def _ready(self) -> Fitted:
+        if not hasattr(self, "_fitted"):
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         check_not_forked()
         return self._fitted
 
-
-class TextPredictor(Predictor):
-    task = "text"
-
-    def __init__(self, clean: bool = False, **for_fitting: Any) -> None:
-        self.clean = clean
-
-    def _inputs(self, given: Any) -> list[Text]:
-        return checked_texts(given, self.clean)
-
-
-class WordPairPredictor(Predictor):
-    task = "wic"
-
-    def __init__(self, **for_fitting: Any) -> None:
-        pass
-
     def _inputs(self, given: Any) -> list[Any]:
-        return as_word_pairs(given)
-
-
-PREDICTORS = {"text": TextPredictor, "wic": WordPairPredictor}
-"""For `load_classifier`, in place of the estimators, where a folder is only to answer."""
+        return as_word_pairs(given) if self.task == "wic" else checked_texts(given, self.clean)
 
 
 def checked_texts(given: Any, clean: bool) -> list[Text]:

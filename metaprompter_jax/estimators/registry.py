@@ -1,11 +1,13 @@
 """The table of methods, and what each must leave behind. A new method is one more line here."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Float
 
+from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.classifier import FittedAuto, fit_auto
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.errors import InputError, check_choice, listed
@@ -18,11 +20,12 @@ from metaprompter_jax.estimators.fits.pet import fit_pet, restore_pet
 from metaprompter_jax.estimators.fits.similarity import FittedSimilarity
 from metaprompter_jax.estimators.fits.verbalizer import FittedVerbalizer
 from metaprompter_jax.estimators.fits.word_pairs import FittedWordPairs, fit_word_pairs
+from metaprompter_jax.interrupts import interruptible
 from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.preset_settings import PRESETS
 from metaprompter_jax.storage import Arrays, Fields
-from metaprompter_jax.text.labels import WordsByLabel
+from metaprompter_jax.text.labels import words_by_label
 
 
 class Fitted(Protocol):
@@ -52,22 +55,6 @@ class Explains(Protocol):
 class Scopes(Protocol):
     def scoped(self, texts: Sequence[Any], explain: bool) -> tuple[np.ndarray, list[dict]]:
         """The probabilities, and for each text its `in_scope`, with the reasons if asked for."""
-
-
-@runtime_checkable
-class Extends(Protocol):
-    examples: Examples
-    pile: Sequence[Any]
-
-    def only(self, rows: list[int]) -> "Extends": ...
-
-    def extended(
-        self,
-        more: Examples,
-        classes: list[Label],
-        words: WordsByLabel | None,
-        pile: Sequence[Any] | None = None,
-    ) -> Fitted: ...
 
 
 class Method(NamedTuple):
@@ -127,16 +114,16 @@ OWN_VERBALIZER = "verbalizer"
 
 
 def method_choices(task: str) -> dict[str, str]:
-    """The table's entries for a task, by the names that a user gives."""
+    """Gives the table's entries for a task, by the names that a user gives."""
     return {
         "similarity" if name == "word_in_context" else name: name
-        for name, own in METHODS.items()
-        if task in own.tasks and name != OWN_VERBALIZER
+        for name, method in METHODS.items()
+        if task in method.tasks and name != OWN_VERBALIZER
     }
 
 
 def method_name(method: Any, task: str) -> str:
-    """The table's entry for what a user gave as `method`."""
+    """Gives the table's entry for what a user gave as `method`."""
     if task == "text" and (isinstance(method, Verbalizer) or ":" in str(method)):
         return OWN_VERBALIZER
     choices = method_choices(task)
@@ -147,3 +134,23 @@ def method_name(method: Any, task: str) -> str:
         )
     check_choice("method", method, choices)
     return choices[method]
+
+
+def fit_method(
+    task: str, arguments: Arguments, examples: Examples, classes: list[Label], pile: Sequence[Any]
+) -> Fitted:
+    """Fits by the method that the arguments name. Refuses anything that it cannot use."""
+    method = METHODS[name := method_name(arguments.method, task)]
+    arguments.refuse_all_but(method.takes)
+    if examples.weights and not method.weighs:
+        raise InputError(f"Weights other than 0 and 1 need method='auto', not {name!r}.")
+    if examples.tagged and not method.tags:
+        raise InputError(f"Several labels for a text need method='auto', not {name!r}.")
+    if pile and not method.learns_from_pile:
+        choices = method_choices(task).items()
+        able = " or ".join(repr(x) for x, entry in choices if METHODS[entry].learns_from_pile)
+        raise InputError(f"Unlabelled texts need method={able}, not {arguments.method!r}.")
+    words = words_by_label(arguments.label_words, classes)
+    arguments = dataclasses.replace(arguments, label_words=words)
+    with interruptible():
+        return method.fit(arguments, examples, classes, **({"pile": pile} if pile else {}))

@@ -4,17 +4,19 @@ from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
+from sklearn.base import BaseEstimator, ClassifierMixin
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import Examples, as_labels, check_trainable
 from metaprompter_jax.data.word_pairs import as_word_pairs
 from metaprompter_jax.errors import InputError, listed
-from metaprompter_jax.estimators.base import Classifier
-from metaprompter_jax.estimators.saving import load_classifier
+from metaprompter_jax.estimators.model_copies import copies_named
+from metaprompter_jax.estimators.predictor import Predictor
+from metaprompter_jax.estimators.registry import fit_method, method_name
 from metaprompter_jax.storage import PathLike
 
 
-class WordInContextClassifier(Classifier):
+class WordInContextClassifier(Predictor, ClassifierMixin, BaseEstimator):
     """Compares what a frozen model would put beside a word in each of two sentences.
 
     A row maps `sentence1`, `sentence2`, and either the word's spans in characters (`start1`,
@@ -93,7 +95,7 @@ class WordInContextClassifier(Classifier):
         # This class's default measure is not that of `Arguments`, which would refuse it.
         if self.method != "similarity" and given.pop("similarity") != "auto":
             raise InputError(f"method={self.method!r} cannot use similarity={self.similarity!r}.")
-        arguments = Arguments(**given)
+        arguments = Arguments(**given, language="english")
         pairs: list[Any] = as_word_pairs(rows)
         labels = as_labels(labels, len(pairs))
         if len(classes := sorted(set(labels))) > 2:
@@ -102,10 +104,12 @@ class WordInContextClassifier(Classifier):
             )
         check_trainable(labels)
         pile = [] if unlabelled is None else as_word_pairs(unlabelled, "unlabelled")
-        return self._fit(arguments, Examples(pairs, labels), classes, pile=pile)
+        fitted = fit_method(self.task, arguments, Examples(pairs, labels), classes, pile)
+        copies = copies_named(arguments, fitted.models)
+        return self._adopt(fitted, method_name(self.method, self.task), columns=None, copies=copies)
 
     def predict_proba(self, rows: Any) -> Float[np.ndarray, "rows 2"]:
-        """Each label's probability. A result does not depend on the other rows.
+        """Gives each label's probability. A result does not depend on the other rows.
 
         Args:
             rows: As for `fit`.
@@ -118,7 +122,7 @@ class WordInContextClassifier(Classifier):
     def predict(
         self, rows: Any, min_confidence: float | None = None, unknown: Any = None
     ) -> np.ndarray:
-        """The likelier label of each row.
+        """Gives the likelier label of each row.
 
         Args:
             rows: As for `fit`.
@@ -128,10 +132,10 @@ class WordInContextClassifier(Classifier):
         Returns:
             The labels, as they were given to `fit`.
         """
-        return self._decide(rows, min_confidence, unknown)
+        return self.rule(min_confidence, unknown)(self.classes_, self.predict_proba(rows)).labels
 
     def explain(self, rows: Any) -> list[dict[str, Any]]:
-        """Why each row gets its label, for `method="similarity"`.
+        """Says why each row gets its label, for `method="similarity"`.
 
         Args:
             rows: As for `fit`.
@@ -142,18 +146,7 @@ class WordInContextClassifier(Classifier):
         """
         return self.answer(rows, explain=True)
 
-    @classmethod
-    def load(cls, folder: PathLike, model: PathLike | None = None) -> Self:
-        """Reads a folder from `save` or from the command's `fit`.
-
-        Args:
-            folder: The saved classifier.
-            model: Where its model is now, if that has moved. The weights must be the same.
-
-        Returns:
-            The fitted classifier.
-        """
-        return load_classifier(folder, {cls.task: cls}, model=model)
-
-    def _inputs(self, given: Any) -> list[Any]:
-        return as_word_pairs(given)
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        return tags

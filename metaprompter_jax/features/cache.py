@@ -41,8 +41,8 @@ class Extractor(NamedTuple):
             order = sorted(range(len(texts)), key=lambda row: len(texts[row].ids))
             for start in range(0, len(order), _TEXTS_AT_ONCE):
                 rows = order[start : start + _TEXTS_AT_ONCE]
-                found = encode([texts[row] for row in rows])
-                yield from ((row, {"row": own}) for row, own in zip(rows, found, strict=True))
+                vectors = encode([texts[row] for row in rows])
+                yield from ((row, {"row": x}) for row, x in zip(rows, vectors, strict=True))
 
         return cls(f"row {identity}", compute)
 
@@ -113,7 +113,7 @@ class FeatureCache:
         self.most_bytes, self.disk = most_bytes, disk
         self._memory: collections.OrderedDict[str, Entry] = collections.OrderedDict()
         self._used = 0
-        # Training's next tasks are built in a thread, while validation may be under way.
+        # Not held while a model runs, so that the labelling page need not wait for a save.
         self._lock = threading.Lock()
 
     @classmethod
@@ -125,10 +125,10 @@ class FeatureCache:
     def entries(self, extractor: Extractor, texts: Sequence[Tokens]) -> list[Entry]:
         names = [extractor.name(text) for text in texts]
         with self._lock:
-            found = {name: entry for name in names if (entry := self._get(name))}
-            new = {name: text for name, text in zip(names, texts, strict=True) if name not in found}
-            found.update(self._add(extractor, new))
-        return [found[name] for name in names]
+            known = {name: entry for name in names if (entry := self._get(name))}
+        new = {name: text for name, text in zip(names, texts, strict=True) if name not in known}
+        known.update(self._add(extractor, new))
+        return [known[name] for name in names]
 
     def rows(self, extractor: Extractor, texts: Sequence[Tokens]) -> Rows:
         return np.array([entry["row"] for entry in self.entries(extractor, texts)])
@@ -143,9 +143,8 @@ class FeatureCache:
                     break
                 if name not in self._memory and not (self.disk and name in self.disk):
                     new[name] = text
-        with self._lock:
-            for _ in self._add(extractor, new):
-                pass
+        for _ in self._add(extractor, new):
+            pass
 
     def _get(self, name: str) -> Entry | None:
         if name in self._memory:
@@ -158,12 +157,19 @@ class FeatureCache:
         for index, views in extractor.compute(list(texts.values())):
             # Copies, since a view would keep its whole batch alive.
             name, entry = names[index], {part: view.copy() for part, view in views.items()}
-            if not (self.disk and self.disk.put(name, entry)):
-                self._memory[name] = entry
-                self._used += _size(entry)
-                while self._used > self.most_bytes:
-                    self._used -= _size(self._memory.popitem(last=False)[1])
+            with self._lock:
+                if not (name in self._memory or (self.disk and self.disk.put(name, entry))):
+                    self._memory[name] = entry
+                    self._used += _size(entry)
+                    while self._used > self.most_bytes:
+                        self._used -= _size(self._memory.popitem(last=False)[1])
             yield name, entry
+
+
+def empty_disk_cache() -> None:
+    """Removes every entry: their names do not tell which came from a given text."""
+    if (folder := cache_folder("features")).is_dir():
+        trim(folder, 0)
 
 
 def through(

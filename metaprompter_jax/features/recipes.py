@@ -1,13 +1,11 @@
 """Builds the verbalizer that a recipe names."""
 
 import dataclasses
-import importlib.util
-import itertools
+import functools
 import json
 import pkgutil
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from pathlib import Path
 from typing import Any
 
 from metaprompter_jax.errors import InputError, listed, notify
@@ -21,10 +19,10 @@ from metaprompter_jax.methods.verbalizers import (
 )
 from metaprompter_jax.runtime.template import Template
 from metaprompter_jax.settings import Recipe
-from metaprompter_jax.storage import is_saved_folder
 from metaprompter_jax.text.labels import WordsByLabel, names_have_meaning, words_for
 
 _BUILT_IN: dict[str, type[Verbalizer]] = {"repverb": RepVerb, "warp": Warp, "protoverb": ProtoVerb}
+_IMPORTED: set[str] = set()
 TEXT_BY_TEXT = "Centring on the examples alone, so that no prediction depends on other texts."
 _CODES = "The labels are codes, not words, so their names go unused. See label_words."
 
@@ -75,7 +73,7 @@ def ignore_coded_names(
     if names_have_meaning(labels, label_words):
         return recipe
     suited = dataclasses.replace(recipe, mix=1.0) if _is_mixed(recipe) else recipe
-    if (unnamed := without_names(own := build_verbalizer(suited))) != own:
+    if (unnamed := without_names(named := build_verbalizer(suited))) != named:
         return with_verbalizer(suited, unnamed)
     if suited != recipe:
         notify(_CODES)
@@ -120,36 +118,39 @@ def _named(recipe: Recipe) -> Verbalizer:
         ) from error
 
 
+def import_verbalizer(name: str | None) -> None:
+    """Imports a `module:Name` that the caller gave, so that a saved folder may use it."""
+    if name is not None and name not in (*_BUILT_IN, "label_words"):
+        _plug_in(name)
+
+
+def check_imported(recipe: Recipe) -> Recipe:
+    """Refuses a saved recipe if its verbalizer would take an import."""
+    module, is_code, path = (name := recipe.verbalizer).partition(":")
+    try:
+        if is_code and name not in _IMPORTED:
+            # Not getattr, which makes a lazy package import its parts.
+            functools.reduce(lambda x, part: vars(x)[part], path.split("."), sys.modules[module])
+    except (KeyError, TypeError):
+        raise InputError(
+            f"The saved folder needs the verbalizer {name!r}, and a folder never causes an import. "
+            f"If you trust that code, import it first, or give --verbalizer={name}."
+        ) from None
+    return recipe
+
+
 def _plug_in(name: str) -> type[Verbalizer]:
     if ":" not in name:
         known = listed([*_BUILT_IN, "label_words"])
         raise InputError(f"verbalizer must be one of {known} or module:Name, not {name!r}.")
     try:
-        _refuse_saved_code(name)
-        found = pkgutil.resolve_name(name)
-    except InputError:
-        raise
+        kind = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(
             f"The verbalizer {name!r} cannot be imported: {error}. Is it on PYTHONPATH?"
         ) from error
-    # A saved folder supplies this name, so nothing but a verbalizer is ever called.
-    if not (isinstance(found, type) and issubclass(found, Verbalizer)):
+    # A saved folder may supply this name, so nothing but a verbalizer is ever called.
+    if not (isinstance(kind, type) and issubclass(kind, Verbalizer)):
         raise InputError(f"{name} is not a subclass of {Verbalizer.__module__}.Verbalizer.")
-    return found
-
-
-def _refuse_saved_code(name: str) -> None:
-    """A saved folder may lie on Python's path. Each package is checked before it is imported."""
-    parts = name.partition(":")[0].split(".")
-    for module in itertools.accumulate(parts, "{}.{}".format):
-        if module in sys.modules or not (spec := importlib.util.find_spec(module)):
-            continue
-        places = [*(spec.submodule_search_locations or ()), spec.origin]
-        for place in (Path(place).absolute() for place in places if place):
-            for folder in (place, *place.parents, *place.resolve().parents):
-                if is_saved_folder(folder):
-                    raise InputError(
-                        f"The verbalizer {name!r} is inside the saved folder {folder}, and code "
-                        "in a saved folder is never run. If you trust it, move or install it."
-                    )
+    _IMPORTED.add(name)
+    return kind

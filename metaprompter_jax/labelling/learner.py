@@ -13,13 +13,11 @@ from metaprompter_jax.auto.sources.base import Lesson
 from metaprompter_jax.auto.suggestions import Shortlist
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.estimators.few_shot import FewShotClassifier
-from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.labelling.store import Labels, Store, has_tags
 from metaprompter_jax.locations import enable_compilation_cache
 from metaprompter_jax.runtime.cleaning import cleaned
 from metaprompter_jax.runtime.decision import likeliest
 from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.settings import Caching
 from metaprompter_jax.text.labels import names_have_meaning
 
 _LIKELIEST = 20
@@ -36,9 +34,7 @@ class Learner:
             key: prepare(item.text) for key, item in store.items.items()
         }
         self._keys, texts = list(self._texts), list(self._texts.values())
-        # It shares the disk, but not the lock that a save holds while it encodes the pile.
-        cache = FeatureCache.within(Caching(cache_memory_gb=1.0))
-        self._sources = with_cache(create_sources(arguments, texts[0], [store.other], cache))
+        self._sources = with_cache(create_sources(arguments, texts[0], [store.other]))
         first_encoder: Any = self._sources["sentence"]
         self.shortlist = Shortlist(first_encoder, texts)
         self._lesson: Lesson | None = None
@@ -87,9 +83,9 @@ def final_classifier(store: Store, labels: Labels, arguments: Arguments) -> FewS
     )
     # The input's, so that `predict` reads more files of its kind with no flags.
     columns = store.pile.columns
-    classifier.columns_ = dataclasses.replace(
+    remembered = dataclasses.replace(
         columns,
         label=columns.label or store.pile.written.label,
         label_separator=columns.label_separator if tagged else None,
     )
-    return classifier
+    return classifier.remember_columns(remembered)

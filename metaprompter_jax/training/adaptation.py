@@ -148,7 +148,8 @@ class VerbalizerHead:
     @classmethod
     def restore(cls, backbone: Backbone, recipe: Fields, arrays: Arrays) -> Self:
         pieces = LabelPieces(arrays["piece_ids"], arrays["piece_weights"])
-        return cls(backbone, Recipe(**recipe), pieces, arrays["features"], arrays["class_ids"])
+        checked = recipes.check_imported(Recipe(**recipe))
+        return cls(backbone, checked, pieces, arrays["features"], arrays["class_ids"])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The state may refer to the backbone's weights, which a pickle leaves out.

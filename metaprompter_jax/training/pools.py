@@ -16,6 +16,7 @@ from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.features.presets.base import Frozen, Preset
 from metaprompter_jax.features.presets.fast import Fast
 from metaprompter_jax.features.presets.paper import Paper
+from metaprompter_jax.features.recipes import check_imported
 from metaprompter_jax.models.backbone import Backbone, ModelId
 from metaprompter_jax.runtime.template import Template, Text, default_template
 from metaprompter_jax.settings import PRESETS, PROMPTING, Caching, Recipe, preset_defaults
@@ -49,10 +50,12 @@ def resolve_recipe(options: dict[str, Any], example: Text, saved: SavedPool | No
     if saved:
         defaults = dataclasses.asdict(saved.recipe)
         for name in _FIXED:
-            own, asked = defaults[name], options.get(name)
-            if asked not in (None, own):
-                raise InputError(f"The pool was trained with {name}={own!r}, not {asked!r}.")
-        if options.get("verbalizer") not in (None, saved.recipe.verbalizer):
+            trained, asked = defaults[name], options.get(name)
+            if asked not in (None, trained):
+                raise InputError(f"The pool was trained with {name}={trained!r}, not {asked!r}.")
+        if options.get("verbalizer") is None:
+            check_imported(saved.recipe)
+        elif options["verbalizer"] != saved.recipe.verbalizer:
             del defaults["verbalizer_settings"]
     else:
         defaults = preset_defaults(options) | {"template": default_template(example)}

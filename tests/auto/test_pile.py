@@ -184,13 +184,32 @@ def test_random_labels_get_an_estimate_near_chance(models):
     assert np.mean(found) < 0.6
 
 
-def test_a_saved_classifier_keeps_its_pile_for_more_examples(fitted, models, tmp_path):
+def test_a_saved_classifier_goes_on_learning_from_its_pile(fitted, models, tmp_path):
     fitted.save(tmp_path)
-    for own in (load(tmp_path), pickle.loads(pickle.dumps(fitted))):
-        np.testing.assert_allclose(own.predict_proba(NEW), fitted.predict_proba(NEW), atol=1e-6)
-        own.partial_fit(PILE[:1], [TOPICS[0]])
-        assert own.report_["unlabelled"] == len(set(PILE)) - 1
-    assert "unlabelled" not in own.partial_fit([], [], unlabelled=[]).report_
+    more = tiny.corpus(2, TOPICS, seed=5)
+    with_texts, without = (
+        FewShotClassifier(**models).fit(TEXTS, LABELS, unlabelled=pile).partial_fit(*more)
+        for pile in (PILE, None)
+    )
+    for copy in (load(tmp_path), pickle.loads(pickle.dumps(fitted))):
+        np.testing.assert_allclose(copy.predict_proba(NEW), fitted.predict_proba(NEW), atol=1e-6)
+        report = copy.partial_fit(*more).report_
+        assert report["pile_is_used"] and 0 <= len(set(PILE)) - report["unlabelled"] < piles.GROUP
+        near, far = (np.abs(copy.in_scope(NEW) - x.in_scope(NEW)) for x in (with_texts, without))
+        assert near.mean() < far.mean()
+    assert "unlabelled" not in copy.partial_fit([], [], unlabelled=[]).report_
+
+
+def test_a_summary_has_the_means_of_like_texts_and_no_texts_own_features(monkeypatch):
+    x, ids = clouds((16, 16, 19), 0)
+    x[np.arange(len(x)), ids] += 10
+    monkeypatch.setattr(piles, "read_pile", lambda *_: {"x": x})
+    texts = [f"text {row}" for row in range(len(x))]
+    summary = piles.Summary.of({"x": Points()}, texts)
+    means = summary.means["x"]
+    assert sorted(means.argmax(axis=1)) == [0, 0, 1, 1, 2, 2] and means.max(axis=1).min() > 10
+    assert np.linalg.norm(x[:, None] - means[None], axis=2).min() > 1
+    assert sorted(summary.without(["TEXT 0"]).means["x"].argmax(axis=1)).count(0) < 2
 
 
 def test_it_serves_tags_other_pairs_and_names_alone(models):

@@ -56,7 +56,7 @@ def test_a_later_sheets_empty_rows_join_the_saved_pile(run, flags):
     fit = ["fit", "--output=saved", "--skip_unlabelled"]
     run(*fit, "--train=first.csv", *flags)
     run(*fit, "--train=second.csv", "--classifier=saved")
-    assert load("saved").report_["unlabelled"] == 80
+    assert load("saved").report_["unlabelled"] == 72 + 8
 
 
 def test_suggest_passes_over_labelled_rows(run, flags):

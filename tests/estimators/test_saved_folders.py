@@ -6,10 +6,13 @@ import functools
 import gc
 import json
 import os
+import pkgutil
 import shutil
 import signal
 import subprocess
 import sys
+import types
+import uuid
 
 import numpy as np
 import pytest
@@ -106,41 +109,66 @@ def test_ctrl_c_in_a_garbage_collection_callback_stops_a_fit(
     assert loaded.classes_.tolist() == ["animal", "fruit", "sport"]
 
 
-@pytest.mark.parametrize("kind", ["classifier", "pool"])
-@pytest.mark.parametrize(
-    ("file", "on_path", "name"),
-    [
-        ("sent/module.py", ".", "sent.module:X"),
-        ("sent/__init__.py", ".", "sent:X"),
-        ("sent/inner/__init__.py", ".", "sent.inner.deeper:X"),
-        ("sent/module.py", "sent", "module:X"),
-    ],
-)
-def test_code_in_a_saved_folder_never_runs(
-    model, pool_folder, tmp_path, monkeypatch, kind, file, on_path, name
-):
-    folder, marker = tmp_path / "sent", tmp_path / "ran"
-    if kind == "pool":
-        shutil.copytree(pool_folder, folder)
-    else:
-        FewShotClassifier(method="repverb", model=model).fit(TEXTS, LABELS).save(folder)
-    (tmp_path / file).parent.mkdir(exist_ok=True)
-    (tmp_path / file).write_text(PLUG_IN.format(marker=str(marker)))
-    edit(folder / f"{kind}.json", lambda manifest: manifest["recipe"].update(verbalizer=name))
-    monkeypatch.syspath_prepend(tmp_path / on_path)
-    with pytest.raises(InputError, match="code in a saved folder is never run"):
-        load(folder) if kind == "classifier" else meta_test(pool=folder, input=tiny.corpus(20))
-    assert not marker.exists()
-
-
-def test_a_plug_in_beside_the_folder_still_loads(model, tmp_path, monkeypatch):
-    fitted = FewShotClassifier(method="repverb", model=model).fit(TEXTS, LABELS)
-    fitted.save(folder := tmp_path / "saved")
-    (tmp_path / "trusted.py").write_text(PLUG_IN.format(marker=str(tmp_path / "ran")))
-    edit(folder / "classifier.json", lambda own: own["recipe"].update(verbalizer="trusted:X"))
+@pytest.fixture
+def plug_in(tmp_path, monkeypatch):
+    """The name of a verbalizer whose import leaves the file `ran`."""
+    module = f"plug_in_{uuid.uuid4().hex}"
+    (tmp_path / f"{module}.py").write_text(PLUG_IN.format(marker=str(tmp_path / "ran")))
     monkeypatch.syspath_prepend(tmp_path)
-    assert_same(folder, fitted)
-    assert (tmp_path / "ran").exists()
+    monkeypatch.chdir(tmp_path)
+    return f"{module}:X"
+
+
+def test_a_classifiers_folder_causes_no_import(model, tmp_path, plug_in, capsys):
+    fitted = FewShotClassifier(method="repverb", model=model).fit(TEXTS, LABELS)
+    fitted.save("saved")
+    manifest, data = (
+        tmp_path / "saved/classifier.json",
+        tiny.write_csv(tmp_path / "a.csv", TEXTS, LABELS),
+    )
+    edit(manifest, lambda fields: fields["parameters"].update(method=plug_in))
+    with pytest.raises(InputError, match="damaged"):
+        load("saved")
+    fitted.save("saved")
+    edit(manifest, lambda fields: fields["recipe"].update(verbalizer=plug_in))
+    with pytest.raises(InputError, match="never causes an import"):
+        load("saved")
+    commands = [[name, "--classifier=saved", f"--input={data}"] for name in ("predict", "evaluate")]
+    assert [main(command) for command in commands] == [1, 1]
+    assert f"--verbalizer={plug_in}" in capsys.readouterr().err and not os.path.exists("ran")
+    assert [main([*command, f"--verbalizer={plug_in}"]) for command in commands] == [0, 0]
+    assert_same("saved", fitted)
+
+
+def test_a_pools_folder_causes_no_import(models, pool_folder, tmp_path, plug_in):
+    FewShotClassifier(pool=pool_folder, **models).fit(TEXTS, LABELS).save("saved")
+    pool = shutil.copytree(pool_folder, tmp_path / "pool")
+    edit(pool / "pool.json", lambda fields: fields["recipe"].update(verbalizer=plug_in))
+    edit(
+        tmp_path / "saved/classifier.json",
+        lambda fields: dict(fields["recipe"]["sources"])["pool"].update(verbalizer=plug_in),
+    )
+    for call in (
+        lambda: load("saved"),
+        lambda: meta_test(pool=pool, input=tiny.corpus(20)),
+        lambda: FewShotClassifier(pool=pool, **models).fit(TEXTS, LABELS),
+        lambda: FewShotClassifier(pool=pool, method="metaprompter").fit(TEXTS, LABELS),
+    ):
+        with pytest.raises(InputError, match="never causes an import"):
+            call()
+    assert not os.path.exists("ran")
+    assert load("saved", verbalizer=plug_in).score(TEXTS, LABELS) == 1
+
+
+def test_a_folder_cannot_make_a_lazy_package_import(model, tmp_path, plug_in, monkeypatch):
+    lazy = types.ModuleType("lazy")
+    lazy.__getattr__ = lambda name: pkgutil.resolve_name(plug_in)
+    FewShotClassifier(method="repverb", model=model).fit(TEXTS, LABELS).save("saved")
+    edit(tmp_path / "saved/classifier.json", lambda x: x["recipe"].update(verbalizer="lazy:X"))
+    monkeypatch.setitem(sys.modules, "lazy", lazy)
+    with pytest.raises(InputError, match="never causes an import"):
+        load("saved")
+    assert not os.path.exists("ran")
 
 
 @pytest.mark.parametrize("field", ["arrays", "model_folder", "sentence_model_folder"])

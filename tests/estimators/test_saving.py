@@ -19,6 +19,7 @@ LABELS = [{"sport": 10, "animal": 3, "fruit": 7}[name] for name in NAMES]
 WORDS = {10: ["sport"], 3: ["animal"], 7: ["fruit"]}
 STORED = Path(__file__).parent / "format_1"
 FORMAT_2 = STORED.with_name("format_2")
+FORMAT_3 = STORED.with_name("format_3")
 
 
 @pytest.fixture(scope="module")
@@ -72,19 +73,34 @@ def test_every_kind_of_classifier_of_format_1_predicts_as_it_did(models, kind):
     )
 
 
-@pytest.mark.parametrize("kind", json.loads((FORMAT_2 / "expected.json").read_bytes()))
-def test_every_kind_of_folder_of_format_2_predicts_as_it_did(models, kind):
+def kinds_in(folder):
+    return [(folder, kind) for kind in json.loads((folder / "expected.json").read_bytes())]
+
+
+@pytest.mark.parametrize(("stored", "kind"), [*kinds_in(FORMAT_2), *kinds_in(FORMAT_3)])
+def test_every_kind_of_folder_of_later_formats_predicts_as_it_did(models, stored, kind):
     """Written on the tiny models. They must never be regenerated."""
-    expected = json.loads((FORMAT_2 / "expected.json").read_bytes())[kind]
+    expected = json.loads((stored / "expected.json").read_bytes())[kind]
     places = {role: models[role] for role in expected["models"]}
     if kind == "pool":
-        loaded = FewShotClassifier(method="metaprompter", pool=FORMAT_2 / kind, **places)
+        loaded = FewShotClassifier(method="metaprompter", pool=stored / kind, **places)
         loaded.fit(TEXTS, NAMES)
     else:
-        loaded = load(FORMAT_2 / kind, **places)
+        loaded = load(stored / kind, **places)
     np.testing.assert_allclose(
         loaded.predict_proba(expected["inputs"]), expected["probabilities"], atol=1e-4
     )
+
+
+def test_a_classifier_of_format_3_keeps_its_threshold_and_what_its_pile_taught(models):
+    loaded = load(FORMAT_3 / "auto_with_pile", **models).partial_fit(*tiny.corpus(3, ["metal"]))
+    assert (loaded.min_confidence_, loaded.report_["unlabelled"]) == (0.6, 56)
+
+
+def test_old_folders_keep_their_language_and_gain_a_scope(models):
+    loaded = load(STORED / "auto", **models)
+    known, strangers = (loaded.in_scope(x) for x in (TEXTS, tiny.corpus(4, ["metal"])[0]))
+    assert loaded.language == "english" and known.mean() > strangers.mean()
 
 
 def test_a_classifier_of_format_1_takes_more_examples_and_is_saved_anew(models, tmp_path):

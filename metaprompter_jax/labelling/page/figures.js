@@ -47,7 +47,7 @@ function showSave(save, folder) {
   const lines = {
     none: () => "",
     saving: () => `${step}. So far ${save.seconds} s. You can go on labelling.`,
-    saved: () => `Saved to ${folder}, from ${counted(save.labels, "label")}.${newer}`,
+    saved: () => `Saved to ${folder}, from ${counted(save.labels, "label")}. It holds their texts.${newer}`,
     failed: () => save.error,
   };
   write("saved", lines[save.state]());
