@@ -60,7 +60,7 @@ class Outline:
                     models[f"the classifier's {name}"] = os.fspath(fields[role]["name"])
             columns = fields["columns"]
             columns = columns and Columns(**columns | {"text": tuple(columns["text"])})
-            is_zero_shot = fields["recipe"].get("texts") == []
+            is_zero_shot = fields.get("recipe", {}).get("texts") == []
             tags = True if fields["tag_form"] else None if is_zero_shot else False
             holds_models = any(fields.get(f"{role}_folder") for role in _ROLES)
             return cls(fields["task"], columns, models, tags, holds_models)

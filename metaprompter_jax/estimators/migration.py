@@ -8,6 +8,10 @@ from metaprompter_jax.storage import Arrays, Fields, group, grouped
 def migrated(manifest: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
     """Gives the manifest and the arrays as the present format has them."""
     fields = migrated_fields(manifest)
+    if fields["format_version"] < 3:
+        precision = fields["parameters"].get("precision")
+        fields["promise"] = [precision, fields["min_confidence"] if precision else None]
+        fields["parameters"] = {"dtype": "float32"} | fields["parameters"]
     if fields["method"] != "auto":
         return fields, arrays
     recipe = fields["recipe"]
@@ -22,17 +26,11 @@ def migrated(manifest: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
 
 
 def migrated_fields(manifest: Fields) -> Fields:
-    """Converts all but the manifest's `recipe`, which cannot be done without the arrays."""
+    """Converts the fields that say what kind of classifier it is, which commands read first."""
     if manifest["format_version"] >= 3:
         return manifest
-    precision, threshold = manifest["parameters"].get("precision"), manifest.get("min_confidence")
-    added = {
-        "task": "wic" if manifest["method"] == "word_in_context" else "text",
-        "tag_form": None,
-        "min_confidence": None,
-        "promise": [precision, threshold if precision else None],
-    }
-    return added | manifest | {"parameters": {"dtype": "float32"} | manifest["parameters"]}
+    task = "wic" if manifest["method"] == "word_in_context" else "text"
+    return {"task": task, "tag_form": None, "min_confidence": None} | manifest
 
 
 def _with_scope(recipe: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
