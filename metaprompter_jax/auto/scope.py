@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit
 
-from metaprompter_jax.auto.ensemble import Novelty
 from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior
 from metaprompter_jax.auto.weighing import weigh_yes_no
 from metaprompter_jax.storage import Arrays, Fields
@@ -79,13 +78,6 @@ class Scope(NamedTuple):
         probes = [(name, own._replace(weight=own.weight * scale)) for name, (own, _) in found]
         scope = cls(probes, float(intercept - slope * edge))
         return scope, expit(slope * scores + scope.bias)
-
-    @classmethod
-    def from_novelty(cls, source: str, novelty: Novelty) -> "Scope":
-        """For a folder that was saved with no scope."""
-        slope = 1 / novelty.softness.item()
-        probe = Probe(slope, 0, novelty.means, np.zeros(novelty.means.shape[1]))
-        return cls([(source, probe)], -slope * novelty.edge.item())
 
     def __call__(self, inputs: Mapping[str, Inputs]) -> Float[np.ndarray, " texts"]:
         return expit(sum(probe(inputs[name]) for name, probe in self.probes) + self.bias)

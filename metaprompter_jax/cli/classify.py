@@ -23,6 +23,7 @@ from metaprompter_jax.tables.columns import Columns
 if TYPE_CHECKING:
     from metaprompter_jax.cli.inputs import Outline
 
+VERBALIZER = "The module:Name of a verbalizer of your own that a saved folder uses."
 _SAVED = "Default: what fit --precision saved."
 
 
@@ -95,12 +96,10 @@ def predict(
         total = sum(1 for _ in read_inputs(table, chosen, outline.read))  # Finds broken rows first.
         with _without_collecting():
             from metaprompter_jax.estimators.files import predict_file
-            from metaprompter_jax.estimators.predictor import PREDICTORS
-            from metaprompter_jax.estimators.saving import load_classifier
+            from metaprompter_jax.estimators.predictor import Predictor
 
             enable_compilation_cache()
-            places = {role: options.get(role) for role in MODEL_ROLES}
-            loaded = load_classifier(classifier, PREDICTORS, **places)
+            loaded = Predictor.load(classifier, **options)
         predict_file(
             loaded, table, chosen, total, target, min_confidence, explain, top_k or 0, scope
         )
@@ -171,10 +170,10 @@ def evaluate(
 
 
 def load(folder: str, options: dict[str, Any]) -> Any:
-    """Loads a classifier, and takes the models' places from `options`."""
-    places = (options.pop(name, None) for name in MODEL_ROLES)
+    """Loads a classifier, and takes the models' places and any verbalizer from `options`."""
+    given = {name: options.pop(name, None) for name in (*MODEL_ROLES, "verbalizer")}
     enable_compilation_cache()
-    return metaprompter_jax.load(folder, *places)
+    return metaprompter_jax.load(folder, **given)
 
 
 def saved_outline(
@@ -193,3 +192,4 @@ def classifier_flags(flags: Flags, made_by: str = "fit or distill") -> None:
     flags.add("model", "Where the classifier's model is now, if it has moved.")
     flags.add("sentence_model", "The same for its sentence encoder.")
     flags.add("second_sentence_model", "The same for its second one.")
+    flags.add("verbalizer", VERBALIZER)

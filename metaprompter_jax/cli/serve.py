@@ -39,7 +39,7 @@ def serve(
     from metaprompter_jax.serving.process import listen, run
     from metaprompter_jax.serving.service import Limits, Service
 
-    moved = {role: options.pop(role) for role in MODEL_ROLES if role in options}
+    moved = {name: options.pop(name) for name in (*MODEL_ROLES, "verbalizer") if name in options}
     open_folder = opener(classifier, moved)
     limits, allowed = Limits(**options), [allowed_site(text) for text in allow_host]
     with listen(host, port) as listener:

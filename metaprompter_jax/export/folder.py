@@ -14,13 +14,13 @@ from metaprompter_jax.outputs import PathLike, replacing, scratch_folder
 
 if TYPE_CHECKING:
     from metaprompter_jax.auto.classifier import FittedAuto
-    from metaprompter_jax.estimators.base import Classifier
+    from metaprompter_jax.estimators.predictor import Predictor
 
 
 def export_classifier(
-    estimator: "Classifier", folder: PathLike, int8: bool = False
+    estimator: "Predictor", folder: PathLike, int8: bool = False
 ) -> dict[str, Any]:
-    """As `Classifier.export`."""
+    """As `Predictor.export`."""
     place = check_target(folder)
     # These need the optional packages, or JAX.
     from metaprompter_jax.auto.classifier import FittedAuto
@@ -66,7 +66,7 @@ def check_target(folder: PathLike) -> Path:
 
 
 def _write_parts(
-    estimator: "Classifier", fitted: "FittedAuto", folder: Path, int8: bool
+    estimator: "Predictor", fitted: "FittedAuto", folder: Path, int8: bool
 ) -> storage.Fields:
     """Gives the manifest."""
     from metaprompter_jax.deploy.runtime import FORMAT_VERSION
