@@ -2,6 +2,7 @@
 
 `measure(a, b)` compares row with row, and `measure(a[:, None], b[None])` every row with every row.
 A zero vector, or for Spearman a constant one, has similarity 0 to anything.
+One that holds a NaN has similarity NaN.
 """
 
 import jax
@@ -59,7 +60,8 @@ def pruned_cosine(a: Vectors, b: Vectors, dimension: Int[ArrayLike, ""]) -> Scor
         >>> round(float(pruned_cosine(np.array([3.0, 4, 90]), np.array([1.0, 0, 80]), 2)), 3)
         0.6
     """
-    return cosine(*(jnp.asarray(x).at[..., dimension].set(0) for x in (a, b)))
+    # A product, so that a NaN in that dimension still shows.
+    return cosine(*(jnp.asarray(x).at[..., dimension].multiply(0) for x in (a, b)))
 
 
 @jax.jit
@@ -105,10 +107,14 @@ def centred_ranks(x: Float[ArrayLike, "*batch hidden"]) -> Float[Array, "*batch 
     """Each value's rank, less the mean rank. Tied values share their mean rank, as in SciPy."""
     rows = jnp.asarray(x, float).reshape(-1, jnp.shape(x)[-1])
     if not rows.size or rows.shape[1] > _MOST_COUNTED:
-        return _by_sorting(rows).reshape(jnp.shape(x))
-    # XLA's sort on a CPU is slower than SciPy's, but comparisons fill its vector units.
-    ranks = jax.lax.platform_dependent(rows, cpu=_by_counting, default=_by_sorting)
-    return ranks.reshape(jnp.shape(x))
+        ranks = _by_sorting(rows)
+    else:
+        # XLA's sort on a CPU is slower than SciPy's, but comparisons fill its vector units.
+        ranks = jax.lax.platform_dependent(rows, cpu=_by_counting, default=_by_sorting)
+    # A NaN compares as a tie with everything, which would pass for a rank.
+    return jnp.where(jnp.isnan(rows).any(axis=1, keepdims=True), jnp.nan, ranks).reshape(
+        jnp.shape(x)
+    )
 
 
 def _by_sorting(rows: Float[Array, "rows hidden"]) -> Float[Array, "rows hidden"]:

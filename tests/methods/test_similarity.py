@@ -54,3 +54,11 @@ def test_leading_axes_broadcast():
 @pytest.mark.parametrize("measure", MEASURES)
 def test_a_zero_vector_is_like_nothing(measure):
     assert compare(measure, np.zeros(11), np.arange(11.0), 0) == 0
+
+
+@pytest.mark.parametrize("measure", MEASURES)
+@pytest.mark.parametrize("place", [0, 2])
+def test_a_nan_gives_nan_in_its_own_row_alone(measure, place):
+    rows = np.tile([1.0, 2, 3, 4], (2, 1))
+    rows[0, place] = np.nan
+    np.testing.assert_allclose(compare(measure, rows, rows[1], 2), [np.nan, 1], rtol=1e-6)
