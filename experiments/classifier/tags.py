@@ -7,7 +7,6 @@ Each rival has several heads, and is scored with the one that turns out best on 
 
 import functools
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,27 +19,16 @@ from experiments import binary
 from experiments.benchmarks.workers import worker
 from experiments.classifier import draws, suite
 from experiments.classifier.classifiers import SetFit
+from experiments.classifier.tag_sets import TAG_SETS, tagged
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.classifier import FittedAuto
-from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.data.tags import indicators
-from metaprompter_jax.settings import FileFormat
-from metaprompter_jax.tables.columns import Columns
-from metaprompter_jax.tables.labelled import read_labelled
 
 EXAMPLES, TEST = 100, 600
 
-SETS = binary.choices("sets", ["goemotions", "nlupp_hotels"], "The tasks.")
+SETS = binary.choices("sets", TAG_SETS, "The tasks.")
 SYSTEMS = binary.choices("systems", ["auto", "logistic", "setfit"], "The classifiers.")
 DRAWS = flags.DEFINE_integer("draws", 3, "Draws of the examples.", lower_bound=1)
-
-
-def tagged(name: str, part: str, count: int, seed: int) -> Examples:
-    path = Path(binary.RAW_DIR.value, "suite", name, f"{part}.csv")
-    form = FileFormat(quoting="standard")
-    columns = Columns(label_separator="|", empty_is_no_tag=True)
-    texts, labels, _ = read_labelled(path, columns, form, tags=True)
-    return draws.split_off(Examples(texts, list(map(tuple, labels)), tagged=True), count, seed)[0]
 
 
 def heads(known: np.ndarray, targets: np.ndarray, new: np.ndarray) -> dict[str, np.ndarray]:

@@ -2,82 +2,52 @@
 
 import collections
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
+from metaprompter_jax.auto.left_out import LeftOut
 from metaprompter_jax.auto.thresholds import wilson
 from metaprompter_jax.auto.views import Labels
 from metaprompter_jax.auto.weighing import Views
-from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.data.tags import indicators
 from metaprompter_jax.errors import listed, notify
-from metaprompter_jax.runtime.decision import DecisionRule
 
 _MOST_LISTED = 20
-_FEWEST_TO_JUDGE = 10
 _FEWEST_TO_JUDGE_A_CLASS = 4
 # Left-out fits share nearly all their examples, which multiplies the estimate's variance.
 _SHARED_FITS = 1.5
 _NEW_TEXTS = 200
-_LEAST_SCORE = 0.01
 
-
-class LeftOut(NamedTuple):
-    """What the classifier says of each checked example, had it not been among the examples."""
-
-    examples: Examples
-    classes: list[Label]
-    labels: Labels
-    probabilities: Float[np.ndarray, "checked classes"]
-    in_scope: Float[np.ndarray, " checked"] | None
-    rule: DecisionRule
-
-    @property
-    def every(self) -> Labels:
-        """The labels, with "none of these" as one more class."""
-        members = indicators(self.examples.tags, self.classes)
-        found = Labels.of_members(
-            members, self.rule.has_tags, self.labels.groups, self.labels.weights
-        )
-        return found._replace(checked=self.labels.checked)
-
-    def rows(self, true: Bool[np.ndarray, "checked classes"]) -> list[dict[str, Any]]:
-        classes, rows = np.array(self.classes, object), []
-        answers = self.rule(classes, self.probabilities).rows()
-        is_listed = (self.probabilities >= _LEAST_SCORE) | true
-        for place, (index, answer) in enumerate(zip(self.labels.checked, answers, strict=True)):
-            own, columns = self.probabilities[place], np.flatnonzero(is_listed[place])
-            columns = columns[np.argsort(-own[columns], kind="stable")]
-            rows.append(
-                {"index": int(index), "label": shown(self.examples.labels[index]), **answer}
-                | {"in_scope": None if self.in_scope is None else float(self.in_scope[place])}
-                | {"scores": [[classes[column], float(own[column])] for column in columns]}
-            )
-        return rows
+Given = Bool[np.ndarray, "checked classes"]
 
 
 def build_report(
-    left_out: LeftOut, views: Views, weights: Float[np.ndarray, " views"], fault: str | None
+    left_out: LeftOut,
+    examples: Examples,
+    labels: Labels,
+    views: Views,
+    weights: Float[np.ndarray, " views"],
+    fault: str | None,
 ) -> dict[str, Any]:
-    """Plain values, which JSON can hold. A `fault` in the features rules out any estimate."""
-    labels, real, rule = left_out.every, left_out.labels, left_out.rule
-    true, given = labels.targets, rule.given(left_out.probabilities)
-    tested, hits, is_right = (
-        true.sum(axis=0),
-        (true & given).sum(axis=0),
-        (true == given).all(axis=1),
-    )
-    withheld, rows = fault or _too_few(tested, labels), left_out.rows(true)
+    """Draws the report, in values that JSON can hold. With a `fault`, it blames no label."""
+    rule, true, withheld = left_out.rule, left_out.true, left_out.no_estimate
+    given = rule.given(left_out.probabilities)
+    tested, hits = true.sum(axis=0), (true & given).sum(axis=0)
+    is_right = (true == given).all(axis=1)
+    sizes = indicators(examples.tags, left_out.classes).sum(axis=0)
+    rows = left_out.rows(list(map(shown, examples.labels)))
+    wrong = np.flatnonzero(~is_right & (fault is None))
 
     def mean(values: np.ndarray) -> float | None:
         return None if withheld or not len(values) else float(values.mean())
 
     def alone(scores: np.ndarray) -> float | None:
-        """How often its first choice is right."""
-        own = real.in_scope[real.checked]
-        return mean(real.targets[own, scores[own].argmax(axis=1)])
+        """Gives how often a view's first choice is right."""
+        is_real = labels.in_scope[labels.checked]
+        return mean(labels.targets[is_real, scores[is_real].argmax(axis=1)])
 
     report = {
         "views": [
@@ -85,7 +55,7 @@ def build_report(
             for (_, view), weight in zip(views, weights, strict=True)
         ],
         "estimated_accuracy": mean(is_right),
-        "interval": None if withheld else _interval(is_right.mean(), labels),
+        "interval": None if withheld else _interval(is_right.mean(), left_out, sizes),
         "balanced_accuracy": mean(hits[tested > 0] / tested[tested > 0]),
         "no_estimate": withheld,
         "texts": len(labels.ids),
@@ -94,22 +64,22 @@ def build_report(
             {
                 "label": label,
                 "texts": int(size),
-                "checked": int(own.sum()),
-                "recall": mean(got[own]),
+                "checked": int(has_it.sum()),
+                "recall": mean(gets_it[has_it]),
             }
-            for label, size, own, got in zip(
-                left_out.classes, labels.sizes, true.T, given.T, strict=True
+            for label, size, has_it, gets_it in zip(
+                left_out.classes, sizes, true.T, given.T, strict=True
             )
         ],
-        **_mistakes(left_out, rows, true, given, [] if fault else np.flatnonzero(~is_right)),
+        **_mistakes(left_out, examples, rows, given, wrong),
         "left_out": rows,
     }
     if rule.has_tags:
         figures = _f1(true, given) if not withheld else {}
         report |= {name: figures.get(name) for name in ("micro_f1", "f1_interval", "macro_f1")}
         report["tag_threshold"] = rule.tag_threshold
-        for row, own, got in zip(report["classes"], true.T, given.T, strict=True):
-            row["precision"] = mean(own[got])
+        for row, has_it, gets_it in zip(report["classes"], true.T, given.T, strict=True):
+            row["precision"] = mean(has_it[gets_it])
     if fault:
         notify(fault)
     elif not rule.has_tags:
@@ -117,13 +87,14 @@ def build_report(
     return report
 
 
-Given = Bool[np.ndarray, "checked classes"]
-
-
 def _mistakes(
-    left_out: LeftOut, rows: list[dict[str, Any]], true: Given, given: Given, wrong: Any
+    left_out: LeftOut,
+    examples: Examples,
+    rows: list[dict[str, Any]],
+    given: Given,
+    wrong: Int[np.ndarray, " wrong"],
 ) -> dict[str, Any]:
-    classes, probabilities = left_out.classes, left_out.probabilities
+    classes, true, probabilities = left_out.classes, left_out.true, left_out.probabilities
     mix_ups = collections.Counter(
         (classes[missed], classes[extra])
         for i in wrong
@@ -146,7 +117,7 @@ def _mistakes(
         "mislabelled": [
             {
                 "index": rows[i]["index"],
-                "text": shown(left_out.examples.texts[rows[i]["index"]]),
+                "text": shown(examples.texts[rows[i]["index"]]),
                 "label": rows[i]["label"],
                 "looks_like": rows[i]["prediction"],
                 "confidence": rows[i]["confidence"],
@@ -157,7 +128,7 @@ def _mistakes(
 
 
 def _f1(true: Given, given: Given) -> dict[str, Any]:
-    """The interval is the delta method's over texts, widened as the accuracy's is."""
+    """Gives both F1 scores. The interval is the delta method's, widened as the accuracy's is."""
     hits, chances = 2 * (true & given), true.astype(int) + given
     micro, seen = hits.sum() / max(chances.sum(), 1), chances.any(axis=0)
     spread = (
@@ -175,27 +146,13 @@ def _f1(true: Given, given: Given) -> dict[str, Any]:
     }
 
 
-def _too_few(tested: np.ndarray, labels: Labels) -> str | None:
-    if labels.tags is not None:
-        return (
-            f"It needs {_FEWEST_TO_JUDGE} examples."
-            if len(labels.checked) < _FEWEST_TO_JUDGE
-            else None
-        )
-    if tested.sum() < _FEWEST_TO_JUDGE:
-        return (
-            f"It needs {_FEWEST_TO_JUDGE} examples that each have a different one in their class."
-        )
-    if np.count_nonzero(tested) < np.count_nonzero(labels.sizes) / 2:
-        return "Most classes have only one example, which cannot be left out."
-    return None
-
-
-def _interval(accuracy: float, labels: Labels) -> list[float]:
-    """Wilson's, for the accuracy on a few hundred new texts that are like the examples."""
-    count = 1 / (_SHARED_FITS / len(labels.checked) + 1 / _NEW_TEXTS)
+def _interval(
+    accuracy: float, left_out: LeftOut, sizes: Float[np.ndarray, " classes"]
+) -> list[float]:
+    """Gives Wilson's, for the accuracy on a few hundred new texts that are like the examples."""
+    count = 1 / (_SHARED_FITS / len(left_out.true) + 1 / _NEW_TEXTS)
     # A left-out example meets a class that is one short, which matters where classes are tiny.
-    shortfall = np.mean(0.25 / labels.sizes[labels.truth] ** 2) if labels.tags is None else 0
+    shortfall = 0 if left_out.rule.has_tags else np.mean(0.25 / (left_out.true @ sizes) ** 2)
     bounds = wilson(accuracy, count, -1.96), wilson(min(accuracy + shortfall, 1), count, 1.96)
     return list(map(float, bounds))
 
@@ -218,5 +175,5 @@ def _report_weaknesses(report: Mapping[str, Any]) -> None:
 
 
 def shown(value: Any) -> Any:
-    """A pair of texts, or tags, as JSON has them, so that a saved report equals the first."""
+    """Gives a pair of texts, or tags, as JSON would, so that a saved report equals the first."""
     return list(value) if isinstance(value, tuple) else value

@@ -15,8 +15,9 @@ from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior
 from metaprompter_jax.auto.weighing import weigh_yes_no
 from metaprompter_jax.storage import Arrays, Fields
 
-# On the scale of the probes' sum: where in-scope texts end, and how they spread, if none can tell.
-_USUAL_EDGE, _USUAL_DEVIATION = -6.4, 1.0
+# On the scale of the probes' sum, where no example can tell.
+_USUAL_EDGE = -6.4  # Where in-scope texts end.
+_USUAL_DEVIATION = 1.0  # How they spread.
 
 
 class Probe(NamedTuple):
@@ -29,8 +30,8 @@ class Probe(NamedTuple):
     bias: Float[np.ndarray, " scores"]
 
     def __call__(self, inputs: Inputs) -> Float[np.ndarray, " texts"]:
-        own = inputs[:, self.start : self.start + len(self.matrix)]
-        return self.weight * np.max(own @ self.matrix + self.bias[None], axis=1)
+        columns = inputs[:, self.start : self.start + len(self.matrix)]
+        return self.weight * np.max(columns @ self.matrix + self.bias[None], axis=1)
 
 
 class Evidence(NamedTuple):
@@ -56,15 +57,16 @@ class Scope(NamedTuple):
     def of(
         cls, evidence: Mapping[str, Sequence[Evidence]], labels: Labels
     ) -> tuple["Scope", Float[np.ndarray, " checked"]]:
-        """With what it would give the left-out examples. Each source's nearest class comes first.
+        """Fits a scope, and gives what it says of the left-out examples.
 
-        The probes' weights are fixed, since fitting them gained nothing. Their scale is fitted.
+        Each source's nearest class comes first. The probes' weights are fixed, since fitting them
+        gained nothing. Their scale is fitted.
         """
         real = labels.in_scope[labels.checked]
         if not real.any():
-            evidence = {name: own[:1] for name, own in list(evidence.items())[:1]}
-        found = [(name, each) for name, own in evidence.items() for each in own]
-        scores = np.sum([each.held_out for _, each in found], axis=0) / len(evidence)
+            evidence = {name: items[:1] for name, items in list(evidence.items())[:1]}
+        named = [(name, each) for name, items in evidence.items() for each in items]
+        scores = np.sum([each.held_out for _, each in named], axis=0) / len(evidence)
         edge, deviation = _USUAL_EDGE, _USUAL_DEVIATION
         if real.any():
             # A few examples may be alike by chance, hence the floor.
@@ -76,7 +78,7 @@ class Scope(NamedTuple):
             fit = weigh_yes_no(scores[None] - edge, real, *priors, labels.votes)
             slope, intercept = max(fit.weights[0], slope / 10), float(fit.intercept)
         scale = float(slope) / len(evidence)
-        probes = [(name, own._replace(weight=own.weight * scale)) for name, (own, _) in found]
+        probes = [(name, probe._replace(weight=probe.weight * scale)) for name, (probe, _) in named]
         scope = cls(probes, float(intercept - slope * edge))
         return scope, expit(slope * scores + scope.bias)
 
@@ -91,10 +93,10 @@ class Scope(NamedTuple):
         return expit(sum(probe(inputs[name]) for name, probe in self.probes) + self.bias)
 
     def stored(self) -> tuple[Fields, Arrays]:
-        probes = [[name, own.weight, own.start] for name, own in self.probes]
+        probes = [[name, probe.weight, probe.start] for name, probe in self.probes]
         arrays = {
-            f"{number}.{part}": getattr(own, part)
-            for number, (_, own) in enumerate(self.probes)
+            f"{number}.{part}": getattr(probe, part)
+            for number, (_, probe) in enumerate(self.probes)
             for part in ("matrix", "bias")
         }
         return {"probes": probes, "bias": self.bias}, arrays

@@ -1,41 +1,65 @@
 """The confidence from which answers keep a promised precision, by the left-out examples."""
 
+import dataclasses
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from metaprompter_jax.arguments import check_precision
+from metaprompter_jax.auto.left_out import LEAST_SCORE, LeftOut
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.runtime.decision import DecisionRule
 
 # In standard deviations. Chosen on training texts, for the promise to hold in 9 fits of 10.
 MARGIN = 1.8
 
+Probabilities = Float[np.ndarray, "texts classes"]
+
 
 def wilson(share: Any, count: Any, z: float) -> Any:
-    """The upper bound on a share, or for a negative `z` the lower."""
+    """Gives Wilson's upper bound on a share p of n, or for a negative `z` the lower.
+
+    (p + z² / 2n + z √(p (1 - p) / n + z² / 4n²)) / (1 + z² / n)
+    """
     spread = z * np.sqrt(share * (1 - share) / count + z**2 / (4 * count**2))
     return np.clip((share + z**2 / (2 * count) + spread) / (1 + z**2 / count), 0, 1)
 
 
-def threshold_for(report: Mapping[str, Any], precision: float, margin: float = MARGIN) -> float:
-    """The lowest confidence from which a lower bound on the left-out precision reaches it."""
-    check_precision(precision)
-    if "left_out" not in report:
-        raise InputError("This classifier was saved without its left-out scores. Fit it again.")
-    refusal = f"The examples cannot support a precision of {100 * precision:.4g}%."
-    if report["no_estimate"]:
-        raise InputError(f"{refusal} {report['no_estimate']}")
-    confidence, right = _answers(report).T
+def routed(
+    rule: DecisionRule, probabilities: Probabilities, min_confidence: float | None
+) -> Bool[np.ndarray, "texts classes"]:
+    """Marks the real classes that each text is sent to. A promise is about these alone."""
+    given = dataclasses.replace(rule, min_confidence=min_confidence).given(probabilities)
+    return given & (np.arange(given.shape[1]) != rule.other)[None]
+
+
+def running_precision(
+    confidence: Float[np.ndarray, " answers"], right: Float[np.ndarray, " answers"]
+) -> tuple[Float[np.ndarray, " answers"], Float[np.ndarray, " answers"]]:
+    """Gives the confidences in falling order, and the precision of the answers down to each."""
     order = np.argsort(-confidence)
-    confidence, counts = confidence[order], np.arange(1, len(order) + 1)
-    bounds = wilson(np.cumsum(right[order]) / counts, counts, -margin)
+    return confidence[order], np.cumsum(right[order]) / np.arange(1, len(order) + 1)
+
+
+def threshold_for(left_out: LeftOut, precision: float, margin: float = MARGIN) -> float:
+    """Finds the lowest confidence from which a lower bound on the precision reaches the promise."""
+    check_precision(precision)
+    refusal = f"The examples cannot support a precision of {100 * precision:.4g}%."
+    if left_out.no_estimate:
+        raise InputError(f"{refusal} {left_out.no_estimate}")
+    # Below the fit's own threshold, a tag would only dilute the precision down to the promise.
+    least = left_out.rule.tag_threshold or LEAST_SCORE
+    given = routed(left_out.rule, left_out.probabilities, least)
+    confidence, reached = running_precision(
+        left_out.probabilities[given], 1.0 * left_out.true[given]
+    )
+    bounds = wilson(reached, np.arange(1, len(reached) + 1), -margin)
     # No threshold lies between equal confidences.
     bounds[:-1] *= confidence[:-1] > confidence[1:]
     if (enough := np.flatnonzero(bounds >= precision)).size:
-        return float(confidence[enough[-1]])
+        return for_student(left_out, float(confidence[enough[-1]]))
     best, needed = math.floor(100 * bounds.max(initial=0)), margin**2 * precision / (1 - precision)
     raise InputError(
         f"{refusal} The most that they support is {best}%. Ask for less, or add examples: it "
@@ -43,11 +67,9 @@ def threshold_for(report: Mapping[str, Any], precision: float, margin: float = M
     )
 
 
-def _answers(report: Mapping[str, Any]) -> Float[np.ndarray, "answers 2"]:
-    """The confidence of each answer, or of each possible tag, and whether it is right."""
-    rows = report["left_out"]
-    if "tag_threshold" in report:
-        found = [(p, tag in row["label"]) for row in rows for tag, p in row["scores"]]
-    else:
-        found = [(row["confidence"], row["prediction"] == row["label"]) for row in rows]
-    return np.array(found, float).reshape(-1, 2)
+def for_student(left_out: LeftOut, threshold: float) -> float:
+    """Turns a threshold on the left-out scores into a student's, if they are its teacher's."""
+    if not left_out.student_thresholds:
+        return threshold
+    teachers, students = np.transpose(left_out.student_thresholds)
+    return float(np.interp(threshold, teachers, students))

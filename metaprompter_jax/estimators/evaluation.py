@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+from metaprompter_jax.auto.thresholds import routed
 from metaprompter_jax.data.tags import indicators
 from metaprompter_jax.runtime.decision import DecisionRule
 from metaprompter_jax.storage import PathLike
@@ -23,29 +24,31 @@ def evaluate(
     rule: DecisionRule,
     plot: PathLike | None = None,
 ) -> dict[str, Any]:
-    """`truth` has each text's labels, which may lie outside the classes' `names`.
+    """Scores the answers. `truth` has each text's labels, which may lie outside `names`.
 
     With one label a text, a minimum confidence changes only the precision and the coverage.
+    Those two are about the real classes: an answer of "none of these" earns nothing.
     """
     from sklearn import metrics  # Slow to import, and `predict` does without.
 
-    unseen = sorted({label for own in truth for label in own} - set(names))
+    unseen = sorted({label for labels in truth for label in labels} - set(names))
     true = indicators(truth, [*names, *unseen]).toarray() > 0
 
-    def given_at(least: float | None) -> Given:
-        given = dataclasses.replace(rule, min_confidence=least).given(probabilities)
-        return np.pad(given, ((0, 0), (0, len(unseen))))
+    padding = ((0, 0), (0, len(unseen)))
+    real = true & (np.arange(true.shape[1]) != rule.other)[None]
 
     def point(least: float | None) -> dict[str, Any]:
-        given = given_at(least)
-        count, right = int(given.sum()), int((given & true).sum())
+        sent = np.pad(routed(rule, probabilities, least), padding)
+        count, right = int(sent.sum()), int((sent & real).sum())
+        covered = right if rule.has_tags else int((sent.any(axis=1) & real.any(axis=1)).sum())
         return {
             "min_confidence": rule.tag_threshold if least is None else least,
             "precision": right / count if count else None,
-            "coverage": (right if rule.has_tags else count) / max(int(true.sum()), 1),
+            "coverage": covered / max(int(real.sum()), 1),
         }
 
-    given = given_at(rule.min_confidence if rule.has_tags else None)
+    answering = rule if rule.has_tags else dataclasses.replace(rule, min_confidence=None)
+    given = np.pad(answering.given(probabilities), padding)
     present = np.flatnonzero((true | given).any(axis=0))
     labels = [[*names, *unseen][column] for column in present]
     scores = metrics.precision_recall_fscore_support(true, given, zero_division=0)
@@ -56,12 +59,14 @@ def evaluate(
         "classes": [
             {"label": label, "precision": p, "recall": r, "f1": f1, "texts": int(count)}
             for label, p, r, f1, count in zip(
-                labels, *(own[present].tolist() for own in scores), strict=True
+                labels, *(score[present].tolist() for score in scores), strict=True
             )
         ],
         "unseen_labels": unseen,
         "curve": [point(least) for least in _THRESHOLDS[rule.has_tags :]],
     }
+    if rule.other is not None:
+        report["other_label"] = names[rule.other]
     if rule.has_tags:
         report["micro_f1"] = float(metrics.f1_score(true, given, average="micro", zero_division=0))
     if rule.has_tags or rule.min_confidence is not None:

@@ -17,7 +17,7 @@ _APART = 0.07
 
 
 def draw_coverage(axes: Axes, report: Mapping[str, Any]) -> None:
-    """Takes what `evaluate --json` prints."""
+    """Draws precision against coverage, from what `evaluate --json` prints."""
     curve = [row for row in report["curve"] if row["precision"] is not None]
     axes.plot([x["coverage"] for x in curve], [x["precision"] for x in curve], "o-", markersize=4)
     written = np.inf
@@ -30,8 +30,12 @@ def draw_coverage(axes: Axes, report: Mapping[str, Any]) -> None:
         label = f"in use: {report['min_confidence']:.2f}"
         axes.plot(report["coverage"], report["precision"], "D", color="C1", label=label)
         axes.legend(loc="lower left", frameon=False)
-    found = "true tags that are given" if "micro_f1" in report else "texts that get an answer"
-    axes.set(xlabel=f"coverage: {found}", ylabel="precision", xlim=(0, 1.08), box_aspect=1)
+    covered, precision = "texts that get an answer", "precision"
+    if "other_label" in report:
+        covered, precision = "real classes' texts that are sent to one", "precision of real classes"
+    if "micro_f1" in report:
+        covered = "true tags that are given"
+    axes.set(xlabel=f"coverage: {covered}", ylabel=precision, xlim=(0, 1.08), box_aspect=1)
     axes.set(title="At each confidence threshold", anchor="N")
     axes.set_yticks([tick for tick in axes.get_yticks() if 0 <= tick <= 1 + 1e-9])
     for axis in (axes.xaxis, axes.yaxis):
@@ -40,7 +44,7 @@ def draw_coverage(axes: Axes, report: Mapping[str, Any]) -> None:
 
 
 def plot_tags(report: Mapping[str, Any]) -> Figure:
-    """Each tag's precision and recall. Of many tags, it shows those with the most texts."""
+    """Draws each tag's precision and recall. Of many tags, it shows those with the most texts."""
     tags: Sequence[Any] = sorted(report["classes"], key=lambda row: -row["texts"])[:_MOST_TAGS]
     height, rows = max(PANEL_WIDTH, 1.5 + 0.24 * len(tags)), np.arange(len(tags))
     figure, [axes, curve] = new_figure(6.5 + PANEL_WIDTH, height, columns=2)

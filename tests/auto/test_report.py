@@ -61,7 +61,8 @@ def test_repeats_of_shuffled_labels_earn_no_accuracy(models, pool_folder, pooled
 
 
 @pytest.mark.parametrize(
-    ("sizes", "cause"), [([2] + [1] * 38, "needs 10"), ([12] + [1] * 3, "Most")]
+    ("sizes", "cause"),
+    [([2] + [1] * 38, "needs 10"), ([12] + [1] * 3, "Too many"), ([6, 6, 1, 1], "Too many")],
 )
 def test_too_few_classmates_give_no_estimate(models, sizes, cause):
     report, _ = fit(models, noise(sum(sizes)), np.repeat(range(len(sizes)), sizes))

@@ -1,4 +1,4 @@
-import contextlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,15 +7,29 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metaprompter_jax import FewShotClassifier, InputError, load
+from metaprompter_jax.auto.left_out import LeftOut
 from metaprompter_jax.auto.thresholds import threshold_for, wilson
+from metaprompter_jax.estimators.evaluation import evaluate
+from metaprompter_jax.runtime.decision import DecisionRule
 from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.Notice")
 
 
-def report(answers):
-    rows = [{"confidence": p, "prediction": bool(right), "label": True} for p, right in answers]
-    return {"left_out": rows, "no_estimate": None}
+def scored(probabilities, true, **rule):
+    return LeftOut(
+        classes=list(range(len(true[0]))),
+        rule=DecisionRule(**rule),
+        indices=np.arange(len(true)),
+        true=np.array(true, bool),
+        probabilities=np.array(probabilities, float),
+    )
+
+
+def left_out(answers):
+    """Each answer is the first class, with its confidence and whether it is right."""
+    answers = list(answers)
+    return scored([[p, 0] for p, _ in answers], [[right, not right] for _, right in answers])
 
 
 def test_the_bound_is_wilsons():
@@ -27,29 +41,83 @@ def test_the_bound_is_wilsons():
 def test_a_promise_needs_enough_right_answers():
     # With a margin of 2, n answers that are all right support n / (n + 4).
     perfect = [(0.99 - i / 100, True) for i in range(37)]
-    assert threshold_for(report([*perfect, (0.5, False)]), 0.9, 2) == pytest.approx(0.63)
+    assert threshold_for(left_out([*perfect, (0.5, False)]), 0.9, 2) == pytest.approx(0.63)
     with pytest.raises(InputError, match=r"precision of 90%\. The most that they support is 89%"):
-        threshold_for(report(perfect[:35]), 0.9, 2)
+        threshold_for(left_out(perfect[:35]), 0.9, 2)
     with pytest.raises(InputError, match="cannot support"):
-        threshold_for(report([(0.9, True)] * 50 + [(0.9, False)] * 50), 0.9)
+        threshold_for(left_out([(0.9, True)] * 50 + [(0.9, False)] * 50), 0.9)
 
 
-@given(st.lists(st.tuples(st.floats(0, 1), st.integers(0, 9)), min_size=20), st.floats(0.3, 0.9))
-def test_an_offer_holds_on_the_examples_and_a_lower_one_asks_no_more(answers, precision):
-    with contextlib.suppress(InputError):
-        least = threshold_for(report(answers), precision)
-        assert np.mean([bool(right) for p, right in answers if p >= least]) > precision
-        assert threshold_for(report(answers), precision - 0.1) <= least
+@given(st.lists(st.tuples(st.floats(0.01, 0.99), st.booleans())), st.floats(0.3, 0.9))
+def test_an_offer_holds_on_the_examples_and_a_lower_one_asks_no_more(others, precision):
+    answers = [(1.0, True)] * 30 + others  # The first thirty support any such promise.
+    least = threshold_for(left_out(answers), precision)
+    assert np.mean([right for p, right in answers if p >= least]) > precision
+    assert threshold_for(left_out(answers), precision - 0.1) <= least
 
 
 def test_the_promise_holds_where_the_true_precision_is_known():
     rng, reached = np.random.default_rng(0), []
     for _ in range(200):
-        confidence = rng.uniform(0.6, 1, 300)
-        with contextlib.suppress(InputError):
-            answers = zip(confidence, rng.random(300) < confidence, strict=True)
-            reached.append((threshold_for(report(answers), 0.9) + 1) / 2)
-    assert len(reached) > 100 and np.mean(np.array(reached) >= 0.88) > 0.95
+        confidence = np.append(rng.uniform(0.6, 1, 300), np.ones(30))
+        answers = zip(confidence, rng.random(330) < confidence, strict=True)
+        least = threshold_for(left_out(answers), 0.9)
+        uniform = 300 * (1 - least) / 0.4
+        reached.append((uniform * (least + 1) / 2 + 30) / (uniform + 30))
+    assert np.mean(np.array(reached) >= 0.88) > 0.95
+
+
+def test_a_wrong_tag_that_no_text_looks_like_does_not_set_the_threshold():
+    true = np.eye(6, dtype=bool)[np.arange(360) % 6]
+    probabilities = np.where(true, 0.95, np.random.default_rng(0).uniform(0, 0.02, true.shape))
+    true[0, 3], probabilities[0, 3] = True, 0.0003
+    assert threshold_for(scored(probabilities, true, tag_threshold=0.5), 0.8) == 0.95
+
+
+@pytest.mark.parametrize("tag_threshold", [None, 0.4])
+def test_right_answers_of_other_earn_no_precision_or_coverage(tag_threshold):
+    # Of a class's answers, the 40 sure ones are right and the 60 others are not.
+    probabilities = np.repeat(
+        [[0.9, 0.1], [0.6, 0.4], [0.05, 0.95], [0.2, 0.8]], [40, 60, 590, 10], 0
+    )
+    labels = np.repeat(["real", "other", "real"], [40, 650, 10])
+    true = labels[:, None] == np.array([["real", "other"]])
+    rule = {"other": 1, "tag_threshold": tag_threshold}
+    assert threshold_for(scored(probabilities, true, **rule), 0.8) == 0.9
+    report = evaluate(
+        labels[:, None].tolist(), ["real", "other"], probabilities, DecisionRule(0.5, **rule)
+    )
+    assert (report["precision"], report["coverage"]) == (0.4, 0.8)
+
+
+@pytest.mark.parametrize("tags", [False, True])
+def test_no_figure_or_promise_leaves_out_classes_that_have_only_names(models, tags):
+    def examples(topics):
+        texts, labels = tiny.corpus(12, topics)
+        return texts, [[label] for label in labels] if tags else labels
+
+    names = list(tiny.TOPICS)
+    fitted = FewShotClassifier.from_labels(names, tags=tags, **models)
+    report = fitted.partial_fit(*examples(names[:4])).report_
+    assert report["estimated_accuracy"] is report["interval"] is report.get("micro_f1") is None
+    with pytest.raises(InputError, match="'sport', 'weather' have none"):
+        fitted.threshold_for(0.8)
+    assert fitted.partial_fit(*examples(names[4:])).report_["estimated_accuracy"] > 0.9
+    assert 0 < fitted.threshold_for(0.8) < 1
+
+
+@pytest.mark.parametrize("name", ["auto_other", "auto_tags", "student_small", "student_tiny"])
+def test_an_earlier_folder_gives_thresholds_that_hold_on_its_report(models, name):
+    folder = Path(__file__).parents[1] / "estimators/format_2" / name
+    old = load(folder, sentence_model=models["sentence_model"])
+    least, rows = old.threshold_for(0.5), old.report_["left_out"]
+    right = [
+        label in np.atleast_1d(row["label"])
+        for row in rows
+        for label, probability in row["scores"]
+        if probability >= least and label != old.other_label
+    ]
+    assert len(right) > 3 and np.mean(right) > 0.5
 
 
 def test_a_precision_is_saved_applied_and_kept_up(models, tmp_path):
