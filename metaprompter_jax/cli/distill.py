@@ -5,7 +5,7 @@ from typing import Any
 from metaprompter_jax.arguments import STUDENTS
 from metaprompter_jax.cli.classify import classifier_flags, load, saved_outline
 from metaprompter_jax.cli.flags import Flags
-from metaprompter_jax.cli.output import print_json
+from metaprompter_jax.cli.output import print_json, printable
 from metaprompter_jax.errors import InputError, check_choice
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns
@@ -47,10 +47,16 @@ def distill(
     if json:
         print_json(student.report_)
         return
+    report = student.report_
     print(
         "Taught a {student} student on {taught:,} texts{}.\n"
         "On {checked} others it agrees with its teacher {agreement:.1%} of the time (95% interval: "
         "{interval[0]:.0%} to {interval[1]:.0%}), at {texts_per_second:,.0f} texts a "
-        "second.".format(", with fine-tuning" * student.report_["fine_tuned"], **student.report_)
+        "second.".format(", with fine-tuning" * report["fine_tuned"], **report)
     )
+    if worst := report["worst_class"]:
+        line = "Its worst class is {label!r}: it agrees on {agreement:.0%} of {checked}."
+        print(printable(line.format(**worst)))
+    if student.min_confidence_:
+        print(f"It answers from a confidence of {student.min_confidence_:.3f}.")
     print(f"Saved to {output}")

@@ -85,8 +85,10 @@ def fine_tune_within(
     if not budget.steps:
         return {}, head
     batches = (
-        own._replace(targets=(own.targets, fixed, jax.random.key(rng.integers(2**31))))
-        for own in even_batches(texts, targets, budget.batch_size, budget.steps, rng, prompt_length)
+        batch._replace(targets=(batch.targets, fixed, jax.random.key(rng.integers(2**31))))
+        for batch in even_batches(
+            texts, targets, budget.batch_size, budget.steps, rng, prompt_length
+        )
     )
     trained = _descend(network, head, losses, batches, budget.steps, budget.learning_rate)
     if not all(np.isfinite(weight).all() for weight in jax.tree.leaves(trained)):
@@ -141,15 +143,15 @@ def _epoch(
     lengths: Int[np.ndarray, " texts"], rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, Shape]]:
     """Shuffled batches, of one shape for each power of two, since each takes seconds to compile."""
-    widths, found = 2 ** np.ceil(np.log2(lengths.clip(32))).astype(int), []
+    widths, batches = 2 ** np.ceil(np.log2(lengths.clip(32))).astype(int), []
     for width in np.unique(widths).tolist():
         rows, tokens = rng.permutation(np.flatnonzero(widths == width)), max(_BATCH_TOKENS, width)
         shape = Shape(tokens, 2 * tokens // width, width)
         while len(rows):
             count = np.searchsorted(np.cumsum(lengths[rows[: shape.texts]]), tokens, side="right")
-            found.append((rows[:count], shape))
+            batches.append((rows[:count], shape))
             rows = rows[count:]
-    return (found[index] for index in rng.permutation(len(found)))
+    return (batches[index] for index in rng.permutation(len(batches)))
 
 
 def _descend(
@@ -161,9 +163,9 @@ def _descend(
     trained = jax.tree.map(jnp.copy, (layer_weights(network), head))
     state = _ADAM.init(trained)
     with bar("Fine-tuning", steps) as advance:
-        for batch, own in zip(batches, rates, strict=True):
+        for batch, step_rate in zip(batches, rates, strict=True):
             trained, state = jax.block_until_ready(
-                _step(losses, network, trained, state, batch, own)
+                _step(losses, network, trained, state, batch, step_rate)
             )
             advance(1)
     return jax.device_get(trained)
@@ -171,9 +173,10 @@ def _descend(
 
 @functools.partial(TunedJit, static_argnums=0, donate_argnums=(2, 3))
 def _step(losses: Losses, network: Any, trained: Any, state: Any, batch: Batch, rate: Any) -> Any:
-    def loss(own: Any) -> Array:
-        tuned = with_weights(network, own[0])
-        return batch.counts @ losses(tuned, own[1], batch.packed, batch.targets)
+    def loss(weights: Any) -> Array:
+        layers, head = weights
+        tuned = with_weights(network, layers)
+        return batch.counts @ losses(tuned, head, batch.packed, batch.targets)
 
     updates, state = _ADAM.update(jax.grad(loss)(trained), state)
     return jax.tree.map(lambda weight, update: weight - rate * update, trained, updates), state

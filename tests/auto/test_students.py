@@ -3,14 +3,21 @@ import pickle
 
 import numpy as np
 import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from metaprompter_jax import FewShotClassifier, InputError, load
-from metaprompter_jax.auto import distill
-from metaprompter_jax.auto.distill import Teaching, fit_head
+from metaprompter_jax import FewShotClassifier, InputError, Notice, load
+from metaprompter_jax.auto.students import distill
+from metaprompter_jax.auto.students.comparison import agreement, matching_thresholds
+from metaprompter_jax.auto.students.heads import Teaching, fit_head, landmarks
+from metaprompter_jax.auto.views import unit_rows
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.models.encoder import Transformer
+from metaprompter_jax.runtime.decision import DecisionRule
 from metaprompter_jax.training.finetune import _epoch
 from tests import tiny
 
@@ -34,18 +41,96 @@ def test_a_student_is_an_ordinary_classifier(teacher, size, tmp_path):
     student = teacher.distill(PILE, size)
     assert student.predict(NEW, min_confidence=0).tolist() == ROUTED
     assert roc_auc_score(np.isin(TRUTH, KNOWN), student.in_scope(NEW)) == 1
-    assert student.min_confidence_ == student.threshold_for(0.8) == teacher.min_confidence_
+    assert student.min_confidence_ == student.threshold_for(0.8) != teacher.min_confidence_
     report = student.report_
     assert report["agreement"] > 0.9 and report["checked"] == (len({*PILE}) - 1) // 10
-    assert student.explain(["cat dog"])[0]["nearest"][0]["label"] == "animal"
+    assert student.explain(["cat dog"])[0]["nearest"] == []
     student.save(tmp_path)
     for copy in (load(tmp_path), pickle.loads(pickle.dumps(student))):
         np.testing.assert_allclose(copy.predict_proba(NEW), student.predict_proba(NEW), atol=1e-6)
+        assert copy.threshold_for(0.8) == student.min_confidence_
     alone = student.predict_proba(NEW[7:8])
     np.testing.assert_allclose(alone, student.predict_proba(NEW)[7:8], atol=1e-4)
     assert student.predict([]).size == 0 and np.isfinite(student.predict_proba([""])).all()
     with pytest.raises(InputError, match="A student takes no examples"):
         student.partial_fit(["cat"], ["animal"])
+    with pytest.raises(InputError, match="a student already"):
+        student.distill(PILE)
+
+
+@pytest.mark.parametrize("size", ["small", "tiny"])
+def test_a_student_holds_nothing_of_any_one_text(models, size, tmp_path):
+    secrets = ["cat dog card lost card", "pear plum stolen answer"]
+    texts, labels = tiny.corpus(6, KNOWN)
+    teacher = FewShotClassifier(**models).fit(
+        [*texts, secrets[0], secrets[0]], [*labels, "animal", "animal"], unlabelled=PILE
+    )
+    student = teacher.distill([*PILE, secrets[1], secrets[1].replace("a", "á")], size)
+    student.save(tmp_path)
+    written = b"".join(path.read_bytes() for path in tmp_path.iterdir()) + pickle.dumps(student)
+    assert not [text for text in (*secrets, *texts, *PILE) if text.encode() in written]
+    [file] = tmp_path.glob("*.safetensors")
+    arrays = safetensors.numpy.load_file(file)
+    embeddings = student._fitted.sources[size].read_examples(secrets).features
+    for name, array in arrays.items():
+        for vectors in (array, array.T):
+            if vectors.shape[1:] == (tiny.HIDDEN,):
+                assert (unit_rows(vectors) @ embeddings.T < 0.99).all(), name
+    if size == "tiny":
+        marks = [tiny.VOCABULARY.index(word) for word in ("card", "lost", "stolen", "answer")]
+        grams, idf = (arrays[f"sources.tiny.learned.{name}"] for name in ("grams", "idf"))
+        assert not np.isin([grams % 2**32, (grams >> 32) - 1], marks).any()
+        assert (idf[marks] == idf[tiny.VOCABULARY.index("about")]).all()
+
+
+def test_a_landmark_is_the_mean_of_five_texts_that_no_other_has():
+    shares = landmarks(np.eye(23)) > 0
+    assert shares.sum(axis=1).tolist() == [5] * 4 and shares.sum(axis=0).max() == 1
+
+
+@pytest.mark.parametrize("size", ["small", "tiny"])
+def test_a_student_reads_as_far_as_its_teacher(models, size, tmp_path):
+    def late(texts):
+        return ["topic is about card " * 40 + f"{text} " * 10 for text in texts]
+
+    teacher = FewShotClassifier(**models | {"model": "none"}).fit(*tiny.corpus(6, KNOWN))
+    pile, (texts, labels) = tiny.corpus(20, KNOWN, seed=2)[0], tiny.corpus(5, KNOWN, seed=1)
+    student = teacher.distill(pile[::2] + late(pile[1::2]), size)
+    assert student.score(late(texts), labels) > 0.9 and teacher.score(late(texts), labels) == 1
+    student.export(tmp_path)  # Refused unless it agrees, on a long text too.
+
+
+@pytest.mark.parametrize("size", ["small", "tiny"])
+def test_classes_that_the_texts_lack_are_learned_and_named(models, size):
+    teacher = FewShotClassifier(**models).fit(*tiny.corpus(2))
+    pile = [f"{text} topic is about card" for text in tiny.corpus(300, ["animal"], seed=2)[0]]
+    with pytest.warns(Notice) as notices:
+        student = teacher.distill(pile, size)
+    assert any("'weather' to check" in str(notice.message) for notice in notices)
+    new = [f"{text} about card" for text in NEW]
+    assert student.score(new, TRUTH) > 0.85
+
+
+def test_the_worst_class_shows_through_a_high_agreement():
+    teacher, student = (np.eye(3)[np.repeat([0, 1], sizes)] for sizes in ([96, 4], [99, 1]))
+    report = agreement(student, teacher, DecisionRule(), ["common", "rare", "absent"])
+    assert report["agreement"] == 0.97 and report["class_agreement"][2]["agreement"] is None
+    assert report["worst_class"] == {"label": "rare", "checked": 4, "agreement": 0.25}
+
+
+@given(st.integers(0, 99), st.floats(0.55, 0.95))
+def test_a_timid_student_routes_as_many_as_its_teacher_and_a_poor_one_far_fewer(seed, least):
+    scores, noise = np.random.default_rng(seed).normal(0, 3, (2, 400, 2))
+    teacher = softmax(scores, axis=1)
+
+    def coverage(student):
+        pairs = np.array(matching_thresholds(student, teacher, DecisionRule()))
+        assert (np.diff(pairs, axis=0) >= 0).all()
+        return np.mean(student.max(axis=1) >= np.interp(least, *pairs.T))
+
+    wanted = np.mean(teacher.max(axis=1) >= least)
+    assert coverage(softmax(scores / 3, axis=1)) == pytest.approx(wanted, abs=0.04)
+    assert coverage(softmax(noise, axis=1)) < 0.05
 
 
 def test_a_tiny_student_runs_no_transformer_and_keeps_tags(models, monkeypatch):
@@ -83,8 +168,10 @@ def test_fine_tuning_learns_word_order_which_a_head_cannot(models, monkeypatch, 
 def test_the_head_is_logistic_regression(are_tags):
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(200, 4)).astype(np.float32), rng.integers(3, size=200)
-    weights, _ = fit_head([x[:, :1], x[:, 1:]], [2, 2], Teaching([], np.eye(3)[y], None, are_tags))
-    theirs = LogisticRegression(C=0.5, tol=1e-8).fit(x, y == 0 if are_tags else y)
+    teaching = Teaching([], np.eye(3)[y], np.ones(200), are_tags)
+    weights, _ = fit_head([x[:, :1], x[:, 1:]], [2, 2], teaching)
+    counts = np.maximum(200 / 3 / np.bincount(y)[y], 1)
+    theirs = LogisticRegression(C=0.5, tol=1e-8).fit(x, y == 0 if are_tags else y, counts)
     np.testing.assert_allclose(weights[:, 0], theirs.coef_[0], atol=5e-3)
 
 
@@ -118,4 +205,4 @@ def test_the_command(teacher, tmp_path, monkeypatch, capsys):
     assert main([*flags, "--output=student", "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == load("student").report_
     assert main([*flags, "--output=student"]) == 0
-    assert "agrees with its teacher" in capsys.readouterr().out
+    assert "Its worst class is" in capsys.readouterr().out

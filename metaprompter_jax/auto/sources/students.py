@@ -9,10 +9,11 @@ import jax
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
+from scipy.special import softmax
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.sources.base import Reading
-from metaprompter_jax.auto.sources.sentences import SentenceSource
+from metaprompter_jax.auto.sources.sentences import FOCUS, SentenceSource
 from metaprompter_jax.auto.views import Inputs, unit_rows
 from metaprompter_jax.data.examples import Label
 from metaprompter_jax.models.references import Models
@@ -23,9 +24,14 @@ from metaprompter_jax.storage import Arrays, Fields, group, grouped
 
 Pieces = Int[np.ndarray, " pieces"]
 
+# A piece or a pair that fewer texts have is not kept, since it would help to spell them out.
+_FEWEST_TEXTS = 2
+
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class StudentSource(SentenceSource):
+    """It reads a long text as the mean of its windows, weighted by its `focus`."""
+
     whole: bool = False
     learns = False
     learned: Arrays = dataclasses.field(default_factory=dict)
@@ -37,7 +43,7 @@ class StudentSource(SentenceSource):
     @classmethod
     def untaught(cls, arguments: Arguments) -> Self:
         name = arguments.sentence_model or arguments.defaults.sentence
-        return dataclasses.replace(cls._of(name, arguments, ""), more_windows=0)
+        return cls._of(name, arguments, "")
 
     def describe(self, is_used: bool) -> dict[str, Any]:
         is_tuned = isinstance(self, SmallSource) and bool(self.learned)
@@ -66,6 +72,9 @@ class SmallSource(StudentSource):
         network = with_weights(frozen.network, jax.device_put(self.learned))
         return dataclasses.replace(frozen, network=network)
 
+    def read_examples(self, texts: Sequence[Text]) -> Reading:
+        return SentenceSource.read(dataclasses.replace(self, landmarks=None), texts)
+
 
 class TinySource(StudentSource):
     """The mean of the encoder's word-piece vectors, and scores for each piece and pair of pieces.
@@ -74,45 +83,60 @@ class TinySource(StudentSource):
     """
 
     def read_examples(self, texts: Sequence[Text]) -> Reading:
-        pieces, cuts = self.pieces(texts)
-        return Reading(self.embed(pieces), cuts)
+        embeddings, _, cuts = self.encode(texts)
+        return Reading(embeddings, cuts)
 
     def read(self, texts: Sequence[Text]) -> Reading:
-        pieces, cuts = self.pieces(texts)
-        return Reading(
-            np.hstack([self.embed(pieces), self.bag(pieces) @ self.learned["scores"]]), cuts
-        )
+        embeddings, bag, cuts = self.encode(texts)
+        return Reading(np.hstack([embeddings, bag @ self.learned["scores"]]), cuts)
 
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
         return np.zeros(features.shape[1] + self.learned["scores"].shape[1])
 
-    def pieces(self, texts: Sequence[Text]) -> tuple[list[Pieces], list[int | None]]:
-        found = [own[0] for own in self.windows(texts)]
-        return [own.ids for own in found], [own.cut_to for own in found]
+    def encode(
+        self, texts: Sequence[Text]
+    ) -> tuple[Inputs, scipy.sparse.csr_array, list[int | None]]:
+        """Gives the embeddings, the bags of grams, and the tokens that each text was cut to."""
+        windows = self.windows(texts)
+        pieces = [window.ids for text in windows for window in text]
+        embeddings, bag = self._embed(pieces), self._bag(pieces)
+        if len(pieces) > len(texts) and self.focus is not None:
+            ends = np.cumsum([0, *map(len, windows)])
+            likeness = np.split(FOCUS * (embeddings @ self.focus).max(axis=1), ends[1:-1])
+            shares = np.concatenate([softmax(x) if len(x) > 1 else [1.0] for x in likeness])
+            mean = scipy.sparse.csr_array((shares, np.arange(len(pieces)), ends), dtype=np.float32)
+            embeddings, bag = unit_rows(mean @ embeddings), mean @ bag
+        return embeddings, bag, [text[0].cut_to for text in windows]
 
-    def embed(self, pieces: Sequence[Pieces]) -> Inputs:
+    def _embed(self, pieces: Sequence[Pieces]) -> Inputs:
         ids, starts = _joined(pieces)
         weights = (self.learned["idf"][ids], ids, starts)
         return unit_rows(
             scipy.sparse.csr_array(weights, (len(pieces), len(self.vectors))) @ self.vectors
         )
 
-    def bag(self, pieces: Sequence[Pieces]) -> scipy.sparse.csr_array:
-        """Of (texts, grams): how often a text has each, over the root of its length."""
+    def _bag(self, pieces: Sequence[Pieces]) -> scipy.sparse.csr_array:
+        """Counts each gram in each window, over the root of the window's length."""
         (ids, starts), known = _joined(pieces), self.learned["grams"]
-        found, lengths = grams(ids, starts).ravel(), np.diff(starts)
-        places = np.searchsorted(known, found).clip(max=len(known) - 1)
-        weights = (known[places] == found) * np.repeat(lengths**-0.5, 2 * lengths)
+        present, lengths = grams(ids, starts).ravel(), np.diff(starts)
+        places = np.searchsorted(known, present).clip(max=len(known) - 1)
+        weights = (known[places] == present) * np.repeat(lengths**-0.5, 2 * lengths)
         return scipy.sparse.csr_array((weights, places, 2 * starts), (len(pieces), len(known)))
 
-    def counted(self, pieces: Sequence[Pieces], most: int) -> Self:
-        """With the IDF and the commonest grams of these texts, and no scores yet."""
-        texts = np.bincount(
-            np.concatenate(list(map(np.unique, pieces))), minlength=len(self.vectors)
-        )
-        known, counts = np.unique(grams(*_joined(pieces)), return_counts=True)
+    def counted(self, texts: Sequence[Text], most: int) -> Self:
+        """Learns the IDF and the commonest grams, from what several of the texts have in common."""
+        windows = ([window.ids for window in text] for text in self.windows(texts))
+        # Texts that differ only in what the tokenizer drops are one text.
+        distinct = {np.concatenate(pieces).tobytes(): pieces for pieces in windows}.values()
+        each = [np.unique(grams(*_joined(pieces))) for pieces in distinct]
+        known, counts = np.unique(np.concatenate(each), return_counts=True)
+        # Where the tokenizer reads them all alike, what is left is common to all.
+        is_shared = counts >= min(_FEWEST_TEXTS, len(each))
+        known, counts = known[is_shared], counts[is_shared]
+        is_piece = known < len(self.vectors)
+        frequency = np.bincount(known[is_piece], counts[is_piece], len(self.vectors))
         learned = {
-            "idf": np.log((1 + len(pieces)) / (1 + texts)).astype(np.float32),
+            "idf": np.log((1 + len(each)) / (1 + frequency)).astype(np.float32),
             "grams": np.sort(known[np.argsort(-counts, kind="stable")[:most]]),
         }
         return dataclasses.replace(self, learned=learned)
@@ -123,7 +147,7 @@ class TinySource(StudentSource):
 
 
 def grams(ids: Pieces, starts: Int[np.ndarray, " ends"]) -> Int[np.ndarray, "pieces 2"]:
-    """Each piece, and the same with the one before it in the upper 32 bits, counted from 1."""
+    """Gives each piece, and the same with 1 + the piece before it in the upper 32 bits."""
     before = np.roll(ids, 1) + 1
     before[starts[:-1]] = 0
     return np.stack([ids, (before << 32) + ids], axis=1)

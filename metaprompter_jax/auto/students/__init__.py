@@ -1,0 +1,1 @@
+"""Students: small classifiers that learn from the answers of a fitted one, their teacher."""

@@ -1,0 +1,128 @@
+"""What a student fits to its teacher's answers. Every array is a sum over several texts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.optimize
+import scipy.sparse
+from jaxtyping import Float, Int
+from scipy.sparse.linalg import lsqr
+from scipy.special import log_expit, log_softmax, logit
+
+from metaprompter_jax.auto.scope import Probe
+from metaprompter_jax.auto.views import Inputs, unit_rows
+from metaprompter_jax.runtime.template import Text
+
+_MOST_LANDMARKS = 1024
+# A landmark is the mean of this many texts, since one text's embedding can give the text away.
+_GROUP = 5
+_SCOPE_PENALTY = 0.3
+
+Block = Inputs | scipy.sparse.csr_array
+
+
+class Teaching(NamedTuple):
+    texts: list[Text]
+    probabilities: Float[np.ndarray, "texts classes"]
+    """Of the real classes, given that the text has one."""
+    in_scope: Float[np.ndarray, " texts"]
+    are_tags: bool
+    originals: int | None = None
+    """The texts past this many are variants, which must not pass for texts that agree with them."""
+
+    def with_variants(self, more: "Teaching") -> "Teaching":
+        return Teaching(
+            texts=self.texts + more.texts,
+            probabilities=np.concatenate([self.probabilities, more.probabilities]),
+            in_scope=np.hstack([self.in_scope, more.in_scope]),
+            are_tags=self.are_tags,
+            originals=len(self.texts),
+        )
+
+    def at(self, rows: Int[np.ndarray, " rows"]) -> "Teaching":
+        texts = [self.texts[row] for row in rows]
+        return Teaching(texts, self.probabilities[rows], self.in_scope[rows], self.are_tags)
+
+    @property
+    def weights(self) -> Float[np.ndarray, " texts"]:
+        """How much each text counts, so that a rare class weighs as much as an average one."""
+        likeliest = self.probabilities.argmax(axis=1)
+        sizes = np.bincount(likeliest)
+        return np.maximum(sizes[sizes > 0].mean() / sizes[likeliest], 1)
+
+    @property
+    def scope_odds(self) -> Float[np.ndarray, " texts"]:
+        return logit(self.in_scope.clip(1e-4, 1 - 1e-4))
+
+    def class_means(self, x: Inputs) -> Float[np.ndarray, "size classes"]:
+        return unit_rows((self.probabilities * self.in_scope[:, None]).T @ x).T
+
+
+class Head(NamedTuple):
+    weights: Float[np.ndarray, "inputs classes"]
+    bias: Float[np.ndarray, " classes"]
+
+
+def fit_head(
+    blocks: Sequence[Block],
+    penalties: Sequence[float],
+    teaching: Teaching,
+) -> Head:
+    """Fits a logistic regression to the teacher's probabilities p.
+
+    It minimises Σ_i w_i H(p_i, softmax(Σ_b x_ib W_b + bias)) + Σ_b λ_b |W_b|² / 2, over texts i
+    and blocks of inputs b. With tags, a sigmoid takes the place of the softmax.
+    """
+    targets, sizes = teaching.probabilities.astype(np.float32), [x.shape[1] for x in blocks]
+    decay = np.repeat([*penalties, 1e-3], [*sizes, 1])[:, None]
+    counts = teaching.weights.astype(np.float32)[:, None]
+
+    def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(len(decay), -1)
+        *parts, scores = np.split(weights.astype(np.float32), np.cumsum(sizes))
+        scores = scores + sum(x @ part for x, part in zip(blocks, parts, strict=True))
+        logs = log_expit(scores) if teaching.are_tags else log_softmax(scores, axis=1)
+        losses = counts * ((1 - targets) * scores - logs if teaching.are_tags else -targets * logs)
+        errors = counts * (np.exp(logs) - targets)
+        gradient = np.vstack([*(x.T @ errors for x in blocks), errors.sum(axis=0)])
+        penalty = np.sum(decay * weights**2) / 2
+        return losses.sum(dtype=float) + penalty, (gradient + decay * weights).ravel()
+
+    start = np.zeros(len(decay) * targets.shape[1])
+    best = scipy.optimize.minimize(
+        cost, start, jac=True, method="L-BFGS-B", options={"maxiter": 200}
+    )
+    weights = best.x.reshape(len(decay), -1)
+    return Head(weights[:-1], weights[-1])
+
+
+def landmarks(x: Inputs) -> Float[np.ndarray, "landmarks size"]:
+    """Averages groups of neighbours. No text is in two, so none can be solved for."""
+    x, means = x[: _GROUP * _MOST_LANDMARKS], []
+    is_free = np.ones(len(x), bool)
+    while is_free.sum() >= _GROUP:
+        cosines = np.where(is_free, x @ x[is_free.argmax()], -np.inf)
+        group = np.argsort(-cosines, kind="stable")[:_GROUP]
+        is_free[group] = False
+        means.append(x[group].mean(axis=0))
+    return unit_rows(np.array(means))
+
+
+def nearest_class(x: Inputs, teaching: Teaching) -> Probe:
+    """Fits the log-odds of being in scope to the nearest class's cosine.
+
+    A linear map alone would call a text that is like none of these an average one.
+    """
+    means = teaching.class_means(x)
+    cosines = (x @ means).max(axis=1)
+    slope = np.cov(cosines, teaching.scope_odds)[0, 1] / (cosines.var(ddof=1) + 1e-9)
+    return Probe(max(float(slope), 0), 0, means, np.zeros(means.shape[1]))
+
+
+def with_scope(head: Head, x: Inputs, more: Block, teaching: Teaching) -> Head:
+    """Adds a last column: a ridge regression of the log-odds that the nearest class leaves."""
+    rest = teaching.scope_odds - nearest_class(x, teaching)(x)
+    inputs = scipy.sparse.hstack([scipy.sparse.csr_array(x), scipy.sparse.csr_array(more)])
+    weights = lsqr(inputs, rest - rest.mean(), damp=_SCOPE_PENALTY**0.5, iter_lim=200)[0]
+    return Head(np.column_stack([head.weights, weights]), np.append(head.bias, rest.mean()))
