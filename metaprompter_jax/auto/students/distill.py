@@ -161,7 +161,7 @@ def _with_variants(teacher: FittedAuto, taught: Teaching, words: WordsByLabel | 
     rng, likeliest = np.random.default_rng(0), taught.probabilities.argmax(axis=1)
     real = [label for label in teacher.classes if label != teacher.other]
     are_named = names_have_meaning(real, words)
-    wanted, variants = min(_FEWEST_OF_A_CLASS, len(likeliest) // len(real)), []
+    wanted, variants = min(_FEWEST_OF_A_CLASS, len(likeliest) // len(real)), list[Text]()
     for column, name in enumerate(words_for(real, words)):
         texts = [taught.texts[row] for row in np.flatnonzero(likeliest == column)]
         middles = itertools.cycle([" ".join(name)] * are_named + texts)

@@ -1,7 +1,7 @@
 """What a student fits to its teacher's answers. Every array is a sum over several texts."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.optimize
@@ -19,7 +19,7 @@ _MOST_LANDMARKS = 1024
 _GROUP = 5
 _SCOPE_PENALTY = 0.3
 
-Block = Inputs | scipy.sparse.csr_array
+Block: TypeAlias = Inputs | scipy.sparse.csr_array
 
 
 class Teaching(NamedTuple):
