@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from metaprompter_jax.arguments import PRESETS, Arguments
 from metaprompter_jax.auto.ensemble import Ensemble, Novelty
+from metaprompter_jax.auto.left_out import LeftOut
 from metaprompter_jax.auto.lineup import (
     Sources,
     choose,
@@ -22,7 +23,7 @@ from metaprompter_jax.auto.lineup import (
 from metaprompter_jax.auto.pile import sample, with_cache, without
 from metaprompter_jax.auto.recipe import AutoRecipe
 from metaprompter_jax.auto.repeats import repeat_groups, report_repeats
-from metaprompter_jax.auto.report import LeftOut, build_report
+from metaprompter_jax.auto.report import build_report
 from metaprompter_jax.auto.scope import Scope, with_other
 from metaprompter_jax.auto.self_training import better, pile_views
 from metaprompter_jax.auto.sources import SOURCES
@@ -76,6 +77,7 @@ class FittedAuto:
     features: Arrays
     """The examples', for each source that was not dropped."""
     ensemble: Ensemble
+    left_out: LeftOut
     report: dict[str, Any]
     preset: str = "accurate"
     """Whose recipe it follows when it is extended."""
@@ -165,11 +167,11 @@ class FittedAuto:
         faults = (sources[name].fault(examples.texts, x) for name, x in features.items() if len(x))
         report_repeats(examples, labels.groups)
         fault = next(filter(None, faults), None)
-        left_out = LeftOut(examples, classes, labels, held_out, in_scope, rule)
-        report |= build_report(left_out, views, weights, fault)
+        left_out = LeftOut.of(examples, classes, labels, held_out, in_scope, rule, fault)
+        report |= build_report(left_out, examples, labels, views, weights, fault)
         if pile:
             report |= {"unlabelled": len(pile), "pile_is_used": best is not alone}
-        known = (sources, classes, examples, features, ensemble)
+        known = (sources, classes, examples, features, ensemble, left_out)
         return cls(*known, report, preset, rule, scope, pile)
 
     @property
@@ -285,7 +287,8 @@ class FittedAuto:
         ):
             raise ValueError("examples, classes or sources")
         check_choice("A saved preset", preset := fields["preset"], PRESETS)
-        known = (sources, classes, examples, features, ensemble)
+        left_out = LeftOut.restore(fields["report"], classes, rule)
+        known = (sources, classes, examples, features, ensemble, left_out)
         return cls(*known, fields["report"], preset, rule, scope, as_texts(fields.get("pile", [])))
 
     def inputs(self, texts: Sequence[Text]) -> Arrays:

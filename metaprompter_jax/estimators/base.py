@@ -92,7 +92,7 @@ class Classifier(Predictor, ClassifierMixin, BaseEstimator):
     def _promised(self, fitted: Any) -> float | None:
         """The threshold for the classifier's `precision`, if it has one."""
         precision = getattr(self, "precision", None)
-        return None if precision is None else threshold_for(fitted.report, precision)
+        return None if precision is None else threshold_for(fitted.left_out, precision)
 
     def _ready(self) -> Fitted:
         check_is_fitted(self)

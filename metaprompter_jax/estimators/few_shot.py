@@ -8,7 +8,7 @@ from jaxtyping import Float
 from sklearn.utils.validation import check_is_fitted
 
 from metaprompter_jax.arguments import STUDENTS, Arguments
-from metaprompter_jax.auto.thresholds import threshold_for
+from metaprompter_jax.auto.thresholds import for_student, threshold_for
 from metaprompter_jax.data.examples import Label
 from metaprompter_jax.data.tags import TagForm, as_tags, or_other
 from metaprompter_jax.errors import InputError, Notice, check_choice
@@ -192,8 +192,7 @@ class FewShotClassifier(TextLearner):
             >>> 0 <= classifier.threshold_for(0.5) <= 1
             True
         """
-        self.able_to(Scopes, "threshold_for")
-        return threshold_for(self.report_, precision)
+        return threshold_for(self.able_to(Scopes, "threshold_for").left_out, precision)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. With tags, a text counts only if all of them are right.
@@ -248,7 +247,7 @@ class FewShotClassifier(TextLearner):
                 own if that is small, and otherwise a MiniLM for its language.
 
         Returns:
-            A fitted classifier, with this one's classes, tags, scope and thresholds. Its `report_`
+            A fitted classifier, with this one's classes, tags, scope and promise. Its `report_`
             has its `agreement` on texts that it did not train on, and its `texts_per_second`.
 
         Example:
@@ -256,7 +255,7 @@ class FewShotClassifier(TextLearner):
             >>> classifier.distill(pile, "tiny").predict(["golf polo"]).tolist()
             ['sport']
         """
-        from metaprompter_jax.auto.distill import distill, student_arguments
+        from metaprompter_jax.auto.students.distill import distill, student_arguments
 
         check_choice("size", size, STUDENTS)
         teacher, own = self.able_to(Scopes, "distill"), Arguments(**self.get_params(deep=False))
@@ -264,7 +263,8 @@ class FewShotClassifier(TextLearner):
         with interruptible():
             taught: Any = distill(teacher, self._inputs(texts), size, arguments)
         copies = copies_named(arguments, taught.models)
-        kept = (self.columns_, copies, self.tag_form_, self.min_confidence_)
+        least = self.min_confidence_ and for_student(taught.left_out, self.min_confidence_)
+        kept = (self.columns_, copies, self.tag_form_, least)
         return type(self)(**vars(arguments))._adopt(taught, self.method_, *kept)
 
     def warm_up(self) -> Self:

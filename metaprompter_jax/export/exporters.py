@@ -95,8 +95,9 @@ def _tiny(source: TinySource, weighted: Weighted, int8: bool) -> Part:
     sums = g("Div", sums, g("Sqrt", g.cast(g("Shape", ids, start=1), np.float32)))
     g.output("vectors", g("Concat", x, sums, axis=1), np.float32, ["texts", len(weighted)])
     settings = {"size": table.shape[1], "lower_case": model.lower_case, "rest": False}
-    settings |= {"max_length": source.max_length, "more_windows": 0}
-    return Part("sentence", np.arange(len(weighted)), settings, tokenizer=model.tokenizer, graph=g)
+    settings |= {"max_length": source.max_length, "more_windows": source.more_windows}
+    arrays = {} if source.focus is None else {"focus": FOCUS * source.focus}
+    return Part("sentence", np.arange(len(weighted)), settings, arrays, model.tokenizer, g)
 
 
 def _mask(source: MaskSource, weighted: Weighted, int8: bool) -> Part:
