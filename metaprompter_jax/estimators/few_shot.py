@@ -14,7 +14,7 @@ from metaprompter_jax.auto.classifier import FittedAuto, as_lesson
 from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.auto.sources.sentences import SentenceSource
 from metaprompter_jax.auto.suggestions import suggest
-from metaprompter_jax.auto.thresholds import threshold_for
+from metaprompter_jax.auto.thresholds import for_student, threshold_for
 from metaprompter_jax.data.examples import (
     Examples,
     Label,
@@ -389,8 +389,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
             >>> 0 <= classifier.threshold_for(0.5) <= 1
             True
         """
-        self.able_to(Scopes, "threshold_for")
-        return threshold_for(self.report_, precision)
+        return threshold_for(self.able_to(Scopes, "threshold_for").left_out, precision)
 
     def set_precision(self, precision: float | None) -> Self:
         """Changes the `precision` of a fitted classifier, and finds its threshold.
@@ -464,7 +463,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
                 own if that is small, and otherwise a MiniLM for its language.
 
         Returns:
-            A fitted classifier, with this one's classes, tags, scope and thresholds. Its `report_`
+            A fitted classifier, with this one's classes, tags, scope and promise. Its `report_`
             has its `agreement` on texts that it did not train on, and its `texts_per_second`.
 
         Example:
@@ -472,7 +471,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
             >>> classifier.distill(pile, "tiny").predict(["golf polo"]).tolist()
             ['sport']
         """
-        from metaprompter_jax.auto.distill import distill, student_arguments
+        from metaprompter_jax.auto.students.distill import distill, student_arguments
 
         check_choice("size", size, STUDENTS)
         teacher = self.able_to(Scopes, "distill")
@@ -480,8 +479,17 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         with interruptible():
             taught: Any = distill(teacher, self._inputs(texts), size, arguments)
         copies = copies_named(arguments, taught.models)
-        kept = (self.columns_, copies, self.tag_form_, self.min_confidence_)
-        return type(self)(**vars(arguments))._adopt(taught, self.method_, *kept)
+        least = self.min_confidence_ and for_student(taught.left_out, self.min_confidence_)
+        precision, promised = self._promise
+        return type(self)(**vars(arguments))._adopt(
+            taught,
+            self.method_,
+            columns=self.columns_,
+            copies=copies,
+            form=self.tag_form_,
+            min_confidence=least,
+            promise=Promise(precision, promised and for_student(taught.left_out, promised)),
+        )
 
     def warm_up(self) -> Self:
         """Compiles for batches of every size and length, so that no request waits for the compiler.
@@ -602,7 +610,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
     def _promise_for(self, fitted: Any) -> Promise:
         if self.precision is None:
             return Promise()
-        return Promise(self.precision, threshold_for(fitted.report, self.precision))
+        return Promise(self.precision, threshold_for(fitted.left_out, self.precision))
 
     def _known_texts(self, given: Any) -> list[Text]:
         """Checks the texts to forget."""
