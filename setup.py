@@ -8,8 +8,8 @@ def read(name: str) -> str:
     return (Path(__file__).parent / name).read_text(encoding="utf-8")
 
 
-EXPORT = ["onnx>=1.17", "onnxruntime>=1.20"]
-SERVE = ["fastapi>=0.115", "uvicorn>=0.30"]
+EXPORT = ["onnx>=1.17,<2", "onnxruntime>=1.32,<1.33"]
+SERVE = ["fastapi>=0.115,<1", "uvicorn>=0.30,<1"]
 
 setup(
     name="metaprompter-jax",

@@ -13,6 +13,8 @@ import metaprompter_jax
 from metaprompter_jax.models.backbone import load_backbone
 from tests import tiny
 
+# Before any test, or any process that it starts, imports onnxruntime.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # On a tiny model nearly all time goes to the compiler, which is five times as fast unoptimised.
 _XLA_FLAGS = ["--xla_backend_optimization_level=0"]
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it does not know, and these change.

@@ -1,6 +1,9 @@
 """A source, a method and a preset, each added from outside the package."""
 
 import dataclasses
+import shutil
+from pathlib import Path
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,8 +15,13 @@ from metaprompter_jax.auto import views
 from metaprompter_jax.auto.sources import SOURCES
 from metaprompter_jax.auto.sources.base import Reading, Source
 from metaprompter_jax.cli.main import main
+from metaprompter_jax.deploy.runtime import Classifier
 from metaprompter_jax.estimators.registry import METHODS, Method
+from metaprompter_jax.export.graph import Graph
+from metaprompter_jax.export.parts import Part
 from metaprompter_jax.features.presets.fast import Fast
+from metaprompter_jax.models.backbone import load_backbone, reload_backbone
+from metaprompter_jax.models.references import ModelRef
 from metaprompter_jax.settings import PRESETS
 from metaprompter_jax.training.pools import PRESET_CLASSES, load_pool
 from tests import tiny
@@ -65,6 +73,74 @@ def test_a_new_source_is_weighed_extended_saved_and_loaded(models, monkeypatch, 
     monkeypatch.delitem(SOURCES, "capitals")
     with pytest.raises(InputError, match="not 'capitals'"):
         metaprompter_jax.load(tmp_path)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class WordVectors(Source):
+    """It reads a text as the mean of its tokens' vectors, in a model that no other source has."""
+
+    ref: ModelRef
+    folder: ClassVar[Path]
+    reloads: ClassVar = {"word_model": reload_backbone}
+
+    @classmethod
+    def create(cls, arguments, example, classes):
+        return cls(ref=ModelRef(load_backbone(cls.folder).id))
+
+    @property
+    def models(self):
+        return {"word_model": self.ref}
+
+    @property
+    def table(self):
+        return np.asarray(self.ref.model.encoder.words.embedding[...])
+
+    def read(self, texts):
+        means = [self.table[self.ref.model.tokenizer.plain(x, 16).ids].mean(axis=0) for x in texts]
+        return Reading(np.reshape(means, (-1, tiny.HIDDEN)))
+
+    def learn(self, features, lesson):
+        fit = views.ridge(features, lesson.labels, 0.1)
+        return self, [views.View("ridge", "word vectors", views.Prior(5, 0.1), fit)]
+
+    def stored(self):
+        return {}, {}
+
+    @classmethod
+    def restore(cls, models, fields, arrays):
+        return cls(ref=models["word_model"])
+
+    def exported(self, weights, is_read, int8):
+        graph = Graph()
+        vectors = graph.look_up(self.table, graph.input("ids", np.int64, ["texts", "width"]), int8)
+        mean = graph("ReduceMean", vectors, [1], keepdims=0)
+        graph.output("vectors", mean, np.float32, ["texts", tiny.HIDDEN])
+        settings = {
+            "size": tiny.HIDDEN,
+            "max_length": 16,
+            "more_windows": 0,
+            "lower_case": False,
+            "rest": False,
+        }
+        tokenizer = self.ref.model.tokenizer
+        return Part("sentence", weights, settings=settings, tokenizer=tokenizer, graph=graph)
+
+
+def test_a_source_with_its_own_model_is_saved_and_exported(models, monkeypatch, tmp_path):
+    folder = tiny.write_model(tmp_path / "words", tiny.weights(5))
+    monkeypatch.setattr(WordVectors, "folder", folder, raising=False)
+    monkeypatch.setitem(SOURCES, "words", WordVectors)
+    fitted = FewShotClassifier(**models | {"model": "none"}).fit(QUIET, TOPICS)
+    assert "word vectors" in titles(fitted)
+    new = ["cat polo", "golf golf dog"]
+    expected = fitted.predict_proba(new)
+    fitted.save(tmp_path / "saved", include_models=True)
+    shutil.rmtree(folder)
+    metaprompter_jax.load(tmp_path / "saved").export(tmp_path / "export")
+    assert (tmp_path / "export/words.onnx").exists()
+    np.testing.assert_allclose(
+        Classifier(tmp_path / "export").predict_proba(new), expected, atol=1e-5
+    )
 
 
 def test_a_source_that_saves_less_than_its_cost_is_dropped(models, monkeypatch):

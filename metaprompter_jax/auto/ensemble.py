@@ -14,6 +14,9 @@ from scipy.special import expit, softmax
 from metaprompter_jax.auto.views import Inputs, Labels, LinearFit
 from metaprompter_jax.auto.weighing import Views, Weighing
 
+# Below one, so that the order of the classes stays.
+MOST_FLATTENING = 0.99
+
 
 class Novelty(NamedTuple):
     """Flattens the probabilities of a text that is far less like any class than the examples are.
@@ -35,8 +38,9 @@ class Novelty(NamedTuple):
     def flatten(
         self, sure: Float[np.ndarray, "texts classes"], cosines: Float[np.ndarray, "texts classes"]
     ) -> Float[np.ndarray, "texts classes"]:
-        # Below one, so that the order of the classes stays.
-        share = 0.99 * expit((self.edge - cosines.max(axis=1, keepdims=True)) / self.softness)
+        share = MOST_FLATTENING * expit(
+            (self.edge - cosines.max(axis=1, keepdims=True)) / self.softness
+        )
         return (1 - share) * sure + share / sure.shape[1]
 
     def compensation(
@@ -44,7 +48,7 @@ class Novelty(NamedTuple):
         log_probs: Float[np.ndarray, "checked classes"],
         cosines: Float[np.ndarray, "checked classes"],
     ) -> float:
-        """The factor on the scores that gives the examples back the confidence that this takes."""
+        """Finds the factor that gives the examples back the confidence that this takes."""
         factors, wanted = np.linspace(1, 1.5, 11), np.exp(log_probs).max(axis=1).mean()
         reached = [
             self.flatten(softmax(factor * log_probs, axis=1), cosines).max(axis=1).mean()
@@ -54,10 +58,10 @@ class Novelty(NamedTuple):
 
 
 def full_class_factor(labels: Labels) -> float:
-    """The factor on the scores for new texts, which meet a class with no example left out."""
+    """Gives the factor for new texts' scores, as they meet a class with no example left out."""
     sizes = np.bincount(labels.ids[labels.distinct], minlength=labels.classes)
-    own = sizes[labels.truth[labels.in_scope[labels.checked]]]
-    return 1 + 0.6 / own.mean() if len(own) else 1.0
+    met = sizes[labels.truth[labels.in_scope[labels.checked]]]
+    return 1 + 0.6 / met.mean() if len(met) else 1.0
 
 
 class Ensemble(NamedTuple):
@@ -77,7 +81,7 @@ class Ensemble(NamedTuple):
         sharpening: float = 1.0,
         flattens: bool = True,
     ) -> tuple["Ensemble", Float[np.ndarray, "checked classes"]]:
-        """With the probabilities that it would give the left-out examples."""
+        """Sums the views, and gives the probabilities that the left-out examples would get."""
         scaled, first, are_tags = weighing.weights, views[0][0], labels.tags is not None
         novelty, held_out = None, np.exp(weighing.log_probs)
         if not are_tags:
@@ -99,18 +103,18 @@ class Ensemble(NamedTuple):
     def shares(
         self, inputs: Mapping[str, Inputs], typical: Mapping[str, np.ndarray]
     ) -> dict[str, Float[np.ndarray, " texts"]]:
-        """Each source's part in the lead of a text's answer over the next class."""
+        """Gives each source's part in the lead of a text's answer over the next class."""
         if len(self.bias) < 2:
             return {}
         top = np.argsort(self.probabilities(inputs), axis=1)[:, -2:]
-        scores = {name: (inputs[name] - typical[name]) @ own for name, own in self.weights.items()}
+        scores = {name: (inputs[name] - typical[name]) @ w for name, w in self.weights.items()}
         leads = {
             name: np.diff(np.take_along_axis(x, top, 1))[:, 0].clip(0) for name, x in scores.items()
         }
         return {name: lead / np.maximum(sum(leads.values()), 1e-9) for name, lead in leads.items()}
 
     def scores(self, inputs: Mapping[str, Inputs]) -> Float[np.ndarray, "texts classes"]:
-        return sum(inputs[source] @ own for source, own in self.weights.items()) + self.bias
+        return sum(inputs[source] @ w for source, w in self.weights.items()) + self.bias
 
     def probabilities(self, inputs: Mapping[str, Inputs]) -> Float[np.ndarray, "texts classes"]:
         scores = self.scores(inputs)

@@ -9,6 +9,8 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Bool, Float, Int
 
+from metaprompter_jax.runtime.embeddings import unit_rows
+
 Inputs = Float[np.ndarray, "examples size"]
 
 MOST_CHECKED = 5000
@@ -19,6 +21,8 @@ MOST_LANDMARKS = 2048
 _MOST_KERNEL_VALUES = 50_000_000
 _JITTER = 1e-4
 LEAST_SPREAD = 0.05
+# A text can be read back from its embedding, so a classifier scores by means of so many.
+POOL = 3
 
 
 class Labels(NamedTuple):
@@ -43,8 +47,10 @@ class Labels(NamedTuple):
         weights: Float[np.ndarray, " examples"] | None = None,
         tags: Any = None,
     ) -> "Labels":
-        own = np.arange(len(ids)) if groups is None else groups
-        _, rows, numbers, sizes = np.unique(own, True, True, True)
+        groups = np.arange(len(ids)) if groups is None else groups
+        _, rows, numbers, sizes = np.unique(
+            groups, return_index=True, return_inverse=True, return_counts=True
+        )
         has_others = np.bincount(ids[rows], minlength=classes)[ids[rows]] > 1
         if tags is not None:
             # A tag's only example shows what its name is worth.
@@ -91,9 +97,9 @@ class Labels(NamedTuple):
     @property
     def repeated(self) -> dict[int, np.ndarray]:
         """By its place among the checked, the examples of each group that has several."""
-        own = self.groups[self.checked]
-        several = np.flatnonzero(np.bincount(self.groups)[own] > 1) if len(own) else ()
-        return {int(place): np.flatnonzero(self.groups == own[place]) for place in several}
+        groups = self.groups[self.checked]
+        several = np.flatnonzero(np.bincount(self.groups)[groups] > 1) if len(groups) else ()
+        return {int(place): np.flatnonzero(self.groups == groups[place]) for place in several}
 
     @property
     def sizes(self) -> Int[np.ndarray, " classes"]:
@@ -123,7 +129,7 @@ class Labels(NamedTuple):
         return self.members[self.checked].toarray() > 0
 
     def sums(self, x: Inputs) -> Float[np.ndarray, "classes size"]:
-        """Weighted."""
+        """Sums each class's examples, by their weights."""
         return (self.members * self.weights[:, None]).T.tocsr() @ x
 
 
@@ -160,33 +166,64 @@ class View(NamedTuple):
 
 
 def class_means(x: Inputs, labels: Labels, names: Float[np.ndarray, "classes size"]) -> LinearFit:
-    """For unit vectors: the cosine with the mean of a class's examples and its name."""
+    """Scores unit vectors by their cosine with the mean of a class's examples and its name."""
     sums, checked = labels.sums(x) + names, x[labels.checked]
     means = unit_rows(sums)
     held_out = checked @ means.T
     left_out = labels.weights[labels.checked, None] * checked
     for place, rows in labels.repeated.items():
         left_out[place] = labels.weights[rows] @ x[rows]
-    places, own = np.nonzero(labels.targets)
-    others = sums[own] - left_out[places]
+    places, classes = np.nonzero(labels.targets)
+    others = sums[classes] - left_out[places]
     # Of a class with no name and no other example, only rounding errors are left.
     others *= np.linalg.norm(others, axis=1, keepdims=True) > 1e-6
-    held_out[places, own] = np.sum(checked[places] * unit_rows(others), axis=1)
+    held_out[places, classes] = np.sum(checked[places] * unit_rows(others), axis=1)
     return LinearFit(means.T, np.zeros(labels.classes), held_out)
 
 
 def nearest(x: Inputs, labels: Labels, rows: Int[np.ndarray, " rows"]) -> LinearFit:
-    """For unit vectors: the cosine with each of those examples, or with a stranger if held out."""
-    cosines = x[labels.checked] @ x[rows].T
-    is_own = labels.groups[labels.checked, None] == labels.groups[None, rows]
-    usual = cosines[~is_own].mean() if not is_own.all() else 0.0
-    return LinearFit(x[rows].T, np.zeros(len(rows)), np.where(is_own, usual, cosines))
+    """Scores unit vectors by their cosine with the mean of each pool of those examples."""
+    pools = _pools(x[rows])
+    sums, checked = pools @ x[rows], x[labels.checked]
+    held_out = checked @ unit_rows(sums).T
+    places, members = np.nonzero(labels.groups[labels.checked, None] == labels.groups[None, rows])
+    its_pool = pools.argmax(axis=0)[members]
+    others = unit_rows(sums[its_pool] - x[rows[members]])
+    held_out[places, its_pool] = np.sum(checked[places] * others, axis=1)
+    return LinearFit(unit_rows(sums).T, np.zeros(len(sums)), held_out)
 
 
-def ridge(x: Inputs, labels: Labels, penalty: float) -> LinearFit:
-    """Ridge regression onto 1 for an example's classes, with an intercept, less their shares.
+def pooled(x: Inputs) -> Float[np.ndarray, "pools size"]:
+    """Replaces unit vectors by the means of pools of neighbours, which are no one text's."""
+    return unit_rows(_pools(x) @ x) if len(x) >= POOL else x[:0]
+
+
+def _pools(x: Inputs) -> scipy.sparse.csr_array:
+    """Pools each free row with the nearest free ones. The last pool takes what is left over.
+
+    No row is in two pools, so none can be solved for. The result is 0 or 1, of (pools, rows).
+    """
+    count, cosines = len(x) // POOL, x @ x.T
+    pools, is_free = np.full(len(x), count - 1), np.ones(len(x), bool)
+    for pool in range(count - 1):
+        nearness = np.where(is_free, cosines[is_free.argmax()], -np.inf)
+        members = np.argpartition(-nearness, POOL)[:POOL]
+        pools[members], is_free[members] = pool, False
+    return scipy.sparse.csr_array((np.ones(len(x), x.dtype), (pools, np.arange(len(x)))))
+
+
+def ridge(
+    x: Inputs,
+    labels: Labels,
+    penalty: float,
+    as_new: Float[np.ndarray, "checked size"] | None = None,
+) -> LinearFit:
+    """Fits a ridge regression onto 1 for an example's classes, less the classes' shares.
 
     With the shares left in, an example's own class would look rarer for its being held out.
+    With counts C and centred X, the fit is f(z) = H(z) Y, H(z) = (1/n + z (X'CX + λI)⁻¹ X') C.
+    Without a group g it is f(z) - H(z)_g (I - H(X_g)_g)⁻¹ (Y_g - f(X_g)). Each checked example
+    is scored so, at its own inputs or at those in `as_new`.
     """
     counts, masses, total = labels.weights, labels.masses, labels.weights.sum()
     mean, roots = _mean(x, labels), np.sqrt(counts)[:, None]
@@ -199,16 +236,21 @@ def ridge(x: Inputs, labels: Labels, penalty: float) -> LinearFit:
     inverse /= roots
     weights = labels.sums(inverse).T
     centred = x[labels.checked] - mean
+    asked = centred if as_new is None else as_new - mean
     targets, left_out = labels.targets, counts[labels.checked]
-    leverage = left_out * (1 / total + np.sum(centred * inverse[labels.checked], axis=1))
-    errors = (targets - centred @ weights - masses / total) / (1 - leverage[:, None])
+    leverage, pull = (
+        left_out * (1 / total + np.sum(z * inverse[labels.checked], axis=1))
+        for z in (centred, asked)
+    )
+    shifts = (targets - centred @ weights - masses / total) * (pull / (1 - leverage))[:, None]
     for place, rows in labels.repeated.items():
         hat = (1 / total + (x[rows] - mean) @ inverse[rows].T) * counts[rows]
-        own = targets[place] - (x[rows] - mean) @ weights - masses / total
-        errors[place] = np.linalg.solve(np.eye(len(rows)) - hat, own)[0]
+        residuals = targets[place] - (x[rows] - mean) @ weights - masses / total
+        pulls = (1 / total + inverse[rows] @ asked[place]) * counts[rows]
+        shifts[place] = pulls @ np.linalg.solve(np.eye(len(rows)) - hat, residuals)
         left_out[place] = counts[rows].sum()
     shares = (masses - left_out[:, None] * targets) / (total - left_out[:, None])
-    return LinearFit(weights, -mean @ weights, targets - errors - shares)
+    return LinearFit(weights, -mean @ weights, asked @ weights + masses / total - shifts - shares)
 
 
 def kernel_ridge(
@@ -216,24 +258,29 @@ def kernel_ridge(
     among: Float[np.ndarray, "landmarks landmarks"],
     labels: Labels,
     penalty: float,
+    as_new: Float[np.ndarray, "checked landmarks"] | None = None,
 ) -> LinearFit:
-    """For inputs that are a text's kernel values with the landmarks, by Nyström's method.
+    """Fits `ridge` on L⁻¹ k(x), where k has kernel values with the landmarks, and LL' = `among`.
 
-    Where every example is a landmark, this is exactly kernel ridge regression.
+    That is Nyström's method. Where every example is a landmark, it is kernel ridge regression.
     """
     # Two landmarks may be read alike.
     root = scipy.linalg.cholesky(among + _JITTER * np.eye(len(among)), lower=True)
-    fit = ridge(scipy.linalg.solve_triangular(root, kernel.T, lower=True).T, labels, penalty)
+
+    def whitened(values: np.ndarray) -> np.ndarray:
+        return scipy.linalg.solve_triangular(root, values.T, lower=True).T
+
+    fit = ridge(whitened(kernel), labels, penalty, None if as_new is None else whitened(as_new))
     return fit._replace(weights=scipy.linalg.solve_triangular(root.T, fit.weights))
 
 
-def landmark_rows(labels: Labels) -> Int[np.ndarray, " landmarks"]:
-    """Distinct examples, from each class in turn. Large files get fewer, to bound the memory."""
+def landmark_rows(labels: Labels, each: int = 1) -> Int[np.ndarray, " rows"]:
+    """Picks `each` distinct examples a landmark, from each class in turn, as memory allows."""
     rows = np.random.default_rng(0).permutation(labels.distinct)
     rows = rows[np.argsort(labels.ids[rows], kind="stable")]
     turns = np.arange(len(rows)) - np.searchsorted(labels.ids[rows], labels.ids[rows])
     count = min(MOST_LANDMARKS, _MOST_KERNEL_VALUES // max(len(labels.ids), 1))
-    return np.sort(rows[np.argsort(turns, kind="stable")[:count]])
+    return np.sort(rows[np.argsort(turns, kind="stable")[: each * count]])
 
 
 def standardised_ridge(x: Inputs, labels: Labels, penalty: float) -> LinearFit:
@@ -247,7 +294,7 @@ def standardised_ridge(x: Inputs, labels: Labels, penalty: float) -> LinearFit:
 
 
 def calibrated(x: Inputs, labels: Labels, vectors: Float[np.ndarray, "classes size"]) -> LinearFit:
-    """Products with given vectors, less their mean over the classes' examples.
+    """Scores by products with given vectors, less their mean over the classes' examples.
 
     While a class has no example, that mean would count against all the others, so it is not taken.
     """
@@ -260,18 +307,18 @@ def calibrated(x: Inputs, labels: Labels, vectors: Float[np.ndarray, "classes si
 
 
 def class_sizes(x: Inputs, labels: Labels) -> LinearFit:
-    """The log of each class's size, whatever the text."""
+    """Scores by the log of each class's size, whatever the text."""
     masses = np.tile(labels.masses, (len(labels.checked), 1))
     if labels.tags is not None:
         # Many tags have an example or two, which would otherwise vouch for themselves.
-        own = np.bincount(labels.groups, labels.weights)[labels.groups[labels.checked]]
-        masses -= own[:, None] * labels.targets
+        left_out = np.bincount(labels.groups, labels.weights)[labels.groups[labels.checked]]
+        masses -= left_out[:, None] * labels.targets
     weights = np.zeros((x.shape[1], labels.classes))
     return LinearFit(weights, np.log1p(labels.masses), np.log1p(masses))
 
 
 def spread_of(x: Inputs) -> float:
-    """How far apart embeddings lie, as a share of the usual. Encoders differ by five times."""
+    """Measures how far apart embeddings lie, against the usual. Encoders differ fivefold."""
     if (count := len(x)) < 2:
         return 1.0
     total = x.sum(axis=0, dtype=float)
@@ -285,7 +332,3 @@ def _mean(x: Inputs, labels: Labels) -> Float[np.ndarray, " size"]:
 
 def _solve(gram: np.ndarray, penalty: float, right: np.ndarray) -> np.ndarray:
     return scipy.linalg.solve(gram + penalty * np.eye(len(gram)), right, assume_a="pos")
-
-
-def unit_rows(x: Inputs) -> Inputs:
-    return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-9)

@@ -64,8 +64,4 @@ def opener(folder: str, moved: dict[str, Any]) -> Callable[[], "Predictor"]:
 def _open_export(folder: str) -> "Predictor":
     from metaprompter_jax.deploy.runtime import Classifier
 
-    try:
-        return Classifier(folder)
-    except Exception as error:  # ONNX Runtime and tokenizers raise no narrower class.
-        reason = " ".join(str(error).split())
-        raise InputError(f"Cannot open the export in {folder}: {reason}") from error
+    return Classifier(folder)

@@ -3,10 +3,9 @@
 import collections
 import dataclasses
 import functools
-import json
 import math
 import numbers
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +13,9 @@ from jaxtyping import Float, Int
 
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.runtime.template import MAX_CHARACTERS, Text, halves
+from metaprompter_jax.runtime.texts import as_list, as_texts, column_count, is_empty
+from metaprompter_jax.runtime.texts import as_string as as_string
+from metaprompter_jax.runtime.texts import well_formed as well_formed
 
 Label = str | int | float | bool
 
@@ -39,7 +41,7 @@ class Examples:
     @functools.cached_property
     def classes(self) -> list[Label]:
         """Sorted: the one order of classes everywhere."""
-        return sorted({label for own in self.tags for label in own})
+        return sorted({label for tags in self.tags for label in tags})
 
     @functools.cached_property
     def class_ids(self) -> Int[np.ndarray, " texts"]:
@@ -80,40 +82,18 @@ class Examples:
                 )
         if weights and not any(weights):
             raise InputError("Every sample_weight is zero. At least one must be non-zero.")
-        own = None if set(weights) <= {0, 1} else list(map(float, weights))
-        kept = dataclasses.replace(self, weights=own).at(np.flatnonzero(weights))
+        counts = None if set(weights) <= {0, 1} else list(map(float, weights))
+        kept = dataclasses.replace(self, weights=counts).at(np.flatnonzero(weights))
         if gone := sorted(set(self.classes) - set(kept.classes)):
             notify(f"Every example of {listed(gone)} has a weight of zero, and is left out.")
         return kept
-
-
-def as_texts(texts: Any, name: str = "texts") -> list[Text]:
-    """A list of texts or of pairs, from a list, a NumPy array or a pandas column."""
-    checked: list[Text] = []
-    rows = as_list(texts, name)
-    if _columns(texts) > 2:
-        rows = list(map(_joined, rows))
-    if all(type(text) is str for text in rows):
-        return list(map(well_formed, rows))
-    for row, text in enumerate(rows):
-        if isinstance(text, list | tuple | np.ndarray) and len(text) in (1, 2):
-            parts = tuple(text)
-        else:
-            parts = (text,)
-        if not all(isinstance(half, str) for half in parts):
-            raise InputError(f"{name}[{row}] is {text!r:.60}, not a string or a pair of strings.")
-        clean = [well_formed(half) for half in parts]
-        checked.append(clean[0] if len(clean) == 1 else (clean[0], clean[1]))
-        if type(checked[-1]) is not type(checked[0]):
-            raise InputError(f"{name}[{row}] and {name}[0] differ: give single texts or pairs.")
-    return checked
 
 
 def as_pile(given: Any, name: str) -> list[Text]:
     """A missing value counts as an empty text, so that each keeps its index."""
     if isinstance(given, str):
         raise InputError(f"{name} must be a list of texts, not one string or a file's name.")
-    if _columns(given) > 1:
+    if column_count(given) > 1:
         return as_texts(given, name)
     rows = as_list(given, name)
     missing = [x is None or repr(x) == "<NA>" or (isinstance(x, float) and x != x) for x in rows]
@@ -132,7 +112,7 @@ def as_examples(texts: Any, labels: Any) -> Examples:
     """Checks training data. Labels stay as given."""
     given, texts = texts, as_training_texts(texts)
     labels = as_labels(labels, len(texts))
-    rows = as_list(given, "texts") if _columns(given) else [halves(text) for text in texts]
+    rows = as_list(given, "texts") if column_count(given) else [halves(text) for text in texts]
     columns = list(zip(*rows, strict=True))
     if len(columns) > 1 and [*map(str, labels)] in ([*map(str, column)] for column in columns):
         raise InputError("One of the columns of texts holds the labels. Leave it out.")
@@ -143,7 +123,7 @@ def as_labels(labels: Any, count: int, rows: Sequence[int] = ()) -> list[Label]:
     """For tags, `rows` has the row that each came from."""
     if labels is None:
         raise InputError("A classifier requires y to be passed, but the target y is None.")
-    if _columns(labels) == 1:
+    if column_count(labels) == 1:
         from sklearn.utils import column_or_1d
 
         labels = column_or_1d(np.asarray(labels, dtype=object), warn=True)
@@ -205,20 +185,11 @@ def check_not_continuous(labels: list[Label]) -> None:
         )
 
 
-def well_formed(text: str) -> str:
-    """Half a surrogate pair, as a cut emoji leaves behind, would crash the tokenizer."""
-    return text.encode(errors="replace").decode()
-
-
 def check_training_text(text: Text, place: str) -> None:
     if is_empty(text):
         raise InputError(f"{place} has an empty text.")
     if max(map(len, halves(text))) > MAX_CHARACTERS:
         raise InputError(f"{place} passes the limit of {MAX_CHARACTERS:,} characters in a text.")
-
-
-def is_empty(text: Text) -> bool:
-    return not all(half.strip() for half in halves(text))
 
 
 def spellings(labels: Iterable[Label]) -> dict[str, list[Label]]:
@@ -229,50 +200,12 @@ def spellings(labels: Iterable[Label]) -> dict[str, list[Label]]:
     return groups
 
 
-def _columns(values: Any) -> int:
-    """Of a data frame or a matrix, and otherwise 0."""
-    return values.shape[1] if getattr(values, "ndim", 1) == 2 else 0
-
-
-def _joined(cells: Iterable[Any]) -> str:
-    """Three columns or more are one text, as repeats of `--text_column` are."""
-    parts = []
-    for column, cell in enumerate(cells):
-        if isinstance(cell, str):
-            parts.append(cell.strip())
-        elif repr(cell) != "<NA>" and as_string(cell):
-            raise InputError(f"Column {column} of texts holds {cell!s:.40}, which is not text.")
-    return "\n".join(filter(None, parts))
-
-
 def _is_label(label: Any) -> bool:
     if isinstance(label, str):
         return bool(label.strip())
     return isinstance(label, int | float) and math.isfinite(label)
 
 
-def as_list(values: Any, name: str) -> list[Any]:
-    if isinstance(values, str | bytes):
-        raise InputError(f"{name} must be a list, not one string: write [{values!r:.40}].")
-    if isinstance(values, Mapping | Set) or not isinstance(values, Iterable):
-        raise InputError(f"{name} must be a list, an array or a column, not {type(values)}.")
-    # Iterating over a data frame would give its column names.
-    return list(values.to_numpy() if hasattr(values, "columns") else values)  # type: ignore[attr-defined]
-
-
 def fold(name: object) -> str:
     """A label, without its differences of case and spacing."""
     return " ".join(str(name).split()).casefold()
-
-
-def as_string(cell: Any) -> str:
-    """A cell as a CSV file would have it, so that every format gives the same result."""
-    if cell is None or cell != cell:
-        return ""
-    if isinstance(cell, bool | list | dict):
-        return json.dumps(cell, ensure_ascii=False, default=str)
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    if isinstance(cell, bytes):
-        return cell.decode(errors="backslashreplace")
-    return str(cell)

@@ -1,1 +1,1 @@
-"""Getting a classifier into service: its export, and the server."""
+"""The public name of the class that runs an export."""

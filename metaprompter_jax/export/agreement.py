@@ -2,16 +2,16 @@
 
 import runpy
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from jaxtyping import Float
 
-from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.errors import InputError, Notice
+from metaprompter_jax.runtime.decision import DecisionRule
 from metaprompter_jax.runtime.template import Text, halves
-from metaprompter_jax.text.labels import words_for
 
 _EXAMPLES = 64
 _MOST_IN_FLOAT32 = 1e-3
@@ -22,16 +22,35 @@ _MOST_CHANGED = 0.02
 _LONG_WORDS = 400
 
 
-def check_export(estimator: Any, fitted: FittedAuto, folder: Path, int8: bool) -> dict[str, Any]:
-    """Runs the folder's own predict.py, since that is what will be shipped."""
+class Answerer(Protocol):
+    """What a classifier and its export share."""
+
+    classes_: np.ndarray
+
+    def answer(self, texts: Any, /, *, top_k: int, scope: bool) -> list[dict[str, Any]]: ...
+
+
+def check_export(
+    folder: Path,
+    *,
+    classifier: Answerer,
+    rule: DecisionRule,
+    examples: Sequence[Text],
+    has_scope: bool,
+    int8: bool,
+    is_rounded: bool,
+) -> dict[str, Any]:
+    """Runs the folder's own predict.py beside the classifier, since that is what will be shipped.
+
+    `is_rounded` says that one of the two computes in less than float32.
+    """
     exported = runpy.run_path(str(folder / "predict.py"))["Classifier"](folder)
-    texts, has_scope = _texts(fitted), fitted.scope is not None
+    texts, classes = _texts(examples), len(classifier.classes_)
     with warnings.catch_warnings(action="ignore", category=Notice):
-        ours, theirs = (_scores(own, texts, has_scope) for own in (estimator, exported))
-    rule, classes = fitted.rule, len(fitted.classes)
-    expected, found = ours[:, :classes], theirs[:, :classes]
+        ours, theirs = (_scores(x, texts, has_scope) for x in (classifier, exported))
+    expected = ours[:, :classes]
     given = rule.given(expected)
-    is_same = (given == rule.given(found)).all(axis=1)
+    is_same = (given == rule.given(theirs[:, :classes])).all(axis=1)
     nudged = rule.given(expected + np.where(given, -_TOSS_UP, _TOSS_UP))
     changed = np.mean(~is_same & (nudged == given).all(axis=1))
     gaps = np.abs(ours - theirs).max(axis=1)
@@ -43,7 +62,6 @@ def check_export(estimator: Any, fitted: FittedAuto, folder: Path, int8: bool) -
         "max_difference": float(gaps.max()),
     }
     is_close = gaps.max() <= _MOST_IN_FLOAT32
-    is_rounded = int8 or estimator.dtype != "float32"
     if not (
         is_close or (is_rounded and gaps.mean() <= _MEAN_IF_ROUNDED and changed <= _MOST_CHANGED)
     ):
@@ -62,28 +80,30 @@ def described(report: dict[str, Any]) -> str:
     ).format(**report)
 
 
-def _scores(classifier: Any, texts: list[Text], scope: bool) -> Float[np.ndarray, "texts scores"]:
-    """The probabilities and then the scope, from one pass."""
+def _scores(
+    classifier: Answerer, texts: list[Text], scope: bool
+) -> Float[np.ndarray, "texts scores"]:
+    """Gives the probabilities and then the scope, from one pass."""
     labels = classifier.classes_.tolist()
     rows = classifier.answer(texts, top_k=len(labels), scope=scope)
-    found = [[*map(dict(row["top"]).get, labels), row.get("in_scope", 0)] for row in rows]
-    return np.array(found, float)
+    scores = [[*map(dict(row["top"]).get, labels), row.get("in_scope", 0)] for row in rows]
+    return np.array(scores, float)
 
 
-def _texts(fitted: FittedAuto) -> list[Text]:
-    """Examples, or class names. A classifier is sure of those, so as many again are mixtures."""
-    known, rng = fitted.examples.texts, np.random.default_rng(0)
-    if not known:
-        known = [" ".join(words) for words in words_for(fitted.classes, None)]
-    own = [halves(known[row]) for row in rng.permutation(len(known))[:_EXAMPLES]]
+def _texts(examples: Sequence[Text]) -> list[Text]:
+    """Picks examples. A classifier is sure of those, so as many again are mixtures of two."""
+    rng = np.random.default_rng(0)
+    known = [halves(examples[row]) for row in rng.permutation(len(examples))[:_EXAMPLES]]
     mixed = [
-        tuple(map(_mixed, own[first], own[second]))
-        for first, second in rng.integers(len(own), size=(_EXAMPLES, 2))
+        tuple(map(_mixed, known[first], known[second]))
+        for first, second in rng.integers(len(known), size=(_EXAMPLES, 2))
     ]
-    words = [word for text in own for word in text[0].split()[:_LONG_WORDS]]
+    words = [word for text in known for word in text[0].split()[:_LONG_WORDS]]
     long = " ".join(words[i % len(words)] for i in range(_LONG_WORDS))
-    odd = [(text, *own[0][1:]) for text in (long, "", f"<p>{own[0][0]}</p>\n> Café 中 [SEP] </s>")]
-    return [x[0] if len(x) == 1 else (x[0], x[1]) for x in dict.fromkeys([*own, *mixed, *odd])]
+    odd = [
+        (text, *known[0][1:]) for text in (long, "", f"<p>{known[0][0]}</p>\n> Café 中 [SEP] </s>")
+    ]
+    return [x[0] if len(x) == 1 else (x[0], x[1]) for x in dict.fromkeys([*known, *mixed, *odd])]
 
 
 def _mixed(first: str, second: str) -> str:

@@ -13,7 +13,9 @@ from jaxtyping import Float
 Value = str
 """The name of a tensor in a graph."""
 
-_CONTRIB, _ML = "com.microsoft", "ai.onnx.ml"
+_CONTRIB = "com.microsoft"
+_ML = "ai.onnx.ml"
+_OPSETS = {"": 18, _CONTRIB: 1, _ML: 2}
 _FUSED = {"BiasGelu", "MatMulIntegerToFloat", "MultiHeadAttention", "SkipLayerNormalization"}
 # A protocol buffer holds 2 GiB at most.
 _LARGEST_FILE = 2_000_000_000
@@ -21,7 +23,7 @@ _LARGEST_FILE = 2_000_000_000
 
 class Graph:
     def __init__(self) -> None:
-        opsets = [onnx.helper.make_opsetid(*own) for own in (("", 18), (_CONTRIB, 1), (_ML, 2))]
+        opsets = [onnx.helper.make_opsetid(domain, number) for domain, number in _OPSETS.items()]
         self._model = onnx.ModelProto(
             ir_version=8, opset_import=opsets, producer_name="metaprompter_jax"
         )

@@ -41,12 +41,13 @@ def int8_products(graph: Graph, x: Value, kernels: Sequence[Kernel], gelu: bool)
     scales = graph("Max", graph("Div", largest, np.float32(255 - zero)), np.float32(least))
     zeros = graph("Expand", np.uint8(zero), graph("Shape", scales))
     rounded = graph("QuantizeLinear", x, scales, zeros, axis=0)
-    column, found = graph("Unsqueeze", scales, [1]), []
-    for weights, own in map(_rounded, kernels):
-        factors = np.float32(1), own, np.uint8(zero)
-        product = graph("MatMulIntegerToFloat", rounded, weights, *factors)
-        found.append(graph("Mul", product, column))
-    return found
+    column, products = graph("Unsqueeze", scales, [1]), []
+    for weights, weight_scales in map(_rounded, kernels):
+        product = graph(
+            "MatMulIntegerToFloat", rounded, weights, np.float32(1), weight_scales, np.uint8(zero)
+        )
+        products.append(graph("Mul", product, column))
+    return products
 
 
 def _rounded(kernel: Kernel) -> tuple[np.ndarray, Float[np.ndarray, " outputs"]]:

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from metaprompter_jax.deploy.readers import open_graph
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.export.graph import Graph, Value
 from metaprompter_jax.export.int8 import Kernel, int8_products, smoothed
@@ -20,6 +19,7 @@ from metaprompter_jax.models.families import FAMILIES
 from metaprompter_jax.models.families.bert import MpNet, distance_buckets
 from metaprompter_jax.models.layer import QKV, Layer
 from metaprompter_jax.models.sentence_model import SentenceEncoder
+from metaprompter_jax.runtime.graphs import open_graph
 from metaprompter_jax.runtime.tokenizer import Tokenizer
 
 _ACTIVATIONS = {"Identity": "Identity", "Tanh": "Tanh", "ReLU": "Relu", "Sigmoid": "Sigmoid"}
@@ -40,7 +40,7 @@ Sizes = Float[np.ndarray, "norms hidden"]
 def sentence_graph(
     network: SentenceEncoder, tokenizer: Tokenizer, middle: bool, int8: bool
 ) -> Graph:
-    """From `ids` to the unit embedding, and then the middle layers if they are wanted."""
+    """Builds the graph from `ids` to the unit embedding, and the middle layers if wanted."""
     graph = Graph()
     stack = _Stack(
         graph, network.transformer, _sizes(network.transformer, tokenizer) if int8 else None
@@ -50,13 +50,13 @@ def sentence_graph(
     if network.unpooled:
         grid = graph("Slice", grid, [network.unpooled], [network.config.max_tokens], [1])
     x = graph("Concat", *(_pooled(graph, grid, name) for name in network.pooling), axis=1)
-    for own in network.projections:
-        x = graph.unit_rows(x, 1e-12) if own.normalizes else x
-        x, bias = graph("MatMul", x, _array(own.kernel)), _array(own.bias)
-        if own.activation == "GELU":
+    for dense in network.projections:
+        x = graph.unit_rows(x, 1e-12) if dense.normalizes else x
+        x, bias = graph("MatMul", x, _array(dense.kernel)), _array(dense.bias)
+        if dense.activation == "GELU":
             x = graph("BiasGelu", x, bias)
         else:
-            x = graph(_ACTIVATIONS[own.activation], graph("Add", x, bias))
+            x = graph(_ACTIVATIONS[dense.activation], graph("Add", x, bias))
     parts = [graph.unit_rows(x, 1e-6), *([stack.middle(states)] if middle else [])]
     size = network.size + middle * network.config.hidden
     graph.output("vectors", graph("Concat", *parts, axis=1), np.float32, ["texts", size])
@@ -66,7 +66,7 @@ def sentence_graph(
 def mask_graph(
     encoder: Encoder, tokenizer: Tokenizer, depth: int, middle: bool, int8: bool
 ) -> Graph:
-    """From `ids` and `mask_at` to the top layers' mean, the head's transform, and the middle."""
+    """Builds the graph from `ids` and `mask_at` to the top layers' mean, head and middle."""
     graph, config = Graph(), encoder.config
     stack = _Stack(graph, encoder, _sizes(encoder, tokenizer) if int8 else None)
     starts = graph("Range", 0, graph("Size", stack.ids), stack.width)
@@ -79,6 +79,36 @@ def mask_graph(
     parts = [graph("Mean", *below, last), head, *([stack.middle(states)] if middle else [])]
     shape: list[int | str] = ["texts", len(parts) * config.hidden]
     graph.output("vectors", graph("Concat", *parts, axis=1), np.float32, shape)
+    return graph
+
+
+def lookup_graph(
+    vectors: Float[np.ndarray, "vocabulary size"],
+    grams: Int[np.ndarray, " grams"],
+    scores: Float[np.ndarray, "grams classes"],
+    int8: bool,
+) -> Graph:
+    """Builds a tiny student's graph, from `ids` to their mean vector and their grams' scores."""
+    graph = Graph()
+    ids = graph.input("ids", np.int64, ["texts", "width"])
+    mean = graph.unit_rows(
+        graph("ReduceSum", graph.look_up(vectors, ids, int8), [1], keepdims=0), 1e-9
+    )
+    before = graph("Pad", graph("Add", graph("Slice", ids, [0], [-1], [1]), 1), [0, 1, 0, 0])
+    pairs = graph("Add", graph("Mul", before, np.int64(2**32)), ids)
+    rows = graph(
+        "LabelEncoder",
+        graph("Concat", ids, pairs, axis=1),
+        keys_int64s=grams.tolist(),
+        values_int64s=list(range(len(grams))),
+        default_int64=len(grams),
+    )
+    # A gram that it does not know gets a last row, of zeros.
+    each = graph.look_up(np.pad(scores, ((0, 1), (0, 0))), rows, int8)
+    root = graph("Sqrt", graph.cast(graph("Shape", ids, start=1), np.float32))
+    sums = graph("Div", graph("ReduceSum", each, [1], keepdims=0), root)
+    size = vectors.shape[1] + scores.shape[1]
+    graph.output("vectors", graph("Concat", mean, sums, axis=1), np.float32, ["texts", size])
     return graph
 
 
@@ -154,8 +184,8 @@ class _Stack:
 
     def middle(self, states: Sequence[Value]) -> Value:
         third = self.config.layers / 3
-        own = states[int(third) : int(2 * third) + 1]
-        return self.graph("Mean", *(_pooled(self.graph, self.grid(x), "mean") for x in own))
+        layers = states[int(third) : int(2 * third) + 1]
+        return self.graph("Mean", *(_pooled(self.graph, self.grid(x), "mean") for x in layers))
 
     def grid(self, x: Value) -> Value:
         """As (texts, width, hidden)."""

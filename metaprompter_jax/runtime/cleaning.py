@@ -1,59 +1,86 @@
 """Strips HTML markup and quoted replies, which say more about the mail than about its request.
 
-It needs only the standard library, so that an exported classifier can do the same.
+The work is in proportion to a text's length: each pattern's search is bounded, or ends where the
+next one would start. What may be the writer's own words stays.
 """
 
 import html.parser
 import re
 
-from metaprompter_jax.runtime.template import MAX_CHARACTERS, Text
+from .template import MAX_CHARACTERS, Text
+from .texts import normalised
 
 _BLOCKS = "br|p|div|li|ul|ol|tr|td|th|table|h[1-6]|hr|pre|blockquote|body|html"
 _INLINE = "a|b|i|u|em|strong|span|font|img|code|style|script"
 # A known tag that closes something or breaks a line: "a < b" and "<name>" are not markup.
-_MARKUP = re.compile(rf"</({_BLOCKS}|{_INLINE})\s*>|<(br|hr|p)\s*/?>|<img\s", re.IGNORECASE)
-_UNREAD = ("script", "style", "head", "blockquote")
+_MARKUP = re.compile(rf"</({_BLOCKS}|{_INLINE})\s*+>|<(br|hr|p)\s*+/?>|<img\s", re.IGNORECASE)
+_UNREAD = ("script", "style", "title", "blockquote")
+_OPENING = re.compile(
+    r"<(?P<tag>/?[a-zA-Z][\w:-]*+)(?:\s*+/?|\s[^<>=]*+=[^<>]*+)>"
+    r"|<!--(?:(?!<!--|-->).)*+-->|<[!?][^<>]*+>"
+    r"|(?P<literal><|&(?=#\d{8}))",
+    re.DOTALL,
+)
 
 # Such as "On Monday, Ann <a@example.com> wrote:", which mail programs may wrap once.
 _WROTE = (
-    r"(On|Am|Le|El|Il|Op|Em) (?=[^\n]{0,200}\n?[^\n]{0,200}[\d@]|[^\n]{0,300}\n+>)"
-    r"[^\n]{0,200}\n?[^\n]{0,200}?\b(wrote|schrieb|a écrit|escribió|ha scritto|schreef|escreveu)\b"
-    r"[^\n]{0,100}:[ \t]*$"
+    r"(?:(?:On|Le|El|Il|Em) (?:.{0,200}+\n)??.{0,200}?"
+    r"\b(?:wrote|a écrit|escribió|ha scritto|escreveu) ?"
+    r"|(?:Am|Op) (?>.{0,200}?\b(?:schrieb|schreef)\b)(?:.{0,200}+\n)??.{0,200}?"
+    r"):[ \t]{0,9}$"
 )
-# Outlook marks no line of the earlier message, so all that follows its header goes.
-_HEADER = (
-    r"-{2,80} ?(Original Message|Ursprüngliche Nachricht|Mensaje original) ?-{2,80}"
-    r"|(_{5,80}\s{1,9})?\*?(From|Von|De) ?:[^\n]{1,300}\n"
-    r"\*?(Sent|Date|Gesendet|Envoyé|Enviado)[^\n:]{0,4}:"
+_FIELD = r"\*?(?:Sent|Date|To|Cc|Gesendet|Datum|An|Envoyé|À|Enviado(?: el)?|Fecha|Para) ?:"
+_OUTLOOK = (
+    r"(?P<rule>-{2,80}+ ?(?:Original Message|Ursprüngliche Nachricht|Mensaje original) ?--)"
+    r"|(?:_{5,80}+\s{1,9})?\*?(?:From|Von|De) ?:.{1,300}+\n"
+    rf"(?:{_FIELD}.{{0,1000}}+\n){{1,4}}\*?(?:Subject|Betreff|Objet|Asunto) ?:.{{0,300}}"
 )
-_REPLY = re.compile(rf"^[ \t]{{0,9}}(?:{_WROTE}|{_HEADER})", re.MULTILINE)
+_REPLY = re.compile(rf"^[ \t]{{0,9}}+(?:{_WROTE}|{_OUTLOOK})", re.MULTILINE)
+# What a mail program puts in such a header, and a writer hardly ever does.
+_AUTOMATIC = re.compile(r"\w@\w|^\*?(?:Sent|Gesendet|Envoyé|Enviado)\b", re.MULTILINE)
 # A mark and a space, or marks alone: ">5 errors" is the writer's own line.
-_QUOTED = re.compile(r"^[ \t]{0,9}>{1,20}([ \t].*)?$\n?", re.MULTILINE)
+_QUOTED = re.compile(r"^[ \t]{0,9}+>{1,20}+([ \t].*)?$\n?", re.MULTILINE)
 
 
 def cleaned(text: Text) -> Text:
-    """A text that has neither is unchanged, and so is one of which nothing would be left."""
+    """Strips both. A text that has neither is unchanged, and so is one that has nothing else."""
     if not isinstance(text, str):
         return _cleaned(text[0]), _cleaned(text[1])
     return _cleaned(text)
 
 
 def _cleaned(text: str) -> str:
-    if "<" not in text and ">" not in text and ":" not in text and "--" not in text:
-        return text  # All markup and every mark of a reply has one of those.
+    if "<" not in text and "\n" not in text:
+        return text
     given = plain = text[:MAX_CHARACTERS].replace("\r\n", "\n")
     if _MARKUP.search(plain):
-        reader = _Reader()
-        reader.feed(plain.replace("<![", "<!"))  # The parser fails on unknown marked sections.
-        reader.close()
-        plain = re.sub(r"\s*\n\s*", "\n", "".join(reader.parts)).strip() or plain
-    own = plain
-    if reply := _REPLY.search(plain):
-        rest = plain[reply.end() :]
-        # Where the earlier message's lines are marked, an answer may stand below or among them.
-        own = plain[: reply.start()] + (rest if _QUOTED.search(rest) else "")
-    own = _QUOTED.sub("", own)
-    return text if own == given else own.strip() or plain
+        plain = _without_markup(plain) or plain
+    written = _QUOTED.sub("", _without_reply(plain))
+    return text if written == given else written.strip() or plain
+
+
+def _without_reply(text: str) -> str:
+    for header in _REPLY.finditer(text):
+        before, after = text[: header.start()], text[header.end() :]
+        if header["rule"] or _AUTOMATIC.search(header[0]):
+            # Where the earlier message's lines are marked, an answer may stand below or among them.
+            return before + after if _QUOTED.search(after) else before
+        return before + after if after.lstrip()[:1] in ("", ">") else text
+    return text
+
+
+def _without_markup(text: str) -> str:
+    reader = _Reader()
+    # From every `<` that opens nothing, the parser would search to the end, or drop what follows.
+    reader.feed(_OPENING.sub(_bare, text))
+    reader.close()
+    lines = (" ".join(line.split()) for line in "".join(reader.parts).split("\n"))
+    return normalised("\n".join(filter(None, lines)))
+
+
+def _bare(opening: re.Match[str]) -> str:
+    """Gives a tag without its attributes, nothing for a comment, and anything else escaped."""
+    return f"<{opening['tag']}>" if opening["tag"] else html.escape(opening["literal"] or "")
 
 
 class _Reader(html.parser.HTMLParser):
@@ -70,7 +97,7 @@ class _Reader(html.parser.HTMLParser):
 
     def handle_data(self, data: str) -> None:
         if not self._unread:
-            self.parts.append(re.sub(r"[^\S\n]+", " ", data))
+            self.parts.append(data)
 
     def _pass(self, tag: str, step: int) -> None:
         self._unread = max(0, self._unread + step * (tag in _UNREAD))

@@ -1,16 +1,20 @@
 """The one rule from probabilities to answers, for Python, the command and the report alike."""
 
+from __future__ import annotations
+
 import dataclasses
 import numbers
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
 
-from metaprompter_jax.errors import InputError
+from .errors import InputError
 
-Classes = Shaped[np.ndarray, " classes"]
-Probabilities = Float[np.ndarray, "texts classes"]
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Shaped
+
+    Classes = Shaped[np.ndarray, " classes"]
+    Probabilities = Float[np.ndarray, "texts classes"]
 
 
 class Answers(NamedTuple):
@@ -20,15 +24,15 @@ class Answers(NamedTuple):
 
     def rows(self) -> list[dict[str, Any]]:
         labels = self.labels if isinstance(self.labels, list) else self.labels.tolist()
-        found = zip(labels, self.confidence.tolist(), strict=True)
-        return [{"prediction": label, "confidence": confidence} for label, confidence in found]
+        answers = zip(labels, self.confidence.tolist(), strict=True)
+        return [{"prediction": label, "confidence": confidence} for label, confidence in answers]
 
 
 @dataclasses.dataclass(frozen=True)
 class DecisionRule:
     """The likeliest class, or `unknown` where its probability is below the minimum.
 
-    With tags: each whose probability reaches the minimum, or else the `tag_threshold`.
+    With tags: each whose probability reaches the minimum or, if that is 0, the `tag_threshold`.
     """
 
     min_confidence: float | None = None
@@ -52,7 +56,7 @@ class DecisionRule:
         return self.tag_threshold is not None
 
     def stored(self) -> dict[str, Any]:
-        """What a fit decides. The other fields are the caller's."""
+        """Gives what a fit decides. The other fields are the caller's."""
         return {name: getattr(self, name) for name in ("tag_threshold", "always_tags", "other")}
 
     def __call__(self, classes: Classes, probabilities: Probabilities) -> Answers:
@@ -70,7 +74,7 @@ class DecisionRule:
         return Answers(labels, confidence)
 
     def given(self, probabilities: Probabilities) -> Bool[np.ndarray, "texts classes"]:
-        """Which classes each text gets."""
+        """Tells which classes each text gets."""
         columns = np.arange(probabilities.shape[1])
         if not self.has_tags:
             is_likeliest = probabilities.argmax(axis=1)[:, None] == columns[None]
@@ -78,14 +82,37 @@ class DecisionRule:
         if self.other is not None:
             is_other = probabilities[:, [self.other]] > 0.5
             probabilities = np.where(is_other == (columns == self.other), probabilities, -1)
-        if self.min_confidence is not None:
+        if self.min_confidence:
             return probabilities >= self.min_confidence
         is_likeliest = probabilities.argmax(axis=1)[:, None] == columns[None]
         return (probabilities >= self.tag_threshold) | (is_likeliest & self.always_tags)
 
 
 def likeliest(classes: Classes, probabilities: Probabilities, count: int) -> list[list[list]]:
-    """For each text, that many of [label, probability], in falling order."""
+    """Gives each text that many of [label, probability], in falling order."""
     order = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
-    found = zip(classes[order].tolist(), np.take_along_axis(probabilities, order, 1), strict=True)
-    return [list(map(list, zip(labels, own.tolist(), strict=True))) for labels, own in found]
+    tops = zip(classes[order].tolist(), np.take_along_axis(probabilities, order, 1), strict=True)
+    return [list(map(list, zip(labels, row.tolist(), strict=True))) for labels, row in tops]
+
+
+def answer_rows(
+    rule: DecisionRule,
+    classes: Classes,
+    probabilities: Probabilities,
+    top_k: int,
+    more: list[dict[str, Any]] | None = None,
+) -> list[dict[str, Any]]:
+    """Gives each text's `prediction` and `confidence`, its `top` if asked, and its `more`."""
+    if top_k < 0:
+        raise InputError(f"top_k must be 0 or more, not {top_k}.")
+    rows = rule(classes, probabilities).rows()
+    if top_k:
+        tops = likeliest(classes, probabilities, top_k)
+        rows = [row | {"top": top} for row, top in zip(rows, tops, strict=True)]
+    return [row | added for row, added in zip(rows, more, strict=True)] if more else rows
+
+
+def no_answer(top_k: int, scope: bool) -> dict[str, Any]:
+    """Gives the row of an empty text in a stream, which keeps its place but gets no label."""
+    row: dict[str, Any] = {"prediction": None, "confidence": None}
+    return row | ({"top": []} if top_k else {}) | ({"in_scope": None} if scope else {})

@@ -1,15 +1,19 @@
-"""Hashed n-grams of words and of letters. It needs only NumPy, so that an export can take it."""
+"""Hashed n-grams of words and of letters, and their TF-IDF."""
+
+from __future__ import annotations
 
 import itertools
 import re
 import zlib
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from jaxtyping import Int, UInt64
 
-from metaprompter_jax.runtime.template import Text
+from .template import Text
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int, Shaped, UInt64
 
 # Saved classifiers depend on all of these.
 UNITS = {"words": 2, "letters": 4}  # Each with its longest n-gram.
@@ -21,16 +25,58 @@ MOST_TEXTS = 512
 """For one call of `gram_counts`, which sorts a text's number and an n-gram's in 32 bits."""
 
 
-class GramCounts(NamedTuple):
+class GramMatrix(NamedTuple):
     """A sparse matrix of (texts, n-grams), in the order of SciPy's `csr_array`."""
 
-    counts: Int[np.ndarray, " entries"]
+    values: Shaped[np.ndarray, " entries"]
     grams: Int[np.ndarray, " entries"]
     starts: Int[np.ndarray, " ends"]
 
 
+class GramScores(NamedTuple):
+    """What each n-gram adds to each class's score, at a TF-IDF weight of one."""
+
+    idf: Float[np.ndarray, " grams"]
+    rows: Int[np.ndarray, " grams"]
+    """Each n-gram's row of `scores`. All that are unknown share the first, of zeros."""
+    scores: Float[np.ndarray, "known classes"]
+
+
+def _product(
+    vectors: GramMatrix, scores: Float[np.ndarray, "grams classes"]
+) -> Float[np.ndarray, "texts classes"]:
+    values, grams, starts = vectors
+    spans = itertools.starmap(slice, itertools.pairwise(starts.tolist()))
+    return np.array([values[span] @ scores.take(grams[span], axis=0) for span in spans])
+
+
+def summed_scores(
+    texts: Sequence[Text],
+    tables: Mapping[str, GramScores],
+    product: Callable[[GramMatrix, np.ndarray], np.ndarray] = _product,
+) -> Float[np.ndarray, "texts classes"]:
+    """Sums tf_idf(text) @ scores over words and letters. `product` may be a quicker library's."""
+    sums = np.zeros((len(texts), tables["words"].scores.shape[1]))
+    for start in range(0, len(texts), MOST_TEXTS):
+        part = list(map(read_as, texts[start : start + MOST_TEXTS]))
+        for unit, (idf, rows, scores) in tables.items():
+            vectors = tf_idf(part, unit, idf)
+            vectors = vectors._replace(grams=rows.take(vectors.grams))
+            sums[start : start + MOST_TEXTS] += product(vectors, scores)
+    return sums
+
+
+def tf_idf(texts: Sequence[str], unit: str, idf: Float[np.ndarray, " grams"]) -> GramMatrix:
+    """Weighs each text's n-grams by (1 + log count) idf, and scales them to unit length."""
+    counts, grams, starts = gram_counts(texts, unit)
+    weights = (1 + np.log(counts, dtype=idf.dtype)) * idf.take(grams)
+    # The zero stands in for the first entry of a last text that has none.
+    norms = np.sqrt(np.add.reduceat(np.append(weights**2, idf.dtype.type(0)), starts[:-1]))
+    return GramMatrix(weights / np.repeat(norms, np.diff(starts)), grams, starts)
+
+
 def read_as(text: Text) -> str:
-    """What n-grams are taken from. A pair is read as the words that only one half has."""
+    """Gives what n-grams are taken from. A pair is read as the words that only one half has."""
     if not isinstance(text, str):
         first, second = (set(_WORD.findall(read_as(half).lower())) for half in text)
         return " ".join([*sorted(first - second), *sorted(second - first)])
@@ -38,8 +84,8 @@ def read_as(text: Text) -> str:
     return text if len(text) <= 2 * _CHARACTERS else text[:_CHARACTERS] + text[-_CHARACTERS:]
 
 
-def gram_counts(texts: Sequence[str], unit: str) -> GramCounts:
-    """Counts each text's n-grams. It is integer arithmetic alone, so any runtime can repeat it."""
+def gram_counts(texts: Sequence[str], unit: str) -> GramMatrix:
+    """Counts each text's n-grams."""
     codes, lengths = _codes(texts, unit)
     rows = np.repeat(np.arange(len(texts), dtype=np.uint32) << BITS, lengths)
     hashes, keys = np.zeros(len(codes), np.uint64), []
@@ -50,7 +96,7 @@ def gram_counts(texts: Sequence[str], unit: str) -> GramCounts:
         keys.append((starts | (hashes >> np.uint64(64 - BITS)).astype(np.uint32))[is_within_text])
     distinct, counts = np.unique(np.concatenate(keys), return_counts=True)
     ends = np.searchsorted(distinct, np.arange(len(texts) + 1, dtype=np.uint32) << BITS)
-    return GramCounts(
+    return GramMatrix(
         counts, (distinct & np.uint32(2**BITS - 1)).astype(np.int32), ends.astype(np.int32)
     )
 

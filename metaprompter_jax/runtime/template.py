@@ -5,7 +5,7 @@ import dataclasses
 import string
 from typing import NoReturn
 
-from metaprompter_jax.errors import InputError
+from .errors import InputError
 
 Text = str | tuple[str, str]
 

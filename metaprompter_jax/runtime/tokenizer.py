@@ -1,5 +1,7 @@
 """Turns texts and a template into token ids, tracking the mask and the prompt by position."""
 
+from __future__ import annotations
+
 import bisect
 import functools
 import hashlib
@@ -7,16 +9,20 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tokenizers
-from jaxtyping import Int
 
-from metaprompter_jax.errors import InputError, TextsCut
-from metaprompter_jax.runtime.template import MAX_CHARACTERS, Template, Text
+from .errors import InputError, TextsCut
+from .template import MAX_CHARACTERS, Template, Text
+
+if TYPE_CHECKING:
+    from jaxtyping import Int
 
 WINDOW = 64
+_ID_FIELDS = ("start_id", "end_id", "mask_id", "unknown_id")
 
 
 class Tokens(NamedTuple):
@@ -50,7 +56,7 @@ class TokenizerSettings(NamedTuple):
     """Of the tokens in order, which is the same whichever files and library they come from."""
 
     @classmethod
-    def of(cls, pretrained: Any) -> "TokenizerSettings":
+    def of(cls, pretrained: Any) -> TokenizerSettings:
         ids = pretrained.backend_tokenizer.get_vocab(with_added_tokens=False)
         return cls(
             pretrained.backend_tokenizer.to_str(),
@@ -88,6 +94,23 @@ class Tokenizer:
         if prefix and self.prefix_length + 2 >= max_tokens:
             raise InputError(f"The prompt leaves no room for text in {max_tokens} tokens.")
 
+    def write(self, path: Path) -> dict[str, Any]:
+        """Writes a `tokenizer.json`, and gives the other values that `read` takes."""
+        path.write_text(self._backend.to_str(), encoding="utf-8")
+        fields = {name: getattr(self, name) for name in (*_ID_FIELDS, "max_tokens", "prefix")}
+        return {"file": path.name, "special_ids": sorted(self._special), **fields}
+
+    @classmethod
+    def read(cls, folder: Path, fields: dict[str, Any]) -> Tokenizer:
+        settings = TokenizerSettings(
+            definition=(folder / Path(fields["file"]).name).read_text(encoding="utf-8"),
+            special_ids=fields["special_ids"],
+            most_tokens=fields["max_tokens"],
+            vocabulary_sha256="",
+            **{name: fields[name] for name in _ID_FIELDS},
+        )
+        return cls(settings, fields["max_tokens"], fields["prefix"])
+
     def pieces(self, text: str) -> list[int]:
         """The ids of a text as it stands, with nothing around them."""
         return self._ids([text[:MAX_CHARACTERS]])[0]
@@ -114,7 +137,9 @@ class Tokenizer:
         is_cut = len(first) + len(second) > limit
         return Tokens(np.array(ids, np.int32), 0, 0, limit if is_cut else None)
 
-    def windows(self, texts: Sequence[str], max_length: int, more: int) -> list[list[Tokens]]:
+    def windows(
+        self, texts: Sequence[str], max_length: int, more: int, lower_case: bool = False
+    ) -> list[list[Tokens]]:
         """Gives each text's start, and up to `more` short windows spread over the rest."""
         limit = min(max_length, self.max_tokens - 2 - self.prefix_length)
         size, skipped = min(WINDOW, limit), self.prefix_length
@@ -130,7 +155,8 @@ class Tokenizer:
             parts = (ids[:limit], *(ids[start : start + size] for start in starts))
             return [framed(prefix + part, most if len(ids) > most else None) for part in parts]
 
-        whole = self._ids([self.prefix + text.strip()[:MAX_CHARACTERS] for text in texts])
+        cased = map(str.lower, texts) if lower_case else texts
+        whole = self._ids([self.prefix + text.strip()[:MAX_CHARACTERS] for text in cased])
         return [[framed(ids)] if len(ids) <= skipped + limit else cut(ids) for ids in whole]
 
     def cloze(self, left: str, right: str) -> Tokens:

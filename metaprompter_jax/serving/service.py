@@ -12,9 +12,10 @@ import pydantic
 from fastapi import FastAPI, Request, Response
 
 from metaprompter_jax import __version__
-from metaprompter_jax.data.examples import is_empty, well_formed
 from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.runtime.decision import no_answer
 from metaprompter_jax.runtime.template import Text
+from metaprompter_jax.runtime.texts import is_empty, normalised
 from metaprompter_jax.serving.batching import Batcher
 from metaprompter_jax.serving.json_bodies import Error, documented, read_body, refusal, respond
 
@@ -173,7 +174,8 @@ class Service:
         )
         filled = [text for text in texts if not is_empty(text)]
         answers = iter(await self._ask(request, filled, options) if filled else [])
-        rows = [_no_answer(options) if is_empty(text) else next(answers) for text in texts]
+        blank = no_answer(options.top_k, options.scope)
+        rows = [blank if is_empty(text) else next(answers) for text in texts]
         return respond({"predictions": rows})
 
     def _ready(self) -> Predictor:
@@ -223,21 +225,11 @@ class Service:
 
 def _checked(text: object, row: int, takes_pairs: bool) -> Text:
     if not takes_pairs and isinstance(text, str):
-        return well_formed(text)
+        return normalised(text)
     if takes_pairs and isinstance(text, list) and [*map(type, text[:3])] == [str, str]:
-        return well_formed(text[0]), well_formed(text[1])
+        return normalised(text[0]), normalised(text[1])
     form = "a list of two strings: this classifier takes pairs" if takes_pairs else "a string"
     raise refusal(422, f"texts[{row}] must be {form}.")
-
-
-def _no_answer(options: _Options) -> Answer:
-    """Gives an empty text no label, as the `predict` command does."""
-    row: Answer = {"prediction": None, "confidence": None}
-    if options.top_k:
-        row["top"] = []
-    if options.scope:
-        row["in_scope"] = None
-    return row
 
 
 def _errors(meanings: dict[int, str]) -> dict[int | str, dict[str, Any]]:

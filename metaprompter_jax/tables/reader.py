@@ -9,7 +9,6 @@ import re
 import shutil
 import sys
 import tempfile
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from metaprompter_jax.data.examples import as_string
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.outputs import PathLike
 from metaprompter_jax.runtime.template import Text
+from metaprompter_jax.runtime.texts import normalised
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables import delimited, texts
 from metaprompter_jax.tables.columns import Columns, Header, Known, known_names
@@ -131,12 +131,11 @@ class Table:
         return "".join(distinct)
 
     def text(self, row: Row, columns: Columns) -> Text:
-        def clean(name: str) -> str:
-            # A no-break space, or an accent stored apart from its letter, would give other tokens.
-            return unicodedata.normalize("NFC", self.value(row, name).strip().replace("\xa0", " "))
+        def cell(name: str) -> str:
+            return normalised(self.value(row, name))
 
-        text = "\n".join(filter(None, map(clean, columns.text)))
-        return text if columns.text_pair is None else (text, clean(columns.text_pair))
+        text = "\n".join(filter(None, map(cell, columns.text)))
+        return text if columns.text_pair is None else (text, cell(columns.text_pair))
 
     def _find_names(self, form: FileFormat, known: Known) -> tuple[list[str], int]:
         """Finds the columns' names, and how many rows come before the data."""

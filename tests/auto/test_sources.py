@@ -21,23 +21,24 @@ NEW, TRUTH = tiny.corpus(4, ("sport", "animal", "fruit"), seed=1)
 FILLER = "topic is about answer "
 
 
-def test_the_lexical_cosines_are_those_of_scikit_learns_tf_idf():
-    known, new = (
-        ["Win a PRIZE now, now!", "see you at noon", "ราคา ok?"],
-        ["now see a prize!", "ราคา"],
-    )
-    lesson = as_lesson(Examples(known, [0, 1, 1]), [0, 1], None)
-    source, _ = LexicalSource().learn(np.zeros((3, 0)), lesson)
+def test_the_lexical_cosines_are_tf_idfs_over_the_n_grams_of_several_texts():
+    known = ["Win a PRIZE now, now!", "see you at noon", "ราคา ok?", "see a prize at noon, ราคา"]
+    new = ["now see a prize!", "ราคา"]
+    lesson = as_lesson(Examples(known, [0, 1, 1, 0]), [0, 1], None)
+    source, _ = LexicalSource().learn(np.zeros((4, 0)), lesson)
     expected = 0
     for pad, options in (
         ("", {"token_pattern": r"\w+|[^\w\s]", "ngram_range": (1, 2)}),
         (" ", {"analyzer": "char", "ngram_range": (1, 4), "lowercase": False}),
     ):
-        old, asked = ([pad + text + pad for text in own] for own in (known, new))
-        # An n-gram that no example has still counts towards a text's length.
+        old, asked = ([pad + text + pad for text in texts] for texts in (known, new))
+        # Any other n-gram counts only towards a text's length, as one that no example has.
         grams = TfidfVectorizer(**options).fit(old + asked).vocabulary_
         vectorizer = TfidfVectorizer(vocabulary=grams, sublinear_tf=True, **options).fit(old)
-        expected += (vectorizer.transform(asked) @ vectorizer.transform(old).T).toarray() / 2
+        is_shared = (vectorizer.transform(old).toarray() > 0).sum(axis=0) > 1
+        vectorizer.idf_ = np.where(is_shared, vectorizer.idf_, 1 + np.log(1 + len(old)))
+        ours, theirs = (vectorizer.transform(x).toarray()[:, is_shared] for x in (asked, old))
+        expected += ours @ theirs.T / 2
     np.testing.assert_allclose(source.read(new).features + source.centre, expected, atol=1e-6)
 
 

@@ -158,3 +158,28 @@ def test_rounding_errors_between_equal_texts_are_not_learned():
     same, other = rng.normal(size=(2, 64))
     view = views.standardised_ridge(same + rng.normal(0, 1e-7, (12, 64)), labels, 1.0)
     assert np.abs(other @ view.weights + view.bias).max() < 0.05
+
+
+@pytest.mark.parametrize("groups", [np.arange(9), np.array([0, 0, 1, 2, 3, 4, 5, 6, 7])])
+def test_a_left_out_example_can_be_scored_at_other_inputs(groups):
+    rng, ids = np.random.default_rng(0), np.repeat([0, 1, 2], 3)
+    x, weights = rng.normal(size=(9, 4)), rng.uniform(0.5, 2, 9)
+    labels = views.Labels.of(ids, 3, groups, weights)
+    as_new = rng.normal(size=(len(labels.checked), 4))
+    held_out = views.ridge(x, labels, 0.7, as_new).held_out
+    for place, row in enumerate(labels.checked):
+        rest = groups != groups[row]
+        targets = np.eye(3)[ids[rest]]
+        reference = Ridge(0.7).fit(x[rest], targets, weights[rest]).predict(as_new[[place]])[0]
+        shares = np.average(targets, axis=0, weights=weights[rest])
+        np.testing.assert_allclose(held_out[place], reference - shares, atol=1e-8)
+
+
+def test_neighbours_are_pooled_and_a_left_out_one_leaves_its_pool():
+    ids = np.array([0, 1, 0, 1, 1, 0, 1])
+    x = normalize(np.eye(5)[ids] + np.random.default_rng(0).normal(0, 0.1, (7, 5)))
+    means = normalize([x[ids == pool].sum(axis=0) for pool in (0, 1)])
+    np.testing.assert_allclose(views.pooled(x), means)
+    assert not len(views.pooled(x[:2]))
+    held_out = views.nearest(x, views.Labels.of(ids, 2), np.arange(7)).held_out
+    np.testing.assert_allclose(held_out[0], [x[0] @ normalize([x[2] + x[5]])[0], x[0] @ means[1]])

@@ -13,7 +13,7 @@ from flax import nnx
 
 from metaprompter_jax import FewShotClassifier, InputError, load
 from metaprompter_jax.auto.sources.sentences import SentenceSource
-from metaprompter_jax.deploy.readers import open_graph
+from metaprompter_jax.cli.serve import opener
 from metaprompter_jax.deploy.runtime import Classifier
 from metaprompter_jax.export.graph import Graph
 from metaprompter_jax.export.int8 import int8_products
@@ -23,6 +23,7 @@ from metaprompter_jax.models.encoder import Transformer
 from metaprompter_jax.models.families.bert import MpNet
 from metaprompter_jax.models.references import ModelRef
 from metaprompter_jax.models.sentence_model import Projection, SentenceEncoder
+from metaprompter_jax.runtime.graphs import open_graph
 from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.text.packing import Shape, pack
 from tests import tiny
@@ -126,6 +127,8 @@ def test_the_rule(models, tmp_path, examples, settings):
     assert ours.min_confidence_ == classifier.min_confidence_
     assert_alike(classifier, ours, NEW, scope=True)
     assert_alike(classifier, ours, NEW, min_confidence=0.9)
+    if classifier.rule().has_tags:
+        assert ours.predict(NEW, 0) == classifier.predict(NEW, 0) == classifier.predict(NEW)
 
 
 @pytest.mark.parametrize("labels", [["sport", "fruit"], {1: "golf chess", 2: "apple pear"}])
@@ -134,11 +137,39 @@ def test_zero_shot(models, tmp_path, labels):
     assert_alike(classifier, exported(classifier, tmp_path), NEW, scope=True)
 
 
-@pytest.mark.parametrize("name", ["format_1/auto", "format_2/auto_pairs"])
+@pytest.mark.parametrize("name", ["format_1/auto", "format_2/auto", "format_2/auto_pairs"])
 def test_folders_of_earlier_releases(models, tmp_path, name):
     classifier = load(STORED / name, **models)
+    assert classifier.clean is False
+    if name.startswith("format_2"):
+        with pytest.raises(InputError, match="would give away the texts"):
+            classifier.export(tmp_path)
+        new = ("cat dog", "golf") if classifier.takes_pairs_ else "cat dog"
+        classifier.partial_fit([new], classifier.classes_[:1])
     texts = list(zip(NEW, NEW[::-1], strict=True)) if classifier.takes_pairs_ else NEW
     assert_alike(classifier, exported(classifier, tmp_path), texts)
+
+
+@pytest.mark.parametrize("name", ["format_1", "format_2"])
+def test_a_stored_export_answers_as_it_did(name):
+    """Format 1 was written by the commit 242b710. Only the files that are read are kept."""
+    stored = Path(__file__).parent / "stored"
+    recorded, classifier = (
+        json.loads((stored / f"{name}.json").read_text()),
+        opener(stored / name, {})(),
+    )
+    rows = classifier.answer(recorded["texts"], top_k=3, scope=True)
+    for row, expected in zip(rows, recorded["answers"], strict=True):
+        assert dict(row.pop("top")) == pytest.approx(dict(expected.pop("top")), abs=1e-5)
+        assert row == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_folder_of_format_1_learns_more_as_a_new_fit_would(models, tmp_path):
+    load(STORED / "format_1/auto", **models).save(tmp_path)
+    extended = load(tmp_path).partial_fit(["cat dog"], ["animal"])._fitted
+    for name, features in extended.features.items():
+        expected = extended.sources[name].read_examples(extended.examples.texts).features
+        np.testing.assert_allclose(features, expected, atol=1e-5)
 
 
 def test_a_subclass_is_exported_with_the_weights_that_it_holds(models, tmp_path):
@@ -204,4 +235,6 @@ def test_a_student(models, size, tmp_path):
     teacher = FewShotClassifier(other_label="fruit", clean=True, **models).fit(TEXTS, LABELS)
     student = teacher.distill(tiny.corpus(20, seed=2)[0], size)
     assert_alike(student, exported(student, tmp_path), NEW, scope=True, top_k=2)
+    student._fitted = student._fitted.only([])
+    assert student.export(tmp_path)["texts"] > 3
     assert exported(student, tmp_path, int8=True).predict(TEXTS).tolist() == LABELS

@@ -1,6 +1,11 @@
 """The exported folder: it runs on its own, and writing it harms nothing."""
 
 import json
+import os
+import runpy
+import select
+import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +17,8 @@ from metaprompter_jax import FewShotClassifier, InputError, load
 from metaprompter_jax.auto.sources.sentences import SentenceSource
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.deploy.runtime import Classifier
-from metaprompter_jax.export import exporters, networks
+from metaprompter_jax.export import networks
+from metaprompter_jax.runtime import graphs
 from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice")
@@ -63,8 +69,95 @@ def test_it_runs_elsewhere_with_only_three_packages(classifier, tmp_path):
     arguments = "-I", "-c", ONLY_THREE_PACKAGES, folder, json.dumps(NEW)
     found, *rows = map(json.loads, python(*arguments, input="golf\n\ncat dog\n").splitlines())
     np.testing.assert_allclose(found, classifier.predict_proba(NEW), atol=1e-4)
-    assert [row["top"][0][0] for row in rows] == [*classifier.predict(["golf", "", "cat dog"])]
+    assert [row["prediction"] for row in rows] == ["sport", None, "animal"]
     assert json.loads(python(folder / "predict.py", "golf polo"))["prediction"] == "sport"
+
+
+def test_predict_answers_a_line_before_the_next_one_comes(classifier, tmp_path):
+    classifier.export(tmp_path)
+    command, pipe = [sys.executable, tmp_path / "predict.py"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0) as process:
+        for sent, label in ((b"golf polo\ncat", "sport"), (b" dog\r\n", "animal"), (b" \n", None)):
+            process.stdin.write(sent)
+            assert select.select([process.stdout], [], [], 60)[0]
+            assert json.loads(process.stdout.readline())["prediction"] == label
+
+
+def test_two_exports_run_side_by_side_and_their_files_do_not_mix(classifier, models, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    classifier.export(first)
+    FewShotClassifier(**models | {"model": "none"}).fit(
+        TEXTS, [f"z{x}" for x in LABELS[::-1]]
+    ).export(second)
+    both = [runpy.run_path(str(folder / "predict.py"))["Classifier"] for folder in (first, second)]
+    assert [kind().predict(["golf polo"])[0] for kind in both] == ["sport", "zfruit"]
+    for name in ("head.onnx", "lexical.npz", "sentence.npz"):
+        mixed = shutil.copytree(first, tmp_path / name)
+        shutil.copy(second / name, mixed)
+        with pytest.raises(InputError, match=f"{name} has changed, or is another export's"):
+            Classifier(mixed)
+
+
+@pytest.mark.parametrize("moved", [0, 1, 4])
+def test_a_signal_amid_the_move_leaves_a_whole_export(
+    classifier, models, tmp_path, monkeypatch, moved
+):
+    load(STORED / "auto", **models).export(tmp_path)
+    calls, replace = [], Path.replace
+
+    def interrupted(path, target):
+        calls.append(path)
+        if len(calls) == moved + 1:
+            signal.raise_signal(signal.SIGTERM)
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(SystemExit):
+        classifier.export(tmp_path)
+    ours = Classifier(tmp_path).predict_proba(NEW)
+    np.testing.assert_allclose(ours, classifier.predict_proba(NEW), atol=1e-4)
+
+
+def test_telemetry_is_off_before_onnxruntime_is_imported(classifier, tmp_path):
+    classifier.export(tmp_path)
+    code = """
+import os, sys
+
+class Watcher:
+    def find_spec(self, name, *_):
+        if name == "onnxruntime":
+            print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
+            os._exit(0)
+
+sys.meta_path.insert(0, Watcher())
+del os.environ["ORT_DISABLE_TELEMETRY"]
+"""
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    for module in (
+        "predict",
+        "metaprompter_jax.deploy.runtime",
+        "metaprompter_jax.export.networks",
+    ):
+        assert python("-c", f"{code}import {module}", cwd=tmp_path, env=env) == "1\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "threads"),
+    [
+        ({"cpu.max": "150000 100000\n"}, 2),
+        ({"cpu.max": "max 100000\n"}, 0),
+        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 0),
+    ],
+)
+def test_a_quota_limits_the_threads(tmp_path, monkeypatch, files, threads):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(graphs, "_CGROUP", tmp_path)
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert graphs.default_threads() == threads
 
 
 def test_the_runtime_imports_no_jax():
@@ -99,7 +192,8 @@ def test_an_earlier_export_is_replaced_but_the_users_files_stay(classifier, mode
     (tmp_path / "notes.txt").write_text("mine")
     classifier.export(tmp_path)
     files = json.loads((tmp_path / "export.json").read_text())["files"]
-    assert {path.name for path in tmp_path.iterdir()} == {*files, "export.json", "notes.txt"}
+    written = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.*")}
+    assert written == {*files, "export.json", "notes.txt"} - {"Dockerfile"}
     assert "mask.onnx" not in files
     assert Classifier(tmp_path).classes_.tolist() == classifier.classes_.tolist()
 
@@ -132,7 +226,7 @@ def test_other_families_and_sources_are_refused_by_name(classifier, tmp_path, mo
     )
     with pytest.raises(InputError, match="ModernBERT cannot be exported"):
         zero_shot.export(tmp_path / "export")
-    monkeypatch.delitem(exporters.EXPORTERS, SentenceSource)
+    monkeypatch.delattr(SentenceSource, "exported")
     with pytest.raises(InputError, match=r"sentence source \(SentenceSource\) cannot be exported"):
         classifier.export(tmp_path / "export")
 

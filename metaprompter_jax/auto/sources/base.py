@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.scope import Evidence
 from metaprompter_jax.auto.views import Inputs, Labels, View
 from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.export.parts import Part
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.runtime.template import Text
@@ -32,6 +33,7 @@ class Reading(NamedTuple):
 
 Reader = Callable[[Sequence[Text]], Reading]
 Weights = Float[np.ndarray, "_inputs classes"]
+IsRead = Bool[np.ndarray, " inputs"]
 
 
 class Block(NamedTuple):
@@ -62,11 +64,15 @@ class Lesson:
         return default * self.penalties.get(view, 1.0)
 
     def at(self, rows: Int[np.ndarray, " rows"], every_class: bool = False) -> "Lesson":
-        """With only those examples, and by default only their classes."""
+        """Keeps only those examples, and by default only their classes."""
         old, members = self.labels, self.labels.members[rows]
         present = np.arange(old.classes) if every_class else np.unique(members.indices)
-        own = (old.tags is not None, old.groups[rows], old.weights[rows])
-        labels = Labels.of_members(members[:, present], *own)
+        labels = Labels.of_members(
+            members[:, present],
+            are_tags=old.tags is not None,
+            groups=old.groups[rows],
+            weights=old.weights[rows],
+        )
         classes = self.classes._replace(labels=[self.classes.labels[i] for i in present])
         return Lesson([self.texts[row] for row in rows], labels, classes)
 
@@ -78,6 +84,8 @@ class Source(abc.ABC):
     cache: FeatureCache | None = None
     """For a pile, and for studies that read the same texts in many fits. It is not saved."""
     takes_pairs: bool = False
+    holds_single_texts: bool = False
+    """Whether it scores by one text's n-grams or embedding, as in an earlier release's folder."""
     leads: ClassVar[bool] = False
     """Whether it can be a classifier's only model. Every fit keeps such a source."""
     learns: ClassVar[bool] = True
@@ -88,23 +96,25 @@ class Source(abc.ABC):
     """The keys of what `explain` gives."""
     title: ClassVar[str] = ""
     """Starts the titles of views that several sources have."""
+    reloads: ClassVar[Mapping[str, Callable[..., Any]]] = {}
+    """For each role in its `models` that no other source has, the `ModelRef`'s `reload`."""
 
     @classmethod
     @abc.abstractmethod
     def create(cls, arguments: Arguments, example: Text, classes: list[Label]) -> Self | None:
-        """None if it has no part in such a fit."""
+        """Makes the source, or gives None if it has no part in such a fit."""
 
     @abc.abstractmethod
     def read(self, texts: Sequence[Text]) -> Reading:
-        """The inputs that its views score. A row must not depend on the other texts."""
+        """Gives the inputs that its views score. A row must not depend on the other texts."""
 
     @abc.abstractmethod
     def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
-        """From the examples' features: itself, with all that `read` now needs, and its views."""
+        """Learns from the examples' features. Gives itself, ready to `read`, and its views."""
 
     @abc.abstractmethod
     def stored(self) -> tuple[Fields, Arrays]:
-        """Plain values and arrays."""
+        """Gives what `restore` takes, as plain values and arrays."""
 
     @classmethod
     @abc.abstractmethod
@@ -115,7 +125,7 @@ class Source(abc.ABC):
         return {}
 
     def cost(self, texts: Sequence[Text]) -> float | None:
-        """The log loss that it must save on these examples in order to stay. None: it is free."""
+        """Gives the log loss that it must save on these examples to stay, or None if it is free."""
         return None
 
     def adapted(self, examples: Examples, words: WordsByLabel | None) -> Self:
@@ -123,7 +133,10 @@ class Source(abc.ABC):
         return self
 
     def read_examples(self, texts: Sequence[Text]) -> Reading:
-        """What `learn` takes. It is stored, so that no example is read twice."""
+        """Gives what `learn` takes. It is stored, so that no example is read twice.
+
+        A stored feature is NaN where the release that saved it did not read it.
+        """
         return self.read(texts)
 
     @property
@@ -142,12 +155,21 @@ class Source(abc.ABC):
         """
         return self.read, weights
 
+    def exported(self, weights: Weights, is_read: IsRead, int8: bool) -> Part | None:
+        """Gives what an export needs to score as `read` and these weights do, or None if none can.
+
+        It may leave out inputs that are not read. It must hold nothing of any one text.
+        """
+        return None
+
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
         """What `read` would give a text that favours no class, from the examples' features."""
-        return features.sum(axis=0) / max(len(features), 1)
+        return np.nansum(features, axis=0) / max(len(features), 1)
 
-    def scope(self, features: Inputs, labels: Labels, found: Mapping[str, View]) -> list[Evidence]:
-        """What tells texts that belong to some class from the rest. `found` has its own views."""
+    def scope(
+        self, features: Inputs, labels: Labels, offered: Mapping[str, View]
+    ) -> list[Evidence]:
+        """Gives what tells texts of some class from the rest, from the views that it offered."""
         return []
 
     def fault(self, texts: Sequence[Text], features: Inputs) -> str | None:
@@ -155,7 +177,7 @@ class Source(abc.ABC):
         return None
 
     def describe(self, is_used: bool) -> dict[str, Any]:
-        """Its entries in the report."""
+        """Gives its entries in the report."""
         return {}
 
     def explain(

@@ -11,34 +11,38 @@ from jaxtyping import Float, Int
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto import views
-from metaprompter_jax.auto.sources.base import Lesson, Reader, Reading, Source, Weights
+from metaprompter_jax.auto.sources.base import IsRead, Lesson, Reader, Reading, Source, Weights
 from metaprompter_jax.auto.views import Inputs, Prior, View
-from metaprompter_jax.data.examples import Label, as_texts
+from metaprompter_jax.data.examples import Label
+from metaprompter_jax.export.parts import Part
 from metaprompter_jax.models.references import Models
-from metaprompter_jax.runtime.ngrams import BITS, MOST_TEXTS, UNITS, gram_counts, read_as
+from metaprompter_jax.runtime.ngrams import (
+    BITS,
+    MOST_TEXTS,
+    UNITS,
+    GramMatrix,
+    GramScores,
+    gram_counts,
+    read_as,
+    summed_scores,
+    tf_idf,
+)
 from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.storage import Arrays, Fields
+from metaprompter_jax.runtime.texts import well_formed
+from metaprompter_jax.storage import Arrays, Fields, grouped
 
 # The most values in a table of each n-gram's scores.
 _MOST_SCORES = 2**24
+# An n-gram counts only if so many different texts have it. Those of one would spell that text out.
+FEWEST_TEXTS = 2
 
 
-class GramScores(NamedTuple):
-    """What each known n-gram adds to each class's score, at a TF-IDF weight of one."""
-
-    rows: Int[np.ndarray, " grams"]
-    """Each n-gram's row below. All that no example has share the last."""
-    idf: Float[np.ndarray, " known"]
-    scores: Float[np.ndarray, "known classes"]
-
-    def __call__(self, texts: Sequence[str], unit: str) -> Float[np.ndarray, "texts classes"]:
-        counts, grams, starts = gram_counts(texts, unit)
-        rows = self.rows.take(grams)
-        weights = (1 + np.log(counts, dtype=np.float32)) * self.idf.take(rows)
-        # The zero stands in for the first entry of a last text that has none.
-        norms = np.sqrt(np.add.reduceat(np.append(weights**2, np.float32(0)), starts[:-1]))
-        vectors = scipy.sparse.csr_array((weights, rows, starts), (len(texts), len(self.idf)))
-        return vectors @ self.scores / np.maximum(norms, 1)[:, None]
+class _Index(NamedTuple):
+    holders: Int[np.ndarray, " grams"]
+    """How many different landmarks have each n-gram."""
+    idf: Float[np.ndarray, " grams"]
+    columns: scipy.sparse.csr_array
+    """The landmarks' TF-IDF vectors, of (grams, landmarks)."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,6 +53,10 @@ class LexicalSource(Source):
     centre: Float[np.ndarray, " landmarks"] = dataclasses.field(default_factory=lambda: np.zeros(0))
     """The examples' mean cosines."""
 
+    @property
+    def fewest_texts(self) -> int:
+        return 1 if self.holds_single_texts else FEWEST_TEXTS
+
     @classmethod
     def create(cls, arguments: Arguments, example: Text, classes: list[Label]) -> Self:
         return cls()
@@ -57,88 +65,117 @@ class LexicalSource(Source):
         return Reading(np.zeros((len(texts), 0)))
 
     def read(self, texts: Sequence[Text]) -> Reading:
-        return Reading(self._cosines(list(map(read_as, texts))) - self.centre)
+        return Reading(self._cosines(list(map(read_as, texts)), self.fewest_texts) - self.centre)
 
     def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
         if not lesson.texts:
             return self, []
         texts, rows = list(map(read_as, lesson.texts)), views.landmark_rows(lesson.labels)
-        own = dataclasses.replace(self, landmarks=[texts[row] for row in rows])
-        cosines = own._cosines(texts)
-        fit = views.kernel_ridge(
-            cosines, cosines[rows], lesson.labels, lesson.penalty("ridge", 0.3)
-        )
-        centre = cosines.mean(axis=0)
+        landmarks, checked = [texts[row] for row in rows], lesson.labels.checked
+        source = dataclasses.replace(self, landmarks=landmarks, holds_single_texts=False)
+        # In the fit, n-grams of one text only lift its cosine with itself, as a penalty would.
+        cosines = source._cosines(texts, fewest_texts=1)
+        # A left-out example is read as a new text is: by n-grams that enough others have.
+        as_new = np.empty((len(checked), len(rows)))
+        for is_landmark in (False, True):
+            places = np.flatnonzero(np.isin(checked, rows) == is_landmark)
+            left_out = [texts[row] for row in checked[places]]
+            as_new[places] = source._cosines(left_out, FEWEST_TEXTS + is_landmark)
+        penalty, centre = lesson.penalty("ridge", 0.3), cosines.mean(axis=0)
+        fit = views.kernel_ridge(cosines, cosines[rows], lesson.labels, penalty, as_new)
         fit = fit._replace(bias=fit.bias + centre @ fit.weights)
         view = View("ridge", "words and letters", Prior(2, 1.5), fit)
-        return dataclasses.replace(own, centre=centre), [view]
+        return dataclasses.replace(source, centre=centre), [view]
 
     def folded(self, weights: Weights) -> tuple[Reader, Weights]:
-        """Sums the landmarks' weights for each n-gram, so that no cosine need be formed."""
-        tables, classes = {}, weights.shape[1]
-        for unit, (idf, columns) in self.index.items():
-            is_known = np.diff(columns.indptr) > 0
-            if is_known.sum() * classes > _MOST_SCORES or is_known.all():
-                return super().folded(weights)
-            kept = np.append(np.flatnonzero(is_known), is_known.argmin())
-            rows = np.where(is_known, is_known.cumsum(), len(kept)).astype(np.int32) - 1
-            scores = columns[kept] @ weights / len(UNITS)
-            tables[unit] = GramScores(rows, idf[kept], scores.astype(np.float32))
+        known = sum(np.sum(index.holders >= self.fewest_texts) for index in self.index.values())
+        if known * weights.shape[1] > _MOST_SCORES:
+            return super().folded(weights)
+        tables, bias = self._tables(weights), -self.centre @ weights
 
         def read(texts: Sequence[Text]) -> Reading:
-            scores = np.tile(-self.centre @ weights, (len(texts), 1))
-            for start in range(0, len(texts), MOST_TEXTS):
-                part = list(map(read_as, texts[start : start + MOST_TEXTS]))
-                scores[start : start + MOST_TEXTS] += sum(tables[x](part, x) for x in UNITS)
-            return Reading(scores)
+            return Reading(summed_scores(texts, tables, _product) + bias)
 
-        return read, np.eye(classes)
+        return read, np.eye(weights.shape[1])
+
+    def exported(self, weights: Weights, is_read: IsRead, int8: bool) -> Part:
+        tables = {unit: table._asdict() for unit, table in self._tables(weights).items()}
+        arrays = grouped(**tables) | {"bias": -self.centre @ weights}
+        return Part(reader="grams", weights=np.eye(weights.shape[1]), arrays=arrays)
 
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
         return np.zeros(len(self.landmarks))
 
     def stored(self) -> tuple[Fields, Arrays]:
-        return {"landmarks": self.landmarks}, {"centre": self.centre}
+        fields = {"landmarks": self.landmarks, "holds_single_texts": self.holds_single_texts}
+        return fields, {"centre": self.centre}
 
     @classmethod
     def restore(cls, models: Models, fields: Fields, arrays: Arrays) -> Self:
-        if len(landmarks := list(map(str, as_texts(fields["landmarks"])))) != len(arrays["centre"]):
+        landmarks, centre = list(map(well_formed, fields["landmarks"])), arrays["centre"]
+        if len(landmarks) != len(centre):
             raise ValueError("landmarks")
-        return cls(landmarks=landmarks, centre=arrays["centre"])
+        return cls(
+            landmarks=landmarks,
+            centre=centre,
+            holds_single_texts=bool(fields["holds_single_texts"]),
+        )
 
     def __getstate__(self) -> dict[str, Any]:
-        """The index is megabytes, and soon built again."""
-        return {name: own for name, own in vars(self).items() if name != "index"}
+        """Leaves out the index, which is megabytes, and soon built again."""
+        return {name: value for name, value in vars(self).items() if name != "index"}
 
     @functools.cached_property
-    def index(self) -> dict[str, tuple[np.ndarray, scipy.sparse.csr_array]]:
-        """For words and for letters: each n-gram's IDF, and the landmarks' vectors as columns."""
+    def index(self) -> dict[str, _Index]:
+        """For words and for letters, with idf = 1 + log((1 + landmarks) / (1 + holders))."""
         index = {}
+        # One text under two labels is still one text. Old folders count it twice, as they did.
+        distinct = list(self.landmarks if self.holds_single_texts else set(self.landmarks))
         for unit in UNITS:
-            starts = range(0, max(1, len(self.landmarks)), MOST_TEXTS)
-            parts = [_counts(self.landmarks[at : at + MOST_TEXTS], unit) for at in starts]
-            counts = scipy.sparse.vstack(parts, format="csr")
-            texts = np.bincount(counts.indices, minlength=counts.shape[1])
-            idf = (1 + np.log((1 + len(self.landmarks)) / (1 + texts))).astype(np.float32)
-            index[unit] = idf, _tf_idf(counts, idf).T.tocsr()
+            grams = [gram_counts(part, unit).grams for part in _parts(distinct)]
+            holders = np.bincount(np.concatenate(grams), minlength=2**BITS)
+            # Even its IDF must not show that a rare n-gram was seen.
+            shown = np.where(holders >= self.fewest_texts, holders, 0)
+            idf = (1 + np.log((1 + len(distinct)) / (1 + shown))).astype(np.float32)
+            index[unit] = _Index(holders, idf, _vectors(self.landmarks, unit, idf).T.tocsr())
         return index
 
-    def _cosines(self, texts: Sequence[str]) -> Float[np.ndarray, "texts landmarks"]:
+    def _cosines(
+        self, texts: Sequence[str], fewest_texts: int
+    ) -> Float[np.ndarray, "texts landmarks"]:
+        """Gives the part of each cosine that is from n-grams which so many landmarks have."""
         cosines = np.zeros((len(texts), len(self.landmarks)))
         for start in range(0, len(texts), MOST_TEXTS):
             part = slice(start, start + MOST_TEXTS)
-            for unit, (idf, columns) in self.index.items():
-                cosines[part] += (_tf_idf(_counts(texts[part], unit), idf) @ columns).toarray()
+            for unit, (holders, idf, columns) in self.index.items():
+                vectors = _vectors(texts[part], unit, idf)
+                vectors.data *= holders[vectors.indices] >= fewest_texts
+                cosines[part] += (vectors @ columns).toarray()
         return cosines / len(UNITS)
 
+    def _tables(self, weights: Weights) -> dict[str, GramScores]:
+        """Sums the landmarks' weights for each n-gram, so that no cosine need be formed."""
+        tables = {}
+        for unit, (holders, idf, columns) in self.index.items():
+            is_known = holders >= self.fewest_texts
+            rows = np.where(is_known, is_known.cumsum(), 0).astype(np.int32)
+            scores = np.pad(columns[is_known] @ weights / len(UNITS), ((1, 0), (0, 0)))
+            tables[unit] = GramScores(idf=idf, rows=rows, scores=scores.astype(np.float32))
+        return tables
 
-def _counts(texts: Sequence[str], unit: str) -> scipy.sparse.csr_array:
-    return scipy.sparse.csr_array(tuple(gram_counts(texts, unit)), (len(texts), 2**BITS))
+
+def _parts(texts: Sequence[str]) -> list[Sequence[str]]:
+    return [texts[at : at + MOST_TEXTS] for at in range(0, max(1, len(texts)), MOST_TEXTS)]
 
 
-def _tf_idf(counts: scipy.sparse.csr_array, idf: np.ndarray) -> scipy.sparse.csr_array:
-    """Unit rows, in place of the counts."""
-    weights = (1 + np.log(counts.data)) * idf[counts.indices]
-    rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
-    counts.data = weights / np.sqrt(np.bincount(rows, weights**2))[rows]
-    return counts
+def _vectors(texts: Sequence[str], unit: str, idf: np.ndarray) -> scipy.sparse.csr_array:
+    parts = [_sparse(tf_idf(part, unit, idf.astype(float)), len(idf)) for part in _parts(texts)]
+    return scipy.sparse.vstack(parts, format="csr")
+
+
+def _sparse(matrix: GramMatrix, grams: int) -> scipy.sparse.csr_array:
+    return scipy.sparse.csr_array(tuple(matrix), (len(matrix.starts) - 1, grams))
+
+
+def _product(vectors: GramMatrix, scores: np.ndarray) -> np.ndarray:
+    return _sparse(vectors, len(scores)) @ scores

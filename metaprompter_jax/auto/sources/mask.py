@@ -12,9 +12,19 @@ from jaxtyping import Array, Float
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto import views
-from metaprompter_jax.auto.sources.base import TOKEN_COST, Block, Lesson, Reading, Reasons, Source
+from metaprompter_jax.auto.sources.base import (
+    TOKEN_COST,
+    Block,
+    IsRead,
+    Lesson,
+    Reading,
+    Reasons,
+    Source,
+    Weights,
+)
 from metaprompter_jax.auto.views import Inputs, LinearFit, Prior, View
 from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.export.parts import Part
 from metaprompter_jax.features.cache import through
 from metaprompter_jax.features.forward import collect, layer_features, top_words
 from metaprompter_jax.models.encoder import Encoder
@@ -41,9 +51,9 @@ def _read(encoder: Encoder, packed: PackedTexts) -> Float[Array, "texts size"]:
 
 
 def masked_start(arguments: Arguments, example: Text, classes: list[Label]) -> StartingPoint:
-    own = {"template": TEMPLATE} if isinstance(example, str) else {}
+    settings = {"template": TEMPLATE} if isinstance(example, str) else {}
     model = arguments.defaults.auto
-    start = starting_point(arguments, example, classes, model, max_length=MAX_LENGTH, **own)
+    start = starting_point(arguments, example, classes, model, max_length=MAX_LENGTH, **settings)
     start.backbone.encoder  # noqa: B018  Refuses GPT-2 before any work is done.
     report_shared_words(
         classes, label_pieces(start.backbone.tokenizer, classes, arguments.label_words)
@@ -58,8 +68,6 @@ class MaskSource(Source):
     ref: ModelRef
     template: str
     max_length: int
-    whole: bool = True
-    """Format 1 has no middle."""
     explains = ("words",)
     title = "masked model: "
 
@@ -78,33 +86,47 @@ class MaskSource(Source):
         backbone, tokens = self.ref.model, self._tokens(texts)
         encoder, hidden = backbone.encoder, backbone.encoder.config.hidden
 
-        def encode(own: Sequence[Tokens]) -> Inputs:
-            return collect(lambda copy, _, packed: _read(copy, packed), encoder, own, 3 * hidden)
+        def encode(unread: Sequence[Tokens]) -> Inputs:
+            return collect(lambda copy, _, packed: _read(copy, packed), encoder, unread, 3 * hidden)
 
-        found = through(self.cache, f"mask source {backbone.fingerprint}", encode, tokens)
-        return Reading(found[:, : (2 + self.whole) * hidden], [text.cut_to for text in tokens])
+        features = through(self.cache, f"mask source {backbone.fingerprint}", encode, tokens)
+        return Reading(features, [text.cut_to for text in tokens])
 
     @property
     def blocks(self) -> list[Block]:
         hidden = self.ref.model.encoder.config.hidden
-        return [Block(slice(hidden)), *[Block(slice(2 * hidden, None), 0.3)] * self.whole]
+        return [Block(slice(hidden)), Block(slice(2 * hidden, None), 0.3)]
 
     def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
-        states, head, *middle = np.split(features, 2 + self.whole, axis=1)
+        states, head, middle = np.split(features, 3, axis=1)
         backbone, labels, classes = self.ref.model, lesson.labels, lesson.classes
         place = functools.partial(LinearFit.placed, size=features.shape[1])
         fit = views.standardised_ridge(states, labels, lesson.penalty("ridge", 1.0))
-        found = [View("ridge", "mask features", Prior(3.5, 1.2), place(fit, 0))]
+        offered = [View("ridge", "mask features", Prior(3.5, 1.2), place(fit, 0))]
         if classes.are_named:
             ids, weights = label_pieces(backbone.tokenizer, classes.labels, classes.words)
             names = np.einsum("cph,cp->ch", np.asarray(backbone.encoder.word_vectors(ids)), weights)
             fit = views.calibrated(head, labels, names)
-            found.append(View("words", "label words", Prior(0.4, 0.6), place(fit, head.shape[1])))
-        if middle:
-            fit = views.standardised_ridge(middle[0], labels, lesson.penalty("middle", 1.0))
-            fit = place(fit, 2 * head.shape[1])
-            found.append(View("middle", "masked model's middle layers", Prior(2, 1.5), fit))
-        return self, found
+            offered.append(View("words", "label words", Prior(0.4, 0.6), place(fit, head.shape[1])))
+        fit = views.standardised_ridge(middle, labels, lesson.penalty("middle", 1.0))
+        fit = place(fit, 2 * head.shape[1])
+        return self, [*offered, View("middle", "masked model's middle layers", Prior(2, 1.5), fit)]
+
+    def exported(self, weights: Weights, is_read: IsRead, int8: bool) -> Part:
+        from metaprompter_jax.export.networks import mask_graph
+
+        encoder, tokenizer = self.ref.model.encoder, self.ref.model.tokenizer
+        hidden, depth = encoder.config.hidden, min(LAYERS, encoder.config.layers)
+        has_middle = bool(is_read[2 * hidden :].any())
+        columns = slice(None if has_middle else 2 * hidden)
+        return Part(
+            reader="mask",
+            weights=weights[columns],
+            columns=columns,
+            settings={"template": self.template, "max_length": self.max_length},
+            tokenizer=tokenizer,
+            graph=mask_graph(encoder, tokenizer, depth, middle=has_middle, int8=int8),
+        )
 
     def describe(self, is_used: bool) -> dict[str, Any]:
         return {"model": self.ref.id.name, "template": self.template, "model_is_used": is_used}
@@ -121,20 +143,20 @@ class MaskSource(Source):
         if asked:
             last = layer_features(self.ref.model.encoder, self._tokens(asked))[:, 0]
             words = iter(top_words(self.ref.model, last, [""] * len(asked)))
-        return [{"words": next(words) if own else []} for own in decided]
+        return [{"words": next(words) if has_decided else []} for has_decided in decided]
 
     @property
     def models(self) -> Models:
         return {"model": self.ref}
 
     def stored(self) -> tuple[Fields, Arrays]:
-        return {"template": self.template, "max_length": self.max_length, "whole": self.whole}, {}
+        return {"template": self.template, "max_length": self.max_length}, {}
 
     @classmethod
     def restore(cls, models: Models, fields: Fields, arrays: Arrays) -> Self:
         length = checked(Recipe, "max_length", fields["max_length"])
-        template, whole = Template(fields["template"]).source, bool(fields["whole"])
-        return cls(ref=models["model"], template=template, max_length=length, whole=whole)
+        template = Template(fields["template"]).source
+        return cls(ref=models["model"], template=template, max_length=length)
 
     def _tokens(self, texts: Sequence[Text]) -> list[Tokens]:
         return self.ref.model.tokenizer.encode_all(texts, Template(self.template), self.max_length)

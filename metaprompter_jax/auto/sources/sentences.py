@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -9,7 +10,6 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from scipy.special import softmax
 
 from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto import views
@@ -20,14 +20,17 @@ from metaprompter_jax.auto.sources.base import (
     TOKEN_COST,
     Block,
     Classes,
+    IsRead,
     Lesson,
     Reading,
     Reasons,
     Source,
+    Weights,
 )
-from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior, View, unit_rows
+from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior, View
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.export.parts import Part
 from metaprompter_jax.features.cache import through
 from metaprompter_jax.features.forward import collect
 from metaprompter_jax.methods.similarity import unit
@@ -35,6 +38,12 @@ from metaprompter_jax.models import sentence_model
 from metaprompter_jax.models.backbone import ModelId
 from metaprompter_jax.models.inference import frozen_jit
 from metaprompter_jax.models.references import ModelRef, Models
+from metaprompter_jax.runtime.embeddings import (
+    gaussian_kernel,
+    pair_features,
+    text_features,
+    unit_rows,
+)
 from metaprompter_jax.runtime.template import Text, halves
 from metaprompter_jax.runtime.tokenizer import WINDOW, Tokens
 from metaprompter_jax.settings import Recipe, checked
@@ -45,7 +54,7 @@ from metaprompter_jax.text.packing import PackedTexts
 _NEAREST = 3
 _SAMPLE = 200
 _MOST_WINDOWS = 128
-_STORED = ("prompt", "max_length", "more_windows", "whole", "takes_pairs", "spread")
+_STORED = ("prompt", "max_length", "more_windows", "takes_pairs", "spread", "holds_single_texts")
 # In a sentence, a name lies nearer to its class's texts than it does alone.
 _FRAMES = ("This is about {}.", "It was {}.", "{}")
 # How sharply a long text's windows are told apart by their cosines with the nearest class.
@@ -73,10 +82,10 @@ class SentenceSource(Source):
     max_length: int
     more_windows: int = 0
     """Of a text that is longer than `max_length`."""
-    whole: bool = True
-    """Format 1 has only the embedding, or the difference."""
+    embedding_only: bool = False
+    """Whether it reads only the embedding, or a pair's difference, as a student does."""
     landmarks: Float[np.ndarray, "landmarks size"] | None = None
-    """The embeddings that the kernel view compares a text with."""
+    """What the kernel view compares a text's embedding with."""
     spread: float = 1.0
     focus: Float[np.ndarray, "size classes"] | None = None
     """The classes' means, if the examples are short. A long text is read where it is like one."""
@@ -109,7 +118,7 @@ class SentenceSource(Source):
         return self.ref.model
 
     def cost(self, texts: Sequence[Text]) -> float:
-        return TOKEN_COST * sum(len(own[0].ids) for own in self.windows(texts))
+        return TOKEN_COST * sum(len(text[0].ids) for text in self.windows(texts))
 
     def read_examples(self, texts: Sequence[Text]) -> Reading:
         blocks, cuts = self._read(texts, None)
@@ -124,32 +133,29 @@ class SentenceSource(Source):
 
     @property
     def blocks(self) -> list[Block]:
-        size = self.model.network.size
-        middle = Block(slice(size, size + self._extra_size), 0.3)
-        return [Block(slice(size), is_standardised=False), *[middle] * self.whole]
+        size, hidden = self.model.network.size, self.model.network.config.hidden
+        middle = Block(slice(size, size + (2 if self.takes_pairs else hidden)), 0.3)
+        return [Block(slice(size), is_standardised=False), middle]
 
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
         return super().typical(self.as_inputs(features[:: len(features) // _SAMPLE + 1]))
 
     def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
         size, labels = self.model.network.size, lesson.labels
-        x, extra, rest = np.split(features, [size, size + self._extra_size], axis=1)
         if self.takes_pairs:
-            return self, self._pair_views(x, extra, lesson)
-        names, spread = (
-            self._names(lesson.classes),
-            views.spread_of(x[labels.distinct]) if self.whole else 1.0,
-        )
-        means, landmarks = views.class_means(x, labels, names), views.landmark_rows(labels)
-        is_long = (rest != x).any(axis=1) if self.whole else np.zeros(0)
+            return self, self._pair_views(features[:, :size], features[:, size:], lesson)
+        x, middle, rest = np.split(features, [size, features.shape[1] - size], axis=1)
+        names, spread = self._names(lesson.classes), views.spread_of(x[labels.distinct])
+        means, is_long = views.class_means(x, labels, names), (rest != x).any(axis=1)
         # What long examples have in common may be no more than boilerplate.
         focus = means.weights / spread if is_long.sum() <= len(x) / 5 else None
-        learned = dataclasses.replace(self, landmarks=x[landmarks], spread=spread, focus=focus)
-        columns, found = features.shape[1] + len(landmarks), []
+        learned = dataclasses.replace(self, spread=spread, focus=focus, holds_single_texts=False)
+        learned = learned.with_landmarks(x[views.landmark_rows(labels, views.POOL)])
+        kernel, offered = learned.kernel(x), []
 
         def add(key: str, title: str, prior: Prior, fit: LinearFit, start: int = 0) -> None:
-            placed = fit.placed(start, columns)
-            found.append(View(key, self.title + title, prior, placed, key == "means"))
+            placed = fit.placed(start, features.shape[1] + kernel.shape[1])
+            offered.append(View(key, self.title + title, prior, placed, key == "means"))
 
         add("means", "sentence means", Prior(8 / spread, 2.5 / spread), means)
         if lesson.classes.are_named:
@@ -160,26 +166,34 @@ class SentenceSource(Source):
         if len(x):
             fit = views.ridge(x, labels, lesson.penalty("ridge", spread))
             add("ridge", "sentence ridge", Prior(4, 2), fit)
-            kernel, penalty = learned.kernel(x), lesson.penalty("kernel", 0.1)
-            fit = views.kernel_ridge(kernel, kernel[landmarks], labels, penalty)
+        if kernel.size:
+            among = learned.kernel(np.asarray(learned.landmarks))
+            fit = views.kernel_ridge(kernel, among, labels, lesson.penalty("kernel", 0.1))
             add("kernel", "sentence kernel", Prior(3, 2), fit, features.shape[1])
-        if len(x) and self.whole:
-            fit = views.standardised_ridge(extra, labels, lesson.penalty("middle", 1.0))
+        if len(x):
+            fit = views.standardised_ridge(middle, labels, lesson.penalty("middle", 1.0))
             add("middle", "middle layers", Prior(2, 1.5), fit, size)
         if is_long.sum() >= 4:
             fit = views.ridge(rest, labels, lesson.penalty("rest", spread))
-            add("rest", "rest of a long text", Prior(1, 3), fit, size + extra.shape[1])
-        return learned, found
+            add("rest", "rest of a long text", Prior(1, 3), fit, size + middle.shape[1])
+        return learned, offered
 
-    def scope(self, features: Inputs, labels: Labels, found: Mapping[str, View]) -> list[Evidence]:
+    def with_landmarks(self, embeddings: Float[np.ndarray, "texts size"]) -> Self:
+        """Takes the means of pools of these texts as its landmarks."""
+        return dataclasses.replace(self, landmarks=views.pooled(embeddings))
+
+    def scope(
+        self, features: Inputs, labels: Labels, offered: Mapping[str, View]
+    ) -> list[Evidence]:
         if self.takes_pairs:
             return []
-        evidence = [Evidence.of(8 / self.spread, found["means"].fit, less=1)]
-        if "kernel" in found:
-            evidence.append(Evidence.of(3, found["kernel"].fit))
-        # Texts of no class are many small things, so only the nearest one counts.
-        if len(others := [row for row in views.landmark_rows(labels) if not labels.in_scope[row]]):
-            fit = views.nearest(features[:, : self.model.network.size], labels, np.array(others))
+        evidence = [Evidence.of(8 / self.spread, offered["means"].fit, less=1)]
+        if "kernel" in offered:
+            evidence.append(Evidence.of(3, offered["kernel"].fit))
+        # Texts of no class are many small things, so only the nearest few count.
+        rows = views.landmark_rows(labels, views.POOL)
+        if len(others := rows[~labels.in_scope[rows]]) >= views.POOL:
+            fit = views.nearest(features[:, : self.model.network.size], labels, others)
             evidence.append(Evidence.of(-4 / self.spread, fit, less=1))
         return evidence
 
@@ -187,87 +201,104 @@ class SentenceSource(Source):
         self, difference: Inputs, cosines: Float[np.ndarray, "examples cosines"], lesson: Lesson
     ) -> list[View]:
         size, labels = difference.shape[1] + cosines.shape[1], lesson.labels
-        spread = (
-            max(np.mean(np.sum(difference**2, axis=1)), views.LEAST_SPREAD) if self.whole else 1.0
-        )
-        fit = views.ridge(difference, labels, lesson.penalty("difference", spread / 2))
-        found = [
-            View("difference", f"{self.title}pair difference", Prior(8, 2), fit.placed(0, size))
+        spread = max(np.mean(np.sum(difference**2, axis=1)), views.LEAST_SPREAD)
+        by_difference = views.ridge(difference, labels, lesson.penalty("difference", spread / 2))
+        by_cosines = views.standardised_ridge(cosines, labels, lesson.penalty("cosines", 1.0))
+        by_cosines, title = by_cosines.placed(difference.shape[1], size), f"{self.title}pair"
+        return [
+            View("difference", f"{title} difference", Prior(8, 2), by_difference.placed(0, size)),
+            View("cosines", f"{title} cosines", Prior(1, 1), by_cosines),
         ]
-        if self.whole:
-            fit = views.standardised_ridge(cosines, labels, lesson.penalty("cosines", 1.0))
-            fit = fit.placed(difference.shape[1], size)
-            found.append(View("cosines", f"{self.title}pair cosines", Prior(1, 1), fit))
-        return found
 
     def _names(self, classes: Classes) -> Float[np.ndarray, "classes size"]:
-        size, frames = self.model.network.size, _FRAMES if self.whole else _FRAMES[:1]
+        size = self.model.network.size
         if not classes.are_named:
             return np.zeros((len(classes.labels), size))
-        names = (" ".join(own) for own in words_for(classes.labels, classes.words))
-        x, _ = self.read_examples([frame.format(name) for name in names for frame in frames])
-        return unit_rows(x[:, :size].reshape(-1, len(frames), size).sum(axis=1))
-
-    @property
-    def _extra_size(self) -> int:
-        return self.whole * (2 if self.takes_pairs else self.model.network.config.hidden)
+        names = map(" ".join, words_for(classes.labels, classes.words))
+        x, _ = self.read_examples([frame.format(name) for name in names for frame in _FRAMES])
+        return unit_rows(x[:, :size].reshape(-1, len(_FRAMES), size).sum(axis=1))
 
     def windows(self, texts: Sequence[Text]) -> list[list[Tokens]]:
-        """For each half of each text."""
-        model, parts = self.model, (half for text in texts for half in halves(text))
-        cased = [part.lower() if model.lower_case else part for part in parts]
-        return model.tokenizer.windows(cased, self.max_length, self.more_windows)
+        """Cuts each half of each text into windows."""
+        model, parts = self.model, [half for text in texts for half in halves(text)]
+        return model.tokenizer.windows(parts, self.max_length, self.more_windows, model.lower_case)
 
     def _read(
         self, texts: Sequence[Text], focus: np.ndarray | None
     ) -> tuple[list[Inputs], list[int | None]]:
         """Gives the features as blocks of columns, and the tokens that each text was cut to."""
-        windows, network = self.windows(texts), self.model.network
+        windows, model, network = self.windows(texts), self.model, self.model.network
         size, width = network.size, network.size + network.config.hidden
 
-        def encode(own: Sequence[Tokens]) -> Inputs:
-            return collect(lambda copy, _, packed: _read(copy, packed), network, own, width)
+        def encode(unread: Sequence[Tokens]) -> Inputs:
+            return collect(lambda copy, _, packed: _read(copy, packed), network, unread, width)
 
-        model = self.model
         identity = f"sentence source {model.id.weights_sha256} {network.unpooled} {model.dtype}"
-        rows = through(self.cache, identity, encode, [x for own in windows for x in own])
-        ends, cuts = np.cumsum([0, *map(len, windows)]), [own[0].cut_to for own in windows]
-        starts = rows if len(rows) == len(windows) else rows[ends[:-1]]
-        rest = starts[:, :size] if starts is rows else starts[:, :size].copy()
-        for row in np.flatnonzero(np.diff(ends) > 1):
-            own = rows[ends[row] : ends[row + 1]]
-            rest[row] = unit_rows(own[1:, :size].sum(axis=0, keepdims=True))[0]
-            if focus is not None:
-                starts[row] = softmax(FOCUS * (own[:, :size] @ focus).max(axis=1)) @ own
-                starts[row, :size] /= np.linalg.norm(starts[row, :size])
-        x, middle = np.split(starts, [size], axis=1)
+        vectors = through(self.cache, identity, encode, [x for text in windows for x in text])
+        x, middle, rest = text_features(
+            vectors[:, :size] if self.embedding_only else vectors,
+            window_counts=list(map(len, windows)),
+            size=size,
+            focus=None if focus is None else FOCUS * focus,
+        )
+        cuts = [text[0].cut_to for text in windows]
         if not self.takes_pairs:
-            return [x, middle, rest] if self.whole else [x], cuts
+            return [x] if self.embedding_only else [x, middle, rest], cuts
         either = [first or second for first, second in zip(cuts[::2], cuts[1::2], strict=True)]
-        cosines = [np.sum(own[::2] * own[1::2], axis=1) for own in (x, unit_rows(middle))]
-        return [np.column_stack([np.abs(x[::2] - x[1::2]), *cosines * self.whole])], either
+        return [pair_features(x, middle)], either
 
     def kernel(self, features: Inputs) -> Float[np.ndarray, "examples landmarks"]:
         if self.landmarks is None:
             return features[:, :0]
         # In float64, since a ridge with so small a penalty magnifies rounding.
-        cosines = features[:, : self.landmarks.shape[1]] @ self.landmarks.astype(float).T
-        return np.exp(2 * (cosines - 1) / self.spread)
+        landmarks = self.landmarks.astype(float)
+        return gaussian_kernel(features[:, : landmarks.shape[1]], landmarks, self.spread)
+
+    def exported(self, weights: Weights, is_read: IsRead, int8: bool) -> Part:
+        from metaprompter_jax.export.networks import sentence_graph
+
+        network, tokenizer = self.model.network, self.model.tokenizer
+        columns, arrays = np.arange(len(weights)), {}
+        has_middle, has_rest = not self.embedding_only, False
+        if not self.takes_pairs:
+            sizes = [0, 0] if self.embedding_only else [network.config.hidden, network.size]
+            first, *later = np.split(columns, np.cumsum([network.size, *sizes]))
+            has_middle, has_rest, has_kernel = kept = [bool(is_read[x].any()) for x in later]
+            columns = np.concatenate([first, *itertools.compress(later, kept)])
+            if has_kernel and self.landmarks is not None:
+                arrays["landmarks"] = self.landmarks
+        if self.focus is not None:
+            arrays["focus"] = FOCUS * self.focus
+        settings = {
+            "size": network.size,
+            "lower_case": self.model.lower_case,
+            "max_length": self.max_length,
+            "more_windows": self.more_windows if has_rest or "focus" in arrays else 0,
+            "rest": has_rest,
+            "spread": self.spread,
+        }
+        return Part(
+            reader="sentence",
+            weights=weights[columns],
+            columns=columns,
+            settings=settings,
+            arrays=arrays,
+            tokenizer=tokenizer,
+            graph=sentence_graph(network, tokenizer, middle=has_middle, int8=int8),
+        )
 
     def fault(self, texts: Sequence[Text], features: Inputs) -> str | None:
         rows = np.unique(np.linspace(0, len(texts) - 1, min(len(texts), _SAMPLE)).astype(int))
         parts = [half for row in rows for half in halves(texts[row])]
-        ids = [np.concatenate([x.ids[1:-1] for x in own]) for own in self.windows(parts)]
-        unknown = sum(
-            np.mean(own == self.model.tokenizer.unknown_id) > 0.5 for own in ids if len(own)
-        )
+        ids = [np.concatenate([x.ids[1:-1] for x in part]) for part in self.windows(parts)]
+        unknown = sum(np.mean(x == self.model.tokenizer.unknown_id) > 0.5 for x in ids if len(x))
         name = f"The sentence encoder, {self.model.id.name},"
         if unknown > len(parts) / 2:
             return (
                 f"{name} has no tokens for most of these texts' characters. Use "
                 'language="multilingual" (--language=multilingual), or another sentence_model.'
             )
-        if len({own.tobytes() for own in ids}) <= len(set(map(wording, parts))) / 2:
+        if len({x.tobytes() for x in ids}) <= len(set(map(wording, parts))) / 2:
             return (
                 f"{name} reads most of these texts alike: they differ only in what it ignores, or "
                 "past the tokens that it reads. Remove what they all start with."
@@ -298,7 +329,7 @@ class SentenceSource(Source):
                 for row in np.argsort(-cosines, kind="stable")[:_NEAREST]
             ]
 
-        new, known = (unit_rows(own[:, : self.model.network.size]) for own in (inputs, known))
+        new, known = (unit_rows(x[:, : self.model.network.size]) for x in (inputs, known))
         return [{"nearest": nearest(known @ vector)} for vector in new]
 
     @property
@@ -308,16 +339,16 @@ class SentenceSource(Source):
     def stored(self) -> tuple[Fields, Arrays]:
         arrays = {"landmarks": self.landmarks, "focus": self.focus}
         fields = {name: getattr(self, name) for name in _STORED}
-        return fields, {name: own for name, own in arrays.items() if own is not None}
+        return fields, {name: array for name, array in arrays.items() if array is not None}
 
     @classmethod
     def restore(cls, models: Models, fields: Fields, arrays: Arrays) -> Self:
         checked(Recipe, "max_length", fields["max_length"])
         if fields["more_windows"] not in range(_MOST_WINDOWS + 1):
             raise ValueError("more_windows")
-        ref, own = models[cls.role], {name: fields[name] for name in _STORED}
+        ref, settings = models[cls.role], {name: fields[name] for name in _STORED}
         learned: dict[str, Any] = {name: arrays.get(name) for name in ("landmarks", "focus")}
-        return cls(ref=_reference(ref, own["prompt"]), **own, **learned)
+        return cls(ref=_reference(ref, settings["prompt"]), **settings, **learned)
 
 
 class SecondSentenceSource(SentenceSource):
