@@ -123,7 +123,8 @@ def test_an_exports_n_grams_are_those_of_several_examples_and_no_others(route, u
     holders = np.bincount(gram_counts(list(examples), unit).grams)
     with np.load(route / "classifier_export/lexical.npz") as file:
         idf, rows, scores = (file[f"{unit}.{part}"] for part in ("idf", "rows", "scores"))
-    shown = np.flatnonzero((idf != idf.max()) | (rows > 0) | scores[rows].any(axis=1))
+    shown = np.flatnonzero(rows)
+    assert len(idf) == len(scores) == len(shown) + 1 and not scores[0].any()
     assert (holders == 1).any() and (holders[shown] > 1).all()
     assert len(shown) > 0.9 * np.sum(holders > 1)  # Examples that nearly repeat count as one.
     assert scores.shape[1] == 2  # A column for each real class, and none for an example.

@@ -36,9 +36,9 @@ class GramMatrix(NamedTuple):
 class GramScores(NamedTuple):
     """What each n-gram adds to each class's score, at a TF-IDF weight of one."""
 
-    idf: Float[np.ndarray, " grams"]
     rows: Int[np.ndarray, " grams"]
-    """Each n-gram's row of `scores`. All that are unknown share the first, of zeros."""
+    """Each n-gram's row below. All that are unknown share the first, whose scores are zero."""
+    idf: Float[np.ndarray, " known"]
     scores: Float[np.ndarray, "known classes"]
 
 
@@ -59,16 +59,16 @@ def summed_scores(
     sums = np.zeros((len(texts), tables["words"].scores.shape[1]))
     for start in range(0, len(texts), MOST_TEXTS):
         part = list(map(read_as, texts[start : start + MOST_TEXTS]))
-        for unit, (idf, rows, scores) in tables.items():
-            vectors = tf_idf(part, unit, idf)
-            vectors = vectors._replace(grams=rows.take(vectors.grams))
+        for unit, (rows, idf, scores) in tables.items():
+            counts = gram_counts(part, unit)
+            vectors = tf_idf(counts._replace(grams=rows.take(counts.grams)), idf)
             sums[start : start + MOST_TEXTS] += product(vectors, scores)
     return sums
 
 
-def tf_idf(texts: Sequence[str], unit: str, idf: Float[np.ndarray, " grams"]) -> GramMatrix:
+def tf_idf(matrix: GramMatrix, idf: Float[np.ndarray, " grams"]) -> GramMatrix:
     """Weighs each text's n-grams by (1 + log count) idf, and scales them to unit length."""
-    counts, grams, starts = gram_counts(texts, unit)
+    counts, grams, starts = matrix
     weights = (1 + np.log(counts, dtype=idf.dtype)) * idf.take(grams)
     # The zero stands in for the first entry of a last text that has none.
     norms = np.sqrt(np.add.reduceat(np.append(weights**2, idf.dtype.type(0)), starts[:-1]))

@@ -11,7 +11,7 @@ import numpy as np
 
 from .embeddings import gaussian_kernel, pair_features, text_features
 from .graphs import open_graph
-from .ngrams import UNITS, GramScores, read_as, summed_scores, tf_idf
+from .ngrams import UNITS, GramScores, gram_counts, read_as, summed_scores, tf_idf
 from .template import Template, Text, halves
 from .tokenizer import Tokenizer, Tokens
 
@@ -110,7 +110,7 @@ class LandmarkReader:
         idf, starts, landmarks, values = (
             self._arrays[f"{unit}.{part}"] for part in ("idf", "starts", "landmarks", "values")
         )
-        weights, grams, _ = tf_idf([text], unit, idf)
+        weights, grams, _ = tf_idf(gram_counts([text], unit), idf)
         sizes = starts[grams + 1] - starts[grams]
         places = np.arange(sizes.sum()) + np.repeat(starts[grams + 1] - sizes.cumsum(), sizes)
         products = values[places] * np.repeat(weights, sizes)

@@ -140,7 +140,7 @@ def test_zero_shot(models, tmp_path, labels):
 @pytest.mark.parametrize("name", ["format_1/auto", "format_2/auto", "format_2/auto_pairs"])
 def test_folders_of_earlier_releases(models, tmp_path, name):
     classifier = load(STORED / name, **models)
-    assert classifier.clean is False
+    assert classifier.clean == (name == "format_2/auto")  # As each was saved.
     if name.startswith("format_2"):
         with pytest.raises(InputError, match="would give away the texts"):
             classifier.export(tmp_path)

@@ -33,7 +33,7 @@ INSTALLED = {"numpy", "onnxruntime", "tokenizers", *sys.stdlib_module_names}
 
 class Absent:
     def find_spec(self, name, *_):
-        if name.partition(".")[0] not in INSTALLED:
+        if name.partition(".")[0] not in INSTALLED and not name.startswith("metaprompter_runtime"):
             raise ModuleNotFoundError(name)
 
 sys.meta_path.insert(0, Absent())

@@ -160,7 +160,8 @@ class LexicalSource(Source):
             is_known = holders >= self.fewest_texts
             rows = np.where(is_known, is_known.cumsum(), 0).astype(np.int32)
             scores = np.pad(columns[is_known] @ weights / len(UNITS), ((1, 0), (0, 0)))
-            tables[unit] = GramScores(idf=idf, rows=rows, scores=scores.astype(np.float32))
+            known_idf = np.append(idf.max(), idf[is_known])
+            tables[unit] = GramScores(rows=rows, idf=known_idf, scores=scores.astype(np.float32))
         return tables
 
 
@@ -169,7 +170,8 @@ def _parts(texts: Sequence[str]) -> list[Sequence[str]]:
 
 
 def _vectors(texts: Sequence[str], unit: str, idf: np.ndarray) -> scipy.sparse.csr_array:
-    parts = [_sparse(tf_idf(part, unit, idf.astype(float)), len(idf)) for part in _parts(texts)]
+    counts = (gram_counts(part, unit) for part in _parts(texts))
+    parts = [_sparse(tf_idf(part, idf.astype(float)), len(idf)) for part in counts]
     return scipy.sparse.vstack(parts, format="csr")
 
 
