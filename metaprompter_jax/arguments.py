@@ -75,7 +75,7 @@ class Arguments:
     max_length: int | None = None
     seed: int = 0
     preset: str = "accurate"
-    clean: bool = False
+    clean: bool = True
     second_sentence_model: PathLike | None = None
     other_label: Any = None
     precision: float | None = None

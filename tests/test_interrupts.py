@@ -125,7 +125,7 @@ def test_a_stopped_export_keeps_the_earlier_one_and_a_killed_one_is_cleared(
     models, tmp_path, monkeypatch
 ):
     def contents():
-        return {path.name: path.read_bytes() for path in output.iterdir()}
+        return {path: path.is_file() and path.read_bytes() for path in output.rglob("*")}
 
     saved, output = tmp_path / "saved", tmp_path / "export"
     FewShotClassifier(**models | {"model": "none"}).fit(*tiny.corpus()).save(saved)
@@ -135,13 +135,13 @@ import signal
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.export import agreement
 
-agreement.check_export = lambda *arguments: signal.raise_signal(signal.SIGKILL)
+agreement.check_export = lambda *arguments, **options: signal.raise_signal(signal.SIGKILL)
 main({command})
 """)
     assert killed.returncode == -signal.SIGKILL and any(output.glob(".*/head.onnx"))
     assert main(command) == 0 and not any(output.glob(".*"))
     earlier = contents()
-    monkeypatch.setattr(agreement, "check_export", lambda *_: in_a_collection(signal.SIGTERM))
+    monkeypatch.setattr(agreement, "check_export", lambda *_, **__: in_a_collection(signal.SIGTERM))
     assert main([*command, "--int8"]) == 143 and contents() == earlier
 
 

@@ -1,4 +1,4 @@
-"""`auto` beside release 0.1.0's and logistic regression, on tasks that its recipe never saw.
+"""`auto` beside logistic regression, on tasks that its recipe never saw.
 
     python -m experiments.classifier.benchmark --raw_dir=DATA
     python -m experiments.classifier.benchmark --raw_dir=DATA --sets=sib200_ru,sib200_zh,xsid_de
@@ -58,7 +58,7 @@ def print_confidence(runs: dict[tuple, Any]) -> None:
         for shots in map(int, SHOTS.value):
             own = [runs[name, system, shots] for name in SETS.value]
             errors = np.mean([run["calibration_error"] for run in own], axis=0)
-            held = "" if system == "released" else systems.held(own)  # It gave none of its own.
+            held = systems.held(own)
             two = ["+" in lineup for run in own for lineup in run.get("lineup", [])]
             rows.append([system, str(shots), draws.shown(errors), held, systems.share(two)])
     header = ["system", "a class", "calibration error, %", "interval holds", "two transformers"]

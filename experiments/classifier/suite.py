@@ -90,7 +90,7 @@ def cached_sources(arguments: Arguments, examples: Examples) -> Sources:
 
 def embeddings(source: Any, texts: list) -> np.ndarray:
     """The sentence encoder's own, for a rival. For a pair, their absolute difference."""
-    return dataclasses.replace(source, whole=False, more_windows=0).read(texts).features
+    return dataclasses.replace(source, embedding_only=True, more_windows=0).read(texts).features
 
 
 @functools.cache

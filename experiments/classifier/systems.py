@@ -1,7 +1,6 @@
 """The benchmark's classifiers that run on cached features."""
 
 import collections
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,16 +18,7 @@ Answer = tuple[Float[np.ndarray, "texts classes"], dict[str, Any]]
 """Probabilities, and what else is known of the fit."""
 System = Callable[[Examples, list], Answer]
 
-# The sources' defaults are release 0.1.0's priors. It gave the masked model a credit.
-RELEASED = AutoRecipe(prices={"sentence+mask": [-1.5, 0]}, omitted=["sentence.kernel"])
-NAMES = ["auto", "fast", "released", "logistic"]
-
-
-def as_released(sources: Sources) -> Sources:
-    return {
-        "sentence": dataclasses.replace(sources["sentence"], whole=False, more_windows=0),
-        "mask": dataclasses.replace(sources["mask"], whole=False),
-    }
+NAMES = ["auto", "fast", "logistic"]
 
 
 def build(system: str, task: str, texts: Examples) -> System:
@@ -38,8 +28,6 @@ def build(system: str, task: str, texts: Examples) -> System:
         return _logistic(suite.cached_sources(alone, texts)["sentence"])
     preset = "fast" if system == "fast" else "accurate"
     sources = suite.cached_sources(suite.arguments(task, preset=preset), texts)
-    if system == "released":
-        return auto(as_released(sources), RELEASED)
     return auto(sources, suite.unseen_recipe(task, preset))
 
 

@@ -37,6 +37,7 @@ from metaprompter_jax.features.forward import in_parts
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.runtime.decision import DecisionRule
 from metaprompter_jax.runtime.template import Text
+from metaprompter_jax.runtime.texts import check_kind, no_scope
 from metaprompter_jax.runtime.tokenizer import report_limits
 from metaprompter_jax.settings import MODEL_ROLES
 from metaprompter_jax.storage import Arrays, Fields, group, grouped
@@ -121,11 +122,17 @@ class FittedAuto:
         if not self.examples.texts:
             return self.fit(self.sources, classes, more, words, self.preset, None, self.other, pile)
         new = _features({x: self.sources[x].read_examples(more.texts) for x in self.features})
-        features = {name: np.concatenate([old, new[name]]) for name, old in self.features.items()}
+        features = {name: np.concatenate([self._known(name), x]) for name, x in new.items()}
         examples, recipe = self.examples + more, AutoRecipe.shipped(self.preset)
         lesson = as_lesson(examples, classes, words, self.other)
         known = (examples, features, lesson)
         return self._learn(self.sources, classes, *known, self.preset, recipe, pile)
+
+    def _known(self, name: str) -> np.ndarray:
+        """Gives the examples' features, read again if the release that saved them left some out."""
+        if np.isnan(features := self.features[name]).any():
+            return self.sources[name].read_examples(self.examples.texts).features
+        return features
 
     def only(self, rows: list[int]) -> Self:
         """With just those examples to build on. It predicts as before until it is `extended`."""
@@ -203,8 +210,7 @@ class FittedAuto:
 
     def scoped(self, texts: Sequence[Text], explain: bool) -> tuple[np.ndarray, list[dict]]:
         if self.scope is None:
-            need = "single texts" if self.takes_pairs else "a classifier that is fitted again"
-            raise InputError(f"in_scope needs {need}.")
+            raise no_scope(self.takes_pairs)
         inputs = self.inputs(texts)
         reasons = self._reasons(texts, inputs) if explain else [{}] * len(texts)
         found = zip(self.scope(inputs).tolist(), reasons, strict=True)
@@ -314,9 +320,7 @@ class FittedAuto:
             )
 
     def check_kind(self, texts: Sequence[Text]) -> None:
-        if texts and isinstance(texts[0], str) == self.takes_pairs:
-            wanted = "pairs of texts" if self.takes_pairs else "single texts: give one column"
-            raise InputError(f"The classifier takes {wanted}.")
+        check_kind(texts, self.takes_pairs)
 
 
 def _features(readings: Mapping[str, Reading]) -> Arrays:

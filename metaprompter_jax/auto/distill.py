@@ -22,7 +22,7 @@ from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.auto.scope import Probe, Scope
 from metaprompter_jax.auto.sources.students import SmallSource, StudentSource, TinySource
 from metaprompter_jax.auto.thresholds import wilson
-from metaprompter_jax.auto.views import Inputs, spread_of, unit_rows
+from metaprompter_jax.auto.views import POOL, Inputs, spread_of, unit_rows
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, is_empty
 from metaprompter_jax.errors import InputError, Notice, notify
 from metaprompter_jax.methods.similarity import unit
@@ -199,9 +199,9 @@ def _kernel_head(
     source: StudentSource, x: Inputs, lesson: Teaching
 ) -> tuple[StudentSource, Inputs, Head]:
     """On the embedding, and on its kernel values with some of the texts, by Nyström's method."""
-    source = dataclasses.replace(source, landmarks=x[:_LANDMARKS], spread=spread_of(x))
+    source = dataclasses.replace(source, spread=spread_of(x)).with_landmarks(x[: POOL * _LANDMARKS])
     kernel = source.kernel(x)
-    among = kernel[:_LANDMARKS] + 1e-3 * np.eye(kernel.shape[1])
+    among = source.kernel(np.asarray(source.landmarks)) + 1e-3 * np.eye(kernel.shape[1])
     whitening = scipy.linalg.inv(scipy.linalg.cholesky(among))
     blocks = [x, (kernel @ whitening).astype(np.float32)]
     weights, bias = fit_head(blocks, [10 * _PENALTY["linear"], _PENALTY["kernel"]], lesson)

@@ -37,7 +37,9 @@ def fit_flags(flags: Flags) -> None:
     flags.add("unlabelled", "Texts with no labels, as for predict, to learn from too.", exists=True)
     flags.add("skip_unlabelled", "Rows of --train that have no label are such texts.", bool)
     flags.add("preset", "accurate, or fast for smaller models. Default: accurate")
-    flags.add("clean", "Strip HTML markup and quoted replies, in predictions too.", bool)
+    flags.add(
+        "clean", "Strip HTML markup and quoted replies, in predictions too. Default: on", bool
+    )
     flags.add("task", "text, or wic: does a word mean the same in two sentences? Default: text")
     flags.add(
         "method",

@@ -37,7 +37,9 @@ def label_flags(flags: Flags) -> None:
     flags.add("sentence_model", "The sentence encoder, which also chooses the texts to label.")
     flags.add("second_sentence_model", "Another sentence encoder, or none, as for fit.")
     flags.add("max_length", "Tokens kept of a text, as for fit.", int)
-    flags.add("clean", "Show and classify texts without HTML markup and quoted replies.", bool)
+    flags.add(
+        "clean", "Show and classify texts without HTML markup and quoted replies. Default: on", bool
+    )
     flags.add_file_format(tags=True)
 
 

@@ -24,7 +24,9 @@ def suggest_flags(flags: Flags) -> None:
     flags.add("preset", "With no --classifier: accurate, or fast. Default: accurate")
     flags.add("language", "With no --classifier: english or multilingual, as for fit.")
     flags.add("max_length", "With no --classifier: tokens kept of a text, as for fit.", int)
-    flags.add("clean", "With no --classifier: strip HTML markup and quoted replies.", bool)
+    flags.add(
+        "clean", "With no --classifier: strip HTML markup and quoted replies. Default: on", bool
+    )
     flags.add("sentence_model", "The sentence encoder, or where the classifier's is now.")
     flags.add("model", "Where the classifier's masked model is now, if it has moved.")
     flags.add("second_sentence_model", "The same for its second sentence encoder.")

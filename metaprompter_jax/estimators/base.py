@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.auto.thresholds import threshold_for
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.data.tags import TagForm
@@ -16,6 +17,7 @@ from metaprompter_jax.estimators.model_copies import copies_named
 from metaprompter_jax.estimators.predictor import Predictor
 from metaprompter_jax.estimators.registry import METHODS, Fitted, method_choices, method_name
 from metaprompter_jax.estimators.saving import save_classifier
+from metaprompter_jax.export.folder import check_target
 from metaprompter_jax.interrupts import interruptible
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.text.labels import words_by_label
@@ -54,9 +56,20 @@ class Classifier(Predictor, ClassifierMixin, BaseEstimator):
             How closely the export agrees with this classifier on its examples. One that
             disagrees is refused.
         """
-        from metaprompter_jax.export.folder import export_classifier
+        place = check_target(folder)
+        from metaprompter_jax.auto.exporting import export_auto  # It needs the optional packages.
 
-        return export_classifier(self, folder, int8)
+        if not isinstance(fitted := self._ready(), FittedAuto):
+            kind = "Word-in-Context" if self.task == "wic" else f"method={self.method_!r}"
+            raise InputError(f"{kind} cannot be exported. Only method='auto' and its students can.")
+        return export_auto(
+            fitted,
+            place,
+            classifier=self,
+            int8=bool(int8),
+            clean=bool(getattr(self, "clean", False)),
+            min_confidence=self.min_confidence_,
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -90,7 +90,7 @@ class FewShotClassifier(TextLearner):
         max_length: int | None = None,
         seed: int = 0,
         preset: str = "accurate",
-        clean: bool = False,
+        clean: bool = True,
         second_sentence_model: PathLike | None = None,
         other_label: Label | None = None,
         precision: float | None = None,

@@ -8,12 +8,12 @@ import numpy as np
 from metaprompter_jax.data.examples import as_texts
 from metaprompter_jax.data.tags import TagForm
 from metaprompter_jax.data.word_pairs import as_word_pairs
-from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.errors import InputError
 from metaprompter_jax.estimators.model_copies import Copy
 from metaprompter_jax.estimators.registry import Explains, Fitted, Scopes
 from metaprompter_jax.models.backbone import check_not_forked
 from metaprompter_jax.runtime.cleaning import cleaned
-from metaprompter_jax.runtime.decision import DecisionRule, likeliest
+from metaprompter_jax.runtime.decision import DecisionRule, answer_rows
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.tables.columns import Columns
 
@@ -59,11 +59,7 @@ class Predictor:
             probabilities, more = self.able_to(Explains, "explain").explain(given)
         else:
             probabilities, more = self._fitted.probabilities(given), [{}] * len(given)
-        rows = rule(self.classes_, probabilities).rows()
-        if top_k:
-            tops = likeliest(self.classes_, probabilities, top_k)
-            rows = [row | {"top": top} for row, top in zip(rows, tops, strict=True)]
-        return [row | own for row, own in zip(rows, more, strict=True)]
+        return answer_rows(rule, self.classes_, probabilities, top_k, more)
 
     def able_to(self, ability: Any, action: str) -> Any:
         """The fit, if it follows that protocol."""
@@ -100,7 +96,7 @@ class Predictor:
 class TextPredictor(Predictor):
     task = "text"
 
-    def __init__(self, clean: bool = False, **for_fitting: Any) -> None:
+    def __init__(self, clean: bool, **for_fitting: Any) -> None:
         self.clean = clean
 
     def _inputs(self, given: Any) -> list[Text]:
@@ -123,11 +119,4 @@ PREDICTORS = {"text": TextPredictor, "wic": WordPairPredictor}
 
 def checked_texts(given: Any, clean: bool) -> list[Text]:
     texts = as_texts(given)
-    if clean:
-        return list(map(cleaned, texts))
-    if any(cleaned(text) != text for text in texts):
-        notify(
-            "Some texts have HTML markup or a quoted reply, which can decide their class. "
-            "To strip those, fit with clean=True (--clean)."
-        )
-    return texts
+    return list(map(cleaned, texts)) if clean else texts

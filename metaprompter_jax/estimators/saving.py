@@ -7,6 +7,7 @@ from typing import Any
 
 from metaprompter_jax import storage
 from metaprompter_jax.arguments import saved_task
+from metaprompter_jax.auto.sources import SOURCES
 from metaprompter_jax.data.examples import as_classes
 from metaprompter_jax.data.tags import TagForm
 from metaprompter_jax.errors import InputError, check_choice
@@ -36,7 +37,7 @@ def save_classifier(folder: PathLike, estimator: Any, fitted: Fitted, include_mo
         raise InputError("include_models needs a local folder, since models are read from one.")
     (recipe, arrays), parameters = fitted.stored(), estimator.get_params(deep=False)
     copies: dict[str, Copy] = estimator.model_copies_
-    given = {role: own for role, own in copies.items() if _is_at(parameters[role], own.folder)}
+    given = {role: own for role, own in copies.items() if _is_at(parameters.get(role), own.folder)}
     parameters |= {role: copy.argument for role, copy in given.items()}
     if words := parameters.get("label_words"):
         # As pairs, because JSON would turn a numeric label into a string if it were a key.
@@ -65,13 +66,18 @@ def save_classifier(folder: PathLike, estimator: Any, fitted: Fitted, include_mo
     estimator.set_params(**{role: x.argument for role, x in given.items() if not x.folder.exists()})
 
 
+def _reloads() -> dict[str, Any]:
+    """Gives the function that loads the model of each role, a source's own among them."""
+    return _ROLES | {role: x for kind in SOURCES.values() for role, x in kind.reloads.items()}
+
+
 def _is_at(place: Any, folder: Path) -> bool:
     return place is not None and Path(place).resolve() == folder.resolve()
 
 
 def holds_models(folder: PathLike) -> bool:
     with storage.opened(folder, "classifier") as (fields, _):
-        return any(fields.get(f"{role}_folder") for role in _ROLES)
+        return any(fields.get(f"{role}_folder") for role in _reloads())
 
 
 def load_classifier(folder: PathLike, estimators: Mapping[str, Any], **places: Any) -> Any:
@@ -94,7 +100,7 @@ def load_classifier(folder: PathLike, estimators: Mapping[str, Any], **places: A
             parameters["label_words"] = dict(parameters["label_words"])
         check_choice("A saved dtype", dtype := parameters.get("dtype", "float32"), DTYPES)
         models, copies = {}, {}
-        for role, reload in _ROLES.items():
+        for role, reload in _reloads().items():
             place, copy = places.get(role), find_copy(storage.as_path(folder), fields, role)
             if place is None and copy:
                 copy.check()
@@ -103,7 +109,7 @@ def load_classifier(folder: PathLike, estimators: Mapping[str, Any], **places: A
                 models[role] = ModelRef(ModelId(**fields[role]), reload, place, dtype)
             elif place is not None:
                 raise InputError(f"This classifier has no {role} to relocate.")
-            parameters |= {} if place is None else {role: place}
+            parameters |= {} if place is None or role not in _ROLES else {role: place}
         if as_classes(classes := fields["classes"]) != (
             sorted(classes) if fields.get("tag_form") else classes
         ):

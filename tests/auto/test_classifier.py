@@ -221,11 +221,10 @@ def test_what_cannot_go_with_the_other_arguments_is_refused(arguments):
         FewShotClassifier(**arguments).fit(TEXTS, LABELS)
 
 
-def test_a_quoted_reply_gets_a_notice_and_with_clean_no_say(models, tmp_path):
+def test_a_quoted_reply_has_no_say_unless_cleaning_is_off(models, tmp_path):
     replies = [f"{text}\n\nOn 3 May, Ann wrote:\n> {'apple pear ' * 9}" for text in NEW]
-    with pytest.warns(Notice, match="clean=True"):
-        assert FewShotClassifier(**models).fit(TEXTS, LABELS).score(replies, TRUTH) < 0.7
-    FewShotClassifier(clean=True, **models).fit(TEXTS, LABELS).save(tmp_path)
+    assert FewShotClassifier(clean=False, **models).fit(TEXTS, LABELS).score(replies, TRUTH) < 0.7
+    FewShotClassifier(**models).fit(TEXTS, LABELS).save(tmp_path)
     assert load(tmp_path).explain(replies) == load(tmp_path).explain(NEW)
 
 

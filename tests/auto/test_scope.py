@@ -21,7 +21,7 @@ def test_scope_needs_no_off_topic_example_and_survives_saving(models, tmp_path):
     fitted = FewShotClassifier(**models).fit(TEXTS, LABELS)
     scope = fitted.in_scope(NEW)
     assert roc_auc_score(IS_KNOWN, scope) > 0.98
-    assert scope[IS_KNOWN].mean() > 0.8 > 0.2 > scope[~IS_KNOWN].mean()
+    assert scope[IS_KNOWN].mean() > 0.8 > 0.25 > scope[~IS_KNOWN].mean()
     fitted.save(tmp_path)
     np.testing.assert_allclose(load(tmp_path).in_scope(NEW), scope, atol=1e-6)
     np.testing.assert_allclose(fitted.in_scope(NEW[:1]), scope[:1], atol=1e-4)

@@ -6,11 +6,9 @@ The pairs and the Word-in-Context rows are model-written and model-labelled, lik
 """
 
 import csv
-import itertools
 import json
 import sys
 from pathlib import Path
-from unittest import mock
 
 from metaprompter_jax import FewShotClassifier, WordInContextClassifier
 
@@ -124,23 +122,7 @@ def new_autos():
     return {name: answers(own, AUTO_INPUTS[name]) for name, own in fit_autos(SAVED / "pool")}
 
 
-def rival_autos():
-    """With the sources and the recipe that the benchmark calls the released ones."""
-    from experiments.classifier import systems
-    from metaprompter_jax.auto import classifier
-
-    def create(*given, create=classifier.create_sources):
-        return systems.as_released(create(*given))
-
-    with (
-        mock.patch.object(classifier, "create_sources", create),
-        mock.patch.object(classifier.AutoRecipe, "shipped", lambda preset: systems.RELEASED),
-    ):
-        fits = itertools.islice(fit_autos(SAVED / "pool"), 3)
-        return {name: answers(own, AUTO_INPUTS[name]) for name, own in fits}
-
-
 PARTS = {"methods": other_methods, "saved_auto": saved_autos, "new_auto": new_autos}
 
 if __name__ == "__main__":
-    print(json.dumps((PARTS | {"new_auto": rival_autos})[sys.argv[1]]()))
+    print(json.dumps(PARTS[sys.argv[1]]()))

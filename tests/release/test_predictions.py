@@ -47,9 +47,3 @@ def test_a_method_predicts_as_it_did(name):
 def test_a_saved_auto_predicts_as_it_did(name):
     """Users have such folders, so this holds in every later release."""
     assert_as_recorded("saved_auto", name)
-
-
-@pytest.mark.parametrize("name", ["auto", "auto_reviews", "auto_pairs"])
-def test_the_benchmarks_rival_fits_as_the_release_did(name):
-    """New fits may improve, but the benchmark must go on comparing them with these."""
-    assert_as_recorded("new_auto", name)

@@ -11,10 +11,11 @@ import scipy.sparse
 from jaxtyping import Float, Int
 
 from metaprompter_jax.arguments import Arguments
-from metaprompter_jax.auto.sources.base import Reading
-from metaprompter_jax.auto.sources.sentences import SentenceSource
+from metaprompter_jax.auto.sources.base import IsRead, Reading, Weights
+from metaprompter_jax.auto.sources.sentences import FOCUS, SentenceSource
 from metaprompter_jax.auto.views import Inputs, unit_rows
 from metaprompter_jax.data.examples import Label
+from metaprompter_jax.export.parts import Part
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.models.sentence_model import SentenceModel
 from metaprompter_jax.models.tuned import with_weights
@@ -26,7 +27,7 @@ Pieces = Int[np.ndarray, " pieces"]
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class StudentSource(SentenceSource):
-    whole: bool = False
+    embedding_only: bool = True
     learns = False
     learned: Arrays = dataclasses.field(default_factory=dict)
 
@@ -116,6 +117,20 @@ class TinySource(StudentSource):
             "grams": np.sort(known[np.argsort(-counts, kind="stable")[:most]]),
         }
         return dataclasses.replace(self, learned=learned)
+
+    def exported(self, weights: Weights, is_read: IsRead, int8: bool) -> Part:
+        from metaprompter_jax.export.networks import lookup_graph
+
+        vectors, learned = self.learned["idf"][:, None] * self.vectors, self.learned
+        settings = {"size": vectors.shape[1], "lower_case": self.model.lower_case, "rest": False}
+        return Part(
+            reader="sentence",
+            weights=weights,
+            settings=settings | {"max_length": self.max_length, "more_windows": self.more_windows},
+            arrays={} if self.focus is None else {"focus": FOCUS * self.focus},
+            tokenizer=self.model.tokenizer,
+            graph=lookup_graph(vectors, learned["grams"], learned["scores"], int8),
+        )
 
     @functools.cached_property
     def vectors(self) -> Float[np.ndarray, "vocabulary size"]:
