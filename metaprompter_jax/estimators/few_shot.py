@@ -120,7 +120,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         max_length: int | None = None,
         seed: int = 0,
         preset: str = "accurate",
-        clean: bool = False,
+        clean: bool = True,
         second_sentence_model: PathLike | None = None,
         other_label: Label | None = None,
         precision: float | None = None,

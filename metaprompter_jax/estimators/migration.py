@@ -11,18 +11,51 @@ def migrated(manifest: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
     if fields["format_version"] < 3:
         precision = fields["parameters"].get("precision")
         fields["promise"] = [precision, fields["min_confidence"] if precision else None]
-        fields["parameters"] = {"dtype": "float32"} | fields["parameters"]
+        uncleaned = {"clean": False} if fields["task"] == "text" else {}
+        fields["parameters"] = {"dtype": "float32"} | uncleaned | fields["parameters"]
     if fields["method"] != "auto":
         return fields, arrays
     recipe = fields["recipe"]
     if fields["format_version"] == 1:
         recipe, arrays = _auto_by_source(recipe, arrays)
     if fields["format_version"] < 3:
-        recipe = {"rule": {}, "scope": None} | recipe
+        recipe, arrays = _sources_of_today({"rule": {}, "scope": None} | recipe, arrays)
         if not recipe["scope"] and "novelty.means" in arrays:
             recipe, arrays = _with_scope(recipe, arrays)
     # Only format 2 holds the texts of a pile.
     return fields | {"recipe": {"pile": []} | recipe}, arrays
+
+
+def _sources_of_today(recipe: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
+    """Earlier sources scored by single texts, and format 1's read only some of the features."""
+    sources = []
+    for name, fields in recipe["sources"]:
+        if name in ("sentence", "mask") and fields.get("whole") is False:
+            recipe, arrays = _with_later_features(recipe, arrays, name, fields)
+        has_landmarks = len(arrays.get(f"sources.{name}.landmarks", ())) > 0
+        holds = has_landmarks or name in ("lexical", "tiny")
+        sources.append(
+            [name, fields | {"holds_single_texts": holds} if holds or "whole" in fields else fields]
+        )
+    return recipe | {"sources": sources}, arrays
+
+
+def _with_later_features(
+    recipe: Fields, arrays: Arrays, name: str, fields: Fields
+) -> tuple[Fields, Arrays]:
+    """Adds the features that format 1 did not read: NaN for the examples, and with no weight."""
+    if (known := arrays.get(f"features.{name}")) is None:
+        return recipe, arrays
+    size = known.shape[1]
+    added = size // 2 if name == "mask" else 2 if fields["takes_pairs"] else 2 * size
+    wider = {f"features.{name}": np.pad(known, ((0, 0), (0, added)), constant_values=np.nan)}
+    for key in [f"weights.{name}", *["novelty.means"] * (name == "sentence")]:
+        if key in arrays:
+            wider[key] = np.insert(arrays[key], [size] * added, 0, axis=0)
+    if scope := recipe.get("scope"):
+        probes = [[x, w, at + added * (x == name and at >= size)] for x, w, at in scope["probes"]]
+        recipe = recipe | {"scope": scope | {"probes": probes}}
+    return recipe, arrays | wider
 
 
 def migrated_fields(manifest: Fields) -> Fields:

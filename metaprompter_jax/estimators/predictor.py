@@ -6,17 +6,19 @@ from typing import Any, Self
 import numpy as np
 
 from metaprompter_jax import storage
+from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.data.examples import as_texts
 from metaprompter_jax.data.tags import TagForm
 from metaprompter_jax.data.word_pairs import as_word_pairs
-from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.errors import InputError
 from metaprompter_jax.estimators.model_copies import Copy
 from metaprompter_jax.estimators.registry import Explains, Fitted, Scopes
 from metaprompter_jax.estimators.saving import Promise, Saved, read_classifier, write_classifier
+from metaprompter_jax.export.folder import check_target
 from metaprompter_jax.features.recipes import import_verbalizer
 from metaprompter_jax.models.backbone import check_not_forked
 from metaprompter_jax.runtime.cleaning import cleaned
-from metaprompter_jax.runtime.decision import DecisionRule, likeliest
+from metaprompter_jax.runtime.decision import DecisionRule, answer_rows
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.storage import PathLike
 from metaprompter_jax.tables.columns import Columns
@@ -102,9 +104,20 @@ class Predictor:
             How closely the export agrees with this classifier on its examples. One that
             disagrees is refused.
         """
-        from metaprompter_jax.export.folder import export_classifier
+        place = check_target(folder)
+        from metaprompter_jax.auto.exporting import export_auto  # It needs the optional packages.
 
-        return export_classifier(self, folder, int8)
+        if not isinstance(fitted := self._ready(), FittedAuto):
+            kind = "Word-in-Context" if self.task == "wic" else f"method={self.method_!r}"
+            raise InputError(f"{kind} cannot be exported. Only method='auto' and its students can.")
+        return export_auto(
+            fitted,
+            place,
+            classifier=self,
+            int8=bool(int8),
+            clean=bool(self.clean),
+            min_confidence=self.min_confidence_,
+        )
 
     def remember_columns(self, columns: Columns) -> Self:
         """Notes the columns of its examples' file, so that commands read more such files."""
@@ -144,11 +157,7 @@ class Predictor:
             probabilities, more = self.able_to(Explains, "explain").explain(given)
         else:
             probabilities, more = self._fitted.probabilities(given), [{}] * len(given)
-        rows = rule(self.classes_, probabilities).rows()
-        if top_k:
-            tops = likeliest(self.classes_, probabilities, top_k)
-            rows = [row | {"top": top} for row, top in zip(rows, tops, strict=True)]
-        return [row | added for row, added in zip(rows, more, strict=True)]
+        return answer_rows(rule, self.classes_, probabilities, top_k, more)
 
     def able_to(self, ability: Any, action: str) -> Any:
         """Gives the fit, if it follows that protocol."""
@@ -193,11 +202,4 @@ class Predictor:
 
 def checked_texts(given: Any, clean: bool) -> list[Text]:
     texts = as_texts(given)
-    if clean:
-        return list(map(cleaned, texts))
-    if any(cleaned(text) != text for text in texts):
-        notify(
-            "Some texts have HTML markup or a quoted reply, which can decide their class. "
-            "To strip those, fit with clean=True (--clean)."
-        )
-    return texts
+    return list(map(cleaned, texts)) if clean else texts

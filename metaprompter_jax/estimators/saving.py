@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from metaprompter_jax import storage
+from metaprompter_jax.auto.sources import SOURCES
 from metaprompter_jax.data.examples import as_classes
 from metaprompter_jax.data.tags import TagForm
 from metaprompter_jax.errors import InputError, check_choice
@@ -56,7 +57,7 @@ def write_classifier(folder: PathLike, saved: Saved, include_models: bool) -> di
     if include_models and storage.is_remote(folder):
         raise InputError("include_models needs a local folder, since models are read from one.")
     (recipe, arrays), copies = saved.fitted.stored(), saved.copies
-    named = {role: x for role, x in copies.items() if _is_at(saved.parameters[role], x.folder)}
+    named = {role: x for role, x in copies.items() if _is_at(saved.parameters.get(role), x.folder)}
     parameters = saved.parameters | {role: copy.argument for role, copy in named.items()}
     if words := parameters.get("label_words"):
         # As pairs, because JSON would turn a numeric label into a string if it were a key.
@@ -101,8 +102,9 @@ def read_classifier(
         parameters["label_words"] = dict(parameters["label_words"])
     check_choice("A saved dtype", parameters["dtype"], DTYPES)
     models, copies = {}, {}
-    for role, reload in _RELOADERS.items():
-        place, copy = places[role], find_copy(storage.as_path(folder), fields, role)
+    of_sources = {role: x for kind in SOURCES.values() for role, x in kind.reloads.items()}
+    for role, reload in (_RELOADERS | of_sources).items():
+        place, copy = places.get(role), find_copy(storage.as_path(folder), fields, role)
         if place is not None:
             storage.check_path(role, place)
         elif copy:
@@ -112,7 +114,7 @@ def read_classifier(
             models[role] = ModelRef(ModelId(**fields[role]), reload, place, parameters["dtype"])
         elif place is not None:
             raise InputError(f"This classifier has no {role} to relocate.")
-        parameters |= {} if place is None else {role: place}
+        parameters |= {} if place is None or role in of_sources else {role: place}
     classes = fields["classes"]
     if as_classes(classes) != (sorted(classes) if fields["tag_form"] else classes):
         raise ValueError("classes")

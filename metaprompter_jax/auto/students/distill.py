@@ -26,11 +26,10 @@ from metaprompter_jax.auto.students.heads import (
     Head,
     Teaching,
     fit_head,
-    landmarks,
     nearest_class,
     with_scope,
 )
-from metaprompter_jax.auto.views import Inputs, spread_of
+from metaprompter_jax.auto.views import POOL, Inputs, spread_of
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, Examples, is_empty
 from metaprompter_jax.errors import InputError, Notice, listed, notify
 from metaprompter_jax.methods.similarity import unit
@@ -47,6 +46,7 @@ _MOST_CHECKED = 500
 # A class with fewer texts gets variants, which borrow a few words at each end from other texts.
 _FEWEST_OF_A_CLASS = 50
 _MOST_BORROWED = 4
+_MOST_LANDMARKS = 1024
 _MOST_GRAMS = 50_000
 _MOST_GRAM_SCORES = 10_000_000
 _TEXTS_AT_ONCE = 2000
@@ -256,8 +256,9 @@ def _with_kernel_head(
 ) -> tuple[FittedAuto, Inputs]:
     """Fits a head on the embedding and its kernel values, by Nyström's method."""
     source, x = _focused(teacher, source, teaching)
-    means = landmarks(x[: teaching.originals])
-    source = dataclasses.replace(source, landmarks=means, spread=spread_of(x))
+    source = dataclasses.replace(source, spread=spread_of(x))
+    source = source.with_landmarks(x[: teaching.originals][: POOL * _MOST_LANDMARKS])
+    means = np.asarray(source.landmarks)
     among = source.kernel(means) + 1e-3 * np.eye(len(means))
     whitening = scipy.linalg.inv(scipy.linalg.cholesky(among))
     kernel = (source.kernel(x) @ whitening).astype(np.float32)

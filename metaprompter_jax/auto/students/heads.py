@@ -14,9 +14,6 @@ from metaprompter_jax.auto.scope import Probe
 from metaprompter_jax.auto.views import Inputs, unit_rows
 from metaprompter_jax.runtime.template import Text
 
-_MOST_LANDMARKS = 1024
-# A landmark is the mean of this many texts, since one text's embedding can give the text away.
-_GROUP = 5
 _SCOPE_PENALTY = 0.3
 
 Block: TypeAlias = Inputs | scipy.sparse.csr_array
@@ -95,18 +92,6 @@ def fit_head(
     )
     weights = best.x.reshape(len(decay), -1)
     return Head(weights[:-1], weights[-1])
-
-
-def landmarks(x: Inputs) -> Float[np.ndarray, "landmarks size"]:
-    """Averages groups of neighbours. No text is in two, so none can be solved for."""
-    x, means = x[: _GROUP * _MOST_LANDMARKS], []
-    is_free = np.ones(len(x), bool)
-    while is_free.sum() >= _GROUP:
-        cosines = np.where(is_free, x @ x[is_free.argmax()], -np.inf)
-        group = np.argsort(-cosines, kind="stable")[:_GROUP]
-        is_free[group] = False
-        means.append(x[group].mean(axis=0))
-    return unit_rows(np.array(means))
 
 
 def nearest_class(x: Inputs, teaching: Teaching) -> Probe:
