@@ -5,16 +5,19 @@ as its text's embedding.
 """
 
 import contextlib
+import json
+import runpy
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
 
-from metaprompter_jax import FewShotClassifier
+from metaprompter_jax import FewShotClassifier, InputError, load
 from metaprompter_jax.auto.sources.students import grams
 from metaprompter_jax.cli.main import main
-from metaprompter_jax.runtime.ngrams import UNITS, gram_counts
+from metaprompter_jax.runtime.ngrams import UNITS, gram_counts, read_as
 from tests import tiny
 
 TEXTS, LABELS = tiny.corpus(8, ("sport", "animal", "fruit"))
@@ -74,16 +77,21 @@ def as_text(folder, encoder):
     return {marker for marker in MARKED if any(marker.encode() in data for data in contents)}
 
 
-def as_embedding(folder, encoder):
-    """Finds the markers whose text's embedding is, up to a factor, a part of a row or a column."""
-    size = encoder.model.network.size
-    embeddings = encoder.read_examples(list(MARKED.values())).features[:, :size]
-    nearest = np.zeros(len(MARKED))
+def nearest_cosines(folder, embeddings):
+    """Gives each embedding's largest cosine with the start of any row or column."""
+    size, nearest = embeddings.shape[1], np.zeros(len(embeddings))
     matrices = [x for x in arrays_in(folder) if x.ndim == 2 and x.size and x.dtype.kind == "f"]
     for rows in (x for matrix in matrices for x in (matrix, matrix.T) if x.shape[1] >= size):
         rows = np.nan_to_num(rows[:, :size])
         cosines = rows @ embeddings.T / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9)
         nearest = np.maximum(nearest, np.abs(cosines).max(axis=0))
+    return nearest
+
+
+def as_embedding(folder, encoder):
+    """Finds the markers whose text's embedding is, up to a factor, a part of a row or a column."""
+    features = encoder.read_examples(list(MARKED.values())).features
+    nearest = nearest_cosines(folder, features[:, : encoder.model.network.size])
     return {marker for marker, cosine in zip(MARKED, nearest, strict=True) if cosine > 0.999}
 
 
@@ -128,3 +136,59 @@ def test_an_exports_n_grams_are_those_of_several_examples_and_no_others(route, u
     assert (holders == 1).any() and (holders[shown] > 1).all()
     assert len(shown) > 0.9 * np.sum(holders > 1)  # Examples that nearly repeat count as one.
     assert scores.shape[1] == 2  # A column for each real class, and none for an example.
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_class_with_one_example_is_exported_only_by_a_student(models, encoder, tmp_path, copies):
+    lone = [MARKED["zq7xk9"]] * copies
+    fitted = FewShotClassifier(**models | {"model": "none"})
+    fitted.fit(TEXTS + lone, [*LABELS, *["c7"] * copies])
+    with pytest.raises(InputError, match="only example of 'c7'"):
+        fitted.export(tmp_path / "refused")
+    assert not (tmp_path / "refused").exists()
+    fitted.distill(PILE).export(tmp_path)
+    assert not any(search(tmp_path, encoder) for search in SEARCHES)
+
+
+def stored(name, models):
+    """Gives an earlier release's folder, where its models are, and what it predicted."""
+    folder = Path(__file__).parent / "estimators" / name
+    fields = json.loads((folder / "classifier.json").read_bytes())
+    return folder, {role: models[role] for role in models if role in fields}, fields["recipe"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "format_1/auto",
+        *(f"format_2/auto{x}" for x in ("", "_other", "_pairs", "_tags", "_with_pile")),
+    ],
+)
+def test_an_earlier_releases_classifier_is_exported_without_its_texts(
+    models, encoder, tmp_path, capsys, name
+):
+    folder, places, recipe = stored(name, models)
+    flags = [f"--{role}={place}" for role, place in places.items()]
+    assert main(["export", f"--classifier={folder}", f"--output={tmp_path}", *flags]) == 0
+    assert capsys.readouterr().err.count("An earlier release") == name.startswith("format_2")
+    old = load(folder, **places)
+    texts = old._fitted.examples.texts
+    exported = runpy.run_path(str(tmp_path / "predict.py"))["Classifier"](tmp_path)
+    answers = ([row["prediction"] for row in x.answer(texts)] for x in (old, exported))
+    assert np.mean([first == second for first, second in zip(*answers, strict=True)]) >= 0.9
+    if (tmp_path / "lexical.npz").exists():
+        with np.load(tmp_path / "lexical.npz") as file:
+            for unit in UNITS:
+                holders = np.bincount(gram_counts(list(set(map(read_as, texts))), unit).grams)
+                assert (holders[np.flatnonzero(file[f"{unit}.rows"])] > 1).all()
+    if not old.takes_pairs_:
+        size = encoder.model.network.size
+        embeddings = encoder.read_examples([*texts, *recipe.get("pile", [])]).features[:, :size]
+        assert nearest_cosines(tmp_path, embeddings).max() < 0.9999
+
+
+@pytest.mark.parametrize("size", ["small", "tiny"])
+def test_an_earlier_releases_student_is_not_exported(models, tmp_path, size):
+    folder, places, _ = stored(f"format_2/student_{size}", models)
+    with pytest.raises(InputError, match="Distill its teacher again"):
+        load(folder, **places).export(tmp_path)

@@ -224,6 +224,15 @@ class FittedAuto:
         return any(source.takes_pairs for source in self.sources.values())
 
     @property
+    def is_student(self) -> bool:
+        return not all(source.learns for source in self.sources.values())
+
+    @property
+    def holds_single_texts(self) -> bool:
+        """Whether it scores by any one text's n-grams or embedding, as earlier releases did."""
+        return any(self.sources[name].holds_single_texts for name in self._used)
+
+    @property
     def models(self) -> Models:
         return {role: ref for x in self.sources.values() for role, ref in x.models.items()}
 
@@ -304,7 +313,7 @@ class FittedAuto:
 
     def _summarised(self) -> Summary | None:
         """Sums up all of its unlabelled texts. A student, which learns no more, needs none."""
-        if not all(source.learns for source in self.sources.values()):
+        if self.is_student:
             return None
         if len(self.pile) < GROUP:
             return self.summary
@@ -377,7 +386,7 @@ class FittedAuto:
         return state | {"pile": (), "summary": self._summarised()}
 
     def check_learns(self, action: str) -> None:
-        if not all(source.learns for source in self.sources.values()):
+        if self.is_student:
             raise InputError(
                 f"A student takes no examples. Use its teacher to {action}, and distill again."
             )

@@ -1,5 +1,6 @@
 """Exports `auto`: each source's part, and the ensemble, its novelty and scope as one graph."""
 
+import collections
 import functools
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,8 +10,9 @@ from jaxtyping import Bool
 
 from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.auto.ensemble import MOST_FLATTENING, Novelty
+from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.auto.scope import Scope
-from metaprompter_jax.errors import InputError
+from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.export import agreement
 from metaprompter_jax.export.folder import write_export
 from metaprompter_jax.export.graph import Graph, Value
@@ -29,6 +31,7 @@ def export_auto(
     min_confidence: float | None,
 ) -> Fields:
     """Writes an export that agrees with `classifier`, whose fit this is, and gives how closely."""
+    _check_private(fitted)
 
     def write_models(folder: Path) -> Fields:
         parts = {
@@ -57,6 +60,26 @@ def export_auto(
     return write_export(place, write_models, check)
 
 
+def _check_private(fitted: FittedAuto) -> None:
+    """Refuses a fit from which one text's embedding could be read back."""
+    if fitted.holds_single_texts:
+        raise InputError(
+            "This student is from an earlier release, and its export would give away the texts "
+            "that it learned from. Distill its teacher again, and export the new student."
+        )
+    wordings = collections.defaultdict(set)
+    for text, tags in zip(fitted.examples.texts, fitted.examples.tags, strict=True):
+        for label in tags:
+            wordings[label].add(wording(text))
+    # The other label has no mean.
+    if lone := [x for x in fitted.classes if len(wordings[x]) == 1 and x != fitted.other]:
+        raise InputError(
+            f"An export would give away the only example of {listed(lone)}, since a class's mean "
+            "is then that text's embedding. Add a second example, or distill a student and "
+            "export that."
+        )
+
+
 def _read(fitted: FittedAuto) -> dict[str, Bool[np.ndarray, " _inputs"]]:
     """Tells, for each source that is in use, which of its inputs have any effect."""
     weights, novelty = fitted.ensemble.weights, fitted.ensemble.novelty
@@ -70,11 +93,6 @@ def _read(fitted: FittedAuto) -> dict[str, Bool[np.ndarray, " _inputs"]]:
 
 def _part(fitted: FittedAuto, name: str, is_read: Bool[np.ndarray, " inputs"], int8: bool) -> Part:
     source = fitted.sources[name]
-    if source.holds_single_texts:
-        raise InputError(
-            "This classifier is from an earlier release, and its export would give away the texts "
-            "that it learned from. Fit it again, or distill it again, and export that."
-        )
     if part := source.exported(fitted.ensemble.weights[name], is_read, int8):
         return part
     raise InputError(

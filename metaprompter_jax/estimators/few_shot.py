@@ -1,6 +1,8 @@
 """A text classifier from a handful of examples, as a scikit-learn estimator."""
 
+import copy
 import dataclasses
+import traceback
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -244,10 +246,19 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
             >>> classifier.forget(texts[:4]).classes_.tolist()
             ['animal', 'fruit']
         """
-        gone = self._known_texts(texts)
-        return self._update(
-            self.able_to(FittedAuto, "forget"), Examples([], []), [], self.tag_form_, gone
+        fitted = self.able_to(FittedAuto, "forget")
+        if not (fitted.is_student and (fitted.examples.texts or fitted.pile)):
+            gone = self._known_texts(texts)
+            return self._update(fitted, Examples([], []), [], self.tag_form_, gone)
+        # An earlier release's student holds texts, none of which it needs to predict.
+        self._inputs(texts)
+        self._fitted = fitted.without(examples=fitted.examples.texts, unlabelled=fitted.pile)
+        empty_disk_cache()
+        notify(
+            "This student now holds no text, but its weights still come from single ones. "
+            "To be rid of those too, make its teacher forget them, and distill again."
         )
+        return self
 
     def suggest(self, texts: Any, count: int) -> Int[np.ndarray, " chosen"]:
         """Chooses the texts to label next. It works before the first fit too.
@@ -602,6 +613,19 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         self.label_words = words
         return self._adopt(grown, self.method_, self.columns_, copies, form, threshold, promise)
 
+    def _for_export(self) -> Self:
+        """Gives itself, or a copy that has learned again if an earlier release fitted it."""
+        fitted = self._ready()
+        if not isinstance(fitted, FittedAuto) or fitted.is_student or not fitted.holds_single_texts:
+            return self
+        with warnings.catch_warnings(action="ignore", category=Notice):
+            again = copy.copy(self)._update(fitted, Examples([], []), [], self.tag_form_, [])
+        notify(
+            "An earlier release fitted this classifier, with weights that give its texts away. "
+            "The export has learned from its examples again, so its answers may differ a little."
+        )
+        return again
+
     def _needs_other_models(self, first: Examples) -> bool:
         """Says whether its first examples are in another language than class names may be."""
         is_open = self.language == "auto" and self._arguments.uses_a_default_model
@@ -661,19 +685,22 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         """Finds `other_label`, even where scikit-learn has numbered the sorted labels from 0."""
         if not self._is_numbered(classes):
             return self.other_label
-        names = sorted({*(self.label_words or ()), self.other_label}, key=str)
+        named = {*(self.label_words or ()), self.other_label}
+        names = sorted(named, key=lambda x: (isinstance(x, str), x))
         if classes == list(range(len(names))):
             return names.index(self.other_label)
         notify(
-            f"The labels are numbered, and label_words does not name them all, so "
-            f"{self.other_label!r} cannot be found. It is learned as an ordinary class."
+            f"scikit-learn has numbered the labels, so {self.other_label!r} cannot be found. It is "
+            "learned as an ordinary class. To keep it apart, give label_words for every class."
         )
         return None
 
     def _is_numbered(self, classes: list[Label]) -> bool:
         # A fold may lack some of the classes.
         are_numbers = [type(label) is int and 0 <= label < 2 * len(classes) for label in classes]
-        return isinstance(self.other_label, str) and bool(classes) and all(are_numbers)
+        if self.other_label is None or not classes or not all(are_numbers):
+            return False
+        return isinstance(self.other_label, str) or _is_cross_validating_probabilities()
 
     def _with_other(self, classes: list[Label]) -> list[Label]:
         if self.other_label in (None, *classes) or self._is_numbered(classes):
@@ -694,6 +721,13 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
             raise InputError(
                 f"other_label is {self.other_label!r}, but the labels have {twins[0]!r}."
             )
+
+
+def _is_cross_validating_probabilities() -> bool:
+    """Says whether `cross_val_predict` has numbered the labels, which no argument shows."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    folds = (frame for frame in frames if frame.f_code.co_name == "_fit_and_predict")
+    return any(x.f_locals.get("method", "predict") != "predict" for x in folds)
 
 
 def _check_alike(new: list[Label], known: list[Label], name: str) -> None:

@@ -33,10 +33,9 @@ def _sources_of_today(recipe: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
         if name in ("sentence", "mask") and fields.get("whole") is False:
             recipe, arrays = _with_later_features(recipe, arrays, name, fields)
         has_landmarks = len(arrays.get(f"sources.{name}.landmarks", ())) > 0
-        holds = has_landmarks or name in ("lexical", "tiny")
-        sources.append(
-            [name, fields | {"holds_single_texts": holds} if holds or "whole" in fields else fields]
-        )
+        if "whole" in fields or name == "lexical":
+            fields = fields | {"holds_single_texts": has_landmarks or name in ("lexical", "tiny")}
+        sources.append([name, fields])
     return recipe | {"sources": sources}, arrays
 
 

@@ -107,16 +107,17 @@ class Predictor:
         place = check_target(folder)
         from metaprompter_jax.auto.exporting import export_auto  # It needs the optional packages.
 
-        if not isinstance(fitted := self._ready(), FittedAuto):
+        classifier = self._for_export()
+        if not isinstance(fitted := classifier._ready(), FittedAuto):
             kind = "Word-in-Context" if self.task == "wic" else f"method={self.method_!r}"
             raise InputError(f"{kind} cannot be exported. Only method='auto' and its students can.")
         return export_auto(
             fitted,
             place,
-            classifier=self,
+            classifier=classifier,
             int8=bool(int8),
             clean=bool(self.clean),
-            min_confidence=self.min_confidence_,
+            min_confidence=classifier.min_confidence_,
         )
 
     def remember_columns(self, columns: Columns) -> Self:
@@ -186,6 +187,9 @@ class Predictor:
         self.takes_pairs_: bool = fitted.takes_pairs
         self.columns_, self.tag_form_, self.min_confidence_ = columns, form, min_confidence
         self._promise = promise or Promise()
+        return self
+
+    def _for_export(self) -> Self:
         return self
 
     def _ready(self) -> Fitted:

@@ -118,7 +118,7 @@ def in_parts(
         return [function(texts)], np.arange(len(texts))
     distinct = sorted(sorted(set(texts)), key=len)
     parts = [distinct[at : at + _PART_TEXTS] for at in range(0, len(distinct), _PART_TEXTS)]
-    results = []
+    results: list[Result] = []
     with bar("Predicting", len(distinct)) as advance, no_bars():
         for result in map_in_threads(function, parts, current_plan().host_threads):
             advance(len(parts[len(results)]))

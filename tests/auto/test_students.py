@@ -13,8 +13,8 @@ from sklearn.metrics import roc_auc_score
 from metaprompter_jax import FewShotClassifier, InputError, Notice, load
 from metaprompter_jax.auto.students import distill
 from metaprompter_jax.auto.students.comparison import agreement, matching_thresholds
-from metaprompter_jax.auto.students.heads import Teaching, fit_head, landmarks
-from metaprompter_jax.auto.views import unit_rows
+from metaprompter_jax.auto.students.heads import Teaching, fit_head
+from metaprompter_jax.auto.views import pooled, unit_rows
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.models.encoder import Transformer
 from metaprompter_jax.runtime.decision import DecisionRule
@@ -83,9 +83,9 @@ def test_a_student_holds_nothing_of_any_one_text(models, size, tmp_path):
         assert (idf[marks] == idf[tiny.VOCABULARY.index("about")]).all()
 
 
-def test_a_landmark_is_the_mean_of_five_texts_that_no_other_has():
-    shares = landmarks(np.eye(23)) > 0
-    assert shares.sum(axis=1).tolist() == [5] * 4 and shares.sum(axis=0).max() == 1
+def test_a_landmark_is_the_mean_of_three_texts_that_no_other_has():
+    shares = pooled(np.eye(13)) > 0
+    assert shares.sum(axis=1).tolist() == [3, 3, 3, 4] and shares.sum(axis=0).max() == 1
 
 
 @pytest.mark.parametrize("size", ["small", "tiny"])

@@ -86,6 +86,21 @@ def test_forget_reaches_everything_in_a_folder_of_format_2(small, models):
     assert not [text for text in [*gone, *pile] if json.dumps(text).encode() in contents(folder)]
 
 
+@pytest.mark.parametrize("name", ["student_small", "student_tiny"])
+def test_forget_removes_every_text_from_a_student_of_format_2(small, models, name):
+    manifest = shutil.copytree(OLD / name, Path("saved")) / "classifier.json"
+    fields = json.loads(manifest.read_bytes())
+    fields["recipe"]["pile"] = PILE  # As when its teacher had one.
+    manifest.write_text(json.dumps(fields))
+    texts, place = fields["recipe"]["texts"], models["sentence_model"]
+    before = load("saved", sentence_model=place).predict_proba(TEXTS)
+    Path("gone.txt").write_text(texts[0])
+    change = ["--classifier=saved", "--forget=gone.txt", "--output=saved"]
+    assert main(["fit", *change, f"--sentence_model={place}"]) == 0
+    assert not [text for text in [*texts, *PILE] if text.encode() in contents("saved")]
+    np.testing.assert_allclose(load("saved").predict_proba(TEXTS), before, atol=1e-6)
+
+
 def test_the_last_examples_leave_no_landmarks(small):
     classifier = FewShotClassifier.from_labels([*TOPICS, "metal", "colour"], **small)
     classifier.partial_fit(TEXTS, LABELS).forget(TEXTS).save("saved")
@@ -149,6 +164,16 @@ def test_forget_and_train_are_one_step_that_reads_the_file_once(small, monkeypat
     saved = load("saved")
     assert (saved.report_["texts"], saved.min_confidence_) == (18, saved.threshold_for(0.7))
     assert opened == ["more.csv"]
+
+
+@pytest.mark.parametrize(("names", "other"), [([10, 20, 99], 99), ([-1, 0, 1], -1), ([1, 2, 3], 2)])
+def test_a_numeric_other_label_works_in_cross_val_predict(small, names, other):
+    labels = np.take(names, [TOPICS.index(label) for label in LABELS])
+    classifier = FewShotClassifier(**small, other_label=other)
+    with pytest.warns(Notice, match="ordinary class"):
+        scores = cross_val_predict(classifier, TEXTS, labels, cv=2, method="predict_proba")
+    np.testing.assert_allclose(scores.sum(axis=1), 1, atol=1e-5)
+    assert np.mean(np.take(names, scores.argmax(axis=1)) == labels) > 0.8
 
 
 def test_other_label_works_where_scikit_learn_numbers_the_labels(small):
