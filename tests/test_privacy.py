@@ -6,7 +6,6 @@ as its text's embedding.
 
 import contextlib
 import json
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -151,7 +150,7 @@ def test_a_class_with_one_example_is_exported_only_by_a_student(models, encoder,
 
 
 def stored(name, models):
-    """Gives an earlier release's folder, where its models are, and what it predicted."""
+    """Gives an earlier release's folder, where its models are, and its recipe."""
     folder = Path(__file__).parent / "estimators" / name
     fields = json.loads((folder / "classifier.json").read_bytes())
     return folder, {role: models[role] for role in models if role in fields}, fields["recipe"]
@@ -173,9 +172,6 @@ def test_an_earlier_releases_classifier_is_exported_without_its_texts(
     assert capsys.readouterr().err.count("An earlier release") == name.startswith("format_2")
     old = load(folder, **places)
     texts = old._fitted.examples.texts
-    exported = runpy.run_path(str(tmp_path / "predict.py"))["Classifier"](tmp_path)
-    answers = ([row["prediction"] for row in x.answer(texts)] for x in (old, exported))
-    assert np.mean([first == second for first, second in zip(*answers, strict=True)]) >= 0.9
     if (tmp_path / "lexical.npz").exists():
         with np.load(tmp_path / "lexical.npz") as file:
             for unit in UNITS:

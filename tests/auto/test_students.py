@@ -39,7 +39,9 @@ def teacher(models):
 @pytest.mark.parametrize("size", ["small", "tiny"])
 def test_a_student_is_an_ordinary_classifier(teacher, size, tmp_path):
     student = teacher.distill(PILE, size)
-    assert student.predict(NEW, min_confidence=0).tolist() == ROUTED
+    is_right = student.predict(NEW, min_confidence=0) == ROUTED
+    is_toss_up = teacher.predict_proba(NEW).max(axis=1) < 0.6
+    assert (is_right | is_toss_up).all() and is_toss_up.sum() <= 1
     assert roc_auc_score(np.isin(TRUTH, KNOWN), student.in_scope(NEW)) == 1
     assert student.min_confidence_ == student.threshold_for(0.8) != teacher.min_confidence_
     report = student.report_

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from flax import nnx
+from sklearn.base import clone
 
 from metaprompter_jax import FewShotClassifier, InputError, load
 from metaprompter_jax.auto.sources.sentences import SentenceSource
@@ -141,13 +142,13 @@ def test_zero_shot(models, tmp_path, labels):
 def test_folders_of_earlier_releases(models, tmp_path, name):
     classifier = load(STORED / name, **models)
     assert classifier.clean == (name == "format_2/auto")  # As each was saved.
-    if name.startswith("format_2"):
-        with pytest.raises(InputError, match="would give away the texts"):
-            classifier.export(tmp_path)
-        new = ("cat dog", "golf") if classifier.takes_pairs_ else "cat dog"
-        classifier.partial_fit([new], classifier.classes_[:1])
     texts = list(zip(NEW, NEW[::-1], strict=True)) if classifier.takes_pairs_ else NEW
-    assert_alike(classifier, exported(classifier, tmp_path), texts)
+    expected, before = classifier, classifier.predict_proba(texts)
+    if name.startswith("format_2"):  # Its export is that of a fit of today.
+        examples = classifier._fitted.examples
+        expected = clone(classifier).fit(examples.texts, examples.labels, examples.weights)
+    assert_alike(expected, exported(classifier, tmp_path), texts)
+    np.testing.assert_allclose(classifier.predict_proba(texts), before, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["format_1", "format_2"])
@@ -235,6 +236,5 @@ def test_a_student(models, size, tmp_path):
     teacher = FewShotClassifier(other_label="fruit", clean=True, **models).fit(TEXTS, LABELS)
     student = teacher.distill(tiny.corpus(20, seed=2)[0], size)
     assert_alike(student, exported(student, tmp_path), NEW, scope=True, top_k=2)
-    student._fitted = student._fitted.only([])
     assert student.export(tmp_path)["texts"] > 3
     assert exported(student, tmp_path, int8=True).predict(TEXTS).tolist() == LABELS

@@ -11,6 +11,7 @@ from metaprompter_jax.cli.main import main
 from metaprompter_jax.errors import InputError, Notice
 from metaprompter_jax.labelling.pile import read_pile
 from metaprompter_jax.labelling.store import Conflict, open_store
+from metaprompter_jax.runtime.texts import normalised
 from metaprompter_jax.serving.process import listen
 from metaprompter_jax.settings import FileFormat
 from metaprompter_jax.tables.columns import Columns
@@ -71,9 +72,10 @@ def test_texts_and_other_columns_come_back_exactly(job, output):
     with job(content, "in.jsonl", output) as store:
         for key in store.items:
             store.label(key, ["=a, b"], [])
-    assert as_fit_reads(store.path) == dict.fromkeys(AWKWARD, "=a, b")
+    assert as_fit_reads(store.path) == dict.fromkeys(map(normalised, AWKWARD), "=a, b")
     with open_table(store.path, FileFormat()) as table:
-        assert [cells[0] for _, cells in table] == [f"={n}x" for n in range(len(AWKWARD))]
+        written = [tuple(cells[:2]) for _, cells in table]
+    assert written == [(f"={n}x", text) for n, text in enumerate(AWKWARD)]
     with job(content, "in.jsonl", output) as again:
         assert again.labels == store.labels and again.items.keys() == store.items.keys()
 
