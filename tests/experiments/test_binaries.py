@@ -149,9 +149,7 @@ def test_a_recipe_is_learned_and_benchmarked(models, tmp_path):
     assert len(has_pairs) == 4 and all(seen != ("sick" in x) for x, seen in has_pairs.items())
 
     flags += ["--sets=sst2", f"--output={tmp_path / 'out.json'}"]
-    assert "| sst2 | 100.0 | +0.0 | +0.0 | +0.0 |" in run(
-        "classifier.benchmark", *flags, "--shots=8"
-    )
+    assert "| sst2 | 100.0 | +0.0 | +0.0 |" in run("classifier.benchmark", *flags, "--shots=8")
 
 
 def test_the_lead_over_setfit_is_paired_over_draws(tmp_path):

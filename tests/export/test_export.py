@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 import pytest
 from flax import nnx
-from sklearn.base import clone
 
 from metaprompter_jax import FewShotClassifier, InputError, load
 from metaprompter_jax.auto.sources.sentences import SentenceSource
@@ -144,9 +143,9 @@ def test_folders_of_earlier_releases(models, tmp_path, name):
     assert classifier.clean == (name == "format_2/auto")  # As each was saved.
     texts = list(zip(NEW, NEW[::-1], strict=True)) if classifier.takes_pairs_ else NEW
     expected, before = classifier, classifier.predict_proba(texts)
-    if name.startswith("format_2"):  # Its export is that of a fit of today.
-        examples = classifier._fitted.examples
-        expected = clone(classifier).fit(examples.texts, examples.labels, examples.weights)
+    if name.startswith("format_2"):  # Its export is what an update of today gives.
+        last, expected = classifier._fitted.examples.at([-1]), load(STORED / name, **models)
+        expected.partial_fit(last.texts, last.labels, sample_weight=last.weights, relabel=True)
     assert_alike(expected, exported(classifier, tmp_path), texts)
     np.testing.assert_allclose(classifier.predict_proba(texts), before, atol=1e-6)
 
