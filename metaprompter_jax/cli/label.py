@@ -75,11 +75,8 @@ def label(
     arguments = with_language(arguments, [item.text for item in pile.items.values()])
     if arguments.language == "multilingual":
         options["language"] = arguments.language
-    flags = [
-        f"--{name}" if value is True else f"--{name}={value}"
-        for name, value in options.items()
-        if value
-    ]
+    flags = [f"--{name}={value}" for name, value in options.items() if value and name != "clean"]
+    flags += ["--noclean"] * (not arguments.clean)
     # Flags for the input's format would apply to the file of labels too.
     if input != "-" and (columns, form) == (Columns(), FileFormat()):
         flags.append(f"--unlabelled={input}")
