@@ -175,7 +175,8 @@ def test_a_kill_loses_no_label_and_two_tabs_do_no_harm(launch, tab, tmp_path):
 
 def test_markup_is_text_and_a_narrow_window_works_even_with_no_model(launch, tab, tmp_path):
     texts, name = [f"{MARKUP} {'w' * 300}", f"={MARKUP}"], MARKUP + "n" * 100
-    _, address = launch([(text, "") for text in texts], sentence_model=tmp_path / "missing")
+    rows = [(text, "") for text in texts]
+    _, address = launch(rows, sentence_model=tmp_path / "missing", clean=False)
     page = tab(address, width=340)
 
     def check(*places):
