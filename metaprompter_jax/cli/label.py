@@ -37,7 +37,9 @@ def label_flags(flags: Flags) -> None:
     flags.add("sentence_model", "The sentence encoder, which also chooses the texts to label.")
     flags.add("second_sentence_model", "Another sentence encoder, or none, as for fit.")
     flags.add("max_length", "Tokens kept of a text, as for fit.", int)
-    flags.add("clean", "Show and classify texts without HTML markup and quoted replies.", bool)
+    flags.add(
+        "clean", "Show and classify texts without HTML markup and quoted replies. Default: on", bool
+    )
     flags.add_file_format(tags=True)
 
 
@@ -56,6 +58,7 @@ def label(
     from metaprompter_jax.labelling.routes import Page
     from metaprompter_jax.labelling.store import OTHER, check_labels_file, open_store
     from metaprompter_jax.serving.process import SECONDS_TO_FINISH, listen, run
+    from metaprompter_jax.text.language import with_language
 
     columns, form = Columns.take(options), FileFormat.take(options)
     arguments = Arguments(**options)
@@ -69,11 +72,11 @@ def label(
     folder = os.path.expanduser(save_to or f"{os.path.splitext(output)[0]}_classifier")
     _check_places(input, output, folder, options)
     pile = read_pile(input, columns, form, other_label or OTHER)
-    flags = [
-        f"--{name}" if value is True else f"--{name}={value}"
-        for name, value in options.items()
-        if value
-    ]
+    arguments = with_language(arguments, [item.text for item in pile.items.values()])
+    if arguments.language == "multilingual":
+        options["language"] = arguments.language
+    flags = [f"--{name}={value}" for name, value in options.items() if value and name != "clean"]
+    flags += ["--noclean"] * (not arguments.clean)
     # Flags for the input's format would apply to the file of labels too.
     if input != "-" and (columns, form) == (Columns(), FileFormat()):
         flags.append(f"--unlabelled={input}")

@@ -1,20 +1,80 @@
 """Brings a classifier that was saved in an earlier format up to the present one."""
 
-from typing import Any
-
 import numpy as np
 
-from metaprompter_jax.storage import Arrays, group, grouped
+from metaprompter_jax.storage import Arrays, Fields, group, grouped
 
 
-def migrated(manifest: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
-    if manifest["format_version"] == 1 and manifest["method"] == "auto":
-        recipe, arrays = _auto_by_source(manifest["recipe"], arrays)
-        manifest = manifest | {"recipe": recipe}
-    return manifest, arrays
+def migrated(manifest: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
+    """Gives the manifest and the arrays as the present format has them."""
+    fields = migrated_fields(manifest)
+    if fields["format_version"] < 3:
+        precision = fields["parameters"].get("precision")
+        fields["promise"] = [precision, fields["min_confidence"] if precision else None]
+        uncleaned = {"clean": False} if fields["task"] == "text" else {}
+        fields["parameters"] = {"dtype": "float32"} | uncleaned | fields["parameters"]
+    if fields["method"] != "auto":
+        return fields, arrays
+    recipe = fields["recipe"]
+    if fields["format_version"] == 1:
+        recipe, arrays = _auto_by_source(recipe, arrays)
+    if fields["format_version"] < 3:
+        recipe, arrays = _sources_of_today({"rule": {}, "scope": None} | recipe, arrays)
+        if not recipe["scope"] and "novelty.means" in arrays:
+            recipe, arrays = _with_scope(recipe, arrays)
+    # Only format 2 holds the texts of a pile.
+    return fields | {"recipe": {"pile": []} | recipe}, arrays
 
 
-def _auto_by_source(old: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+def _sources_of_today(recipe: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
+    """Earlier sources scored by single texts, and format 1's read only some of the features."""
+    sources = []
+    for name, fields in recipe["sources"]:
+        if name in ("sentence", "mask") and fields.get("whole") is False:
+            recipe, arrays = _with_later_features(recipe, arrays, name, fields)
+        has_landmarks = len(arrays.get(f"sources.{name}.landmarks", ())) > 0
+        if "whole" in fields or name == "lexical":
+            fields = fields | {"holds_single_texts": has_landmarks or name in ("lexical", "tiny")}
+        sources.append([name, fields])
+    return recipe | {"sources": sources}, arrays
+
+
+def _with_later_features(
+    recipe: Fields, arrays: Arrays, name: str, fields: Fields
+) -> tuple[Fields, Arrays]:
+    """Adds the features that format 1 did not read: NaN for the examples, and with no weight."""
+    if (known := arrays.get(f"features.{name}")) is None:
+        return recipe, arrays
+    size = known.shape[1]
+    added = size // 2 if name == "mask" else 2 if fields["takes_pairs"] else 2 * size
+    wider = {f"features.{name}": np.pad(known, ((0, 0), (0, added)), constant_values=np.nan)}
+    for key in [f"weights.{name}", *["novelty.means"] * (name == "sentence")]:
+        if key in arrays:
+            wider[key] = np.insert(arrays[key], [size] * added, 0, axis=0)
+    if scope := recipe.get("scope"):
+        probes = [[x, w, at + added * (x == name and at >= size)] for x, w, at in scope["probes"]]
+        recipe = recipe | {"scope": scope | {"probes": probes}}
+    return recipe, arrays | wider
+
+
+def migrated_fields(manifest: Fields) -> Fields:
+    """Converts the fields that say what kind of classifier it is, which commands read first."""
+    if manifest["format_version"] >= 3:
+        return manifest
+    task = "wic" if manifest["method"] == "word_in_context" else "text"
+    return {"task": task, "tag_form": None, "min_confidence": None} | manifest
+
+
+def _with_scope(recipe: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
+    """Makes a scope from the novelty: sigmoid((the nearest class's cosine - edge) / softness)."""
+    novelty, first_source = group(arrays, "novelty"), recipe["sources"][0][0]
+    scale, means = 1 / novelty["softness"].item(), novelty["means"]
+    scope = {"probes": [[first_source, scale, 0]], "bias": -scale * novelty["edge"].item()}
+    probe = {"0.matrix": means, "0.bias": np.zeros(means.shape[1])}
+    return recipe | {"scope": scope}, arrays | grouped(scope=probe)
+
+
+def _auto_by_source(old: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
     """Format 1 had a matrix for each kind of feature, where format 2 has one for each source."""
     known, weighed = group(arrays, "features"), group(arrays, "weights")
     kind = "pair" if "pair" in known else "sentence"
