@@ -17,7 +17,7 @@ from metaprompter_jax.models.layer import (
     layer_norm,
     precision,
 )
-from metaprompter_jax.models.ops import LayerSeeds, at_least_float32, draw_seeds, dropout, gelu
+from metaprompter_jax.models.ops import LayerSeeds, draw_seeds, dropout, gelu
 from metaprompter_jax.text.packing import PackedTexts
 
 Prompts = Float[Array, "texts length hidden"]
@@ -43,11 +43,6 @@ class Transformer(nnx.Module):
         # Not stacked and scanned: on a CPU, a scan copies every layer's weights and activations.
         self.layers = nnx.List([Layer(config, rngs) for _ in range(config.layers)])
 
-    @property
-    def dtype(self) -> jnp.dtype:
-        """That of the layers' activations. Features are in float32 whatever it is."""
-        return self.layers[0].dtype
-
     def __call__(
         self,
         packed: PackedTexts,
@@ -72,7 +67,7 @@ class Transformer(nnx.Module):
     def middle(self, states: list[States], packed: PackedTexts) -> Float[Array, "texts hidden"]:
         """The middle third of the layers, averaged over each text: there, form and tone show."""
         third = self.config.layers / 3
-        means = at_least_float32(jnp.stack(states[int(third) : int(2 * third) + 1])).mean(axis=0)
+        means = jnp.stack(states[int(third) : int(2 * third) + 1]).mean(axis=0)
         grid = jnp.take(means, packed.grid, axis=0, mode="fill", fill_value=0)
         return grid.sum(axis=1) / jnp.maximum(packed.filled.sum(axis=1, keepdims=True), 1)
 
@@ -89,8 +84,7 @@ class Transformer(nnx.Module):
         if prompts is not None:
             x = x.at[packed.prompt_rows].set(prompts, mode="drop", unique_indices=True)
         x = self._add_positions(x, packed)
-        x = dropout(self.embedding_norm(x), self.config.hidden_dropout, embedding_seed)
-        inputs = [x.astype(self.dtype)]
+        inputs = [dropout(self.embedding_norm(x), self.config.hidden_dropout, embedding_seed)]
         for index in range(self.config.layers - 1):
             inputs.append(_apply(self.layers[index], inputs[-1], packed, seeds[index], bias))
         return inputs, seeds[-1]
@@ -103,7 +97,7 @@ class Transformer(nnx.Module):
 
     def _output(self, x: Float[Array, "*rows hidden"]) -> Float[Array, "*rows hidden"]:
         """Makes a feature of a layer's output. A post-norm layer's needs no further norm."""
-        return at_least_float32(x)
+        return x
 
 
 class KeptText(NamedTuple):
@@ -156,7 +150,7 @@ class Encoder(Transformer):
         kept = [self.layers[i].keys_and_values(inputs[i], packed) for i in range(-depth, 0)]
         width = packed.grid.shape[1]
         return self._output(self.layers[-1].at_mask(inputs[-1], packed, seeds)), KeptText(
-            mask=at_least_float32(inputs[-depth][packed.mask_rows]),
+            mask=inputs[-depth][packed.mask_rows],
             tokens=jnp.take(jnp.stack(kept, axis=1), packed.grid, axis=0, mode="clip"),
             visible=packed.filled & (jnp.arange(width)[None] != packed.mask_columns[:, None]),
         )

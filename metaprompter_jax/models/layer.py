@@ -14,7 +14,6 @@ from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.ops import (
     LayerSeeds,
     Seed,
-    at_least_float32,
     dropout,
     gelu,
     move_rows,
@@ -95,7 +94,8 @@ class Dense(nnx.Linear):
 class Layer(nnx.Module):
     """Dense work is done on the packed tokens; only attention sees texts side by side.
 
-    Activations have the dense layers' dtype. Norms, GELU and the softmax are computed in float32.
+    Activations have the dense layers' dtype. Norms, GELU and the softmax are computed in float32,
+    and so is the residual stream, whose rounding would move a gradient most.
     """
 
     def __init__(self, config: EncoderConfig, rngs: nnx.Rngs) -> None:
@@ -158,7 +158,7 @@ class Layer(nnx.Module):
         *_, value_bias = self._split(self.qkv.bias[...])
         grid = to_grid(x, packed)
         masks = grid[jnp.arange(len(grid)), packed.mask_columns]
-        q, *_ = self._split(self.qkv(masks))
+        (q, *_), grid = self._split(self.qkv(masks)), grid.astype(self.dtype)
         probes = self._einsum("thd,ehd->the", q, key_kernel)
         scores = self._scores("the,tke->thk", probes, grid)
         if bias is not None:
@@ -169,8 +169,7 @@ class Layer(nnx.Module):
         mixed = self._einsum("the,ehd->thd", averages, value_kernel)
         # After dropout the weights no longer sum to one.
         mixed += weights.sum(axis=-1, keepdims=True) * value_bias[None]
-        # Classes differ by a small part of a feature, so the feature itself is not rounded.
-        return self._finish(at_least_float32(masks), mixed.reshape(masks.shape), seeds)
+        return self._finish(masks, mixed.reshape(masks.shape), seeds)
 
     def keys_and_values(self, x: States, packed: PackedTexts) -> Float[Array, "tokens 2 hidden"]:
         """Gives what `beside` needs of each token."""
@@ -252,9 +251,9 @@ class Layer(nnx.Module):
     ) -> Float[Array, "rows hidden"]:
         rate = self.config.hidden_dropout
         change = dropout(self.output(attended), rate, seeds.attended)
-        attended = recomputed(self.attention_norm)(at_least_float32(x) + change)
+        attended = recomputed(self.attention_norm)(x + change)
         change = dropout(self.down(gelu(self.up(attended))), rate, seeds.output)
-        return recomputed(self.output_norm)(attended + change).astype(x.dtype)
+        return recomputed(self.output_norm)(attended + change)
 
 
 def in_bfloat16(network: Network, fuses_attention: bool) -> Network:

@@ -145,7 +145,7 @@ class ModernTransformer(Transformer):
         return x
 
     def _output(self, x: Float[Array, "*rows hidden"]) -> Float[Array, "*rows hidden"]:
-        return self.final_norm(at_least_float32(x))
+        return self.final_norm(x)
 
 
 class ModernEncoder(Encoder, ModernTransformer):
