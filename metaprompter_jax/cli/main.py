@@ -1,6 +1,8 @@
 """Picks the command, and turns errors and notices into plain messages."""
 
+import atexit
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -41,6 +43,9 @@ _HELP = {"-h", "-help", "--help", "help"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Imports and tracing make millions of lasting objects, which each search for garbage walks.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     return run_plainly(lambda: _run(list(sys.argv[1:] if argv is None else argv)))
 
 

@@ -92,9 +92,11 @@ def load_weights(paths: list[Path], family: Family, config: EncoderConfig, *, he
                 shape = tensors[name].shape
                 raise InputError(f"{path}: {name} has shape {shape}, unlike config.json.")
         views.append((variable, parts))
-    _fill(views)
-    digest = derived(f"weights {family.title} {head}", paths, lambda: _sha256(tensors))
-    return network, digest
+    with ThreadPoolExecutor(1) as thread:
+        purpose = f"weights {family.title} {head}"
+        digest = thread.submit(derived, purpose, paths, lambda: _sha256(tensors))
+        _fill(views)
+    return network, digest.result()
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:
