@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import hashlib
 import math
 import os
@@ -15,6 +16,7 @@ import numpy as np
 import safetensors.numpy
 from jaxtyping import Float
 
+from metaprompter_jax import models
 from metaprompter_jax.errors import notify
 from metaprompter_jax.locations import cache_folder, trim
 from metaprompter_jax.outputs import replacing
@@ -48,8 +50,17 @@ class Extractor(NamedTuple):
 
     def name(self, text: Tokens) -> str:
         """The token ids stand for the tokenizer, the template and the text."""
-        content = f"{self.identity} {text.mask_at} ".encode() + text.ids.tobytes()
+        content = (
+            f"{_models_sha256()} {self.identity} {text.mask_at} ".encode() + text.ids.tobytes()
+        )
         return hashlib.sha256(content).hexdigest()[:32]
+
+
+@functools.cache
+def _models_sha256() -> str:
+    """Hashes the networks' code, so that an edit to a layer is not hidden by stored features."""
+    files = sorted(Path(models.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
 class DiskStore:

@@ -99,6 +99,10 @@ def with_prompts(found: Checkpoint) -> Checkpoint:
     try:
         repository.download(PROMPTS)
     except HubError:
+        from huggingface_hub import constants
+
+        if not constants.HF_HUB_OFFLINE:  # A passing failure must not give another classifier.
+            raise
         notify(f"Reading texts with no prompt: cannot ask the hub whether {found.name} has one.")
         return found
     return locate(found.name, found.commit, SENTENCE)

@@ -4,6 +4,7 @@ import hashlib
 import http.server
 import threading
 import urllib.parse
+from unittest import mock
 
 import pytest
 from huggingface_hub import constants, hf_hub_download
@@ -11,7 +12,7 @@ from huggingface_hub import constants, hf_hub_download
 from metaprompter_jax import InputError
 from metaprompter_jax.errors import Notice
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
-from metaprompter_jax.models.hub import full_name
+from metaprompter_jax.models.hub import HubError, Repository, full_name
 from metaprompter_jax.models.sentence_model import load_sentence_model
 from tests import tiny
 
@@ -184,6 +185,9 @@ def test_a_model_that_was_cached_without_its_prompts_gains_them(hub, tmp_path, m
     (load_sentence_model("owner/tiny").folder / "config_sentence_transformers.json").unlink()
     hub.asked.clear()
     assert load_sentence_model("owner/tiny", prompts=False).prompt == "" and not hub.asked
+    with monkeypatch.context() as down, pytest.raises(HubError, match="Timed out"):
+        down.setattr(Repository, "download", mock.Mock(side_effect=HubError("Timed out.")))
+        load_sentence_model("owner/tiny")
     with monkeypatch.context() as offline, pytest.warns(Notice, match="no prompt"):
         offline.setattr(constants, "HF_HUB_OFFLINE", True)
         assert load_sentence_model("owner/tiny").prompt == ""
