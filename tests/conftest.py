@@ -11,6 +11,7 @@ import pytest
 
 import metaprompter_jax
 from metaprompter_jax.models.backbone import load_backbone
+from metaprompter_jax.models.hub import HubError
 from tests import tiny
 
 # Before any test, or any process that it starts, imports onnxruntime.
@@ -23,6 +24,10 @@ if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it does not know
         "--xla_cpu_parallel_codegen_split_count=1",
         "--xla_llvm_disable_expensive_passes=true",
     ]
+_XLA_FLAGS.append("--xla_gpu_enable_triton_gemm=false")
+# On a GPU the tests' processes share its memory. Tests of the other plan ask for it.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("METAPROMPTER_PLAN", "cpu")
 os.environ.setdefault("XLA_FLAGS", " ".join(_XLA_FLAGS))
 # Each operation would carry pytest's deep stack through the compiler.
 jax.config.update("jax_traceback_in_locations_limit", 0)
@@ -35,6 +40,18 @@ hypothesis.settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None
 )
 hypothesis.settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A machine with no network, as GPU machines often are, says so with `HF_HUB_OFFLINE=1`."""
+    try:
+        return (yield)
+    except (HubError, OSError) as error:
+        is_about_hub = isinstance(error, HubError) or "huggingface.co" in str(error)
+        if is_about_hub and os.environ.get("HF_HUB_OFFLINE") == "1":
+            pytest.skip("it needs a model that is not cached, and HF_HUB_OFFLINE is set")
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -66,13 +66,18 @@ class Checkpoints(contextlib.ExitStack):
         The metrics are for the log, so only process 0 gets them.
         """
         stepper, devices = self._stepper, self._stepper.devices
-        found = self._store.read(_on_host(self.state())) if self._store else None
-        progress = found["progress"] if found else {"state": {}, "metrics": []}
+        saved = self._store.read(_on_host(self.state())) if self._store else None
+        progress = saved["progress"] if saved else {"state": {}, "metrics": []}
         state = TrainingResult(**json.loads(devices.first_text(json.dumps(progress["state"]))))
         if state.steps:
-            arrays = devices.replicate_first(found["arrays"] if found else _on_host(self.state()))
-            whole = jax.tree.map(lambda own, new: new if own.size else own, self.state(), arrays)
-            stepper.trainable, stepper.optimizer_state = whole["trainable"], whole["optimizer"]
+            arrays = devices.replicate_first(saved["arrays"] if saved else _on_host(self.state()))
+            state_arrays = jax.tree.map(
+                lambda start, new: new if start.size else start, self.state(), arrays
+            )
+            stepper.trainable, stepper.optimizer_state = (
+                state_arrays["trainable"],
+                state_arrays["optimizer"],
+            )
         return state, progress["metrics"]
 
     def state(self) -> dict[str, PyTree]:

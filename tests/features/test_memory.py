@@ -31,6 +31,7 @@ def texts(backbone):
 
 
 def test_the_bound_is_a_share_of_the_smallest_device(pretend):
+    pretend(None)
     assert activation_memory() == 3.5e9
     pretend(80e9, 16e9)
     assert activation_memory() == 3.2e9

@@ -11,6 +11,7 @@ from flax import nnx
 
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.families import FAMILIES
+from metaprompter_jax.models.layer import in_bfloat16
 from metaprompter_jax.models.sentence_model import Projection, SentenceEncoder
 from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.text.packing import Shape, pack
@@ -67,3 +68,25 @@ def test_bfloat16_layers_keep_the_fast_products_and_the_head_does_not(backbone):
     head = products(lambda own: own.word_logits(jnp.ones((1, own.config.hidden))).sum(), encoder)
     assert layers and not any("HIGHEST" in line for line in layers)
     assert head and all("[HIGHEST, HIGHEST]" in line for line in head)
+
+
+@pytest.mark.parametrize("name", ["bert", "mpnet", "modernbert"])
+def test_cudnn_takes_the_attention_of_a_step_over_several_tasks(name, monkeypatch):
+    """With its checks of the device passed over, JAX traces cuDNN's call on any machine."""
+    cudnn = "jax._src.cudnn.fused_attention_stablehlo"
+    monkeypatch.setattr(f"{cudnn}.check_cudnn_version", lambda: 91500)
+    monkeypatch.setattr(f"{cudnn}.check_compute_capability", lambda capability: True)
+    monkeypatch.setattr("metaprompter_jax.models.layer.has_cudnn_attention", lambda: True)
+    # Wider than ModernBERT's window, so that it has a bias as MPNet does.
+    packed = pack([Tokens(np.arange(5), 3, 2)], Shape(8, 2, 80), prompt_length=2)
+    tasks = jax.tree.map(lambda x: np.stack([x] * 3), packed)
+
+    def gradients(fuses_attention):
+        network = in_bfloat16(build(name, "sentence"), fuses_attention)
+        gradient = jax.grad(lambda prompts, task: network(task, prompts).sum())
+        return jax.vmap(gradient)(jnp.ones((3, 2, 2, 768)), tasks)
+
+    fused, plain = (jax.jit(gradients, static_argnums=0).trace(x) for x in (True, False))
+    assert "dot_product_attention_bwd" in str(fused.jaxpr)
+    assert "dot_product_attention" not in str(plain.jaxpr)
+    assert "cudnn$fmha" in fused.lower(lowering_platforms=("cuda",)).as_text()

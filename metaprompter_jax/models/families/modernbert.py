@@ -22,7 +22,7 @@ from metaprompter_jax.models.layer import (
     embedding,
     layer_norm,
 )
-from metaprompter_jax.models.ops import LayerSeeds, at_least_float32, dropout, gelu
+from metaprompter_jax.models.ops import LayerSeeds, at_least_float32, dropout, gelu, recomputed
 from metaprompter_jax.models.weights import Family
 from metaprompter_jax.text.packing import PackedTexts
 
@@ -79,7 +79,8 @@ class ModernLayer(Layer):
         columns = jnp.arange(packed.grid.shape[1])
         if len(columns) > self.window + 1:
             near = jnp.abs(columns[:, None] - columns[None]) <= self.window
-            local = jnp.where(near, 0.0, -jnp.inf)[None, None]
+            # Finite, since fused attention may meet a whole block of keys that are too far.
+            local = jnp.where(near, 0.0, -1e9)[None, None]
             bias = local if bias is None else bias + local
         return super().attend(self._normed(x), packed, seeds, bias)
 
