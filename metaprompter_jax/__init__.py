@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from metaprompter_jax.training.train import meta_train
     from metaprompter_jax.training.workbench import Workbench
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Loaded on first use, so that `--help` does not wait for JAX.
 _EXPORTS = {

@@ -645,8 +645,9 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
             if not fitted.summary:
                 raise InputError(f"No example has the text {absent[0]!r:.80}.")
             notify(
-                f"Texts that no example has, and that are taken for unlabelled ones: "
-                f"{len(absent):,}. The first is {absent[0]!r:.80}."
+                f"Texts to forget that are not among the examples: {len(absent):,}. The first is "
+                f"{absent[0]!r:.80}. If one was an unlabelled text, it goes with the group of like "
+                "texts that it was saved in."
             )
         return texts
 
