@@ -235,3 +235,12 @@ def tagged(count, seed=0):
 def assert_same_weights(ours, theirs):
     """To rounding: a GPU may sum in another order on each run."""
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), ours, theirs)
+
+
+# The last three steps of the stored run of format 1, as commit 242b710 takes them without dropout.
+RESUMED_LOSSES = [0.208817, 0.204175, 0.241269]
+
+
+def without_dropout(run_json):
+    """Dropout masks differ between releases, so a stored run's next steps are compared without."""
+    return run_json.replace(b'"dropout": true', b'"dropout": false')

@@ -88,7 +88,7 @@ class Dense(nnx.Linear):
         product = jnp.matmul(inputs.astype(kernel.dtype), kernel, precision=precision(kernel))
         if self.bias is None:
             return product
-        return product + jnp.broadcast_to(self.bias[...], product.shape)
+        return (product + jnp.broadcast_to(self.bias[...], product.shape)).astype(kernel.dtype)
 
 
 class Layer(nnx.Module):
@@ -257,15 +257,16 @@ class Layer(nnx.Module):
 
 
 def in_bfloat16(network: Network, fuses_attention: bool) -> Network:
-    """Copies a network with its layers' dense weights rounded. Embeddings, norms and heads stay.
+    """Copies a network with its layers' kernels rounded. Embeddings, norms and heads stay.
 
+    So do biases: rounded, they shift every token alike, and double the error of a gradient.
     Fused attention is faster, but has no second derivative.
     """
     rounded = nnx.clone(network)
     for _, layer in nnx.iter_graph(rounded):
         if isinstance(layer, Layer):
             for dense in (layer.qkv, layer.output, layer.up, layer.down):
-                nnx.update(dense, jax.tree.map(lambda x: x.astype(jnp.bfloat16), nnx.state(dense)))
+                dense.kernel.set_value(dense.kernel[...].astype(jnp.bfloat16))
             if fuses_attention:
                 size = layer.config.hidden // layer.config.heads
                 suits_cudnn = size % 8 == 0 and size <= 128 and has_cudnn_attention()

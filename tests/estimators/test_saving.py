@@ -112,16 +112,13 @@ def test_a_classifier_of_format_1_takes_more_examples_and_is_saved_anew(models, 
 
 def test_a_checkpoint_of_format_1_resumes(small, tmp_path):
     folder = shutil.copytree(STORED / "run", tmp_path / "run")
-    # Dropout masks differ between releases, so the last three steps are compared without it.
-    manifest = (folder / "run.json").read_text()
-    (folder / "run.json").write_text(manifest.replace('"dropout": true', '"dropout": false'))
+    (folder / "run.json").write_bytes(tiny.without_dropout((folder / "run.json").read_bytes()))
     plan = {"steps": 60, "validate_every": 0, "outer_rate": 0.02, "dropout": False}
     meta_train(train=tiny.corpus(), output=folder, **plan, **small)
     rows = [json.loads(row) for row in (folder / "metrics.jsonl").read_text().splitlines()]
     expected = json.loads((STORED / "run_metrics.json").read_text())
     assert rows[:57] == expected[:57]
-    recorded_by_242b710 = [0.208817, 0.204175, 0.241269]
-    np.testing.assert_allclose([row["loss"] for row in rows[57:]], recorded_by_242b710, atol=1e-4)
+    np.testing.assert_allclose([row["loss"] for row in rows[57:]], tiny.RESUMED_LOSSES, atol=1e-4)
 
 
 def test_a_folder_with_its_model_works_anywhere(tmp_path):

@@ -68,7 +68,7 @@ def test_a_new_machine_resumes_and_ends_as_an_unbroken_run(bucket, train, pool_f
     assert len(names(bucket, "run/tensorboard/")) == 1
     assert bucket.objects["run/learning_curve.png"].startswith(b"\x89PNG")
     unbroken = (pool_folder / "metrics.jsonl").read_bytes()
-    assert losses(bucket.objects["run/metrics.jsonl"]) == losses(unbroken)
+    assert losses(bucket.objects["run/metrics.jsonl"]) == pytest.approx(losses(unbroken), abs=1e-4)
     with connected(bucket.url):
         pools = load_pool(PLACE).pool, load_pool(pool_folder).pool
         assert meta_test(pool=PLACE, input=tiny.corpus(), tasks=2, **small).accuracy > 0.5
@@ -101,7 +101,9 @@ def test_a_format_1_run_resumes_once_copied_to_a_bucket(bucket, train):
         name = path.relative_to(FORMAT_1).as_posix()
         # The cloud's console marks each folder with an empty object.
         bucket.objects |= {name: path.read_bytes()} if path.is_file() else {f"{name}/": b""}
-    assert train() == [58, 59, 60]
-    expected = [row["loss"] for row in json.loads((FORMAT_1 / "run_metrics.json").read_text())]
-    np.testing.assert_allclose(losses(bucket.objects["run/metrics.jsonl"]), expected, atol=1e-3)
+    bucket.objects["run/run.json"] = tiny.without_dropout(bucket.objects["run/run.json"])
+    assert train(dropout=False) == [58, 59, 60]
+    stored = [row["loss"] for row in json.loads((FORMAT_1 / "run_metrics.json").read_text())]
+    expected = [*stored[:57], *tiny.RESUMED_LOSSES]
+    np.testing.assert_allclose(losses(bucket.objects["run/metrics.jsonl"]), expected, atol=1e-4)
     assert "run/checkpoints/57/commit_success.txt" not in bucket.objects

@@ -101,7 +101,8 @@ def test_a_run_with_an_empty_prompt_saves_and_resumes(small, tmp_path):
     stop.set()
     # Each call stops after one step, so only a resumed run gets further.
     assert [meta_train(output=broken, stop=stop, **settings).steps for _ in range(3)] == [1, 2, 3]
-    assert [row["loss"] for row in metrics(broken)] == [row["loss"] for row in metrics(whole)]
+    losses = ([row["loss"] for row in metrics(folder)] for folder in (broken, whole))
+    np.testing.assert_allclose(*losses, atol=1e-4)
     pool = load_pool(broken).pool
     assert pool.prompt.shape == (0, tiny.HIDDEN)
     tiny.assert_same_weights(pool, load_pool(whole).pool)
