@@ -201,18 +201,18 @@ class FittedAuto:
         if size := len(pile) + (summary.size if summary else 0):
             report |= {"unlabelled": size, "pile_is_used": best is not alone}
         return cls(
-            sources,
-            classes,
-            examples,
-            features,
-            ensemble,
-            left_out,
-            report,
-            preset,
-            rule,
-            scope,
-            pile,
-            summary,
+            sources=sources,
+            classes=classes,
+            examples=examples,
+            features=features,
+            ensemble=ensemble,
+            left_out=left_out,
+            report=report,
+            preset=preset,
+            rule=rule,
+            scope=scope,
+            pile=pile,
+            summary=summary,
         )
 
     @property
@@ -350,18 +350,18 @@ class FittedAuto:
         report, pile = fields["report"], as_texts(fields["pile"])
         summary = Summary.restore(group(arrays, "summary"))
         return cls(
-            sources,
-            classes,
-            examples,
-            features,
-            ensemble,
-            left_out,
-            report,
-            preset,
-            rule,
-            scope,
-            pile,
-            summary,
+            sources=sources,
+            classes=classes,
+            examples=examples,
+            features=features,
+            ensemble=ensemble,
+            left_out=left_out,
+            report=report,
+            preset=preset,
+            rule=rule,
+            scope=scope,
+            pile=pile,
+            summary=summary,
         )
 
     def inputs(self, texts: Sequence[Text]) -> Arrays:
