@@ -13,7 +13,7 @@ SERVE = ["fastapi>=0.115,<1", "uvicorn>=0.30,<1"]
 
 setup(
     name="metaprompter-jax",
-    version=re.findall(r'__version__ = "(.+)"', read("metaprompter_jax/__init__.py"))[0],
+    version=re.findall(r'__version__ = "(.+)"', read("metaprompter_jax/version.py"))[0],
     description="Few-shot text classification on frozen BERT and RoBERTa, in JAX.",
     long_description=read("README.md"),
     long_description_content_type="text/markdown",
@@ -23,6 +23,7 @@ setup(
     package_data={
         "metaprompter_jax": [
             "py.typed",
+            "__init__.pyi",
             "demo/*",
             "labelling/page/*",
             "export/shipped/*",

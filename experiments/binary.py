@@ -12,8 +12,8 @@ from absl import app, flags, logging
 from experiments import provenance
 from metaprompter_jax.cli.main import run_plainly
 from metaprompter_jax.errors import notify
-from metaprompter_jax.locations import enable_compilation_cache
-from metaprompter_jax.outputs import replacing
+from metaprompter_jax.storage.locations import enable_compilation_cache
+from metaprompter_jax.storage.outputs import atomic_write
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -52,7 +52,7 @@ class Records:
         # Compiled code holds thousands of memory maps a cell, and Linux gives a process 65,530.
         jax.clear_caches()
         self._records.append({"cell": cell, **self._origin, **figures})
-        with replacing(self.path) as scratch:
+        with atomic_write(self.path) as scratch:
             scratch.write_text("[\n" + ",\n".join(map(json.dumps, self._records)) + "\n]\n")
         return self._records[-1]
 

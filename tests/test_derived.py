@@ -4,8 +4,9 @@ import time
 import numpy as np
 import pytest
 
-from metaprompter_jax import InputError, derived, storage
+from metaprompter_jax import InputError
 from metaprompter_jax.models import backbone, settings, weights
+from metaprompter_jax.storage import derived, folders
 from tests import tiny
 
 
@@ -85,8 +86,8 @@ def test_a_remembered_model_is_refused_once_damaged(cache, tmp_path, name, messa
 
 
 def test_remembered_arrays_are_refused_once_damaged(cache, tmp_path):
-    storage.save(tmp_path / "pool", "pool", {}, {"keys": np.ones(3)})
-    with storage.opened(tmp_path / "pool", "pool"):
+    folders.save(tmp_path / "pool", "pool", {}, {"keys": np.ones(3)})
+    with folders.opened(tmp_path / "pool", "pool"):
         damage_quietly(next((tmp_path / "pool").glob("*.safetensors")))
-    with pytest.raises(InputError, match="damaged"), storage.opened(tmp_path / "pool", "pool"):
+    with pytest.raises(InputError, match="damaged"), folders.opened(tmp_path / "pool", "pool"):
         pass

@@ -7,11 +7,12 @@ import inspect
 import pytest
 
 import metaprompter_jax
-from metaprompter_jax import FewShotClassifier, meta_test, meta_train, settings
+from metaprompter_jax import FewShotClassifier, meta_test, meta_train
+from metaprompter_jax.settings import meta_training
 from metaprompter_jax.training.setup import SHARED
 from tests import tiny
 
-EXPORTS = {name: getattr(metaprompter_jax, name) for name in metaprompter_jax.__all__}
+EXPORTS = {x: getattr(metaprompter_jax, x) for x in metaprompter_jax.__all__ if x != "__version__"}
 
 
 def documented(exported):
@@ -46,7 +47,10 @@ def test_each_argument_of_an_export_is_explained(name):
 
 @pytest.mark.parametrize(
     ("function", "own"),
-    [(meta_train, (settings.Schedule, settings.Running)), (meta_test, (settings.Trial,))],
+    [
+        (meta_train, (meta_training.Schedule, meta_training.Running)),
+        (meta_test, (meta_training.Trial,)),
+    ],
 )
 def test_every_setting_is_a_keyword_of_its_type(function, own):
     keywords = inspect.signature(function).parameters

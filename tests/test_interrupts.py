@@ -17,7 +17,7 @@ from metaprompter_jax import FewShotClassifier, interrupts
 from metaprompter_jax.cli.main import main, run_plainly
 from metaprompter_jax.export import agreement
 from metaprompter_jax.labelling.routes import Page
-from metaprompter_jax.outputs import replacing, scratch_folder
+from metaprompter_jax.storage.outputs import atomic_write, scratch_folder
 from tests import tiny
 
 PATIENCE = 120  # Seconds. Only a failing test waits so long.
@@ -67,7 +67,7 @@ def python(code):
 @every_loss
 def test_a_stopped_command_replaces_nothing(tmp_path, capsys, number, send):
     def job():
-        with replacing(tmp_path / "a") as file, scratch_folder(tmp_path):
+        with atomic_write(tmp_path / "a") as file, scratch_folder(tmp_path):
             file.write_text("new")
             send(number)
 
@@ -184,7 +184,7 @@ def test_sigterm_stops_a_process_that_has_joined_others():
 import signal
 from metaprompter_jax.cli.main import run_plainly
 from metaprompter_jax.cli.processes import joined
-from metaprompter_jax.settings import Cluster
+from metaprompter_jax.settings.meta_training import Cluster
 
 def job():
     with joined(Cluster(coordinator="127.0.0.1:{port}", num_processes=1, process_id=0)):

@@ -9,7 +9,7 @@ import filelock
 import pytest
 
 from metaprompter_jax import InputError
-from metaprompter_jax.outputs import check_distinct, replacing, scratch_folder
+from metaprompter_jax.storage.outputs import atomic_write, check_distinct, scratch_folder
 
 
 def contents(folder):
@@ -22,7 +22,7 @@ def test_a_link_and_a_mode_are_kept(tmp_path, mode):
     real.write_text("old")
     real.chmod(mode)
     link.symlink_to("real")
-    with replacing(link) as scratch:
+    with atomic_write(link) as scratch:
         scratch.write_text("new")
         assert real.read_text() == "old" and not scratch.stat().st_mode & 0o077
     assert link.is_symlink() and stat.S_IMODE(real.stat().st_mode) == mode
@@ -31,14 +31,14 @@ def test_a_link_and_a_mode_are_kept(tmp_path, mode):
 
 def test_a_new_file_of_the_longest_name_gets_the_usual_mode(tmp_path):
     (tmp_path / "usual").touch()
-    with replacing(tmp_path / ("a" * 255)) as scratch:
+    with atomic_write(tmp_path / ("a" * 255)) as scratch:
         scratch.write_text("new")
     assert (tmp_path / ("a" * 255)).stat().st_mode == (tmp_path / "usual").stat().st_mode
 
 
 def test_a_full_disk_names_the_output_and_keeps_the_old_file(tmp_path):
     (tmp_path / "a").write_text("old")
-    with pytest.raises(OSError, match=r"No space.*/a'$"), replacing(tmp_path / "a") as scratch:
+    with pytest.raises(OSError, match=r"No space.*/a'$"), atomic_write(tmp_path / "a") as scratch:
         scratch.write_text("ne")
         raise OSError(errno.ENOSPC, "No space left on device")
     assert contents(tmp_path) == {"a": "old"}
@@ -49,10 +49,10 @@ def test_a_signal_leaves_nothing_behind(tmp_path, number):
     (tmp_path / "a").write_text("old")
     code = f"""
 import signal, sys
-from metaprompter_jax.outputs import replacing
+from metaprompter_jax.storage.outputs import atomic_write
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 signal.signal(signal.SIGINT, signal.default_int_handler)
-with replacing(sys.argv[1] + "/a") as first, replacing(sys.argv[1] + "/b"):
+with atomic_write(sys.argv[1] + "/a") as first, atomic_write(sys.argv[1] + "/b"):
     first.write_text("ne")
     signal.raise_signal({int(number)})
 """
@@ -64,9 +64,9 @@ with replacing(sys.argv[1] + "/a") as first, replacing(sys.argv[1] + "/b"):
 def test_the_next_run_removes_what_a_kill_left_but_nothing_in_use(tmp_path):
     code = """
 import pathlib, sys
-from metaprompter_jax.outputs import replacing, scratch_folder
+from metaprompter_jax.storage.outputs import atomic_write, scratch_folder
 place = pathlib.Path(sys.argv[1])
-with replacing(place / "a") as file, scratch_folder(place) as folder:
+with atomic_write(place / "a") as file, scratch_folder(place) as folder:
     (folder / "model").write_text("half")
     print(file.name, folder.name, flush=True)
     input()
@@ -77,11 +77,11 @@ with replacing(place / "a") as file, scratch_folder(place) as folder:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code, tmp_path], text=True, **pipes) as process:
         file, folder = (tmp_path / name for name in process.stdout.readline().split())
-        with replacing(tmp_path / "a"):
+        with atomic_write(tmp_path / "a"):
             pass
         process.kill()
     assert file.exists() and (folder / "model").exists()
-    with scratch_folder(tmp_path) as ours, replacing(tmp_path / "b"):
+    with scratch_folder(tmp_path) as ours, atomic_write(tmp_path / "b"):
         assert ours.is_dir() and not folder.exists()
     assert sorted(os.listdir(tmp_path)) == [*users, "a", "b"]
 
@@ -91,15 +91,18 @@ def test_a_disk_without_locks_is_written_and_not_swept(tmp_path, monkeypatch):
         raise OSError(errno.ENOLCK, "No locks available")
 
     monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
-    with replacing(tmp_path / "a") as first:
+    with atomic_write(tmp_path / "a") as first:
         first.write_text("first")
-        with replacing(tmp_path / "b") as second:
+        with atomic_write(tmp_path / "b") as second:
             second.write_text("second")
     assert contents(tmp_path) == {"a": "first", "b": "second"}
 
 
 def test_a_missing_folder_is_named_and_not_made(tmp_path):
-    with pytest.raises(FileNotFoundError, match=r"missing/a'$"), replacing(tmp_path / "missing/a"):
+    with (
+        pytest.raises(FileNotFoundError, match=r"missing/a'$"),
+        atomic_write(tmp_path / "missing/a"),
+    ):
         pass
     assert not os.listdir(tmp_path)
 
@@ -108,7 +111,7 @@ def test_a_programs_own_handler_stays(tmp_path):
     heard = []
     usual = signal.signal(signal.SIGTERM, lambda number, frame: heard.append(number))
     try:
-        with replacing(tmp_path / "a") as scratch:
+        with atomic_write(tmp_path / "a") as scratch:
             signal.raise_signal(signal.SIGTERM)
             scratch.write_text("new")
     finally:

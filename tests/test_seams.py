@@ -22,7 +22,7 @@ from metaprompter_jax.export.parts import Part
 from metaprompter_jax.features.presets.fast import Fast
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
 from metaprompter_jax.models.references import ModelRef
-from metaprompter_jax.settings import PRESETS
+from metaprompter_jax.settings.meta_training import PRESETS
 from metaprompter_jax.training.pools import PRESET_CLASSES, load_pool
 from tests import tiny
 

@@ -19,7 +19,7 @@ from experiments.benchmarks.device_parts import Inputs
 from experiments.benchmarks.random_model import BASE, TINY
 from experiments.benchmarks.workers import run_apart
 from metaprompter_jax import InputError, __version__
-from metaprompter_jax.outputs import check_file_target, replacing
+from metaprompter_jax.storage.outputs import atomic_write, check_file_target
 
 OUTPUT = flags.DEFINE_string("output", "accelerator.json", "The JSON file for the record.")
 MINUTES = flags.DEFINE_float("minutes", 7.5, "Parts that are not done by then fail.", lower_bound=0)
@@ -52,7 +52,7 @@ def main(argv: list[str]) -> int:
     record = json.loads(json.dumps(origin | figures), parse_constant=str)
     text = json.dumps(record, indent=2)
     print(text)
-    with replacing(OUTPUT.value) as scratch:
+    with atomic_write(OUTPUT.value) as scratch:
         scratch.write_text(text + "\n", encoding="utf-8")
     return 0 if figures["passed"] else 1
 

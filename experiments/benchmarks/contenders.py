@@ -14,7 +14,7 @@ from experiments.benchmarks import random_model
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.methods.maml import meta_loss
 from metaprompter_jax.models.platforms import TunedJit
-from metaprompter_jax.settings import Recipe, Sampling, Schedule
+from metaprompter_jax.settings.meta_training import Recipe, Sampling, Schedule
 from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.training.workbench import Workbench
 

@@ -24,7 +24,7 @@ from metaprompter_jax.features.forward import collect, mask_features
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.models.inference import frozen_jit
 from metaprompter_jax.models.sentence_model import SentenceEncoder, load_sentence_model
-from metaprompter_jax.settings import Sampling
+from metaprompter_jax.settings.meta_training import Sampling
 
 # The mean length of HWU64's requests.
 _LENGTH = 8

@@ -25,9 +25,9 @@ from absl import flags
 from playwright.sync_api import Page, expect, sync_playwright
 
 from experiments import binary, provenance
-from metaprompter_jax.arguments import PRESETS
 from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.settings.classifier import PRESETS
 from metaprompter_jax.tables.labelled import read_examples
 from metaprompter_jax.tables.writers import write_table
 

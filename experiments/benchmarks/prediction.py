@@ -25,8 +25,8 @@ from experiments.benchmarks.predictors import Exported, Saved, SentenceTransform
 from experiments.benchmarks.workers import worker
 from experiments.classifier import suite
 from metaprompter_jax import FewShotClassifier, Notice, load
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.plots.style import new_figure
+from metaprompter_jax.settings.classifier import Arguments
 
 MINILM, MPNET = (Arguments(preset=own).defaults.sentence for own in ("fast", "accurate"))
 FITS: dict[str, dict[str, Any]] = {

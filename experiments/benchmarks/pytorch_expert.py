@@ -16,7 +16,7 @@ from transformers import BertForMaskedLM
 
 from experiments.benchmarks.pytorch_step import Batch, PyTorchTask, pad, task_loss
 from metaprompter_jax.runtime.tokenizer import Tokens
-from metaprompter_jax.settings import Recipe, Schedule
+from metaprompter_jax.settings.meta_training import Recipe, Schedule
 
 
 class LayerWeights(NamedTuple):

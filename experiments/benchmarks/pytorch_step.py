@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import BertForMaskedLM
 
 from metaprompter_jax.runtime.tokenizer import Tokens
-from metaprompter_jax.settings import Recipe, Schedule
+from metaprompter_jax.settings.meta_training import Recipe, Schedule
 from metaprompter_jax.text.labels import LabelPieces
 
 # Above this many padded tokens, activations are recomputed in micro-batches to fit in memory.

@@ -14,7 +14,7 @@ import numpy as np
 
 from metaprompter_jax import FewShotClassifier, Notice, Workbench
 from metaprompter_jax.data.datasets import load_dataset
-from metaprompter_jax.locations import enable_compilation_cache
+from metaprompter_jax.storage.locations import enable_compilation_cache
 
 _PREDICTED = 30_000
 

@@ -16,9 +16,9 @@ from absl import flags
 from experiments import binary
 from experiments.classifier import episodes, meta_learning, suite
 from metaprompter_jax import auto
-from metaprompter_jax.arguments import PRESETS
-from metaprompter_jax.outputs import replacing
 from metaprompter_jax.progress import bar, no_bars
+from metaprompter_jax.settings.classifier import PRESETS
+from metaprompter_jax.storage.outputs import atomic_write
 
 # The accuracy for which each preset will run a second transformer.
 TOLLS = {"accurate": 0.0025, "fast": 0.015}
@@ -42,7 +42,7 @@ def build_episodes(preset: str) -> list[episodes.Episode]:
 
 def write(path: Path, recipes: dict[str, Any]) -> None:
     text = json.dumps(recipes, indent=1, default=dataclasses.asdict)
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         # A list of numbers to a line.
         scratch.write_text(
             re.sub(r"\s+(?=[-\d\]])", " ", text).replace("[ ", "[").replace(" ]", "]") + "\n"

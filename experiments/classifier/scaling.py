@@ -17,7 +17,7 @@ from experiments import binary
 from experiments.benchmarks.workers import worker
 from experiments.classifier import draws
 from experiments.classifier.classifiers import Auto
-from metaprompter_jax.arguments import PRESETS
+from metaprompter_jax.settings.classifier import PRESETS
 
 SIZES = flags.DEFINE_list("sizes", "100,1000,10000", "Numbers of examples.")
 PRESET = flags.DEFINE_enum("preset", "accurate", PRESETS, "Chooses the models.")

@@ -16,10 +16,10 @@ from absl import flags
 from experiments import binary
 from experiments.classifier import draws, suite, systems
 from metaprompter_jax import Notice, Workbench
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.sources.mask import MAX_LENGTH, TEMPLATE
 from metaprompter_jax.data.episodes import Episode, thinned
 from metaprompter_jax.progress import bar
+from metaprompter_jax.settings.classifier import Arguments
 from metaprompter_jax.text.labels import split_name
 from metaprompter_jax.training.pools import SavedPool, save_pool
 

@@ -18,13 +18,13 @@ import numpy as np
 from experiments import binary
 from experiments.classifier import draws, suite
 from metaprompter_jax import InputError, Notice
-from metaprompter_jax.arguments import STUDENTS
 from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.auto.sources import students
 from metaprompter_jax.auto.students import distill, heads
 from metaprompter_jax.auto.thresholds import threshold_for
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.estimators.evaluation import evaluate
+from metaprompter_jax.settings.classifier import STUDENTS
 
 SHOTS = 8
 TEXTS = 2000

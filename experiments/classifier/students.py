@@ -17,9 +17,9 @@ from absl import flags
 from experiments import binary
 from experiments.classifier import draws, suite
 from metaprompter_jax import FewShotClassifier, InputError, Notice
-from metaprompter_jax.arguments import STUDENTS
 from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.deploy.runtime import Classifier
+from metaprompter_jax.settings.classifier import STUDENTS
 
 SHOTS = 8
 SHORT = ["hwu64", "sst2", "tweet_emotion", "sms_spam", "huffpost", "mtop_intent_en"]

@@ -18,7 +18,7 @@ from experiments import binary
 from experiments.classifier import draws, suite
 from metaprompter_jax import Notice
 from metaprompter_jax.auto.classifier import FittedAuto, as_lesson
-from metaprompter_jax.auto.suggestions import Shortlist
+from metaprompter_jax.auto.unlabelled.suggestions import Shortlist
 from metaprompter_jax.data.examples import Examples
 
 SETS = binary.choices("sets", list(suite.TASKS), "The tasks.", suite.ENGLISH)

@@ -10,7 +10,6 @@ import numpy as np
 
 from experiments import binary
 from experiments.classifier import draws
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.classifier import create_sources
 from metaprompter_jax.auto.lineup import Sources
 from metaprompter_jax.auto.recipe import AutoRecipe
@@ -19,7 +18,9 @@ from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.data.similarity_sets import load_sick, load_sst2
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.features.cache import FeatureCache
-from metaprompter_jax.settings import Caching, FileFormat
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.settings.files import FileFormat
+from metaprompter_jax.settings.meta_training import Caching
 from metaprompter_jax.tables.labelled import read_examples
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from experiments import binary
 from experiments.classifier import draws
 from metaprompter_jax.data.examples import Examples
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import read_labelled
 

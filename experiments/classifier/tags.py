@@ -20,9 +20,9 @@ from experiments.benchmarks.workers import worker
 from experiments.classifier import draws, suite
 from experiments.classifier.classifiers import SetFit
 from experiments.classifier.tag_sets import TAG_SETS, tagged
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.data.tags import indicators
+from metaprompter_jax.settings.classifier import Arguments
 
 EXAMPLES, TEST = 100, 600
 

@@ -21,11 +21,11 @@ from experiments import binary
 from experiments.classifier import draws, suite
 from experiments.classifier.tag_sets import TAG_SETS, tagged
 from metaprompter_jax import InputError, Notice
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.auto.thresholds import MARGIN, routed, running_precision, threshold_for
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.data.tags import indicators
+from metaprompter_jax.settings.classifier import Arguments
 
 PRECISIONS = (0.9, 0.95)
 # Tags are harder, and few fits could offer those.

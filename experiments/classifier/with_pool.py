@@ -17,12 +17,12 @@ from experiments import binary
 from experiments.metaprompter import runs, tasks
 from experiments.metaprompter.baselines import TABLE_2
 from experiments.metaprompter.datasets import SETTINGS
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.classifier import FittedAuto, create_sources
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.features.cache import FeatureCache
-from metaprompter_jax.settings import Caching, Sampling
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.settings.meta_training import Caching, Sampling
 
 SENTENCE_MODEL = flags.DEFINE_string("sentence_model", None, "Default: auto's own.")
 POOL_FROM = flags.DEFINE_enum("pool_from", None, list(SETTINGS), "Default: the same dataset.")

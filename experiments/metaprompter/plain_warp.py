@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from metaprompter_jax.methods.soft_verbalizers import Warp
 from metaprompter_jax.methods.verbalizers import Support
-from metaprompter_jax.settings import setting
+from metaprompter_jax.settings.declaration import setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -15,17 +15,16 @@ from experiments.metaprompter.baselines import FULL_SIZE
 from experiments.metaprompter.datasets import SETTINGS
 from metaprompter_jax import InputError, meta_test, meta_train
 from metaprompter_jax.data.catalog import find_dataset
-from metaprompter_jax.locations import cache_folder
 from metaprompter_jax.models.platforms import current_plan
-from metaprompter_jax.settings import (
+from metaprompter_jax.settings.declaration import flattened, refuse_unknown
+from metaprompter_jax.settings.meta_training import (
     PROMPTING,
     Precision,
     Recipe,
-    flattened,
     preset_defaults,
-    refuse_unknown,
     take_plan,
 )
+from metaprompter_jax.storage.locations import cache_folder
 
 WORK_DIR = flags.DEFINE_string("work_dir", None, "Where pools are kept. Default: in the cache.")
 PRESET = flags.DEFINE_enum("preset", "fast", ["fast", "paper"], "MetaPrompter's variant.")

@@ -22,7 +22,7 @@ from metaprompter_jax import meta_test
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.features.recipes import build_verbalizer
-from metaprompter_jax.settings import Sampling
+from metaprompter_jax.settings.meta_training import Sampling
 
 TF_IDF = "TF-IDF"
 

@@ -16,7 +16,7 @@ from experiments.metaprompter import runs, tasks
 from experiments.metaprompter.baselines import METAPROMPTING, TABLE_2, UNPROMPTED
 from metaprompter_jax.errors import notify
 from metaprompter_jax.models.backbone import Backbone, load_backbone
-from metaprompter_jax.settings import PRESETS, Recipe, Schedule
+from metaprompter_jax.settings.meta_training import PRESETS, Recipe, Schedule
 from metaprompter_jax.text.labels import label_pieces
 from metaprompter_jax.training.pools import build_preset
 

@@ -8,12 +8,12 @@ from absl import flags
 
 from experiments import binary
 from experiments.metaprompter.datasets import SETTINGS, USUAL
-from metaprompter_jax.settings import (
+from metaprompter_jax.settings.declaration import flattened
+from metaprompter_jax.settings.meta_training import (
     Precision,
     Recipe,
     Sampling,
     Schedule,
-    flattened,
     preset_defaults,
 )
 from metaprompter_jax.training.intervals import half_width

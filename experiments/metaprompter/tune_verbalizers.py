@@ -24,7 +24,7 @@ from metaprompter_jax.methods.maml import Task, predict_tasks
 from metaprompter_jax.methods.soft_verbalizers import ProtoVerb, Warp
 from metaprompter_jax.methods.verbalizers import RepVerb
 from metaprompter_jax.models.backbone import load_backbone
-from metaprompter_jax.settings import Caching, Recipe, Sampling
+from metaprompter_jax.settings.meta_training import Caching, Recipe, Sampling
 from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.training.pools import build_preset
 

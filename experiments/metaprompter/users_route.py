@@ -24,7 +24,7 @@ from metaprompter_jax import FewShotClassifier, meta_test
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Episode, Sampler
 from metaprompter_jax.data.examples import Examples
-from metaprompter_jax.settings import Sampling
+from metaprompter_jax.settings.meta_training import Sampling
 from metaprompter_jax.training.intervals import half_width
 
 DATASET = flags.DEFINE_string("dataset", "hwu64", "Whose classes fill the files.")

@@ -22,11 +22,11 @@ from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.estimators.fits.word_pairs import FittedWordPairs
 from metaprompter_jax.features.cache import DiskStore, FeatureCache
 from metaprompter_jax.features.senses import AUTO_TEMPLATES, top_layers
-from metaprompter_jax.locations import cache_folder
 from metaprompter_jax.methods.logistic import fit_centroids
 from metaprompter_jax.models.backbone import Backbone, load_backbone
 from metaprompter_jax.runtime.template import Template
-from metaprompter_jax.settings import Recipe
+from metaprompter_jax.settings.meta_training import Recipe
+from metaprompter_jax.storage.locations import cache_folder
 
 DRAWS = flags.DEFINE_integer("draws", 5, "Draws of the training examples.", lower_bound=2)
 MODELS = flags.DEFINE_list("models", None, "Hugging Face names or folders. Default: the paper's.")

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 
-from metaprompter_jax.arguments import PRESETS, Arguments
 from metaprompter_jax.auto.ensemble import Ensemble, Novelty
 from metaprompter_jax.auto.left_out import LeftOut
 from metaprompter_jax.auto.lineup import (
@@ -20,15 +19,22 @@ from metaprompter_jax.auto.lineup import (
     lineups,
     trial_rows,
 )
-from metaprompter_jax.auto.pile import GROUP, Summary, pile_readers, sample, with_cache, without
 from metaprompter_jax.auto.recipe import AutoRecipe
 from metaprompter_jax.auto.repeats import repeat_groups, report_repeats, wording
 from metaprompter_jax.auto.report import build_report
 from metaprompter_jax.auto.scope import Scope, with_other
-from metaprompter_jax.auto.self_training import better, pile_views
 from metaprompter_jax.auto.sources import SOURCES
 from metaprompter_jax.auto.sources.base import Classes, Lesson, Reader, Reading
 from metaprompter_jax.auto.tagging import tag_rule
+from metaprompter_jax.auto.unlabelled.pile import (
+    GROUP,
+    Summary,
+    pile_readers,
+    sample,
+    with_cache,
+    without,
+)
+from metaprompter_jax.auto.unlabelled.self_training import better, pile_views
 from metaprompter_jax.auto.views import Labels
 from metaprompter_jax.data.examples import Examples, Label, as_texts
 from metaprompter_jax.data.tags import indicators
@@ -40,8 +46,8 @@ from metaprompter_jax.runtime.decision import DecisionRule
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.runtime.texts import check_kind, no_scope
 from metaprompter_jax.runtime.tokenizer import report_limits
-from metaprompter_jax.settings import MODEL_ROLES
-from metaprompter_jax.storage import Arrays, Fields, group, grouped
+from metaprompter_jax.settings.classifier import MODEL_ROLES, PRESETS, Arguments
+from metaprompter_jax.storage.folders import Arrays, Fields, group, grouped
 from metaprompter_jax.text.labels import WordsByLabel, names_have_meaning
 from metaprompter_jax.threads import map_in_threads
 

@@ -17,7 +17,7 @@ from metaprompter_jax.export import agreement
 from metaprompter_jax.export.folder import write_export
 from metaprompter_jax.export.graph import Graph, Value
 from metaprompter_jax.export.parts import Part
-from metaprompter_jax.storage import Fields
+from metaprompter_jax.storage.folders import Fields
 from metaprompter_jax.text.labels import words_for
 
 

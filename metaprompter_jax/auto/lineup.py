@@ -15,7 +15,7 @@ from metaprompter_jax.auto.sources.base import Lesson, Source
 from metaprompter_jax.auto.tagging import for_tags
 from metaprompter_jax.auto.views import Labels, Prior
 from metaprompter_jax.auto.weighing import Views, weigh_views
-from metaprompter_jax.storage import Arrays
+from metaprompter_jax.storage.folders import Arrays
 
 Sources = Mapping[str, Source]
 Lineup = tuple[str, ...]

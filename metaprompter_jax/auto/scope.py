@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior
 from metaprompter_jax.auto.weighing import weigh_yes_no
-from metaprompter_jax.storage import Arrays, Fields
+from metaprompter_jax.storage.folders import Arrays, Fields
 
 # On the scale of the probes' sum, where no example can tell.
 _USUAL_EDGE = -6.4  # Where in-scope texts end.

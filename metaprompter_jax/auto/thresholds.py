@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from metaprompter_jax.arguments import check_precision
 from metaprompter_jax.auto.left_out import LEAST_SCORE, LeftOut
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.runtime.decision import DecisionRule
+from metaprompter_jax.settings.classifier import check_precision
 
 # In standard deviations. Chosen on training texts, for the promise to hold in 9 fits of 10.
 MARGIN = 1.8

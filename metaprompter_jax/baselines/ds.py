@@ -19,8 +19,8 @@ from metaprompter_jax.data.episodes import Episode
 from metaprompter_jax.methods.maml import Key, Learner, Task
 from metaprompter_jax.methods.verbalizers import Features, LogProbs
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.settings import Schedule
-from metaprompter_jax.storage import Arrays
+from metaprompter_jax.settings.meta_training import Schedule
+from metaprompter_jax.storage.folders import Arrays
 from metaprompter_jax.text.labels import LabelPieces
 
 _UNITS, _DROPOUT = 25, 0.1

@@ -14,8 +14,8 @@ from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.tuned import named_weights, with_weights
 from metaprompter_jax.runtime.tokenizer import Tokens
-from metaprompter_jax.settings import Schedule
-from metaprompter_jax.storage import Arrays
+from metaprompter_jax.settings.meta_training import Schedule
+from metaprompter_jax.storage.folders import Arrays
 from metaprompter_jax.text.labels import LabelPieces
 
 

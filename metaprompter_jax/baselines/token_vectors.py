@@ -19,7 +19,7 @@ from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import move_rows
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.runtime.tokenizer import Tokens
-from metaprompter_jax.storage import Arrays
+from metaprompter_jax.storage.folders import Arrays
 from metaprompter_jax.text.packing import PackedTexts, pack
 
 _last_layer = TunedJit(lambda encoder, packed: encoder(packed).astype(jnp.float16))

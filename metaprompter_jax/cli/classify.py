@@ -15,9 +15,10 @@ import metaprompter_jax
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json, print_table
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.locations import enable_compilation_cache
-from metaprompter_jax.outputs import check_file_target, check_outside
-from metaprompter_jax.settings import MODEL_ROLES, FileFormat
+from metaprompter_jax.settings.classifier import MODEL_ROLES
+from metaprompter_jax.settings.files import FileFormat
+from metaprompter_jax.storage.locations import enable_compilation_cache
+from metaprompter_jax.storage.outputs import check_file_target, check_outside
 from metaprompter_jax.tables.columns import Columns
 
 if TYPE_CHECKING:

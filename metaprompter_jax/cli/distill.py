@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from metaprompter_jax.arguments import STUDENTS
 from metaprompter_jax.cli.classify import classifier_flags, load, saved_outline
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json, printable
 from metaprompter_jax.errors import InputError, check_choice
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.classifier import STUDENTS
+from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.tables.columns import Columns
 
 
@@ -32,11 +32,11 @@ def distill(
     json: bool = False,
     **options: Any,
 ) -> None:
-    from metaprompter_jax import storage
     from metaprompter_jax.cli.inputs import read_texts
+    from metaprompter_jax.storage import folders
 
     check_choice("--size", size, STUDENTS)
-    storage.check_target(output, "classifier")
+    folders.check_target(output, "classifier")
     columns, form = Columns.take(options), FileFormat.take(options)
     outline = saved_outline(classifier, options, {"--output": output})
     if outline.task != "text":

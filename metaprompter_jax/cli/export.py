@@ -5,7 +5,7 @@ from typing import Any
 from metaprompter_jax.cli.classify import classifier_flags, load
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.escaping import printable
-from metaprompter_jax.outputs import check_outside
+from metaprompter_jax.storage.outputs import check_outside
 
 
 def export_flags(flags: Flags) -> None:

@@ -5,15 +5,15 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from metaprompter_jax.arguments import check_precision
 from metaprompter_jax.cli.classify import VERBALIZER, load
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json, print_table
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.escaping import printable
-from metaprompter_jax.locations import enable_compilation_cache
-from metaprompter_jax.outputs import check_outside
-from metaprompter_jax.settings import MODEL_ROLES, FileFormat
+from metaprompter_jax.settings.classifier import MODEL_ROLES, check_precision
+from metaprompter_jax.settings.files import FileFormat
+from metaprompter_jax.storage.locations import enable_compilation_cache
+from metaprompter_jax.storage.outputs import check_outside
 from metaprompter_jax.tables.columns import Columns
 
 _MOST_SHOWN = 5
@@ -95,8 +95,8 @@ def fit(
     skip_unlabelled: bool = False,
     **options: Any,
 ) -> None:
-    from metaprompter_jax import storage
     from metaprompter_jax.cli.inputs import Outline, read_texts, read_training
+    from metaprompter_jax.storage import folders
 
     if forget and not classifier:
         raise InputError("--forget needs --classifier, whose texts it removes.")
@@ -122,7 +122,7 @@ def fit(
     if (labels or classifier) and isinstance(words := options.get("label_words"), dict):
         # A string describes a class, as it does for from_labels.
         options["label_words"] = {x: [w] if isinstance(w, str) else w for x, w in words.items()}
-    storage.check_target(output, "classifier")
+    folders.check_target(output, "classifier")
     columns, form = Columns.take(options), FileFormat.take(options)
     task = options.get("task", "text")
     may_tag = task == "text" and options.get("method", "auto") == "auto" and "pool" not in options
@@ -157,7 +157,7 @@ def fit(
     if classifier:
         fitted = load(classifier, options)
         action = "Removing examples" if gone else "Adding examples" if train else "--precision"
-        earlier = list(map(wording, fitted.able_to(FittedAuto, action).examples.texts))
+        earlier = list(map(wording, fitted.fitted_with(FittedAuto, action).examples.texts))
         removed, others = sum(text in others for text in earlier), others.difference(earlier)
         _change(fitted, options)
         if file:

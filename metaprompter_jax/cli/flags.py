@@ -12,8 +12,11 @@ from typing import Any
 from absl import flags
 
 from metaprompter_jax.errors import InputError, notify
-from metaprompter_jax.outputs import check_distinct
-from metaprompter_jax.settings import MODEL_ROLES, FileFormat, Settings, explained
+from metaprompter_jax.settings.classifier import MODEL_ROLES
+from metaprompter_jax.settings.declaration import Settings
+from metaprompter_jax.settings.files import FileFormat
+from metaprompter_jax.settings.meta_training import explained
+from metaprompter_jax.storage.outputs import check_distinct
 
 _DEFINE: dict[type, Any] = {
     int: flags.DEFINE_integer,

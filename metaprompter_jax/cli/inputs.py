@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from metaprompter_jax import storage
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, as_examples, check_trainable, is_empty
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.estimators.migration import migrated_fields
-from metaprompter_jax.outputs import PathLike
 from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
+from metaprompter_jax.storage import folders
+from metaprompter_jax.storage.outputs import PathLike
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import (
     SENTENCE_COLUMNS,
@@ -47,14 +47,14 @@ class Outline:
     @classmethod
     def saved(cls, folder: str, options: Mapping[str, Any]) -> Self:
         """Reads the manifest alone. `options` may say where the models have moved."""
-        place, models = storage.as_path(folder), {}
-        with storage.reporting_damage(place, "classifier"):
-            fields = migrated_fields(storage.read_manifest(place, "classifier"))
+        place, models = folders.as_path(folder), {}
+        with folders.reporting_damage(place, "classifier"):
+            fields = migrated_fields(folders.read_manifest(place, "classifier"))
             for role, name in _ROLES.items():
                 if moved := options.get(role):
                     models[f"--{role}"] = os.path.expanduser(moved)
                 if copy := fields.get(f"{role}_folder"):
-                    part = storage.part(place, "classifier", copy, storage.MODEL_COPY)
+                    part = folders.part(place, "classifier", copy, folders.MODEL_COPY)
                     models[f"the classifier's copy of its {name}"] = os.fspath(part)
                 if role in fields and not fields[role].get("commit"):
                     models[f"the classifier's {name}"] = os.fspath(fields[role]["name"])

@@ -7,13 +7,13 @@ import os
 import sys
 from typing import Any
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, require_extra
 from metaprompter_jax.escaping import printable
 from metaprompter_jax.interrupts import Terminated
-from metaprompter_jax.outputs import check_distinct, check_outside
-from metaprompter_jax.settings import MODEL_ROLES, FileFormat
+from metaprompter_jax.settings.classifier import MODEL_ROLES, Arguments
+from metaprompter_jax.settings.files import FileFormat
+from metaprompter_jax.storage.outputs import check_distinct, check_outside
 from metaprompter_jax.tables.columns import Columns
 
 PORT = 8001
@@ -103,9 +103,9 @@ def label(
 
 
 def _check_places(input: str, output: str, folder: str, options: dict[str, Any]) -> None:
-    from metaprompter_jax import storage
+    from metaprompter_jax.storage import folders
 
-    storage.check_target(folder, "classifier")
+    folders.check_target(folder, "classifier")
     inputs = {f"--{role}": os.path.expanduser(options.get(role, "")) for role in MODEL_ROLES}
     inputs["--input"] = input
     outputs = {"--output": output, "--save_to": folder}

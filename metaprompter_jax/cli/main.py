@@ -10,14 +10,14 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from metaprompter_jax import __version__
 from metaprompter_jax.cli import classify, distill, export, fit, label, meta, serve, suggest
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, Notice, TextsCut
 from metaprompter_jax.escaping import printable
 from metaprompter_jax.interrupts import Terminated, interruptible, stop_deadline
-from metaprompter_jax.locations import drop_damaged_entries
 from metaprompter_jax.progress import show_progress
+from metaprompter_jax.storage.locations import drop_damaged_entries
+from metaprompter_jax.version import __version__
 
 
 class Command(NamedTuple):

@@ -5,14 +5,14 @@ import sys
 from typing import Any
 
 import metaprompter_jax
-from metaprompter_jax import settings
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.cli.output import print_json
 from metaprompter_jax.cli.processes import joined
 from metaprompter_jax.data.catalog import DATASETS
 from metaprompter_jax.interrupts import StopRequest
-from metaprompter_jax.locations import enable_compilation_cache
-from metaprompter_jax.preset_settings import PRESETS
+from metaprompter_jax.settings import meta_training
+from metaprompter_jax.settings.presets import PRESETS
+from metaprompter_jax.storage.locations import enable_compilation_cache
 
 
 def train_flags(flags: Flags) -> None:
@@ -24,19 +24,19 @@ def train_flags(flags: Flags) -> None:
     flags.add("train", "Your labelled file, in place of --dataset.", exists=True)
     flags.add("valid", "A file of other classes. Default: some of --train's.", exists=True)
     _shared_flags(flags)
-    flags.add_settings(settings.Schedule, settings.Running)
+    flags.add_settings(meta_training.Schedule, meta_training.Running)
 
 
 def train(output: str, **options: Any) -> None:
     enable_compilation_cache()
-    with joined(settings.Cluster.take(options)) as is_reporter:
+    with joined(meta_training.Cluster.take(options)) as is_reporter:
         meta_train = metaprompter_jax.meta_train  # Ctrl-C during the import need save nothing.
         with StopRequest() as stop:
             result = meta_train(output=output, stop=stop, **options)
     if not result.finished:
         print(f"Stopped after step {result.steps}. The same command goes on.", file=sys.stderr)
         sys.exit(128 + stop.signal_number)
-    preset = PRESETS[settings.preset_defaults(options)["preset"]]
+    preset = PRESETS[meta_training.preset_defaults(options)["preset"]]
     saved = "pool" if preset.has_template and not preset.tunes_model else "weights"
     line = f"Saved the {saved} of step {result.best_step} of {result.steps} to {output}"
     if result.valid_accuracy is not None:
@@ -51,12 +51,12 @@ def test_flags(flags: Flags) -> None:
     flags.add("split", "The dataset's classes: train, valid or test. Default: test")
     flags.add("json", "Print one JSON object, with each task's accuracy.", bool)
     _shared_flags(flags)
-    flags.add_settings(settings.Trial)
+    flags.add_settings(meta_training.Trial)
 
 
 def test(json: bool = False, **options: Any) -> None:
     enable_compilation_cache()
-    with joined(settings.Cluster.take(options)) as is_reporter:
+    with joined(meta_training.Cluster.take(options)) as is_reporter:
         result = metaprompter_jax.meta_test(**options)
     if not is_reporter:
         return
@@ -75,5 +75,9 @@ def _shared_flags(flags: Flags) -> None:
     flags.add_label_words()
     flags.add_file_format()
     flags.add_settings(
-        settings.Recipe, settings.Sampling, settings.Precision, settings.Caching, settings.Cluster
+        meta_training.Recipe,
+        meta_training.Sampling,
+        meta_training.Precision,
+        meta_training.Caching,
+        meta_training.Cluster,
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.interrupts import Terminated, exit_at_once
-from metaprompter_jax.settings import Cluster
+from metaprompter_jax.settings.meta_training import Cluster
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from metaprompter_jax.cli.classify import classifier_flags, load
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, require_extra
-from metaprompter_jax.settings import MODEL_ROLES
+from metaprompter_jax.settings.classifier import MODEL_ROLES
 
 if TYPE_CHECKING:
     from metaprompter_jax.serving.service import Predictor

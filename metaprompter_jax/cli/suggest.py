@@ -5,13 +5,13 @@ import os
 import warnings
 from typing import Any
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.cli.classify import VERBALIZER, load, saved_outline
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.data.examples import as_string, check_count
 from metaprompter_jax.errors import InputError, Notice
-from metaprompter_jax.locations import enable_compilation_cache
-from metaprompter_jax.settings import MODEL_ROLES, FileFormat
+from metaprompter_jax.settings.classifier import MODEL_ROLES, Arguments
+from metaprompter_jax.settings.files import FileFormat
+from metaprompter_jax.storage.locations import enable_compilation_cache
 from metaprompter_jax.tables.columns import Columns
 
 

@@ -18,9 +18,9 @@ from metaprompter_jax.data.similarity_sets import (
     load_sst2,
     load_wic,
 )
-from metaprompter_jax.locations import cache_folder
 from metaprompter_jax.runtime.template import halves
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.storage.folders import PathLike
+from metaprompter_jax.storage.locations import cache_folder
 
 
 class _Builder(tfds.core.GeneratorBasedBuilder):

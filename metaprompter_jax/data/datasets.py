@@ -11,8 +11,8 @@ from metaprompter_jax.data.downloads import cannot_download, fetch, keep
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.data.newsgroups import plain_message
 from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.locations import cache_folder
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.storage.folders import PathLike
+from metaprompter_jax.storage.locations import cache_folder
 
 RawExamples = list[tuple[int, str]]
 """(class id, text)."""

@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from metaprompter_jax.errors import InputError, notify
-from metaprompter_jax.outputs import replacing
 from metaprompter_jax.progress import say
+from metaprompter_jax.storage.outputs import atomic_write
 
 
 def fetch(url: str, file: str, sha256: str | None = None) -> bytes:
@@ -31,7 +31,7 @@ def cannot_download(url: str, file: str, error: Exception) -> InputError:
 def keep(path: Path, data: bytes) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as scratch:
+        with atomic_write(path) as scratch:
             scratch.write_bytes(data)
     except OSError as error:
         notify(f"The download is not kept: cannot write to {path} ({error.strerror}).")

@@ -12,7 +12,7 @@ from jaxtyping import Int
 
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.settings import Sampling
+from metaprompter_jax.settings.meta_training import Sampling
 
 STREAMS = {"train": 0, "valid": 1, "test": 2, "hold_out": 3, "thin": 4, "dropout": 5}
 """Keeps apart the random numbers that follow from one seed."""

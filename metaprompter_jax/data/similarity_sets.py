@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from metaprompter_jax.data.catalog import GITHUB
 from metaprompter_jax.data.downloads import fetch, keep
 from metaprompter_jax.errors import InputError, listed
-from metaprompter_jax.locations import cache_folder
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.storage.folders import PathLike
+from metaprompter_jax.storage.locations import cache_folder
 
 WIC_LABELS = ("different", "same")
 SST_LABELS = ("negative", "positive")

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from metaprompter_jax.auto.thresholds import routed
 from metaprompter_jax.data.tags import indicators
 from metaprompter_jax.runtime.decision import DecisionRule
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.storage.folders import PathLike
 
 _THRESHOLDS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 

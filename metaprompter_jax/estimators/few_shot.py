@@ -11,12 +11,11 @@ import numpy as np
 from jaxtyping import Float, Int
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from metaprompter_jax.arguments import STUDENTS, Arguments
 from metaprompter_jax.auto.classifier import FittedAuto, as_lesson
 from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.auto.sources.sentences import SentenceSource
-from metaprompter_jax.auto.suggestions import suggest
 from metaprompter_jax.auto.thresholds import for_student, threshold_for
+from metaprompter_jax.auto.unlabelled.suggestions import suggest
 from metaprompter_jax.data.examples import (
     Examples,
     Label,
@@ -40,7 +39,8 @@ from metaprompter_jax.features.forward import every_shape
 from metaprompter_jax.interrupts import interruptible
 from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.settings.classifier import STUDENTS, Arguments
+from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.text.labels import (
     WordsByLabel,
     check_label_words,
@@ -224,7 +224,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
             if named != more.classes and not self._method.zero_shot:
                 raise InputError("A class with no example needs method='auto'.")
             return self._fit(more, named, form, pile)
-        fitted, new = self.able_to(FittedAuto, "partial_fit"), named or new
+        fitted, new = self.fitted_with(FittedAuto, "partial_fit"), named or new
         if form and not earlier and fitted.examples.texts:
             raise InputError("These labels are tags, but each earlier text has one. Use fit.")
         _check_alike(new, fitted.classes, "the earlier")
@@ -246,7 +246,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
             >>> classifier.forget(texts[:4]).classes_.tolist()
             ['animal', 'fruit']
         """
-        fitted = self.able_to(FittedAuto, "forget")
+        fitted = self.fitted_with(FittedAuto, "forget")
         if not (fitted.is_student and (fitted.examples.texts or fitted.pile)):
             gone = self._known_texts(texts)
             return self._update(fitted, Examples([], []), [], self.tag_form_, gone)
@@ -282,7 +282,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         arguments = self._arguments
         lesson, source = None, None
         if hasattr(self, "_fitted"):
-            fitted = self.able_to(FittedAuto, "suggest")
+            fitted = self.fitted_with(FittedAuto, "suggest")
             fitted.check_learns("suggest")
             fitted.check_kind(pile)
             words = words_by_label(self.label_words, fitted.classes)
@@ -380,7 +380,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
             >>> classifier.in_scope(["golf polo", "red green blue"]).shape
             (2,)
         """
-        _, rows = self.able_to(Scopes, "in_scope").scoped(self._inputs(texts), False)
+        _, rows = self.fitted_with(Scopes, "in_scope").scoped(self._inputs(texts), False)
         return np.array([row["in_scope"] for row in rows], float)
 
     def threshold_for(self, precision: float) -> float:
@@ -400,7 +400,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
             >>> 0 <= classifier.threshold_for(0.5) <= 1
             True
         """
-        return threshold_for(self.able_to(Scopes, "threshold_for").left_out, precision)
+        return threshold_for(self.fitted_with(Scopes, "threshold_for").left_out, precision)
 
     def set_precision(self, precision: float | None) -> Self:
         """Changes the `precision` of a fitted classifier, and finds its threshold.
@@ -411,7 +411,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         Returns:
             The classifier itself.
         """
-        self.able_to(Scopes, "precision")
+        self.fitted_with(Scopes, "precision")
         self.min_confidence_ = None if precision is None else self.threshold_for(precision)
         self.precision, self._promise = precision, Promise(precision, self.min_confidence_)
         return self
@@ -485,7 +485,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         from metaprompter_jax.auto.students.distill import distill, student_arguments
 
         check_choice("size", size, STUDENTS)
-        teacher = self.able_to(Scopes, "distill")
+        teacher = self.fitted_with(Scopes, "distill")
         arguments = student_arguments(teacher, self._arguments, student_model)
         with interruptible():
             taught: Any = distill(teacher, self._inputs(texts), size, arguments)
@@ -638,7 +638,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
 
     def _known_texts(self, given: Any) -> list[Text]:
         """Checks the texts to forget."""
-        fitted, texts = self.able_to(FittedAuto, "forget"), self._inputs(given)
+        fitted, texts = self.fitted_with(FittedAuto, "forget"), self._inputs(given)
         fitted.check_learns("forget texts")
         known = set(map(wording, [*fitted.examples.texts, *fitted.pile]))
         if absent := [text for text in texts if wording(text) not in known]:

@@ -16,7 +16,7 @@ from metaprompter_jax.estimators.predictor import Predictor
 from metaprompter_jax.estimators.registry import METHODS, Explains, Scopes, method_name
 from metaprompter_jax.progress import bar, no_bars
 from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.tables.columns import Columns, column_key, known_names
 from metaprompter_jax.tables.formats import Row
 from metaprompter_jax.tables.labelled import (
@@ -127,10 +127,10 @@ def predict_file(
     for rank in range(1, min(top_k, len(classifier.classes_)) + 1):
         added |= {f"top_{rank}": a_class, f"top_{rank}_confidence": 0.0}
     if scope:
-        classifier.able_to(Scopes, "--scope")
+        classifier.fitted_with(Scopes, "--scope")
         added["in_scope"] = 0.0
     if explain:
-        reasons = classifier.able_to(Explains, "--explain").explains
+        reasons = classifier.fitted_with(Explains, "--explain").explains
         added |= {name: 0.0 if name == "similarity" else "" for name in reasons}
 
     def answer(inputs: list[Any]) -> Iterator[list[Any]]:

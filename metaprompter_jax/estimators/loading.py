@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from metaprompter_jax import storage
 from metaprompter_jax.estimators.few_shot import FewShotClassifier
 from metaprompter_jax.estimators.migration import migrated_fields
 from metaprompter_jax.estimators.word_in_context import WordInContextClassifier
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.storage import folders
+from metaprompter_jax.storage.folders import PathLike
 
 ESTIMATORS: dict[str, Any] = {"text": FewShotClassifier, "wic": WordInContextClassifier}
 
@@ -36,7 +36,7 @@ def load(
         >>> load("classifier").predict(["golf polo"]).tolist()
         ['sport']
     """
-    place = storage.as_path(folder)
-    with storage.reporting_damage(place, "classifier"):
-        kind = ESTIMATORS[migrated_fields(storage.read_manifest(place, "classifier"))["task"]]
+    place = folders.as_path(folder)
+    with folders.reporting_damage(place, "classifier"):
+        kind = ESTIMATORS[migrated_fields(folders.read_manifest(place, "classifier"))["task"]]
     return kind.load(folder, model, sentence_model, second_sentence_model, verbalizer)

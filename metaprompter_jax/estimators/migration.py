@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from metaprompter_jax.storage import Arrays, Fields, group, grouped
+from metaprompter_jax.storage.folders import Arrays, Fields, group, grouped
 
 
 def migrated(manifest: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from metaprompter_jax import storage
-from metaprompter_jax.derived import derived
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.models.backbone import ModelId
 from metaprompter_jax.models.references import ModelRef
-from metaprompter_jax.outputs import replacing, scratch_folder
-from metaprompter_jax.storage import Fields
+from metaprompter_jax.storage import folders
+from metaprompter_jax.storage.derived import derived
+from metaprompter_jax.storage.folders import Fields
+from metaprompter_jax.storage.outputs import atomic_write, scratch_folder
 
 Digests = dict[str, str]
 """The SHA-256 of each file, by its path within the copy."""
@@ -59,7 +59,7 @@ class Copy(NamedTuple):
 def find_copy(folder: Path, fields: Fields, role: str) -> Copy | None:
     if not (name := fields.get(f"{role}_folder")):
         return None
-    place = storage.part(folder.resolve(), "classifier", name, storage.MODEL_COPY)
+    place = folders.part(folder.resolve(), "classifier", name, folders.MODEL_COPY)
     original, argument = ModelId(**fields[role]), fields["parameters"].get(role)
     return Copy(place, fields.get(f"{role}_files"), original, argument)
 
@@ -71,9 +71,9 @@ def copies_named(arguments: Any, roles: Iterable[str]) -> dict[str, Copy]:
 
 def _copy_at(place: Any) -> Copy | None:
     """Whether a model that was given by its path is a saved classifier's copy, as a clone's is."""
-    if place is None or not re.fullmatch(storage.MODEL_COPY, (path := Path(place).resolve()).name):
+    if place is None or not re.fullmatch(folders.MODEL_COPY, (path := Path(place).resolve()).name):
         return None
-    with contextlib.suppress(InputError), storage.opened(path.parent, "classifier") as (fields, _):
+    with contextlib.suppress(InputError), folders.opened(path.parent, "classifier") as (fields, _):
         roles = (key.removesuffix("_folder") for key, name in fields.items() if name == path.name)
         return next((find_copy(path.parent, fields, role) for role in roles), None)
     return None
@@ -105,9 +105,9 @@ def _copy(model: Any, folder: Path) -> tuple[str, Digests]:
         with scratch_folder(folder) as scratch:
             for name in digests:
                 Path(scratch, "model", name).parent.mkdir(parents=True, exist_ok=True)
-                with replacing(Path(scratch, "model", name)) as file:
+                with atomic_write(Path(scratch, "model", name)) as file:
                     shutil.copyfile(model.folder / name, file)
-            storage.remove(target)
+            folders.remove(target)
             Path(scratch, "model").rename(target)
     return target.name, digests
 

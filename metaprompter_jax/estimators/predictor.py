@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from metaprompter_jax import storage
 from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.data.examples import as_texts
 from metaprompter_jax.data.tags import TagForm
@@ -20,7 +19,8 @@ from metaprompter_jax.models.backbone import check_not_forked
 from metaprompter_jax.runtime.cleaning import cleaned
 from metaprompter_jax.runtime.decision import DecisionRule, answer_rows
 from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.storage import folders
+from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.tables.columns import Columns
 
 _CLASSIFIERS = {"text": "FewShotClassifier", "wic": "WordInContextClassifier"}
@@ -53,7 +53,7 @@ class Predictor:
             "sentence_model": sentence_model,
             "second_sentence_model": second_sentence_model,
         }
-        with storage.opened(folder, "classifier") as (manifest, arrays):
+        with folders.opened(folder, "classifier") as (manifest, arrays):
             saved = read_classifier(folder, manifest, arrays, places)
             if cls.task not in ("", saved.task):
                 kind = _CLASSIFIERS[saved.task]
@@ -153,14 +153,14 @@ class Predictor:
         """
         rule, given = self.rule(min_confidence), self._inputs(inputs)
         if scope:
-            probabilities, more = self.able_to(Scopes, "in_scope").scoped(given, explain)
+            probabilities, more = self.fitted_with(Scopes, "in_scope").scoped(given, explain)
         elif explain:
-            probabilities, more = self.able_to(Explains, "explain").explain(given)
+            probabilities, more = self.fitted_with(Explains, "explain").explain(given)
         else:
             probabilities, more = self._fitted.probabilities(given), [{}] * len(given)
         return answer_rows(rule, self.classes_, probabilities, top_k, more)
 
-    def able_to(self, ability: Any, action: str) -> Any:
+    def fitted_with(self, ability: Any, action: str) -> Any:
         """Gives the fit, if it follows that protocol."""
         if not isinstance(fitted := self._ready(), ability):
             able = "similarity" if (self.task, ability) == ("wic", Explains) else "auto"

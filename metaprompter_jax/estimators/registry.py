@@ -7,24 +7,24 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from jaxtyping import Float
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.classifier import FittedAuto, fit_auto
+from metaprompter_jax.comparisons.autoprompt import fit_autoprompt
+from metaprompter_jax.comparisons.cloze import FittedCloze
+from metaprompter_jax.comparisons.finetune import FittedHead
+from metaprompter_jax.comparisons.in_context import FittedInContext
+from metaprompter_jax.comparisons.p_tuning import fit_p_tuning
+from metaprompter_jax.comparisons.pet import fit_pet, restore_pet
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.errors import InputError, check_choice, listed
-from metaprompter_jax.estimators.fits.autoprompt import fit_autoprompt
-from metaprompter_jax.estimators.fits.cloze import FittedCloze
-from metaprompter_jax.estimators.fits.finetune import FittedHead
-from metaprompter_jax.estimators.fits.in_context import FittedInContext
-from metaprompter_jax.estimators.fits.p_tuning import fit_p_tuning
-from metaprompter_jax.estimators.fits.pet import fit_pet, restore_pet
 from metaprompter_jax.estimators.fits.similarity import FittedSimilarity
 from metaprompter_jax.estimators.fits.verbalizer import FittedVerbalizer
 from metaprompter_jax.estimators.fits.word_pairs import FittedWordPairs, fit_word_pairs
 from metaprompter_jax.interrupts import interruptible
 from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.models.references import Models
-from metaprompter_jax.preset_settings import PRESETS
-from metaprompter_jax.storage import Arrays, Fields
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.settings.presets import PRESETS
+from metaprompter_jax.storage.folders import Arrays, Fields
 from metaprompter_jax.text.labels import words_by_label
 
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from metaprompter_jax import storage
 from metaprompter_jax.auto.sources import SOURCES
 from metaprompter_jax.data.examples import as_classes
 from metaprompter_jax.data.tags import TagForm
@@ -18,8 +17,9 @@ from metaprompter_jax.models.backbone import ModelId, reload_backbone
 from metaprompter_jax.models.references import ModelRef
 from metaprompter_jax.models.sentence_model import reload_sentence_model
 from metaprompter_jax.runtime.decision import DecisionRule
-from metaprompter_jax.settings import DTYPES, Recipe
-from metaprompter_jax.storage import Arrays, Fields, PathLike
+from metaprompter_jax.settings.meta_training import DTYPES, Recipe
+from metaprompter_jax.storage import folders
+from metaprompter_jax.storage.folders import Arrays, Fields, PathLike
 from metaprompter_jax.tables.columns import Columns
 
 _RELOADERS: dict[str, Any] = {
@@ -53,8 +53,8 @@ class Saved(NamedTuple):
 
 def write_classifier(folder: PathLike, saved: Saved, include_models: bool) -> dict[str, Any]:
     """Writes the folder. Gives new values for the parameters that named a copy which is gone."""
-    storage.check_target(folder, "classifier")
-    if include_models and storage.is_remote(folder):
+    folders.check_target(folder, "classifier")
+    if include_models and folders.is_remote(folder):
         raise InputError("include_models needs a local folder, since models are read from one.")
     (recipe, arrays), copies = saved.fitted.stored(), saved.copies
     named = {role: x for role, x in copies.items() if _is_at(saved.parameters.get(role), x.folder)}
@@ -82,7 +82,7 @@ def write_classifier(folder: PathLike, saved: Saved, include_models: bool) -> di
             models |= model_fields(place, role, ref, copies.get(role), include_models)
         return models
 
-    storage.save(folder, "classifier", fields, arrays, copy_models)
+    folders.save(folder, "classifier", fields, arrays, copy_models)
     return {role: copy.argument for role, copy in named.items() if not copy.folder.exists()}
 
 
@@ -93,7 +93,7 @@ def _is_at(place: PathLike | None, folder: Path) -> bool:
 def read_classifier(
     folder: PathLike, manifest: Fields, arrays: Arrays, places: Mapping[str, PathLike | None]
 ) -> Saved:
-    """Reads what `storage.opened` gave, in any format. `places` says where models have moved."""
+    """Reads what `folders.opened` gave, in any format. `places` says where models have moved."""
     fields, arrays = migrated(manifest, arrays)
     method, parameters, columns = METHODS[fields["method"]], fields["parameters"], fields["columns"]
     if fields["task"] not in method.tasks:
@@ -104,9 +104,9 @@ def read_classifier(
     models, copies = {}, {}
     of_sources = {role: x for kind in SOURCES.values() for role, x in kind.reloads.items()}
     for role, reload in (_RELOADERS | of_sources).items():
-        place, copy = places.get(role), find_copy(storage.as_path(folder), fields, role)
+        place, copy = places.get(role), find_copy(folders.as_path(folder), fields, role)
         if place is not None:
-            storage.check_path(role, place)
+            folders.check_path(role, place)
         elif copy:
             copy.check()
             place, copies[role] = copy.folder, copy

@@ -6,14 +6,14 @@ import numpy as np
 from jaxtyping import Float
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import Examples, as_labels, check_trainable
 from metaprompter_jax.data.word_pairs import as_word_pairs
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.estimators.model_copies import copies_named
 from metaprompter_jax.estimators.predictor import Predictor
 from metaprompter_jax.estimators.registry import fit_method, method_name
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.storage.folders import PathLike
 
 
 class WordInContextClassifier(Predictor, ClassifierMixin, BaseEstimator):

@@ -6,12 +6,13 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from metaprompter_jax import __version__, storage
 from metaprompter_jax.errors import InputError, listed, require_extra
 from metaprompter_jax.interrupts import interruptible, raise_lost_interrupt
-from metaprompter_jax.outputs import PathLike, scratch_folder
 from metaprompter_jax.runtime.manifest import FORMAT_VERSION, MANIFEST, read_manifest, sha256
-from metaprompter_jax.storage import Fields
+from metaprompter_jax.storage import folders
+from metaprompter_jax.storage.folders import Fields
+from metaprompter_jax.storage.outputs import PathLike, scratch_folder
+from metaprompter_jax.version import __version__
 
 # The name that `predict.py` knows the copy of `runtime` by.
 _RUNTIME = "metaprompter_runtime"
@@ -52,14 +53,14 @@ def write_export(
 def check_target(folder: PathLike) -> Path:
     """Refuses all but a new folder, an empty one and an earlier export, before any work."""
     require_extra("export", "onnx", "onnxruntime")
-    place = storage.as_path(folder)
-    if storage.is_remote(folder):
+    place = folders.as_path(folder)
+    if folders.is_remote(folder):
         raise InputError(f"{folder} is in a bucket. Export to a local folder, and copy that.")
     if not place.exists():
         return place
     if not place.is_dir():
         raise InputError(f"{place} is a file. An export is a folder.")
-    if storage.is_saved_folder(place):
+    if folders.is_saved_folder(place):
         raise InputError(f"{place} holds a saved classifier or pool. Choose a new or empty folder.")
     if (place / MANIFEST).exists():
         read_manifest(place)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from metaprompter_jax.runtime.tokenizer import Tokenizer
-from metaprompter_jax.storage import Arrays, Fields
+from metaprompter_jax.storage.folders import Arrays, Fields
 
 if TYPE_CHECKING:  # It needs onnx, which a fit does not.
     from metaprompter_jax.export.graph import Graph

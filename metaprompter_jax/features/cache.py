@@ -16,12 +16,12 @@ import numpy as np
 import safetensors.numpy
 from jaxtyping import Float
 
-from metaprompter_jax import models
+import metaprompter_jax.models
 from metaprompter_jax.errors import notify
-from metaprompter_jax.locations import cache_folder, trim
-from metaprompter_jax.outputs import replacing
 from metaprompter_jax.runtime.tokenizer import Tokens
-from metaprompter_jax.settings import Caching
+from metaprompter_jax.settings.meta_training import Caching
+from metaprompter_jax.storage.locations import cache_folder, trim
+from metaprompter_jax.storage.outputs import atomic_write
 
 _TEXTS_AT_ONCE = 4096
 
@@ -59,7 +59,7 @@ class Extractor(NamedTuple):
 @functools.cache
 def _models_sha256() -> str:
     """Hashes the networks' code, so that an edit to a layer is not hidden by stored features."""
-    files = sorted(Path(models.__file__).parent.rglob("*.py"))
+    files = sorted(Path(metaprompter_jax.models.__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
@@ -104,7 +104,7 @@ class DiskStore:
             if self._used + len(data) > self.capacity:
                 # A tenth at once, so that the folder is seldom listed.
                 self._used = trim(self._folder, 0.9 * self.capacity)
-            with replacing(self._folder / name) as scratch:
+            with atomic_write(self._folder / name) as scratch:
                 scratch.write_bytes(data)
         except OSError as error:
             self._give_up(error)
@@ -183,7 +183,7 @@ def empty_disk_cache() -> None:
         trim(folder, 0)
 
 
-def through(
+def cached(
     cache: FeatureCache | None,
     identity: str,
     encode: Callable[[Sequence[Tokens]], Rows],

@@ -18,7 +18,7 @@ from metaprompter_jax.methods.verbalizers import (
     Verbalizer,
 )
 from metaprompter_jax.runtime.template import Template
-from metaprompter_jax.settings import Recipe
+from metaprompter_jax.settings.meta_training import Recipe
 from metaprompter_jax.text.labels import WordsByLabel, names_have_meaning, words_for
 
 _BUILT_IN: dict[str, type[Verbalizer]] = {"repverb": RepVerb, "warp": Warp, "protoverb": ProtoVerb}

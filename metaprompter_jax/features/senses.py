@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
-from metaprompter_jax.features.cache import FeatureCache, through
+from metaprompter_jax.features.cache import FeatureCache, cached
 from metaprompter_jax.features.forward import layer_features
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.runtime.tokenizer import Tokens, report_cuts
@@ -37,7 +37,7 @@ def top_layers(
     """A cache holds as many layers as any recipe reads, so that all of them share an entry."""
     held = max(depth, auto_depth(backbone)) if cache else depth
     encode = functools.partial(layer_features, backbone.network, depth=held)
-    return through(cache, f"top {held} {backbone.id.weights_sha256}", encode, texts)[:, -depth:]
+    return cached(cache, f"top {held} {backbone.id.weights_sha256}", encode, texts)[:, -depth:]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

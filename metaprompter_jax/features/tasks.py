@@ -17,7 +17,7 @@ from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.methods.maml import Labelled, Task
 from metaprompter_jax.runtime.template import Template, Text, halves
 from metaprompter_jax.runtime.tokenizer import Tokenizer, Tokens
-from metaprompter_jax.settings import Recipe
+from metaprompter_jax.settings.meta_training import Recipe
 from metaprompter_jax.text.labels import LabelPieces, WordsByLabel, label_pieces
 
 # Alone, a task has too few new texts to fill the model's batches.

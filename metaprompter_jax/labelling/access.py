@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from metaprompter_jax.labelling.store import hidden_beside
-from metaprompter_jax.outputs import PathLike
+from metaprompter_jax.storage.outputs import PathLike
 
 _NO_TOKEN = "Open the whole address that the command printed, with its token."
 _HEADERS = {

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.classifier import FittedAuto, as_lesson, create_sources
-from metaprompter_jax.auto.pile import with_cache
 from metaprompter_jax.auto.sources.base import Lesson
-from metaprompter_jax.auto.suggestions import Shortlist
+from metaprompter_jax.auto.unlabelled.pile import with_cache
+from metaprompter_jax.auto.unlabelled.suggestions import Shortlist
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.estimators.few_shot import FewShotClassifier
 from metaprompter_jax.labelling.store import Labels, Store, has_tags
-from metaprompter_jax.locations import enable_compilation_cache
 from metaprompter_jax.runtime.cleaning import cleaned
 from metaprompter_jax.runtime.decision import likeliest
 from metaprompter_jax.runtime.template import Text
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.storage.locations import enable_compilation_cache
 from metaprompter_jax.text.labels import names_have_meaning
 
 _LIKELIEST = 20

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.data.examples import is_empty, well_formed
 from metaprompter_jax.errors import InputError, Notice, notify
-from metaprompter_jax.outputs import PathLike
 from metaprompter_jax.runtime.template import MAX_CHARACTERS, Text, halves
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
+from metaprompter_jax.storage.outputs import PathLike
 from metaprompter_jax.tables.columns import Columns, Header, column_key, is_usual
 from metaprompter_jax.tables.formats import Row
 from metaprompter_jax.tables.label_cells import Answer, read_answers, read_tags

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import pydantic
 from fastapi import FastAPI, Request, Response
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import fold
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.labelling.access import protected
@@ -20,6 +19,7 @@ from metaprompter_jax.labelling.worker import Worker
 from metaprompter_jax.runtime.cleaning import cleaned
 from metaprompter_jax.runtime.template import halves
 from metaprompter_jax.serving.json_bodies import read_body, refusal, respond
+from metaprompter_jax.settings.classifier import Arguments
 
 if TYPE_CHECKING:
     from metaprompter_jax.estimators.few_shot import FewShotClassifier

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from rich.progress import Progress
 
-from metaprompter_jax import storage
 from metaprompter_jax.data.examples import check_trainable
 from metaprompter_jax.escaping import printable
 from metaprompter_jax.interrupts import exit_at_once, wait_for
 from metaprompter_jax.labelling.store import Labels, Store, has_tags
 from metaprompter_jax.labelling.worker import report_failure
 from metaprompter_jax.progress import watched_bars
+from metaprompter_jax.storage import folders
 
 if TYPE_CHECKING:
     from metaprompter_jax.estimators.few_shot import FewShotClassifier
@@ -38,7 +38,7 @@ class Saver:
         names = [name for tags in labels.values() for name in tags]
         other = [self._store.other_label(labels)] if names else []
         check_trainable([*names, *filter(None, other)], len(labels), has_tags(labels))
-        storage.check_target(self.folder, "classifier")
+        folders.check_target(self.folder, "classifier")
         with self._lock:
             if not self._idle.is_set():
                 return

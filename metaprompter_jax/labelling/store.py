@@ -19,8 +19,8 @@ import filelock
 from metaprompter_jax.data.examples import is_empty, well_formed
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.labelling.pile import Item, Pile, Tags, check_name, row_tags
-from metaprompter_jax.outputs import PathLike, check_file_target, replacing
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
+from metaprompter_jax.storage.outputs import PathLike, atomic_write, check_file_target
 from metaprompter_jax.tables.reader import open_table
 from metaprompter_jax.tables.spellings import class_names, label_key
 from metaprompter_jax.tables.writers import write_table
@@ -203,7 +203,7 @@ class Store:
             ]
 
     def _write_notes(self, marks: Mapping[str, str], history: list[dict[str, Any]]) -> None:
-        with replacing(self._notes) as scratch:
+        with atomic_write(self._notes) as scratch:
             scratch.write_text(json.dumps({"marks": marks, "history": history}))
         self.marks, self.history = marks, history
 

@@ -16,7 +16,7 @@ from metaprompter_jax.labelling.store import Labels, Store
 from metaprompter_jax.progress import no_bars
 
 if TYPE_CHECKING:
-    from metaprompter_jax.auto.suggestions import Shortlist
+    from metaprompter_jax.auto.unlabelled.suggestions import Shortlist
     from metaprompter_jax.labelling.learner import Learner
 
 QUEUE = 12

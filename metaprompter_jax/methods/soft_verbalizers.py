@@ -18,7 +18,7 @@ from jaxtyping import Array, Float, PyTree
 from metaprompter_jax.methods.maml import Targets, cross_entropy
 from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.methods.verbalizers import Features, Head, LogProbs, Support, Verbalizer
-from metaprompter_jax.settings import Settings, setting
+from metaprompter_jax.settings.declaration import Settings, setting
 
 # The loss between instances is quadratic in their number, so it sees an even sample.
 _MOST_INSTANCES = 1024

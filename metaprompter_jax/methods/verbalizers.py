@@ -13,7 +13,8 @@ from jaxtyping import Array, Float, Int
 
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.methods.similarity import unit
-from metaprompter_jax.settings import Recipe, checked
+from metaprompter_jax.settings.declaration import checked
+from metaprompter_jax.settings.meta_training import Recipe
 from metaprompter_jax.text.labels import LabelPieces
 
 Features = Float[Array, "texts hidden"]

@@ -15,7 +15,7 @@ from metaprompter_jax.models.layer import in_bfloat16
 from metaprompter_jax.models.settings import read_settings
 from metaprompter_jax.models.weights import load_weights
 from metaprompter_jax.runtime.tokenizer import Tokenizer
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.storage.folders import PathLike
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from metaprompter_jax.models.backbone import ModelId, reload_backbone
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.storage.folders import PathLike
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -24,7 +24,7 @@ from metaprompter_jax.models.ops import gelu
 from metaprompter_jax.models.settings import read_settings
 from metaprompter_jax.models.weights import load_weights, read_safetensors
 from metaprompter_jax.runtime.tokenizer import Tokenizer
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.text.packing import PackedTexts
 
 POOLINGS = ("cls", "max", "mean", "mean_sqrt_len_tokens")

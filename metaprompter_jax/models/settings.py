@@ -6,11 +6,11 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from metaprompter_jax.derived import derived
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.models.checkpoint import Checkpoint, read_json
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.runtime.tokenizer import TokenizerSettings
+from metaprompter_jax.storage.derived import derived
 
 # The settings through which transformers would open a file of the folder's own choosing.
 _PATHS = {

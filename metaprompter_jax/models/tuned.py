@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.layer import QKV
-from metaprompter_jax.storage import Arrays
+from metaprompter_jax.storage.folders import Arrays
 
 Weights = dict[str, Any]
 Namer = Callable[[tuple], str]

@@ -15,10 +15,10 @@ import numpy as np
 import safetensors
 from flax import nnx
 
-from metaprompter_jax.derived import derived
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.layer import QKV, Blanks
+from metaprompter_jax.storage.derived import derived
 
 _DTYPES = {"BOOL": "bool", "BF16": jnp.bfloat16} | {
     f"{kind[0].upper()}{bits}": f"{kind}{bits}"

@@ -12,8 +12,8 @@ from matplotlib.text import Text
 
 from metaprompter_jax.errors import notify
 from metaprompter_jax.escaping import printable
-from metaprompter_jax.outputs import replacing
 from metaprompter_jax.plots.fonts import fallback_fonts
+from metaprompter_jax.storage.outputs import atomic_write
 
 
 class Picture(Figure):
@@ -49,7 +49,7 @@ class Picture(Figure):
             if not Path(fname).suffix:  # As Matplotlib does.
                 fname = f"{os.fspath(fname)}.{matplotlib.rcParams['savefig.format']}"
             options["format"] = Path(fname).suffix[1:].lower()
-        with replacing(fname) as scratch, scratch.open("wb") as file:
+        with atomic_write(fname) as scratch, scratch.open("wb") as file:
             return super().savefig(file, **options)
 
 

@@ -11,13 +11,13 @@ from typing import Annotated, Any, NamedTuple, Protocol
 import pydantic
 from fastapi import FastAPI, Request, Response
 
-from metaprompter_jax import __version__
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.runtime.decision import no_answer
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.runtime.texts import is_empty, normalised
 from metaprompter_jax.serving.batching import Batcher
 from metaprompter_jax.serving.json_bodies import Error, documented, read_body, refusal, respond
+from metaprompter_jax.version import __version__
 
 MAX_TOP_K = 100
 _SECONDS_BETWEEN_CHECKS = 0.5

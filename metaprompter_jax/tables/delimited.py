@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from metaprompter_jax.errors import InputError, notify
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.tables import limits
 from metaprompter_jax.tables.columns import Known
 from metaprompter_jax.tables.formats import File, Row, Rows, is_blank

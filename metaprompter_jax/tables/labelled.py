@@ -18,9 +18,9 @@ from metaprompter_jax.data.examples import (
 )
 from metaprompter_jax.data.word_pairs import SPAN_ADVICE, UnplacedWordError, word_pair
 from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.outputs import PathLike
 from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
+from metaprompter_jax.storage.outputs import PathLike
 from metaprompter_jax.tables.columns import Columns, column_key, known_names
 from metaprompter_jax.tables.formats import Row
 from metaprompter_jax.tables.label_cells import Answer, read_answers

@@ -15,10 +15,10 @@ from typing import Any
 
 from metaprompter_jax.data.examples import as_string
 from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.outputs import PathLike
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.runtime.texts import normalised
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
+from metaprompter_jax.storage.outputs import PathLike
 from metaprompter_jax.tables import delimited, texts
 from metaprompter_jax.tables.columns import Columns, Header, Known, known_names
 from metaprompter_jax.tables.fields import Keys, values_at

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.tables.formats import FORMATS, File, Row, Rows
 
 FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")

@@ -17,7 +17,7 @@ from typing import Any, TextIO
 from metaprompter_jax.data.examples import as_string
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.escaping import as_json, printable
-from metaprompter_jax.outputs import PathLike, check_file_target, replacing
+from metaprompter_jax.storage.outputs import PathLike, atomic_write, check_file_target
 from metaprompter_jax.tables import limits
 from metaprompter_jax.tables.delimited import needs_apostrophe
 from metaprompter_jax.tables.formats import BYTE_ORDER_MARK, File
@@ -73,7 +73,7 @@ def write_table(
         return
     suffix = Path(path).suffix.lower()
     encoding = "utf-8-sig" if isinstance(path, WithByteOrderMark) else "utf-8"
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         if suffix == ".xlsx":
             _workbook(scratch, names, rows)
             return

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.errors import notify
 from metaprompter_jax.runtime.template import Text, halves
+from metaprompter_jax.settings.classifier import Arguments
 
 _MOST_TEXTS = 200
 _MOST_CHARACTERS = 300

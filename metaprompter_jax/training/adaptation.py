@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.features import recipes
@@ -26,8 +25,9 @@ from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.progress import bar
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.runtime.tokenizer import Tokens
-from metaprompter_jax.settings import Recipe
-from metaprompter_jax.storage import Arrays, Fields
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.settings.meta_training import Recipe
+from metaprompter_jax.storage.folders import Arrays, Fields
 from metaprompter_jax.text.labels import LabelPieces, WordsByLabel
 from metaprompter_jax.training.pools import load_pool, resolve_recipe
 

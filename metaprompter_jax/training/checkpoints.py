@@ -12,9 +12,9 @@ import jax
 import orbax.checkpoint as ocp
 from jaxtyping import PyTree
 
-from metaprompter_jax import storage
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.storage import Fields, PathLike, as_path
+from metaprompter_jax.storage import folders
+from metaprompter_jax.storage.folders import Fields, PathLike, as_path
 from metaprompter_jax.training import staging
 from metaprompter_jax.training.step import Stepper
 
@@ -50,7 +50,7 @@ class Checkpoints(contextlib.ExitStack):
         self._stepper, self._store = stepper, None
         if jax.process_index() == 0:
             place = as_path(folder) / "checkpoints"
-            kind = _InBucket if storage.is_remote(place) else _OnDisk
+            kind = _InBucket if folders.is_remote(place) else _OnDisk
             self._store = kind(place, self.enter_context(staging.on_disk(place)))
             self.callback(self._store.manager.close)
 
@@ -150,7 +150,7 @@ class _InBucket(_OnDisk):
 def claimed(output: PathLike) -> Iterator[None]:
     """Holds a local folder against other runs. A bucket has no locks."""
     folder = as_path(output)
-    storage.check_target(folder, "pool")
+    folders.check_target(folder, "pool")
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         try:
@@ -169,7 +169,7 @@ def recorded_settings(output: PathLike) -> dict[str, Any]:
     has_saved = (folder / "pool.json").exists() or any(folder.glob("checkpoints/*"))
     if not (has_saved and (folder / "run.json").exists()):
         return {}
-    return storage.read_manifest(folder, "run")["settings"]
+    return folders.read_manifest(folder, "run")["settings"]
 
 
 def record_or_compare(
@@ -178,7 +178,7 @@ def record_or_compare(
     """Writes `run.json`, or refuses a run that differs from it. `defaults` fill an older one."""
     folder = as_path(output)
     if not (recorded := recorded_settings(output)):
-        storage.write_manifest(folder, "run", {"settings": settings | digests})
+        folders.write_manifest(folder, "run", {"settings": settings | digests})
         return
     earlier = defaults | recorded
     changes = [

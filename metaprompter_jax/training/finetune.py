@@ -11,13 +11,13 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.tuned import layer_weights, with_weights
 from metaprompter_jax.progress import bar
 from metaprompter_jax.runtime.tokenizer import Tokens
-from metaprompter_jax.storage import Arrays
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.storage.folders import Arrays
 from metaprompter_jax.text.packing import PackedTexts, Shape, pack, round_up
 
 Losses = Callable[[Any, Any, PackedTexts, Any], Float[Array, " texts"]]

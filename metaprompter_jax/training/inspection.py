@@ -20,8 +20,8 @@ from metaprompter_jax.models.backbone import Backbone, reload_backbone
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.runtime.tokenizer import Tokens
-from metaprompter_jax.settings import Sampling
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.settings.meta_training import Sampling
+from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.text.labels import WordsByLabel, check_label_words, words_for
 from metaprompter_jax.text.packing import Shape, pack
 from metaprompter_jax.training.pools import load_pool

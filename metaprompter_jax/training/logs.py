@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import tensorboardX
 
-from metaprompter_jax.outputs import replacing
 from metaprompter_jax.plots.learning_curve import plot_learning_curve
-from metaprompter_jax.storage import PathLike, as_path, is_remote
+from metaprompter_jax.storage.folders import PathLike, as_path, is_remote
+from metaprompter_jax.storage.outputs import atomic_write
 from metaprompter_jax.training import staging
 
 
@@ -53,7 +53,7 @@ class Logs(contextlib.ExitStack):
 
     def _finish(self) -> None:
         if self.rows:
-            with replacing(self._folder / "learning_curve.png") as scratch:
+            with atomic_write(self._folder / "learning_curve.png") as scratch:
                 plot_learning_curve(self.rows).savefig(scratch, format="png")
         self._board.close()
         self.publish()

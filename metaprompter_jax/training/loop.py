@@ -14,8 +14,8 @@ from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.platforms import current_plan
 from metaprompter_jax.progress import bar, say
-from metaprompter_jax.settings import Running, Schedule
-from metaprompter_jax.storage import Fields, PathLike, is_remote
+from metaprompter_jax.settings.meta_training import Running, Schedule
+from metaprompter_jax.storage.folders import Fields, PathLike, is_remote
 from metaprompter_jax.threads import in_background
 from metaprompter_jax.training.checkpoints import Checkpoints, Metrics, TrainingResult
 from metaprompter_jax.training.logs import Logs

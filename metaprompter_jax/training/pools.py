@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from jaxtyping import PyTree
 
-from metaprompter_jax import storage
 from metaprompter_jax.baselines.contrastnet import ContrastNet
 from metaprompter_jax.baselines.ds import Ds
 from metaprompter_jax.baselines.hatt import Hatt
@@ -19,8 +18,15 @@ from metaprompter_jax.features.presets.paper import Paper
 from metaprompter_jax.features.recipes import check_imported
 from metaprompter_jax.models.backbone import Backbone, ModelId
 from metaprompter_jax.runtime.template import Template, Text, default_template
-from metaprompter_jax.settings import PRESETS, PROMPTING, Caching, Recipe, preset_defaults
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.settings.meta_training import (
+    PRESETS,
+    PROMPTING,
+    Caching,
+    Recipe,
+    preset_defaults,
+)
+from metaprompter_jax.storage import folders
+from metaprompter_jax.storage.folders import PathLike
 
 PRESET_CLASSES: dict[str, type[Preset]] = {
     "fast": Fast,
@@ -98,11 +104,11 @@ def save_pool(folder: PathLike, saved: SavedPool) -> None:
         "recipe": dataclasses.asdict(saved.recipe),
         "training": saved.training,
     }
-    storage.save(folder, "pool", fields, PRESET_CLASSES[saved.recipe.preset].stored(saved.pool))
+    folders.save(folder, "pool", fields, PRESET_CLASSES[saved.recipe.preset].stored(saved.pool))
 
 
 def load_pool(folder: PathLike) -> SavedPool:
-    with storage.opened(folder, "pool") as (fields, arrays):
+    with folders.opened(folder, "pool") as (fields, arrays):
         model, recipe = ModelId(**fields["model"]), Recipe(**fields["recipe"])
         pool = PRESET_CLASSES[recipe.preset].restore(arrays)
         return SavedPool(pool, model, recipe, fields["training"])

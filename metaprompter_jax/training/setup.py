@@ -7,7 +7,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from metaprompter_jax import settings
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Episode, Sampler, thin, thinned
 from metaprompter_jax.data.examples import Examples, Label, as_examples
@@ -22,8 +21,17 @@ from metaprompter_jax.models.backbone import load_backbone, reload_backbone
 from metaprompter_jax.models.inference import FlatNetwork
 from metaprompter_jax.models.platforms import current_plan
 from metaprompter_jax.runtime.tokenizer import report_cuts
-from metaprompter_jax.settings import Caching, FileFormat, Precision, Recipe, Sampling, Schedule
-from metaprompter_jax.storage import PathLike, check_path
+from metaprompter_jax.settings.declaration import Settings, refuse_unknown
+from metaprompter_jax.settings.files import FileFormat
+from metaprompter_jax.settings.meta_training import (
+    Caching,
+    Precision,
+    Recipe,
+    Sampling,
+    Schedule,
+    take_plan,
+)
+from metaprompter_jax.storage.folders import PathLike, check_path
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import read_examples
 from metaprompter_jax.text import labels
@@ -42,10 +50,10 @@ _MOST_SURVEYED = 5000
 _SPARE_TOKENS = 1.05
 
 
-def given_settings(options: dict[str, Any], *groups: type[settings.Settings]) -> dict[str, Any]:
+def given_settings(options: dict[str, Any], *groups: type[Settings]) -> dict[str, Any]:
     """Drops the options that are None, and refuses any that are not in `SHARED` or `groups`."""
     known = {field.name for group in (*SHARED, *groups) for field in dataclasses.fields(group)}
-    settings.refuse_unknown({name: options[name] for name in options if name not in known})
+    refuse_unknown({name: options[name] for name in options if name not in known})
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -76,7 +84,7 @@ def take_data(
     raw_dir: PathLike | None = None,
 ) -> tuple[dict[str, Examples], Sampling, Schedule]:
     """Each split, with at most `class_texts` texts a class, and the plan that says so."""
-    sampling, schedule = settings.take_plan(options)
+    sampling, schedule = take_plan(options)
     most = schedule.class_texts and max(schedule.class_texts, sampling.shots + sampling.queries)
     if dataset is not None and train is None and valid is None:
         whole = load_dataset(dataset, raw_dir)
@@ -118,7 +126,7 @@ class Setup:
         precision, caching = Precision.take(options), Caching.take(options)
         asked = resolve_recipe(options, main.texts[0], saved)
         Columns.take(options), FileFormat.take(options)  # They are for `read_data`.
-        settings.refuse_unknown(options)
+        refuse_unknown(options)
         self.precision = precision.resolved(asked, current_plan().dtype)
         if label_words is not None and not asked.has_template:
             raise InputError(f"preset={asked.preset!r} takes no label_words.")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from metaprompter_jax.storage import PathLike, is_remote
+from metaprompter_jax.storage.folders import PathLike, is_remote
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ from metaprompter_jax.features.presets.base import Preset
 from metaprompter_jax.methods.maml import Learner, Task, TaskKeys, outer_step
 from metaprompter_jax.models.inference import FlatNetwork, flat
 from metaprompter_jax.models.platforms import TunedJit
-from metaprompter_jax.settings import Schedule
+from metaprompter_jax.settings.meta_training import Schedule
 from metaprompter_jax.training.programs import Programs
 
 

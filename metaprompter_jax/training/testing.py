@@ -11,8 +11,9 @@ from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.errors import InputError, check_choice, notify
 from metaprompter_jax.features.devices import Devices
 from metaprompter_jax.models.inference import flat
-from metaprompter_jax.settings import PRESETS, PROMPTING, Sampling, Trial, flattened, takes
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.settings.declaration import flattened
+from metaprompter_jax.settings.meta_training import PRESETS, PROMPTING, Sampling, Trial, takes
+from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.text.labels import WordsByLabel
 from metaprompter_jax.training.intervals import half_width
 from metaprompter_jax.training.pools import SavedPool, load_pool

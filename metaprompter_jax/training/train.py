@@ -9,13 +9,14 @@ from typing import Any
 
 import jax
 
-from metaprompter_jax import settings
 from metaprompter_jax.data.episodes import hold_out
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.features.devices import Devices
 from metaprompter_jax.progress import say
-from metaprompter_jax.settings import Precision, Recipe, Running, Sampling, Schedule, flattened
-from metaprompter_jax.storage import PathLike, check_target
+from metaprompter_jax.settings import meta_training
+from metaprompter_jax.settings.declaration import flattened
+from metaprompter_jax.settings.meta_training import Precision, Recipe, Running, Sampling, Schedule
+from metaprompter_jax.storage.folders import PathLike, check_target
 from metaprompter_jax.text.labels import WordsByLabel, words_for
 from metaprompter_jax.training.checkpoints import (
     TrainingResult,
@@ -27,7 +28,7 @@ from metaprompter_jax.training.loop import run
 from metaprompter_jax.training.setup import SHARED, Data, Setup, describe, given_settings, take_data
 
 
-@settings.takes(*SHARED, Schedule, Running)
+@meta_training.takes(*SHARED, Schedule, Running)
 def meta_train(
     *,
     output: PathLike,
@@ -71,7 +72,7 @@ def meta_train(
     """
     columns = {"text_column": text_column, "text_pair_column": text_pair_column}
     options = given_settings(options, Schedule, Running) | columns | {"label_column": label_column}
-    running = Running.take(options, **settings.preset_defaults(options))
+    running = Running.take(options, **meta_training.preset_defaults(options))
     splits, sampling, schedule = take_data(options, dataset, train, valid, raw_dir)
     if options.get("preset") == "frozen":
         raise InputError("preset='frozen' has nothing to train. It is for meta-test.")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from metaprompter_jax.methods.maml import Task
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.text.labels import WordsByLabel
 from metaprompter_jax.training.setup import Data, Setup, take_data
 

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from metaprompter_jax import FewShotClassifier, InputError, Notice, load
-from metaprompter_jax.auto import pile as piles
-from metaprompter_jax.auto import self_training
 from metaprompter_jax.auto.classifier import as_lesson
 from metaprompter_jax.auto.lineup import Combined
-from metaprompter_jax.auto.pile_scope import Clusters, Guesses, scope_terms
 from metaprompter_jax.auto.recipe import AutoRecipe
 from metaprompter_jax.auto.sources.base import Block, Reading, Source
-from metaprompter_jax.auto.space import Space
+from metaprompter_jax.auto.unlabelled import pile as piles
+from metaprompter_jax.auto.unlabelled import self_training
+from metaprompter_jax.auto.unlabelled.pile_scope import Clusters, Guesses, scope_terms
+from metaprompter_jax.auto.unlabelled.space import Space
 from metaprompter_jax.auto.views import Labels, Prior, View, ridge
 from metaprompter_jax.data.examples import Examples
 from tests import tiny

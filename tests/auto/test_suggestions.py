@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metaprompter_jax import FewShotClassifier, InputError, Notice
-from metaprompter_jax.auto import suggestions
 from metaprompter_jax.auto.sources import sentences
+from metaprompter_jax.auto.unlabelled import suggestions
 from metaprompter_jax.auto.views import unit_rows
 from tests import tiny
 

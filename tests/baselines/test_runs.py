@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from metaprompter_jax import FewShotClassifier, InputError, Notice, Workbench, meta_test, meta_train
-from metaprompter_jax.settings import take_plan
+from metaprompter_jax.settings.meta_training import take_plan
 from metaprompter_jax.training.pools import load_pool
 from tests import tiny
 from tests.experiments.test_binaries import raw_flags, run

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from metaprompter_jax import InputError, Notice
 from metaprompter_jax.data.episodes import Sampler, hold_out, thin
 from metaprompter_jax.data.examples import Examples
-from metaprompter_jax.settings import Sampling
+from metaprompter_jax.settings.meta_training import Sampling
 from tests import tiny
 
 EXAMPLES = Examples(*tiny.corpus())

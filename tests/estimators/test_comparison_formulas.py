@@ -7,19 +7,19 @@ from flax import nnx
 from scipy.special import expit, log_softmax, softmax
 
 from metaprompter_jax import FewShotClassifier, Notice
-from metaprompter_jax.arguments import Arguments
+from metaprompter_jax.comparisons import autoprompt, finetune, patterns, pet
+from metaprompter_jax.comparisons.cloze import cloze_states
+from metaprompter_jax.comparisons.in_context import answer_probabilities
+from metaprompter_jax.comparisons.p_tuning import PromptEncoder
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.data.word_pairs import as_word_pairs
-from metaprompter_jax.estimators.fits import autoprompt, finetune, patterns, pet
-from metaprompter_jax.estimators.fits.cloze import cloze_states
-from metaprompter_jax.estimators.fits.in_context import answer_probabilities
-from metaprompter_jax.estimators.fits.p_tuning import PromptEncoder
 from metaprompter_jax.features.forward import layer_features, mask_features
 from metaprompter_jax.methods.logistic import Logistic
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.families.gpt2 import Gpt2
 from metaprompter_jax.runtime.template import Template
 from metaprompter_jax.runtime.tokenizer import Tokens
+from metaprompter_jax.settings.classifier import Arguments
 from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.text.packing import Shape, pack
 from metaprompter_jax.training.finetune import Budget, even_batches, fine_tune_within

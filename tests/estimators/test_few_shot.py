@@ -18,7 +18,7 @@ from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.maml import predict_tasks
-from metaprompter_jax.settings import Sampling
+from metaprompter_jax.settings.meta_training import Sampling
 from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.training.adaptation import _support_task
 from metaprompter_jax.training.pools import build_preset, load_pool

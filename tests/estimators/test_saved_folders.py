@@ -25,12 +25,11 @@ from metaprompter_jax import (
     InputError,
     Notice,
     load,
-    locations,
     meta_test,
-    storage,
 )
 from metaprompter_jax.auto import classifier as auto
 from metaprompter_jax.cli.main import main
+from metaprompter_jax.storage import folders, locations
 from tests import tiny
 
 TEXTS, LABELS = tiny.corpus(4, ("sport", "animal", "fruit"))
@@ -62,15 +61,15 @@ def assert_same(folder, fitted):
 @pytest.mark.parametrize("locks", [True, False])
 def test_simultaneous_saves_and_loads_always_meet_one_whole_version(tmp_path, monkeypatch, locks):
     if not locks:  # As in a bucket.
-        monkeypatch.setattr(storage, "_locked", lambda *_, **__: contextlib.nullcontext(False))
+        monkeypatch.setattr(folders, "_locked", lambda *_, **__: contextlib.nullcontext(False))
 
     def save(number):
-        storage.save(tmp_path, "classifier", {"number": number}, {"x": np.full(9999, number)})
+        folders.save(tmp_path, "classifier", {"number": number}, {"x": np.full(9999, number)})
 
     def work(turn):
         if turn % 2:
             save(turn % 3)
-        with storage.opened(tmp_path, "classifier") as (fields, arrays):
+        with folders.opened(tmp_path, "classifier") as (fields, arrays):
             assert arrays["x"][0] == fields["number"]
 
     save(0)
@@ -336,8 +335,8 @@ def test_a_damaged_manifest_is_refused_or_still_works(fitted, tmp_path_factory, 
 def test_a_compiled_function_that_was_cut_short_is_replaced(tmp_path):
     job = """
 import sys, jax
-from metaprompter_jax import locations
 from metaprompter_jax.cli.main import run_plainly
+from metaprompter_jax.storage import locations
 locations.enable_compilation_cache()
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 sys.exit(run_plainly(lambda: print(jax.jit(lambda x: x + 1)(1))))

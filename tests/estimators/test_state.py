@@ -15,7 +15,7 @@ from sklearn.model_selection import cross_val_predict
 from metaprompter_jax import FewShotClassifier, InputError, Notice, load
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.data.examples import Examples
-from metaprompter_jax.locations import cache_folder
+from metaprompter_jax.storage.locations import cache_folder
 from metaprompter_jax.tables import labelled
 from tests import tiny
 

@@ -11,7 +11,7 @@ import pytest
 from experiments.benchmarks import device_parts, random_model
 from experiments.benchmarks.device_check import Check
 from experiments.benchmarks.workers import run_apart
-from metaprompter_jax.settings import Sampling
+from metaprompter_jax.settings.meta_training import Sampling
 
 IMPORTED = {name: own for name, own in sys.modules.items() if name.startswith("experiments")}
 

@@ -8,7 +8,7 @@ from metaprompter_jax.features.presets import fast
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.runtime.template import Template
-from metaprompter_jax.settings import Recipe
+from metaprompter_jax.settings.meta_training import Recipe
 from metaprompter_jax.training.pools import build_preset
 from tests import tiny
 

@@ -8,7 +8,7 @@ import pytest
 from metaprompter_jax import meta_test
 from metaprompter_jax.features.devices import Devices, activation_memory
 from metaprompter_jax.features.presets.base import Preset
-from metaprompter_jax.settings import Recipe
+from metaprompter_jax.settings.meta_training import Recipe
 from metaprompter_jax.text.labels import label_pieces
 from metaprompter_jax.training.pools import build_preset
 from tests import tiny

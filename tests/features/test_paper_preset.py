@@ -11,7 +11,7 @@ from metaprompter_jax.features.presets.paper import (
 from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.runtime.template import Template
-from metaprompter_jax.settings import Recipe
+from metaprompter_jax.settings.meta_training import Recipe
 from metaprompter_jax.text.labels import label_pieces
 from metaprompter_jax.training.pools import build_preset
 

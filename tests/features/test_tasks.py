@@ -7,7 +7,7 @@ from metaprompter_jax.features.forward import mask_features
 from metaprompter_jax.features.recipes import name_texts
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.runtime.template import Template
-from metaprompter_jax.settings import Recipe, Sampling
+from metaprompter_jax.settings.meta_training import Recipe, Sampling
 from metaprompter_jax.training.pools import build_preset
 from tests import tiny
 

@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 from metaprompter_jax import load
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.labelling import learner
 from metaprompter_jax.labelling.access import job_token
@@ -22,7 +21,8 @@ from metaprompter_jax.labelling.routes import Page
 from metaprompter_jax.labelling.store import open_store
 from metaprompter_jax.progress import bar
 from metaprompter_jax.serving.process import listen, serving
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.writers import write_table
 from tests import tiny

@@ -13,7 +13,7 @@ from metaprompter_jax.labelling.pile import read_pile
 from metaprompter_jax.labelling.store import Conflict, open_store
 from metaprompter_jax.runtime.texts import normalised
 from metaprompter_jax.serving.process import listen
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import read_labelled
 from metaprompter_jax.tables.reader import open_table
@@ -31,7 +31,7 @@ DYING = """
 import os, signal, sys
 from metaprompter_jax.labelling.pile import read_pile
 from metaprompter_jax.labelling.store import open_store
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.tables.columns import Columns
 
 pile = read_pile(sys.argv[1], Columns(), FileFormat(), "other")

@@ -7,7 +7,7 @@ import pytest
 
 from metaprompter_jax.labelling.pile import read_pile
 from metaprompter_jax.labelling.store import open_store
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.tables.columns import Columns
 
 STORED = Path(__file__).parent / "stored"

@@ -6,7 +6,7 @@ import numpy as np
 
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
 from metaprompter_jax.models.backbone import load_backbone
-from metaprompter_jax.settings import Recipe
+from metaprompter_jax.settings.meta_training import Recipe
 from metaprompter_jax.text.labels import label_pieces
 from metaprompter_jax.training.pools import build_preset
 

@@ -12,7 +12,7 @@ from metaprompter_jax import InputError
 from metaprompter_jax.features.recipes import build_verbalizer, with_verbalizer
 from metaprompter_jax.methods.soft_verbalizers import ProtoVerb, Warp, contrastive_loss
 from metaprompter_jax.methods.verbalizers import Support
-from metaprompter_jax.settings import Recipe
+from metaprompter_jax.settings.meta_training import Recipe
 from metaprompter_jax.text.labels import label_pieces
 from tests import tiny
 

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from metaprompter_jax import InputError
 from metaprompter_jax.features.recipes import build_verbalizer
 from metaprompter_jax.methods.verbalizers import LabelWords, Mixture, RepVerb, Support
-from metaprompter_jax.settings import Recipe
+from metaprompter_jax.settings.meta_training import Recipe
 from metaprompter_jax.text.labels import LabelPieces
 
 rng = np.random.default_rng(0)

@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import read_labelled
 from metaprompter_jax.tables.reader import open_table

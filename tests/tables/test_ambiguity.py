@@ -6,7 +6,7 @@ import pytest
 
 from metaprompter_jax import InputError, Notice
 from metaprompter_jax.data.episodes import thin
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import read_labelled
 from tests.tables.reading import examples, no_notice, table, written

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from metaprompter_jax import InputError, Notice
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import read_examples
 from metaprompter_jax.tables.reader import open_table

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from metaprompter_jax import InputError
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.tables.reader import open_table
 from metaprompter_jax.tables.writers import write_table
 from tests.tables.reading import table, written

@@ -1,7 +1,7 @@
 import pytest
 
 from metaprompter_jax import InputError, Notice
-from metaprompter_jax.settings import FileFormat
+from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import read_labelled
 from tests.tables.reading import no_notice, written

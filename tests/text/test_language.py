@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metaprompter_jax import FewShotClassifier, arguments, load
+from metaprompter_jax import FewShotClassifier, load
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.labelling import routes
 from metaprompter_jax.models import sentence_model
+from metaprompter_jax.settings import classifier as arguments
 from metaprompter_jax.text.language import needs_multilingual
 from tests import tiny
 

@@ -8,7 +8,7 @@ from metaprompter_jax import FewShotClassifier, InputError, meta_test, meta_trai
 from metaprompter_jax.baselines.metaprompting import WholeModel
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.data.examples import as_examples
-from metaprompter_jax.settings import Recipe, Sampling
+from metaprompter_jax.settings.meta_training import Recipe, Sampling
 from metaprompter_jax.training.inspection import inspect_pool
 from metaprompter_jax.training.pools import load_pool
 from tests import tiny

@@ -9,7 +9,7 @@ import pytest
 from jax._src.clusters import ClusterEnv
 
 from metaprompter_jax import InputError
-from metaprompter_jax.settings import Cluster
+from metaprompter_jax.settings.meta_training import Cluster
 
 ROOT = Path(__file__).parents[2]
 FLAGS = ["meta-train", "--template={text} It's {mask}", "--output=gs://bucket/run"]

@@ -2,7 +2,7 @@ import numpy as np
 import optax
 import pytest
 
-from metaprompter_jax.settings import Schedule
+from metaprompter_jax.settings.meta_training import Schedule
 from metaprompter_jax.training.step import ADAMW, start_adamw
 
 

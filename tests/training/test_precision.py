@@ -14,7 +14,7 @@ from metaprompter_jax.methods import similarity
 from metaprompter_jax.methods.maml import predict_tasks
 from metaprompter_jax.methods.soft_verbalizers import ProtoVerb, Warp
 from metaprompter_jax.methods.verbalizers import LabelWords, RepVerb, Support
-from metaprompter_jax.settings import PRESETS
+from metaprompter_jax.settings.meta_training import PRESETS
 from metaprompter_jax.text.labels import label_pieces
 from tests import tiny
 

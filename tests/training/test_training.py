@@ -12,7 +12,7 @@ import scipy.stats
 
 from metaprompter_jax import InputError, Notice, Workbench, meta_test, meta_train
 from metaprompter_jax.methods.maml import meta_loss
-from metaprompter_jax.settings import Schedule
+from metaprompter_jax.settings.meta_training import Schedule
 from metaprompter_jax.tables.labelled import read_examples
 from metaprompter_jax.training.loop import TrainingResult, stretches
 from metaprompter_jax.training.pools import load_pool

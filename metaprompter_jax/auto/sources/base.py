@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.scope import Evidence
 from metaprompter_jax.auto.views import Inputs, Labels, View
 from metaprompter_jax.data.examples import Examples, Label
@@ -16,7 +15,8 @@ from metaprompter_jax.export.parts import Part
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.storage import Arrays, Fields
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.storage.folders import Arrays, Fields
 from metaprompter_jax.text.labels import WordsByLabel
 
 # The log loss that a transformer must save for each token that it reads.

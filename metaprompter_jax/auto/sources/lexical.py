@@ -9,7 +9,6 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto import views
 from metaprompter_jax.auto.sources.base import IsRead, Lesson, Reader, Reading, Source, Weights
 from metaprompter_jax.auto.views import Inputs, Prior, View
@@ -29,7 +28,8 @@ from metaprompter_jax.runtime.ngrams import (
 )
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.runtime.texts import well_formed
-from metaprompter_jax.storage import Arrays, Fields, grouped
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.storage.folders import Arrays, Fields, grouped
 
 # The most values in a table of each n-gram's scores.
 _MOST_SCORES = 2**24

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto import views
 from metaprompter_jax.auto.sources.base import (
     TOKEN_COST,
@@ -25,15 +24,17 @@ from metaprompter_jax.auto.sources.base import (
 from metaprompter_jax.auto.views import Inputs, LinearFit, Prior, View
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.export.parts import Part
-from metaprompter_jax.features.cache import through
+from metaprompter_jax.features.cache import cached
 from metaprompter_jax.features.forward import collect, layer_features, top_words
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.inference import frozen_jit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.runtime.template import Template, Text
 from metaprompter_jax.runtime.tokenizer import Tokens
-from metaprompter_jax.settings import Recipe, checked
-from metaprompter_jax.storage import Arrays, Fields
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.settings.declaration import checked
+from metaprompter_jax.settings.meta_training import Recipe
+from metaprompter_jax.storage.folders import Arrays, Fields
 from metaprompter_jax.text.labels import label_pieces, report_shared_words
 from metaprompter_jax.text.packing import PackedTexts
 from metaprompter_jax.training.adaptation import StartingPoint, starting_point
@@ -89,7 +90,7 @@ class MaskSource(Source):
         def encode(unread: Sequence[Tokens]) -> Inputs:
             return collect(lambda copy, _, packed: _read(copy, packed), encoder, unread, 3 * hidden)
 
-        features = through(self.cache, f"mask source {backbone.fingerprint}", encode, tokens)
+        features = cached(self.cache, f"mask source {backbone.fingerprint}", encode, tokens)
         return Reading(features, [text.cut_to for text in tokens])
 
     @property

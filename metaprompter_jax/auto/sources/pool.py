@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.sources.base import Lesson, Reading, Source
 from metaprompter_jax.auto.sources.mask import MaskSource, masked_start
 from metaprompter_jax.auto.views import Inputs, LinearFit, Prior, View
@@ -24,8 +23,9 @@ from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.runtime.tokenizer import Tokens
-from metaprompter_jax.settings import Recipe
-from metaprompter_jax.storage import Arrays, Fields, group, grouped
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.settings.meta_training import Recipe
+from metaprompter_jax.storage.folders import Arrays, Fields, group, grouped
 from metaprompter_jax.text.labels import WordsByLabel, label_pieces
 from metaprompter_jax.training.adaptation import VerbalizerHead, adapted_pool, with_names
 from metaprompter_jax.training.pools import build_preset

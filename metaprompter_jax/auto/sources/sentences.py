@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto import views
 from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.auto.report import shown
@@ -31,7 +30,7 @@ from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior, View
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.export.parts import Part
-from metaprompter_jax.features.cache import through
+from metaprompter_jax.features.cache import cached
 from metaprompter_jax.features.forward import collect
 from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.models import sentence_model
@@ -46,8 +45,10 @@ from metaprompter_jax.runtime.embeddings import (
 )
 from metaprompter_jax.runtime.template import Text, halves
 from metaprompter_jax.runtime.tokenizer import WINDOW, Tokens
-from metaprompter_jax.settings import Recipe, checked
-from metaprompter_jax.storage import Arrays, Fields, PathLike
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.settings.declaration import checked
+from metaprompter_jax.settings.meta_training import Recipe
+from metaprompter_jax.storage.folders import Arrays, Fields, PathLike
 from metaprompter_jax.text.labels import words_for
 from metaprompter_jax.text.packing import PackedTexts
 
@@ -234,7 +235,7 @@ class SentenceSource(Source):
             return collect(lambda copy, _, packed: _read(copy, packed), network, unread, width)
 
         identity = f"sentence source {model.id.weights_sha256} {network.unpooled} {model.dtype}"
-        vectors = through(self.cache, identity, encode, [x for text in windows for x in text])
+        vectors = cached(self.cache, identity, encode, [x for text in windows for x in text])
         x, middle, rest = text_features(
             vectors[:, :size] if self.embedding_only else vectors,
             window_counts=list(map(len, windows)),

@@ -11,7 +11,6 @@ import scipy.sparse
 from jaxtyping import Float, Int
 from scipy.special import softmax
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.sources.base import IsRead, Reading, Weights
 from metaprompter_jax.auto.sources.sentences import FOCUS, SentenceSource
 from metaprompter_jax.auto.views import Inputs, unit_rows
@@ -21,7 +20,8 @@ from metaprompter_jax.models.references import Models
 from metaprompter_jax.models.sentence_model import SentenceModel
 from metaprompter_jax.models.tuned import with_weights
 from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.storage import Arrays, Fields, group, grouped
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.storage.folders import Arrays, Fields, group, grouped
 
 Pieces = Int[np.ndarray, " pieces"]
 

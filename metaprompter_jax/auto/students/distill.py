@@ -14,7 +14,6 @@ import optax
 import scipy.linalg
 from jaxtyping import Array, Bool, Float
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.auto.ensemble import Ensemble
 from metaprompter_jax.auto.repeats import wording
@@ -35,7 +34,8 @@ from metaprompter_jax.errors import InputError, Notice, listed, notify
 from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.progress import no_bars
 from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.storage import PathLike
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.text.labels import WordsByLabel, names_have_meaning, words_for
 from metaprompter_jax.text.packing import PackedTexts
 from metaprompter_jax.training.finetune import fine_tune

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.errors import check_choice
 from metaprompter_jax.features.forward import layer_features
@@ -17,7 +16,8 @@ from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.runtime.template import Template, Text
 from metaprompter_jax.runtime.tokenizer import report_cuts
-from metaprompter_jax.storage import Arrays, Fields
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.storage.folders import Arrays, Fields
 from metaprompter_jax.training.adaptation import starting_point
 
 

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.features.forward import mask_features
 from metaprompter_jax.features.presets.base import Preset
@@ -19,8 +18,9 @@ from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.runtime.template import Template, Text
 from metaprompter_jax.runtime.tokenizer import Tokens, report_cuts
-from metaprompter_jax.settings import Recipe
-from metaprompter_jax.storage import Arrays, Fields
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.settings.meta_training import Recipe
+from metaprompter_jax.storage.folders import Arrays, Fields
 from metaprompter_jax.text.labels import label_pieces, names_have_meaning, report_shared_words
 from metaprompter_jax.training import adaptation
 from metaprompter_jax.training.adaptation import VerbalizerHead, starting_point

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import Label
 from metaprompter_jax.errors import check_choice
 from metaprompter_jax.features.cache import FeatureCache
@@ -18,7 +17,8 @@ from metaprompter_jax.methods.similarity import MEASURES, compare, dominant_dime
 from metaprompter_jax.models.backbone import Backbone, load_backbone
 from metaprompter_jax.models.ops import in_blocks
 from metaprompter_jax.models.references import ModelRef, Models
-from metaprompter_jax.storage import Arrays, Fields
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.storage.folders import Arrays, Fields
 from metaprompter_jax.text.usages import Usage, WordPair
 
 

@@ -24,8 +24,8 @@ from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.platforms import TunedJit, current_plan
 from metaprompter_jax.runtime.tokenizer import Tokens
-from metaprompter_jax.settings import Recipe, Sampling, Schedule
-from metaprompter_jax.storage import Arrays
+from metaprompter_jax.settings.meta_training import Recipe, Sampling, Schedule
+from metaprompter_jax.storage.folders import Arrays
 from metaprompter_jax.text.labels import LabelPieces
 
 

@@ -31,7 +31,7 @@ _crowded_folders: set[Path] = set()
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[Any]:
+def atomic_write(path: PathLike) -> Iterator[Any]:
     """Yields an empty temporary file, which becomes `path` only if the block succeeds.
 
     An earlier file's mode is kept, and a symbolic link is written through. An error, Ctrl-C or

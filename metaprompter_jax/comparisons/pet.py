@@ -8,29 +8,29 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from metaprompter_jax.arguments import Arguments
-from metaprompter_jax.data.examples import Examples, Label
-from metaprompter_jax.errors import InputError, notify
-from metaprompter_jax.estimators.fits import finetune
-from metaprompter_jax.estimators.fits.cloze import (
+from metaprompter_jax.comparisons import finetune
+from metaprompter_jax.comparisons.cloze import (
     Cloze,
     FittedCloze,
     cloze_losses,
     distinct_pieces,
     pooled,
 )
-from metaprompter_jax.estimators.fits.finetune import FittedHead
-from metaprompter_jax.estimators.fits.patterns import (
+from metaprompter_jax.comparisons.finetune import FittedHead
+from metaprompter_jax.comparisons.patterns import (
     MAX_LENGTH,
     Pattern,
     answer_words,
     chosen_backbone,
     kind_of,
 )
+from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.models.tuned import TunedModel
 from metaprompter_jax.runtime.template import DEFAULT_PAIR_TEMPLATE, DEFAULT_TEMPLATE
-from metaprompter_jax.storage import Arrays, Fields
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.storage.folders import Arrays, Fields
 from metaprompter_jax.training.finetune import FEW_SHOT_STEPS, Budget, fine_tune_within
 
 EPOCHS = 8

@@ -7,21 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from metaprompter_jax.arguments import Arguments
-from metaprompter_jax.data.examples import Examples, Label
-from metaprompter_jax.estimators.fits.cloze import Cloze, FittedCloze, cloze_losses, distinct_pieces
-from metaprompter_jax.estimators.fits.patterns import (
+from metaprompter_jax.comparisons.cloze import Cloze, FittedCloze, cloze_losses, distinct_pieces
+from metaprompter_jax.comparisons.patterns import (
     Pattern,
     answer_words,
     chosen_backbone,
     kind_of,
 )
-from metaprompter_jax.estimators.fits.pet import EPOCHS
+from metaprompter_jax.comparisons.pet import EPOCHS
+from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import lstm_cell
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.tuned import TunedModel
 from metaprompter_jax.runtime.template import DEFAULT_PAIR_TEMPLATE, DEFAULT_TEMPLATE
+from metaprompter_jax.settings.classifier import Arguments
 from metaprompter_jax.text.packing import PackedTexts
 from metaprompter_jax.training.finetune import Budget, fine_tune_within
 

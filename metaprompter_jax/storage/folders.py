@@ -22,11 +22,11 @@ import numpy as np
 import safetensors.numpy
 from etils import epath
 
-from metaprompter_jax import __version__
-from metaprompter_jax.derived import derived
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.interrupts import raise_lost_interrupt
-from metaprompter_jax.outputs import PathLike, replacing
+from metaprompter_jax.storage.derived import derived
+from metaprompter_jax.storage.outputs import PathLike, atomic_write
+from metaprompter_jax.version import __version__
 
 FORMAT_VERSIONS = {"pool": 2, "run": 1, "classifier": 3}
 Arrays = dict[str, np.ndarray]
@@ -226,7 +226,7 @@ def _write(path: Path, data: bytes) -> None:
     # A link here may be a stranger's, or lead into a store of old versions: it is not followed.
     is_link = isinstance(path, Path) and path.is_symlink()
     target = path.with_name(f".{uuid.uuid4().hex}") if is_link else path
-    with replacing(target) as scratch:
+    with atomic_write(target) as scratch:
         as_path(scratch).write_bytes(data)
     if is_link:
         target.replace(path)

@@ -10,12 +10,12 @@ from jaxtyping import UInt16
 
 from metaprompter_jax.auto.lineup import Sources
 from metaprompter_jax.auto.repeats import wording
-from metaprompter_jax.auto.space import Space
+from metaprompter_jax.auto.unlabelled.space import Space
 from metaprompter_jax.auto.views import unit_rows
 from metaprompter_jax.data.examples import is_empty
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.storage import Arrays, group, grouped
+from metaprompter_jax.storage.folders import Arrays, group, grouped
 
 SAMPLE = 5000
 # One text's features give it away. The mean of this many says only what they have in common.

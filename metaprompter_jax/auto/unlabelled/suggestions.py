@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from metaprompter_jax.auto.lineup import combine, learn_views
-from metaprompter_jax.auto.pile import SAMPLE, shuffled_rows, with_cache
 from metaprompter_jax.auto.recipe import AutoRecipe
 from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.auto.sources.base import Lesson, Source
-from metaprompter_jax.auto.space import Space
+from metaprompter_jax.auto.unlabelled.pile import SAMPLE, shuffled_rows, with_cache
+from metaprompter_jax.auto.unlabelled.space import Space
 from metaprompter_jax.auto.views import Inputs, unit_rows
 from metaprompter_jax.runtime.template import Text
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from metaprompter_jax import __version__
-from metaprompter_jax.locations import cache_folder, trim
+from metaprompter_jax.storage.locations import cache_folder, trim
+from metaprompter_jax.version import __version__
 
 MOST_BYTES = 2e8
 # A file system's clock may tick this slowly, and a second change within a tick leaves no trace.

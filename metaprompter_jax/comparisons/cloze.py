@@ -12,8 +12,8 @@ import optax
 import scipy.special
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from metaprompter_jax.comparisons.patterns import Pattern
 from metaprompter_jax.data.examples import Label
-from metaprompter_jax.estimators.fits.patterns import Pattern
 from metaprompter_jax.features.forward import collect, mask_features
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import in_blocks
@@ -21,7 +21,7 @@ from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.models.tuned import TunedModel
 from metaprompter_jax.runtime.tokenizer import Tokenizer, Tokens
-from metaprompter_jax.storage import Arrays, Fields, group, grouped
+from metaprompter_jax.storage.folders import Arrays, Fields, group, grouped
 from metaprompter_jax.text.labels import (
     LabelPieces,
     WordsByLabel,

@@ -14,17 +14,17 @@ from scipy.special import expit, logit, softmax
 
 from metaprompter_jax.auto.ensemble import full_class_factor
 from metaprompter_jax.auto.lineup import Combined, Sources, combine, learn_scope, learn_views
-from metaprompter_jax.auto.pile import Summary, pile_readers, read_pile, with_cache
-from metaprompter_jax.auto.pile_scope import Clusters, Guesses, Nearest, scope_terms
 from metaprompter_jax.auto.recipe import AutoRecipe
 from metaprompter_jax.auto.scope import Evidence, Probe
 from metaprompter_jax.auto.sources.base import Lesson
-from metaprompter_jax.auto.space import Points, Space
+from metaprompter_jax.auto.unlabelled.pile import Summary, pile_readers, read_pile, with_cache
+from metaprompter_jax.auto.unlabelled.pile_scope import Clusters, Guesses, Nearest, scope_terms
+from metaprompter_jax.auto.unlabelled.space import Points, Space
 from metaprompter_jax.auto.views import Labels, LinearFit, Prior, View
 from metaprompter_jax.auto.weighing import Views
 from metaprompter_jax.errors import notify
 from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.storage import Arrays
+from metaprompter_jax.storage.folders import Arrays
 
 _FEWEST = 20
 # Past this share of the examples' spread, their offset shows that the pile is of another kind.

@@ -7,8 +7,9 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from metaprompter_jax.errors import InputError, check_choice, listed
-from metaprompter_jax.settings import DTYPES, MODEL_ROLES, Recipe, Sampling, checked
-from metaprompter_jax.storage import PathLike, check_path
+from metaprompter_jax.settings.declaration import checked
+from metaprompter_jax.settings.meta_training import DTYPES, Recipe, Sampling
+from metaprompter_jax.storage.folders import PathLike, check_path
 
 
 class DefaultModels(NamedTuple):
@@ -36,6 +37,7 @@ _SMALL_ENGLISH = LANGUAGES["english"]._replace(
     sentence="sentence-transformers/all-MiniLM-L6-v2",
     second_sentence=None,
 )
+MODEL_ROLES = ("model", "sentence_model", "second_sentence_model")
 NO_MODEL = "none"
 PRESETS = ("accurate", "fast")
 STUDENTS = ("small", "tiny")

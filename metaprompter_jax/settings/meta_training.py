@@ -1,41 +1,20 @@
-"""Every setting, with its default and its limits. The command line makes its flags from these."""
+"""The settings of meta-training and meta-testing."""
 
 import dataclasses
 import inspect
-import math
-import numbers
 import re
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
-from metaprompter_jax.errors import InputError, check_choice, listed, notify
-from metaprompter_jax.preset_settings import PRESETS
+from metaprompter_jax.errors import InputError, check_choice, notify
 from metaprompter_jax.runtime.template import DEFAULT_TEMPLATE
+from metaprompter_jax.settings.declaration import Settings, setting
+from metaprompter_jax.settings.presets import PRESETS
 
 Function = TypeVar("Function", bound=Callable)
 
-MODEL_ROLES = ("model", "sentence_model", "second_sentence_model")
 DTYPES = ("float32", "bfloat16")
 DEFAULT_PRESET = "fast"
-
-
-def setting(default: Any, meaning: str, **limits: Any) -> Any:
-    """A field with its help text, and any of `least`, `most` and `choices`."""
-    return dataclasses.field(default=default, metadata={"help": meaning, **limits})
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings:
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
-
-    @classmethod
-    def take(cls, options: dict[str, Any], **defaults: Any) -> Self:
-        """Removes this class's settings from `options`. None stands for the default."""
-        given = {field.name: options.pop(field.name, None) for field in dataclasses.fields(cls)}
-        own = {name: value for name, value in defaults.items() if name in given}
-        return cls(**own | {name: value for name, value in given.items() if value is not None})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -194,41 +173,6 @@ class Cluster(Settings):
             raise InputError(f"coordinator must be HOST:PORT, not {self.coordinator!r}.")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class FileFormat(Settings):
-    """What a file's name does not say about how to read it."""
-
-    encoding: str = setting("utf-8", "The encoding of text files, such as cp1252 or utf-16.")
-    sheet: str = setting("", "The sheet of an xlsx file, where it has several.")
-    format: str = setting(
-        "auto",
-        "The input's format, where its name does not say. lines is one text on each line. "
-        "json_columns and json_classes say what the keys of a JSON object of lists are.",
-        choices=(
-            *("auto", "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "fasttext", "lines"),
-            *("json_columns", "json_classes"),
-        ),
-    )
-    separator: str = setting("", "What is between cells: one character, tab, or none.")
-    quoting: str = setting(
-        "auto",
-        "standard: quotation marks enclose cells. none: they are plain text. auto is standard, "
-        "with a notice where a quotation may swallow rows of a TSV file.",
-        choices=("auto", "standard", "none"),
-    )
-    header: bool = setting(True, "Whether a row names the columns. If not, they are 1, 2, 3...")
-    header_row: int = setting(0, "The line or row of the header, from 1; 0 to find it.", least=0)
-    records: str = setting("", "The key under which a JSON file has its records, such as hits.hits")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        is_named = self.separator in ("", "tab", r"\t", "none")
-        if not is_named and (len(self.separator) > 1 or self.separator in '"\r\n'):
-            raise InputError(f"separator must be a character, tab or none, not {self.separator!r}.")
-        if self.header_row and not self.header:
-            raise InputError("header_row cannot go with a file that has no header.")
-
-
 def preset_defaults(options: dict[str, Any]) -> dict[str, Any]:
     """The defaults, for every class's `take`, of the preset that `options` names."""
     name = options.get("preset") or DEFAULT_PRESET
@@ -248,10 +192,6 @@ def take_plan(settings: dict[str, Any]) -> tuple[Sampling, Schedule]:
         if rate not in used and settings.get(rate) is not None:
             notify(f"preset={defaults['preset']!r} has no use for {rate}. Its rate is {used[0]}.")
     return Sampling.take(settings, **defaults), Schedule.take(settings, **defaults)
-
-
-def flattened(*groups: Settings) -> dict[str, Any]:
-    return {name: value for group in groups for name, value in dataclasses.asdict(group).items()}
 
 
 def explained(field: dataclasses.Field) -> str:
@@ -291,40 +231,3 @@ def takes(*groups: type[Settings]) -> Callable[[Function], Function]:
         return function
 
     return declare
-
-
-def refuse_unknown(options: dict[str, Any]) -> None:
-    """Call with what is left once every class has taken its settings."""
-    if options:
-        raise InputError(f"Unknown settings: {listed(options)}.")
-
-
-def checked(group: type[Settings], name: str, value: Any) -> Any:
-    """A value that is held to the limits of that setting."""
-    return _checked(group.__dataclass_fields__[name], value)
-
-
-_KINDS: dict[Any, tuple[type, str]] = {
-    int: (numbers.Integral, "a whole number"),
-    float: (numbers.Real, "a number"),
-    bool: (bool, "true or false"),
-    str: (str, "text"),
-}
-
-
-def _checked(field: dataclasses.Field, value: Any) -> Any:
-    kind: Any = type(field.default)
-    limits = field.metadata
-    accepted, description = _KINDS[kind]
-    is_accepted = isinstance(value, accepted)
-    if is_accepted and "choices" in limits:
-        check_choice(field.name, value, limits["choices"])
-    if not is_accepted or (kind is float and not math.isfinite(value)):
-        problem = description
-    elif "least" in limits and value < limits["least"]:
-        problem = f"at least {limits['least']}"
-    elif "most" in limits and value > limits["most"]:
-        problem = f"at most {limits['most']}"
-    else:
-        return kind(value)  # NumPy scalars become plain ones, which JSON can store.
-    raise InputError(f"{field.name} must be {problem}, not {value!r}.")

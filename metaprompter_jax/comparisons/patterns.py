@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from metaprompter_jax.arguments import Arguments
 from metaprompter_jax.data.examples import Label, fold
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.models.backbone import Backbone, load_backbone
 from metaprompter_jax.runtime.template import Template, Text
 from metaprompter_jax.runtime.tokenizer import Tokenizer, Tokens, report_cuts
+from metaprompter_jax.settings.classifier import Arguments
 from metaprompter_jax.text.usages import Usage, WordPair
 
 MAX_LENGTH = 128

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from metaprompter_jax.auto.lineup import Sources
 from metaprompter_jax.auto.sources.base import Block
 from metaprompter_jax.auto.views import Inputs
-from metaprompter_jax.storage import Arrays
+from metaprompter_jax.storage.folders import Arrays
 
 Points = Float[np.ndarray, "texts directions"]
 

@@ -10,16 +10,15 @@ import numpy as np
 import scipy.special
 from jaxtyping import Float
 
-from metaprompter_jax.arguments import Arguments
-from metaprompter_jax.data.examples import Examples, Label
-from metaprompter_jax.errors import InputError, listed, notify
-from metaprompter_jax.estimators.fits.patterns import (
+from metaprompter_jax.comparisons.patterns import (
     Pattern,
     answer_words,
     by_turns,
     chosen_backbone,
     kind_of,
 )
+from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.features.forward import collect, mask_features
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.families.gpt2 import Gpt2, Prefix
@@ -27,7 +26,8 @@ from metaprompter_jax.models.ops import in_blocks
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.runtime.tokenizer import Tokenizer, Tokens
-from metaprompter_jax.storage import Arrays, Fields
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.storage.folders import Arrays, Fields
 from metaprompter_jax.text.labels import WordsByLabel
 from metaprompter_jax.text.packing import Shape, pack, round_up
 

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import expit, logit, softmax
 
-from metaprompter_jax.auto.space import Points
+from metaprompter_jax.auto.unlabelled.space import Points
 from metaprompter_jax.auto.views import Labels, unit_rows
 
 _WEIGHT = 8

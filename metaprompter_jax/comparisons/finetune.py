@@ -10,15 +10,14 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from metaprompter_jax.arguments import Arguments
-from metaprompter_jax.data.examples import Examples, Label
-from metaprompter_jax.errors import InputError, check_choice
-from metaprompter_jax.estimators.fits.patterns import (
+from metaprompter_jax.comparisons.patterns import (
     MAX_LENGTH,
     around_targets,
     chosen_backbone,
     kind_of,
 )
+from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.errors import InputError, check_choice
 from metaprompter_jax.features.forward import collect
 from metaprompter_jax.methods.logistic import Logistic
 from metaprompter_jax.models.backbone import Backbone
@@ -27,7 +26,8 @@ from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.models.tuned import TunedModel
 from metaprompter_jax.runtime.tokenizer import Tokenizer, Tokens, report_cuts
-from metaprompter_jax.storage import Arrays, Fields, group, grouped
+from metaprompter_jax.settings.classifier import Arguments
+from metaprompter_jax.storage.folders import Arrays, Fields, group, grouped
 from metaprompter_jax.text.packing import PackedTexts
 from metaprompter_jax.text.usages import WordPair
 from metaprompter_jax.training.finetune import Budget, fine_tune_within

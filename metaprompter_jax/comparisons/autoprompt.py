@@ -11,10 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from metaprompter_jax.arguments import Arguments
-from metaprompter_jax.data.examples import Examples, Label
-from metaprompter_jax.errors import InputError, listed
-from metaprompter_jax.estimators.fits.cloze import (
+from metaprompter_jax.comparisons.cloze import (
     Cloze,
     FittedCloze,
     Prompt,
@@ -22,7 +19,9 @@ from metaprompter_jax.estimators.fits.cloze import (
     cloze_states,
     prompted_states,
 )
-from metaprompter_jax.estimators.fits.patterns import Pattern, by_turns, chosen_backbone, kind_of
+from metaprompter_jax.comparisons.patterns import Pattern, by_turns, chosen_backbone, kind_of
+from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import in_blocks
@@ -30,6 +29,7 @@ from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.tuned import TunedModel
 from metaprompter_jax.progress import bar
 from metaprompter_jax.runtime.tokenizer import Tokenizer, Tokens
+from metaprompter_jax.settings.classifier import Arguments
 from metaprompter_jax.text.labels import LabelPieces, WordsByLabel, report_shared_words
 from metaprompter_jax.training.finetune import Batch, even_batches
 

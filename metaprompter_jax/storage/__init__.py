@@ -1,0 +1,1 @@
+"""The one way to write a file or a saved folder, and the cache's place on disk."""
