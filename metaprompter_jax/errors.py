@@ -19,7 +19,7 @@ def check_choice(name: str, value: object, allowed: Collection[str]) -> None:
 
 
 def listed(items: Iterable[object], most: int = 10) -> str:
-    """The first few items, quoted, for a message."""
+    """Quotes the first few items, for a message."""
     shown = [repr(item) for item in items]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest

@@ -18,7 +18,7 @@ def printable(text: str, keep: str = "") -> str:
 
 
 def as_json(value: Any, ensure_ascii: bool = True, default: Callable[[Any], Any] = str) -> str:
-    """JSON has no NaN or infinity, so at any depth they become null."""
+    """Returns valid JSON, in which NaN and infinity at any depth become null."""
     return json.dumps(_finite(value), ensure_ascii=ensure_ascii, default=default)
 
 

@@ -39,31 +39,27 @@ def show_progress() -> Iterator[None]:
         disable=not console.is_terminal,
         speed_estimate_period=3600,  # One step can outlast the default window of 30 seconds.
     )
-    token = _display.set(display)
-    try:
-        with display:
-            yield
-    finally:
-        _display.reset(token)
-
-
-@contextlib.contextmanager
-def no_bars() -> Iterator[None]:
-    """For work that is already counted by a bar around it."""
-    token = _display.set(None)
-    try:
+    with _using(display), display:
         yield
-    finally:
-        _display.reset(token)
+
+
+def no_bars() -> contextlib.AbstractContextManager[None]:
+    """Hides the block's bars, for work that a bar around it already counts."""
+    return _using(None)
 
 
 @contextlib.contextmanager
 def watched_bars() -> Iterator[Progress]:
     """Yields the block's bars undrawn, for another thread to show."""
-    display = Progress(console=Console(quiet=True), disable=True)
+    with _using(display := Progress(console=Console(quiet=True), disable=True)):
+        yield display
+
+
+@contextlib.contextmanager
+def _using(display: Progress | None) -> Iterator[None]:
     token = _display.set(display)
     try:
-        yield display
+        yield
     finally:
         _display.reset(token)
 
@@ -83,21 +79,22 @@ def bar(description: str, total: int, done: int = 0) -> Iterator[Callable[[int],
         yield lambda count: None
         return
     task = display.add_task(description, total=total, completed=done)
-    started = said = time.monotonic()
-    first = 0
+    started = last_said = time.monotonic()
+    first_done = 0
 
     def advance(count: int) -> None:
-        nonlocal done, first, started, said
+        nonlocal done, first_done, started, last_said
         done += count
         display.advance(task, count)
         now = time.monotonic()
-        if not first:  # It waited for compiling or caching, so it says nothing of the pace.
-            first, started = done, now
-        if display.disable and now - said > _SECONDS_BETWEEN_LINES and first < done < total:
-            pace = (now - started) / (done - first)
+        if not first_done:  # It waited for compiling or caching, so it says nothing of the pace.
+            first_done, started = done, now
+        is_due = now - last_said > _SECONDS_BETWEEN_LINES
+        if display.disable and is_due and first_done < done < total:
+            pace = (now - started) / (done - first_done)
             left = datetime.timedelta(seconds=round(pace * (total - done)))
             say(f"{description} {done}/{total}, {left} left")
-            said = now
+            last_said = now
 
     try:
         yield advance

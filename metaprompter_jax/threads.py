@@ -7,13 +7,13 @@ import contextvars
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+Argument = TypeVar("Argument")
+Returned = TypeVar("Returned")
 
 
 def map_in_threads(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int
-) -> Iterator[Result]:
+    function: Callable[[Argument], Returned], items: Iterable[Argument], threads: int
+) -> Iterator[Returned]:
     """Yields results in order. After an error or Ctrl-C, calls that have not begun are dropped."""
     if threads == 1:
         yield from map(function, items)

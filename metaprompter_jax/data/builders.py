@@ -24,7 +24,7 @@ from metaprompter_jax.storage.locations import cache_folder
 
 
 class _Builder(tfds.core.GeneratorBasedBuilder):
-    """Build one with its `config`, then call `download_and_prepare()` and `as_data_source()`."""
+    """A builder: give its `config`, then call `download_and_prepare()` and `as_data_source()`."""
 
     VERSION = tfds.core.Version("1.0.0")
 
@@ -59,7 +59,7 @@ class _Builder(tfds.core.GeneratorBasedBuilder):
 
 
 def _configs(**descriptions: str) -> list[tfds.core.BuilderConfig]:
-    return [tfds.core.BuilderConfig(name=k, description=v) for k, v in descriptions.items()]
+    return [tfds.core.BuilderConfig(name, description=text) for name, text in descriptions.items()]
 
 
 class FewShotText(_Builder):
@@ -74,7 +74,7 @@ class FewShotText(_Builder):
 
     def _splits(self) -> dict[str, Split]:
         splits = load_dataset(self.builder_config.name, self._raw_dir)
-        return {name: Split(own.texts, list(map(str, own.labels))) for name, own in splits.items()}
+        return {name: Split(examples.texts, examples.labels) for name, examples in splits.items()}
 
 
 class Wic(_Builder):

@@ -21,20 +21,20 @@ class Dataset:
     credit: str
     urls: tuple[str, ...]
     rows_sha256: str | None
-    """Of the sorted rows, not of a file, since two datasets are assembled from several files."""
+    """The hash of the sorted rows, since two datasets are assembled from several files."""
 
     @property
     def source(self) -> str:
-        """The dataset whose raw file and classes it has."""
+        """Names the dataset whose raw file and classes it has."""
         return self.name.removesuffix("_plain")
 
     @property
     def file(self) -> str:
-        """Its place under `raw_dir`."""
+        """Gives its path under `raw_dir`."""
         return f"{self.name.partition('_')[0]}/{self.source}.json"
 
     def splits(self) -> dict[str, dict[str, int]]:
-        """For each split, its classes' names and their ids in the raw file."""
+        """Maps each split's class names to their ids in the raw file."""
         path = importlib.resources.files(__package__) / "classes" / f"{self.source}.json"
         return json.loads(path.read_bytes())
 

@@ -7,7 +7,7 @@ import tarfile
 from pathlib import Path, PurePosixPath
 
 from metaprompter_jax.data.catalog import Dataset, find_dataset
-from metaprompter_jax.data.downloads import cannot_download, fetch, keep
+from metaprompter_jax.data.downloads import cannot_download, fetch, keep, parse_lines
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.data.newsgroups import plain_message
 from metaprompter_jax.errors import InputError, listed, notify
@@ -15,22 +15,23 @@ from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.storage.locations import cache_folder
 
 RawExamples = list[tuple[int, str]]
-"""(class id, text)."""
+"""Each example's class id and text."""
+
+_ROW_FORMAT = '{"raw": text, "label": class id}'
 
 
 def load_dataset(name: str, raw_dir: PathLike | None = None) -> dict[str, Examples]:
-    """The examples of the `train`, `valid` and `test` classes, labelled by class name."""
+    """Loads the examples of the `train`, `valid` and `test` classes, labelled by class name."""
     dataset = find_dataset(name)
-    if raw_dir is None:
-        path = cache_folder("raw") / dataset.file
-        rows = _read(path) if path.exists() else _download(dataset, path)
+    path = (cache_folder("raw") if raw_dir is None else Path(raw_dir)) / dataset.file
+    if path.is_file():
+        rows = parse_lines(path.read_bytes(), _parse_row, str(path), _ROW_FORMAT)
+    elif raw_dir is None:
+        rows = _download(dataset, path)
     else:
-        path = Path(raw_dir) / dataset.file
-        if not path.is_file():
-            others = sorted(other.stem for other in path.parent.glob(f"{name}_*.json"))
-            advice = f" That folder has the dataset {listed(others)}." if others else ""
-            raise InputError(f"raw_dir has no {dataset.file}: {path} is missing.{advice}")
-        rows = _read(path)
+        others = sorted(other.stem for other in path.parent.glob(f"{name}_*.json"))
+        advice = f" That folder has the dataset {listed(others)}." if others else ""
+        raise InputError(f"raw_dir has no {dataset.file}: {path} is missing.{advice}")
 
     names = {i: label for label, i in _class_ids(dataset).items()}
     if odd := sorted({i for i, _ in rows} ^ set(names)):
@@ -49,29 +50,15 @@ def _class_ids(dataset: Dataset) -> dict[str, int]:
     return {label: i for split in dataset.splits().values() for label, i in split.items()}
 
 
-def _read(path: Path) -> RawExamples:
-    return _parse_lines(path.read_bytes(), str(path))
-
-
-def _parse_lines(data: bytes, source: str) -> RawExamples:
-    rows = []
-    for number, line in enumerate(data.splitlines(), 1):
-        try:
-            if line.strip():
-                row = json.loads(line)
-                text = row["raw" if "raw" in row else "sentence"]
-                if not isinstance(text, str):
-                    raise TypeError(text)
-                rows.append((int(row["label"]), text))
-        except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
-            raise InputError(
-                f'{source}, line {number} is not {{"raw": text, "label": class id}}.'
-            ) from error
-    return rows
+def _parse_row(line: str) -> tuple[int, str]:
+    row = json.loads(line)
+    if not isinstance(text := row["raw" if "raw" in row else "sentence"], str):
+        raise TypeError(text)
+    return int(row["label"]), text
 
 
 def _parse_newsgroups(data: bytes, class_ids: dict[str, int]) -> RawExamples:
-    """An archive with a folder for each group and a numbered file for each message."""
+    """Parses an archive with a folder for each group and a numbered file for each message."""
     messages = []
     with tarfile.open(fileobj=io.BytesIO(data)) as archive:
         for member in archive:
@@ -87,12 +74,10 @@ def _download(dataset: Dataset, path: Path) -> RawExamples:
     for url in dataset.urls:
         data = fetch(url, dataset.file)
         try:
-            is_archive = url.endswith(".tar.gz")
-            part = (
-                _parse_newsgroups(data, _class_ids(dataset))
-                if is_archive
-                else _parse_lines(data, url)
-            )
+            if url.endswith(".tar.gz"):
+                part = _parse_newsgroups(data, _class_ids(dataset))
+            else:
+                part = parse_lines(data, _parse_row, url, _ROW_FORMAT)
         except (OSError, EOFError, tarfile.TarError) as error:
             raise cannot_download(url, dataset.file, error) from error
         # Where a dataset comes as folds, a class is repeated whole in each fold that has it.

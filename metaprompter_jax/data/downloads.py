@@ -1,15 +1,19 @@
-"""Fetches a public dataset's files, and keeps them in the cache."""
+"""Fetches a public dataset's files, keeps them in the cache, and parses their lines."""
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.progress import say
 from metaprompter_jax.storage.outputs import atomic_write
 
+Parsed = TypeVar("Parsed")
+
 
 def fetch(url: str, file: str, sha256: str | None = None) -> bytes:
-    """`file` is what a user could put under `raw_dir` instead."""
+    """Downloads `url`. If that fails, the error names `file`, to put under `raw_dir` instead."""
     import pooch
 
     say(f"Downloading {url}")
@@ -35,3 +39,17 @@ def keep(path: Path, data: bytes) -> None:
             scratch.write_bytes(data)
     except OSError as error:
         notify(f"The download is not kept: cannot write to {path} ({error.strerror}).")
+
+
+def parse_lines(
+    data: bytes, parse: Callable[[str], Parsed], source: str, expected: str, skip: int = 0
+) -> list[Parsed]:
+    """Parses each line that is not blank. An error says that the line "is not `expected`"."""
+    rows = []
+    for number, line in enumerate(data.splitlines()[skip:], 1 + skip):
+        try:
+            if line.strip():
+                rows.append(parse(line.decode("utf-8-sig")))
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+            raise InputError(f"{source}, line {number} is not {expected}.") from error
+    return rows

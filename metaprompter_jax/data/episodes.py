@@ -27,7 +27,7 @@ class Episode(NamedTuple):
 
 
 class Sampler:
-    """`sampler[i]` depends only on the examples, the settings, the split's name and `i`."""
+    """Draws episodes. `sampler[i]` depends only on the examples, settings, split and `i`."""
 
     def __init__(self, examples: Examples, settings: Sampling, split: str = "train") -> None:
         self.examples = examples
@@ -40,13 +40,12 @@ class Sampler:
         shots, queries = self.settings.shots, self.settings.queries
         rng = np.random.default_rng([self.settings.seed, self._stream, index])
         classes = rng.choice(self._usable, self.settings.ways, replace=False)
-        rows = np.stack(
-            [rng.choice(self._rows[c], shots + queries, replace=False) for c in classes]
-        )
-        return Episode(classes, rows[:, :shots], rows[:, shots:])
+        candidates = (self._rows[class_id] for class_id in classes)
+        rows = np.stack([rng.choice(ids, shots + queries, replace=False) for ids in candidates])
+        return Episode(classes, support=rows[:, :shots], query=rows[:, shots:])
 
     def fingerprint(self, episodes: Iterable[Episode]) -> str:
-        """A hash of the tasks' texts and labels: equal hashes allow a paired comparison."""
+        """Hashes the tasks' texts and labels. Equal hashes allow a paired comparison."""
         digest = hashlib.sha256()
         for episode in episodes:
             for rows in (episode.support, episode.query):
@@ -60,9 +59,9 @@ def hold_out(examples: Examples, settings: Sampling) -> tuple[Examples, Examples
     usable = _usable_classes(
         examples,
         settings,
-        2 * settings.ways,
-        "To hold out classes for validation, the training data",
-        "Give validation data, set validate_every to 0, or lower ways, shots or queries.",
+        needed=2 * settings.ways,
+        subject="To hold out classes for validation, the training data",
+        advice="Give validation data, set validate_every to 0, or lower ways, shots or queries.",
     )
     shuffled = np.random.default_rng([settings.seed, STREAMS["hold_out"]]).permutation(usable)
     names = [examples.classes[i] for i in shuffled]
@@ -71,9 +70,9 @@ def hold_out(examples: Examples, settings: Sampling) -> tuple[Examples, Examples
 
 
 def thin(rows: Iterable[tuple[Any, Any]], most: int, seed: int) -> list[tuple[Any, Any]]:
-    """A uniform sample of at most `most` (text, label) rows of each label, in their first order.
+    """Samples up to `most` (text, label) rows of each label uniformly, and keeps their order.
 
-    Rows stream past: only the sample is held. 0 keeps them all.
+    Rows stream past, and those with the highest random keys are held. 0 keeps them all.
     """
     if not most:
         return list(rows)
@@ -81,9 +80,8 @@ def thin(rows: Iterable[tuple[Any, Any]], most: int, seed: int) -> list[tuple[An
     heaps: dict[Any, list[tuple]] = collections.defaultdict(list)
     for index, row in enumerate(rows):
         heap = heaps[row[1]]
-        (heapq.heappush if len(heap) < most else heapq.heappushpop)(
-            heap, (rng.random(), index, row)
-        )
+        push = heapq.heappush if len(heap) < most else heapq.heappushpop
+        push(heap, (rng.random(), index, row))
     return [row for _, row in sorted(item[1:] for heap in heaps.values() for item in heap)]
 
 
@@ -98,7 +96,7 @@ def _usable_classes(
     needed: int,
     subject: str,
     advice: str = "Lower ways, shots or queries.",
-) -> np.ndarray:
+) -> Int[np.ndarray, " classes"]:
     size = settings.shots + settings.queries
     enough = np.bincount(examples.class_ids) >= size
     if enough.sum() < needed:

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 import numbers
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +27,8 @@ MAX_WEIGHT = 1_000_000
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
+    """Texts with their labels."""
+
     texts: list[Text]
     labels: list[Any]
     weights: list[float] | None = None
@@ -40,12 +42,12 @@ class Examples:
 
     @functools.cached_property
     def classes(self) -> list[Label]:
-        """Sorted: the one order of classes everywhere."""
+        """Lists the classes, sorted. This is their one order everywhere."""
         return sorted({label for tags in self.tags for label in tags})
 
     @functools.cached_property
     def class_ids(self) -> Int[np.ndarray, " texts"]:
-        """With tags, each set of them has a number."""
+        """Numbers each example's class, or its set of tags."""
         index = {label: i for i, label in enumerate(sorted(set(self.labels)))}
         return np.array([index[label] for label in self.labels], np.int32)
 
@@ -74,9 +76,8 @@ class Examples:
         if len(weights) != len(self.texts):
             raise InputError(f"There are {len(self.texts)} texts but {len(weights)} weights.")
         for row, weight in enumerate(weights):
-            if not (
-                isinstance(weight, numbers.Real | np.bool_) and 0 <= float(weight) <= MAX_WEIGHT
-            ):
+            is_number = isinstance(weight, numbers.Real | np.bool_)
+            if not (is_number and 0 <= float(weight) <= MAX_WEIGHT):
                 raise InputError(
                     f"sample_weight[{row}] is {weight!r:.40}: give a number, 0 to {MAX_WEIGHT:,}."
                 )
@@ -90,16 +91,15 @@ class Examples:
 
 
 def as_pile(given: Any, name: str) -> list[Text]:
-    """A missing value counts as an empty text, so that each keeps its index."""
+    """Checks unlabelled texts. A missing value becomes an empty text, and keeps its index."""
     if isinstance(given, str):
         raise InputError(f"{name} must be a list of texts, not one string or a file's name.")
     if column_count(given) > 1:
         return as_texts(given, name)
     rows = as_list(given, name)
-    missing = [x is None or repr(x) == "<NA>" or (isinstance(x, float) and x != x) for x in rows]
-    has_pairs = any(isinstance(x, list | tuple) and len(x) == 2 for x in rows)
+    has_pairs = any(isinstance(row, list | tuple) and len(row) == 2 for row in rows)
     blank = ("", "") if has_pairs else ""
-    return as_texts([blank if gap else x for x, gap in zip(rows, missing, strict=True)], name)
+    return as_texts([blank if _is_missing(row) else row for row in rows], name)
 
 
 def as_training_texts(given: Any) -> list[Text]:
@@ -120,14 +120,15 @@ def as_examples(texts: Any, labels: Any) -> Examples:
 
 
 def as_labels(labels: Any, count: int, rows: Sequence[int] = ()) -> list[Label]:
-    """For tags, `rows` has the row that each came from."""
+    """Checks `count` labels. For tags, `rows` has the row that each came from."""
     if labels is None:
         raise InputError("A classifier requires y to be passed, but the target y is None.")
     if column_count(labels) == 1:
         from sklearn.utils import column_or_1d
 
         labels = column_or_1d(np.asarray(labels, dtype=object), warn=True)
-    labels = [x.item() if isinstance(x, np.generic) else x for x in as_list(labels, "labels")]
+    labels = as_list(labels, "labels")
+    labels = [label.item() if isinstance(label, np.generic) else label for label in labels]
     if len(labels) != count:
         raise InputError(f"There are {count} texts but {len(labels)} labels.")
     rows, verb = rows or range(count), "has" if rows else "is"
@@ -144,7 +145,7 @@ def as_labels(labels: Any, count: int, rows: Sequence[int] = ()) -> list[Label]:
     classes = sorted(set(labels))
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{len(classes):,} classes pass the limit of {MAX_CLASSES:,}.")
-    for group in spellings(classes).values():
+    for group in grouped_by(fold, classes).values():
         if len(group) > 1:
             notify(f"The labels {listed(group)} differ only in case or spaces, and stay apart.")
     return labels
@@ -167,7 +168,7 @@ def check_trainable(labels: list[Label], texts: int | None = None, tags: bool = 
 
 
 def check_count(count: Any, name: str = "count") -> None:
-    """Of texts to suggest."""
+    """Checks a number of texts to suggest."""
     is_whole = isinstance(count, numbers.Integral) and not isinstance(count, bool)
     if not (is_whole and 0 <= count <= MAX_SUGGESTED):
         raise InputError(
@@ -176,9 +177,10 @@ def check_count(count: Any, name: str = "count") -> None:
 
 
 def check_not_continuous(labels: list[Label]) -> None:
-    """A few values with fractions, such as half stars, are still classes."""
+    """Refuses a regression's targets. A few fractions, such as half stars, are still classes."""
     classes = set(labels)
-    if any(isinstance(x, float) and x % 1 for x in classes) and len(classes) > len(labels) / 2:
+    has_fractions = any(isinstance(label, float) and label % 1 for label in classes)
+    if has_fractions and len(classes) > len(labels) / 2:
         raise InputError(
             f"Unknown label type: continuous. {len(labels):,} texts have {len(classes):,} "
             "different numbers, as for a regression. If they are classes, give them as strings."
@@ -192,20 +194,24 @@ def check_training_text(text: Text, place: str) -> None:
         raise InputError(f"{place} passes the limit of {MAX_CHARACTERS:,} characters in a text.")
 
 
-def spellings(labels: Iterable[Label]) -> dict[str, list[Label]]:
-    """The ways in which each label is written, the most frequent first. Takes a Counter too."""
+def grouped_by(key: Callable[[Any], Hashable], labels: Iterable[Any]) -> dict[Any, list[Any]]:
+    """Groups the labels that have the same key, in their order."""
     groups = collections.defaultdict(list)
-    for label, _ in collections.Counter(labels).most_common():
-        groups[fold(label)].append(label)
+    for label in labels:
+        groups[key(label)].append(label)
     return groups
 
 
-def _is_label(label: Any) -> bool:
+def _is_missing(value: object) -> bool:
+    return value is None or repr(value) == "<NA>" or (isinstance(value, float) and value != value)
+
+
+def _is_label(label: object) -> bool:
     if isinstance(label, str):
         return bool(label.strip())
     return isinstance(label, int | float) and math.isfinite(label)
 
 
 def fold(name: object) -> str:
-    """A label, without its differences of case and spacing."""
+    """Removes a label's differences of case and spacing."""
     return " ".join(str(name).split()).casefold()

@@ -19,7 +19,7 @@ _NOISE = [
 
 
 def plain_message(message: str) -> str:
-    """Without its sender, attributions, addresses, quotation marks and ruled lines."""
+    """Removes a message's sender, attributions, addresses, quotation marks and ruled lines."""
     text = _QUOTE_MARKS.sub("", message)
     for noise in _NOISE:
         text = noise.sub(" ", text)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from metaprompter_jax.data.catalog import GITHUB
-from metaprompter_jax.data.downloads import fetch, keep
+from metaprompter_jax.data.downloads import Parsed, fetch, keep, parse_lines
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.storage.locations import cache_folder
@@ -20,7 +20,7 @@ from metaprompter_jax.storage.locations import cache_folder
 WIC_LABELS = ("different", "same")
 SST_LABELS = ("negative", "positive")
 SICK_LABELS = ("contradiction", "entailment", "neutral")
-
+_SPLIT_NAMES = {"train": "train", "valid": "dev", "test": "test"}  # In WiC's and SST-2's files.
 
 _SST = f"{GITHUB}/toriving/Sentiment-analysis/191d350cb166bb93f49809d64c9b34602b5e9cbc/data"
 _SICK = f"{GITHUB}/brmson/dataset-sts/e1d3375f5b3bc24f21aa4e46f96eb379e9fc1081/data/sts/sick2014"
@@ -56,8 +56,8 @@ DOWNLOADS = {
 }
 
 
-def read_file(file: str, raw_dir: PathLike | None) -> bytes:
-    """A file from under `raw_dir`, or else from a download that is checked and kept."""
+def _read_file(file: str, raw_dir: PathLike | None) -> bytes:
+    """Reads a file from under `raw_dir`, or else from a download that is checked and kept."""
     if raw_dir is not None:
         if not (path := Path(raw_dir, file)).is_file():
             raise InputError(f"raw_dir has no {file}: {path} is missing.")
@@ -71,7 +71,9 @@ def read_file(file: str, raw_dir: PathLike | None) -> bytes:
         return data
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         wanted = "/" + file.removeprefix(prefix)
-        return archive.read(next(n for n in archive.namelist() if f"/{n}".endswith(wanted)))
+        return archive.read(
+            next(name for name in archive.namelist() if f"/{name}".endswith(wanted))
+        )
 
 
 class Split(NamedTuple):
@@ -82,14 +84,14 @@ class Split(NamedTuple):
 
 
 def load_wic(form: str = "v1.0", raw_dir: PathLike | None = None) -> dict[str, Split]:
-    """Only `v1.0` has test labels. Its tokens are rejoined into ordinary text."""
+    """Loads Word-in-Context. Only `v1.0` has test labels, and its tokens are rejoined as text."""
     if form == "superglue":
         files = {"train": "wic/superglue/train.jsonl", "valid": "wic/superglue/val.jsonl"}
         return {split: _split(_parsed(f, raw_dir, _superglue_row)) for split, f in files.items()}
     if form != "v1.0":
         raise InputError(f"WiC's form is {listed(['v1.0', 'superglue'])}, not {form!r}.")
     splits = {}
-    for split, name in (("train", "train"), ("valid", "dev"), ("test", "test")):
+    for split, name in _SPLIT_NAMES.items():
         rows = _parsed(f"wic/{name}/{name}.data.txt", raw_dir, _wic_row)
         labels = _parsed(f"wic/{name}/{name}.gold.txt", raw_dir, _wic_label)
         if len(rows) != len(labels):
@@ -99,15 +101,15 @@ def load_wic(form: str = "v1.0", raw_dir: PathLike | None = None) -> dict[str, S
 
 
 def load_sst2(raw_dir: PathLike | None = None) -> dict[str, Split]:
-    """Whole sentences, not GLUE's phrases. They stay tokenised, as the paper's authors had them."""
+    """Loads SST-2's whole sentences, not GLUE's phrases. They stay tokenised, as in the paper."""
     return {
         split: _split(_parsed(f"sst2/stsa_binary_{name}.txt", raw_dir, _sst_row))
-        for split, name in (("train", "train"), ("valid", "dev"), ("test", "test"))
+        for split, name in _SPLIT_NAMES.items()
     }
 
 
 def load_sick(balanced: bool = False, raw_dir: PathLike | None = None) -> dict[str, Split]:
-    """`balanced` keeps each class's first test rows, as many as the smallest class has."""
+    """Loads SICK. `balanced` keeps as many of each class's first test rows as the smallest has."""
     rows = {
         split: _parsed(f"sick/SICK_{name}.txt", raw_dir, _sick_row, skip=1)
         for split, name in (("train", "train"), ("valid", "trial"), ("test", "test_annotated"))
@@ -116,20 +118,13 @@ def load_sick(balanced: bool = False, raw_dir: PathLike | None = None) -> dict[s
         size = min(collections.Counter(label for _, label in rows["test"]).values())
         turns: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
         rows["test"] = [row for row in rows["test"] if next(turns[row[1]]) < size]
-    return {split: _split(own) for split, own in rows.items()}
+    return {split: _split(split_rows) for split, split_rows in rows.items()}
 
 
 def _parsed(
-    file: str, raw_dir: PathLike | None, parse: Callable[[str], Any], skip: int = 0
-) -> list[Any]:
-    rows = []
-    for number, line in enumerate(read_file(file, raw_dir).splitlines()[skip:], 1 + skip):
-        try:
-            if line.strip():
-                rows.append(parse(line.decode("utf-8-sig")))
-        except (ValueError, LookupError, TypeError) as error:
-            raise InputError(f"{file}, line {number} is not in its publisher's format.") from error
-    return rows
+    file: str, raw_dir: PathLike | None, parse: Callable[[str], Parsed], skip: int = 0
+) -> list[Parsed]:
+    return parse_lines(_read_file(file, raw_dir), parse, file, "in its publisher's format", skip)
 
 
 def _split(rows: list[tuple[Any, str]]) -> Split:
@@ -142,7 +137,7 @@ _QUOTES = ("'", '"')
 
 
 def rejoin(tokens: Sequence[str]) -> tuple[str, list[tuple[int, int]]]:
-    """The sentence as a person would write it, and each token's span in it."""
+    """Returns the sentence as a person would write it, and each token's span in it."""
     text, spans, attached = "", [], True
     opened: set[str] = set()
     for index, token in enumerate(tokens):

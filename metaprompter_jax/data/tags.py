@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from metaprompter_jax.data.examples import Label, as_labels, as_list
+from metaprompter_jax.data.examples import Label, as_labels
 from metaprompter_jax.errors import InputError, check_choice
+from metaprompter_jax.runtime.texts import as_list, column_count
 
 _COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _SEVERAL = (*_COLLECTIONS.values(), np.ndarray)
@@ -16,9 +17,11 @@ _SEVERAL = (*_COLLECTIONS.values(), np.ndarray)
 
 @dataclasses.dataclass(frozen=True)
 class TagForm:
+    """The container that a user gave tags in."""
+
     kind: str = "list"
     columns: Sequence[Label] = ()
-    """A data frame's, in their order."""
+    """A data frame's columns, in their order."""
 
     def __post_init__(self) -> None:
         check_choice("The form of tags", self.kind, [*_COLLECTIONS, "matrix", "sparse", "frame"])
@@ -35,17 +38,16 @@ class TagForm:
         if self.kind == "frame":
             import pandas
 
-            return pandas.DataFrame(
-                matrix.toarray(), texts.index if hasattr(texts, "iloc") else None, classes
-            )
+            index = texts.index if hasattr(texts, "iloc") else None
+            return pandas.DataFrame(matrix.toarray(), index=index, columns=classes)
         return matrix if self.kind == "sparse" else matrix.toarray()
 
 
-class Tags(NamedTuple):
+class GivenTags(NamedTuple):
     rows: list[tuple[Label, ...]]
-    """Each is sorted."""
+    """Each text's tags, sorted."""
     classes: list[Label]
-    """Sorted, but a table's are its columns in their order, even one that no text has."""
+    """All tags, sorted. Of a table, they are its columns in their order, even an unused one."""
     form: TagForm
 
 
@@ -58,18 +60,16 @@ def indicators(tags: Sequence[Sequence[Any]], classes: Sequence[Any]) -> scipy.s
     """Makes a matrix of (texts, classes). Tags that are not among the classes are left out."""
     index = {label: column for column, label in enumerate(classes)}
     rows = [[index[tag] for tag in row if tag in index] for row in tags]
-    columns, starts = (
-        np.array([x for row in rows for x in row], int),
-        np.cumsum([0, *map(len, rows)]),
-    )
+    columns = np.array([column for row in rows for column in row], int)
+    starts = np.cumsum([0, *map(len, rows)])
     return scipy.sparse.csr_array((np.ones(len(columns)), columns, starts), (len(rows), len(index)))
 
 
-def as_tags(labels: Any, count: int, earlier: TagForm | None = None) -> Tags | None:
+def as_tags(labels: Any, count: int, earlier: TagForm | None = None) -> GivenTags | None:
     """Reads tags in any form. Gives None if each text has one label, unless `earlier` had tags."""
     if scipy.sparse.issparse(labels):
         return _of_matrix(labels, count, TagForm("sparse"))
-    if getattr(labels, "ndim", 1) == 2 and labels.shape[1] > 1:
+    if column_count(labels) > 1:
         if hasattr(labels, "columns"):
             names = as_labels(list(labels.columns), labels.shape[1])
             return _of_matrix(labels.to_numpy(), count, TagForm("frame", names))
@@ -77,7 +77,7 @@ def as_tags(labels: Any, count: int, earlier: TagForm | None = None) -> Tags | N
             return _of_matrix(np.asarray(labels), count, TagForm("matrix"))
     if labels is None:
         return None
-    is_column = getattr(labels, "ndim", 1) == 2 and labels.shape[1] == 1
+    is_column = column_count(labels) == 1
     rows = list(np.asarray(labels, dtype=object)[:, 0]) if is_column else as_list(labels, "labels")
     are_several = [isinstance(row, _SEVERAL) for row in rows]
     if not any(are_several):
@@ -94,11 +94,11 @@ def as_tags(labels: Any, count: int, earlier: TagForm | None = None) -> Tags | N
         return _of_matrix(np.array(rows), count, TagForm("matrix"))
     if len(rows) != count:
         raise InputError(f"There are {count} texts but {len(rows)} lists of tags.")
-    places = [number for number, row in enumerate(rows) for _ in row]
-    every = as_labels([tag for row in rows for tag in row], len(places), places)
-    rest, kind = iter(every), type(rows[0]).__name__ if rows else "list"
-    tags = [tuple(sorted({next(rest) for _ in row})) for row in rows]
-    return Tags(tags, sorted(set(every)), TagForm(kind if kind in _COLLECTIONS else "list"))
+    row_numbers = [number for number, row in enumerate(rows) for _ in row]
+    all_tags = as_labels([tag for row in rows for tag in row], len(row_numbers), row_numbers)
+    remaining, kind = iter(all_tags), type(rows[0]).__name__ if rows else "list"
+    tags = [tuple(sorted({next(remaining) for _ in row})) for row in rows]
+    return GivenTags(tags, sorted(set(all_tags)), TagForm(kind if kind in _COLLECTIONS else "list"))
 
 
 def _is_matrix(rows: list[Any]) -> bool:
@@ -111,16 +111,16 @@ def _is_matrix(rows: list[Any]) -> bool:
     )
 
 
-def _is_flag(cell: Any) -> bool:
+def _is_flag(cell: object) -> bool:
     return isinstance(cell, int | float | np.number | np.bool_) and cell in (0, 1)
 
 
-def _of_matrix(matrix: Any, count: int, form: TagForm) -> Tags:
+def _of_matrix(matrix: Any, count: int, form: TagForm) -> GivenTags:
     if matrix.shape[0] != count:
         raise InputError(f"There are {count} texts but {matrix.shape[0]} rows of tags.")
     cells = matrix.tocoo().data if form.kind == "sparse" else matrix.ravel()
-    odd = [x for x in (cells if cells.dtype == object else np.unique(cells)) if not _is_flag(x)]
-    if odd:
+    values = cells if cells.dtype == object else np.unique(cells)
+    if odd := [value for value in values if not _is_flag(value)]:
         raise InputError(
             f"A table of tags holds only 0 and 1, in a column for each tag, but this has "
             f"{odd[0]!s:.40}. For tags by name or number, give each text a list."
@@ -130,5 +130,5 @@ def _of_matrix(matrix: Any, count: int, form: TagForm) -> Tags:
         raise InputError("Two columns of the tags have the same name.")
     marked = scipy.sparse.csr_array(matrix.astype(bool))
     marked.eliminate_zeros()
-    each = np.split(marked.indices, marked.indptr[1:-1]) if count else []
-    return Tags([tuple(sorted(names[x] for x in row)) for row in each], names, form)
+    rows = np.split(marked.indices, marked.indptr[1:-1]) if count else []
+    return GivenTags([tuple(sorted(names[column] for column in row)) for row in rows], names, form)

@@ -18,7 +18,7 @@ class UnplacedWordError(InputError):
 
 
 def as_word_pairs(rows: Any, name: str = "rows") -> list[WordPair]:
-    """From a list of mappings, or from a data frame."""
+    """Reads Word-in-Context rows from a list of mappings or a data frame."""
     rows = rows.to_dict("records") if hasattr(rows, "columns") else as_list(rows, name)
     pairs = [word_pair(row, f"{name}[{index}]") for index, row in enumerate(rows)]
     if split := [usage for pair in pairs for usage in pair if _splits_a_word(usage)]:
@@ -61,7 +61,7 @@ def _usage(row: Mapping[str, Any], side: str, place: str) -> Usage:
 
 
 def _given(row: Mapping[str, Any], key: str) -> str:
-    """The value as text, or nothing for a missing one, such as NaN or pandas' NA."""
+    """Gives the value as text, or nothing for a missing one, such as NaN or pandas' NA."""
     value = row.get(key)
     return "" if repr(value) == "<NA>" else as_string(value).strip()
 
@@ -71,18 +71,18 @@ def _find(word: str, sentence: str, side: str, place: str) -> tuple[int, int]:
         raise UnplacedWordError(
             f"{place} does not say which word is meant. Give word, or {SPAN_ADVICE}."
         )
-    found = list(regex.finditer(rf"(?<!\w){regex.escape(word)}(?!\w)", sentence, regex.IGNORECASE))
-    if len(found) != 1:
+    matches = list(regex.finditer(rf"(?i)(?<!\w){regex.escape(word)}(?!\w)", sentence))
+    if len(matches) != 1:
         raise UnplacedWordError(
-            f"{place}: {word!r:.40} occurs {len(found)} times in sentence{side} as a whole word. "
+            f"{place}: {word!r:.40} occurs {len(matches)} times in sentence{side} as a whole word. "
             f"Give its span there, or that of its inflected form: start{side} and end{side}, "
             f"{_COUNTED}."
         )
-    return found[0].span()
+    return matches[0].span()
 
 
 def _splits_a_word(usage: Usage) -> bool:
-    """Only letters with case count, since scripts without it often have no spaces either."""
+    """Says whether the span cuts a word. Scripts with no case often lack spaces, so never count."""
     after = "" if usage.after.startswith("n't") else usage.after[:1]
     edges = (usage.before[-1:] + usage.target[0], usage.target[-1] + after)
     return any(regex.fullmatch(r"\p{Cased_Letter}{2}", edge) for edge in edges)

@@ -18,7 +18,7 @@ def plot_confusion(
     classes: Sequence[Any],
     report: Mapping[str, Any] | None = None,
 ) -> Figure:
-    """Rows are labels, and columns predictions. Of many classes, it shows the most confused.
+    """Draws labels (rows) against predictions. Of many classes, it shows the most confused.
 
     With the `report` that `evaluate --json` prints, precision against coverage stands beside it.
     """

@@ -1,6 +1,6 @@
 """What a threshold costs and gains, and how well each tag is found."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,14 @@ _APART = 0.07
 def draw_coverage(axes: Axes, report: Mapping[str, Any]) -> None:
     """Draws precision against coverage, from what `evaluate --json` prints."""
     curve = [row for row in report["curve"] if row["precision"] is not None]
-    axes.plot([x["coverage"] for x in curve], [x["precision"] for x in curve], "o-", markersize=4)
-    written = np.inf
-    for row in (row for row in curve if written - row["coverage"] > _APART):
-        place, written = (row["coverage"], row["precision"]), row["coverage"]
-        axes.annotate(
-            f"{row['min_confidence']:g}", place, (3, 5), textcoords="offset points", size=8
-        )
+    coverages, precisions = ([row[name] for row in curve] for name in ("coverage", "precision"))
+    axes.plot(coverages, precisions, "o-", markersize=4)
+    last_marked = np.inf
+    for row in curve:
+        if last_marked - row["coverage"] > _APART:
+            point, last_marked = (row["coverage"], row["precision"]), row["coverage"]
+            threshold = f"{row['min_confidence']:g}"
+            axes.annotate(threshold, point, (3, 5), textcoords="offset points", size=8)
     if report.get("precision") is not None:
         label = f"in use: {report['min_confidence']:.2f}"
         axes.plot(report["coverage"], report["precision"], "D", color="C1", label=label)
@@ -45,13 +46,13 @@ def draw_coverage(axes: Axes, report: Mapping[str, Any]) -> None:
 
 def plot_tags(report: Mapping[str, Any]) -> Figure:
     """Draws each tag's precision and recall. Of many tags, it shows those with the most texts."""
-    tags: Sequence[Any] = sorted(report["classes"], key=lambda row: -row["texts"])[:_MOST_TAGS]
+    tags = sorted(report["classes"], key=lambda row: -row["texts"])[:_MOST_TAGS]
     height, rows = max(PANEL_WIDTH, 1.5 + 0.24 * len(tags)), np.arange(len(tags))
     figure, [axes, curve] = new_figure(6.5 + PANEL_WIDTH, height, columns=2)
     for shift, name in ((-0.2, "precision"), (0.2, "recall")):
         axes.barh(rows + shift, [row[name] for row in tags], 0.4, label=name)
     names = figure.names((row["label"] for row in tags), longest=30)
-    axes.set_yticks(rows, [f"{x} ({row['texts']:,})" for x, row in zip(names, tags, strict=True)])
+    axes.set_yticks(rows, [f"{names[i]} ({row['texts']:,})" for i, row in enumerate(tags)])
     axes.set(xlim=(0, 1), ylim=(len(tags) - 0.4, -0.6), ylabel="tag, and its number of texts")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside lower left", ncols=2, frameon=False)

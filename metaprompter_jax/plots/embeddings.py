@@ -19,7 +19,7 @@ def plot_embeddings(
     classes: Sequence[Any],
     seed: int = 0,
 ) -> Figure:
-    """A panel for each named result of `Verbalizer.embed`. Labels are circles, texts crosses."""
+    """Draws a panel for each result of `Verbalizer.embed`. Labels are circles, texts crosses."""
     figure, panels = new_figure(3.2 * len(spaces), 3.7, len(spaces))
     for axes, title, embedded in zip(panels, figure.names(spaces), spaces.values(), strict=True):
         points = np.concatenate(embedded)
@@ -27,11 +27,10 @@ def plot_embeddings(
         texts, labels = np.split(tsne.fit_transform(points), [len(class_ids)])
         circles = []
         for index, (x, y) in enumerate(labels):
-            colour, own = f"C{index}", texts[class_ids == index]
-            axes.scatter(own[:, 0], own[:, 1], 22, color=colour, marker="x", lw=1)
+            colour, members = f"C{index}", texts[class_ids == index]
+            axes.scatter(members[:, 0], members[:, 1], 22, color=colour, marker="x", lw=1)
             circles.append(axes.scatter(x, y, 90, color=colour, edgecolor="black", zorder=3))
         axes.set(title=title, xticks=[], yticks=[])
-    figure.legend(
-        circles, figure.names(classes), loc="outside lower center", ncols=5, frameon=False
-    )
+    names = figure.names(classes)
+    figure.legend(circles, names, loc="outside lower center", ncols=5, frameon=False)
     return figure

@@ -5,7 +5,7 @@ from matplotlib.ft2font import FT2Font
 
 
 def fallback_fonts(text: str) -> tuple[list[str], set[str]]:
-    """The font families that `text` needs besides the usual one, and the letters that none has."""
+    """Returns the other font families that `text` needs, and the letters that no font has."""
     missing = _lacking(font_manager.findfont(font_manager.FontProperties()), set(text))
     families = []
     for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name):

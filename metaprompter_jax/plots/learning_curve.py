@@ -9,7 +9,7 @@ from metaprompter_jax.plots.style import new_figure
 
 
 def plot_learning_curve(metrics: Sequence[Mapping[str, float]]) -> Figure:
-    """Takes the rows of `metrics.jsonl`."""
+    """Draws the loss and any validation accuracy, from the rows of `metrics.jsonl`."""
     steps, losses = (np.array([row[name] for row in metrics]) for name in ("step", "loss"))
     checks = [row for row in metrics if "valid_accuracy" in row]
     figure, panels = new_figure(6.4, 3.2, columns=2 if checks else 1)

@@ -19,8 +19,8 @@ def plot_cosines(
     cosines: Float[np.ndarray, "topics prompts length"], topics: Sequence[Any]
 ) -> Figure:
     tokens = [f"{i + 1}, {j + 1}" for i, j in np.ndindex(cosines.shape[1:])]
-    most = np.abs(cosines).max()
-    colours = {"cmap": "RdBu_r", "vmin": -most, "vmax": most}
+    limit = np.abs(cosines).max()
+    colours = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
     flat = cosines.reshape(len(topics), -1)
     figure = _heat_map(flat, topics, tokens, "prompt, token", "cosine", **colours)
     figure.axes[0].tick_params("x", rotation=90)

@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -25,19 +26,20 @@ class Picture(Figure):
         self._numbers: dict[str, str] = {}
 
     def names(self, labels: Iterable[Any], longest: int | None = None) -> list[str]:
-        """Users' labels, ready to draw. One that no font can show gets a number, and a notice."""
+        """Makes labels ready to draw. One that no font can show gets a number, and a notice."""
         texts = [printable(str(label)) for label in labels]
         families, missing = fallback_fonts("".join(texts))
         self._fallbacks += families
-        new = [t for t in dict.fromkeys(texts) if missing & set(t) and t not in self._numbers]
-        self._numbers |= {text: f"#{n}" for n, text in enumerate(new, len(self._numbers) + 1)}
-        if new:
+        new = [text for text in dict.fromkeys(texts) if missing & set(text)]
+        if new := [text for text in new if text not in self._numbers]:
+            self._numbers |= {text: f"#{n}" for n, text in enumerate(new, len(self._numbers) + 1)}
             key = "; ".join(f"{self._numbers[text]} = {text}" for text in new)
             notify(f"No installed font has some labels' letters, so the picture has numbers: {key}")
-        cut = {x: f"{x[: longest - 1]}…" for x in texts if longest and len(x) > longest}
-        return as_text((cut | self._numbers).get(text, text) for text in texts)
+        cut = {text: f"{text[: longest - 1]}…" for text in texts if longest and len(text) > longest}
+        # Matplotlib would read dollar signs as mathematics.
+        return [(cut | self._numbers).get(text, text).replace("$", r"\$") for text in texts]
 
-    def draw(self, renderer: Any) -> None:
+    def draw(self, renderer: RendererBase) -> None:
         for text in self.findobj(Text) if self._fallbacks else ():
             text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *self._fallbacks])))
         super().draw(renderer)
@@ -61,8 +63,3 @@ def new_figure(
     for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)
     return figure, panels
-
-
-def as_text(labels: Iterable[Any]) -> list[str]:
-    """Keeps Matplotlib from reading a user's dollar signs as mathematics."""
-    return [printable(str(label)).replace("$", r"\$") for label in labels]

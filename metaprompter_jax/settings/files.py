@@ -8,7 +8,7 @@ from metaprompter_jax.settings.declaration import Settings, setting
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FileFormat(Settings):
-    """What a file's name does not say about how to read it."""
+    """How to read a file, where its name does not say."""
 
     encoding: str = setting("utf-8", "The encoding of text files, such as cp1252 or utf-16.")
     sheet: str = setting("", "The sheet of an xlsx file, where it has several.")

@@ -17,8 +17,9 @@ SETTLING_SECONDS = 2.0
 
 
 def derived(purpose: str, paths: Sequence[Path], derive: Callable[[], Any]) -> Any:
-    """`derive()`, which depends only on `purpose` and those files, and gives plain JSON values.
+    """Returns `derive()`, from the cache if those files have not changed since it was computed.
 
+    It must depend only on `purpose` and the files, and give plain JSON values.
     A cache that is damaged or cannot be written only costs the time.
     """
     if (entry := _entry(purpose, paths)) is None:
@@ -37,18 +38,18 @@ def derived(purpose: str, paths: Sequence[Path], derive: Callable[[], Any]) -> A
 
 
 def _entry(purpose: str, paths: Sequence[Path]) -> Path | None:
-    """None unless every file is on a local disk, and has been left alone for a while."""
+    """Names the cache's entry, or gives None if a file is remote or has only just changed."""
     stamps = []
     try:
         for path in paths:
             if not isinstance(path, Path):
                 return None
-            own = path.stat()
+            status = path.stat()
             # Whoever changes a file can set its mtime back, but not its ctime.
-            if time.time() - own.st_ctime < SETTLING_SECONDS:
+            if time.time() - status.st_ctime < SETTLING_SECONDS:
                 return None
-            times = own.st_mtime_ns, own.st_ctime_ns
-            stamps.append((str(path.absolute()), own.st_size, own.st_ino, *times))
+            times = status.st_mtime_ns, status.st_ctime_ns
+            stamps.append((str(path.absolute()), status.st_size, status.st_ino, *times))
     except OSError:
         return None
     key = repr((__version__, purpose, stamps)).encode()

@@ -46,13 +46,13 @@ class _Damaged(InputError):
 
 
 def grouped(**groups: Mapping[str, Any]) -> Arrays:
-    """Several parts' arrays together, each name after its part's."""
-    return {f"{part}.{name}": x for part, arrays in groups.items() for name, x in arrays.items()}
+    """Joins several parts' arrays, each under the name `part.name`."""
+    return {f"{part}.{name}": groups[part][name] for part in groups for name in groups[part]}
 
 
 def group(arrays: Arrays, part: str) -> Arrays:
     prefix = f"{part}."
-    return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
 
 
 def is_remote(path: PathLike) -> bool:
@@ -65,24 +65,24 @@ def check_path(name: str, value: object) -> None:
 
 
 def as_path(path: PathLike) -> Any:
-    """A `pathlib.Path`, or its like for a bucket."""
+    """Returns a `pathlib.Path`, or its like for a bucket."""
     check_path("folder", path)
     return epath.Path(path) if is_remote(path) else Path(path)
 
 
 def check_target(folder: PathLike, kind: str) -> None:
-    """Refuses a place that holds anything but an earlier, or an interrupted, save of this kind."""
-    place = as_path(folder)
-    if not place.exists():
+    """Refuses a folder that holds anything but an earlier, or an interrupted, save of this kind."""
+    root = as_path(folder)
+    if not root.exists():
         return
-    if not place.is_dir():
-        raise InputError(f"{place} is a file. A {kind} is saved as a folder.")
-    if _earlier(place, kind):
+    if not root.is_dir():
+        raise InputError(f"{root} is a file. A {kind} is saved as a folder.")
+    if _earlier_manifest(root, kind):
         return
     ours = re.compile(rf"\..*|{kind}\.json|{_arrays_pattern(kind)}|{_COMPANIONS[kind]}")
-    if others := sorted(entry.name for entry in place.iterdir() if not ours.fullmatch(entry.name)):
+    if others := sorted(entry.name for entry in root.iterdir() if not ours.fullmatch(entry.name)):
         raise InputError(
-            f"{place} holds something other than a {kind} ({listed(others, 3)}). "
+            f"{root} holds something other than a {kind} ({listed(others, 3)}). "
             "Choose a new or empty folder."
         )
 
@@ -98,39 +98,36 @@ def save(
 
     `copy_models` may write folders beside them, and gives the fields that name those.
     """
-    place = as_path(folder)
+    root = as_path(folder)
     tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    place.mkdir(parents=True, exist_ok=True)
-    with _locked(place, for_saving=True) as is_alone:
-        check_target(place, kind)
-        earlier = _named(_earlier(place, kind))
+    root.mkdir(parents=True, exist_ok=True)
+    with _locked(root, for_saving=True) as is_alone:
+        check_target(root, kind)
+        earlier = _named_parts(_earlier_manifest(root, kind))
         # With no lock, another save may be about to delete a file of the same contents.
         data = safetensors.numpy.save(tensors, None if is_alone else {"save": uuid.uuid4().hex})
-        manifest = {"arrays": _arrays_name(kind, data), **fields, **copy_models(place)}
-        _write(place / manifest["arrays"], data)
+        manifest = {"arrays": _arrays_name(kind, data), **fields, **copy_models(root)}
+        _write(root / manifest["arrays"], data)
         raise_lost_interrupt()
-        write_manifest(place, kind, manifest)
-        for entry in place.iterdir():
+        write_manifest(root, kind, manifest)
+        for entry in root.iterdir():
             is_part = re.fullmatch(f"{_arrays_pattern(kind)}|{MODEL_COPY}", entry.name)
-            if (
-                is_part
-                and entry.name not in _named(manifest)
-                and (is_alone or entry.name in earlier)
-            ):
+            is_ours = is_alone or entry.name in earlier
+            if is_part and is_ours and entry.name not in _named_parts(manifest):
                 remove(entry)
 
 
 @contextlib.contextmanager
 def opened(folder: PathLike, kind: str) -> Iterator[tuple[Fields, Arrays]]:
     """Yields the manifest and arrays, while no save can change them."""
-    place = as_path(folder)
-    with _locked(place, for_saving=False), reporting_damage(place, kind):
-        yield _read(place, kind)
+    root = as_path(folder)
+    with _locked(root, for_saving=False), reporting_damage(root, kind):
+        yield _read(root, kind)
 
 
 @contextlib.contextmanager
 def reporting_damage(folder: Path, kind: str) -> Iterator[None]:
-    """Takes a field of the manifest that the block cannot use for damage."""
+    """Reports a field of the manifest that the block cannot use as damage."""
     try:
         yield
     except InputError:
@@ -141,7 +138,7 @@ def reporting_damage(folder: Path, kind: str) -> Iterator[None]:
 
 
 def part(folder: Path, kind: str, name: object, pattern: str) -> Path:
-    """The place of a file or folder that the manifest names."""
+    """Returns the path of a file or folder that the manifest names, if the name fits `pattern`."""
     if not (isinstance(name, str) and re.fullmatch(pattern, name)):
         raise InputError(
             f"{folder / kind}.json names {name!r:.80}, which is no part of a saved {kind}. "
@@ -151,7 +148,7 @@ def part(folder: Path, kind: str, name: object, pattern: str) -> Path:
 
 
 def remove(path: Path) -> None:
-    """Of a link, only the link itself."""
+    """Removes a file or a folder. Of a link, it removes only the link itself."""
     if isinstance(path, Path) and path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
@@ -172,7 +169,7 @@ def write_manifest(folder: Path, kind: str, fields: Mapping[str, Any]) -> None:
     _write(folder / f"{kind}.json", text.encode())
 
 
-def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
+def read_manifest(folder: Path, kind: str) -> Fields:
     path = folder / f"{kind}.json"
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give the folder that the {kind} was saved as.")
@@ -193,28 +190,27 @@ def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
     return manifest
 
 
-def _earlier(place: Path, kind: str) -> Fields:
-    """The manifest that a save would replace. A damaged one beside our arrays counts as none."""
-    if not (place / f"{kind}.json").exists():
+def _earlier_manifest(root: Path, kind: str) -> Fields:
+    """Reads the manifest that a save would replace. A damaged one beside our arrays is none."""
+    if not (root / f"{kind}.json").exists():
         return {}
     try:
-        return read_manifest(place, kind)
+        return read_manifest(root, kind)
     except _Damaged:
-        if any(re.fullmatch(_arrays_pattern(kind), entry.name) for entry in place.iterdir()):
+        if any(re.fullmatch(_arrays_pattern(kind), entry.name) for entry in root.iterdir()):
             return {}
         raise
 
 
-def _read(place: Path, kind: str) -> tuple[Fields, Arrays]:
-    manifest = read_manifest(place, kind)
-    path = part(place, kind, manifest["arrays"], _arrays_pattern(kind))
-    try:
+def _read(root: Path, kind: str) -> tuple[Fields, Arrays]:
+    manifest = read_manifest(root, kind)
+    path = part(root, kind, manifest["arrays"], _arrays_pattern(kind))
+    data = None
+    with contextlib.suppress(FileNotFoundError):
         data = path.read_bytes() if path.is_file() else None
-    except FileNotFoundError:
-        data = None
     if data is None:
-        if read_manifest(place, kind)["arrays"] != path.name:
-            return _read(place, kind)  # Where there are no locks, a save may come in between.
+        if read_manifest(root, kind)["arrays"] != path.name:
+            return _read(root, kind)  # Where there are no locks, a save may come in between.
         raise InputError(f"{path} is missing, so the {kind} cannot be loaded.")
     with contextlib.suppress(safetensors.SafetensorError):
         if derived(f"{kind} arrays", [path], lambda: _arrays_name(kind, data)) == path.name:
@@ -233,25 +229,25 @@ def _write(path: Path, data: bytes) -> None:
 
 
 @contextlib.contextmanager
-def _locked(place: Path, for_saving: bool) -> Iterator[bool]:
+def _locked(root: Path, for_saving: bool) -> Iterator[bool]:
     """Yields whether the folder is held. Buckets, Windows and some network disks cannot do it.
 
     The lock is on the folder itself, so it leaves no file and works where that is read-only.
     """
     with contextlib.ExitStack() as stack:
         is_held = False
-        if sys.platform != "win32" and isinstance(place, Path):
+        if sys.platform != "win32" and isinstance(root, Path):
             import fcntl
 
             with contextlib.suppress(OSError):
-                handle = os.open(place, os.O_RDONLY | os.O_DIRECTORY)
+                handle = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
                 stack.callback(os.close, handle)
                 fcntl.flock(handle, fcntl.LOCK_EX if for_saving else fcntl.LOCK_SH)
                 is_held = True
         yield is_held
 
 
-def _named(manifest: Fields) -> set[str]:
+def _named_parts(manifest: Fields) -> set[str]:
     return {str(value) for key, value in manifest.items() if key == "arrays" or "_folder" in key}
 
 

@@ -12,16 +12,17 @@ import platformdirs
 from metaprompter_jax.errors import notify
 
 COMPILED_BYTES = 1e9
+_FAILURE = re.compile(r"Error (reading|writing) persistent compilation cache entry for '(.+?)'")
 
 
 def cache_folder(name: str) -> Path:
-    """A folder under `METAPROMPTER_CACHE`, by default the user's cache folder."""
+    """Returns a folder under `METAPROMPTER_CACHE`, by default the user's cache folder."""
     root = os.environ.get("METAPROMPTER_CACHE") or platformdirs.user_cache_dir("metaprompter")
     return Path(root).expanduser() / name
 
 
 def trim(folder: Path, most_bytes: float) -> int:
-    """Removes the least recently used files until the rest fit. Gives the size of those."""
+    """Removes the least recently used files until the rest fit. Returns the bytes left."""
     files = []
     for path in folder.iterdir():
         with contextlib.suppress(FileNotFoundError):  # Other processes share the folder.
@@ -54,22 +55,19 @@ def enable_compilation_cache() -> None:
 
 
 def drop_damaged_entries(warning: str) -> bool:
-    """Takes one of JAX's warnings, and says whether it is now dealt with.
+    """Deletes the cache entries that a warning of JAX's is about. Says whether that settles it.
 
     JAX never overwrites an entry, so one that a full disk cut short would fail on every run. Its
     warning names only the function, all of whose entries go.
     """
-    found = re.match(
-        r"Error (reading|writing) persistent compilation cache entry for '(.+?)'", warning
-    )
-    if not found:
+    if not (failure := _FAILURE.match(warning)):
         return False
     import jax
 
     folder = Path(jax.config.values["jax_compilation_cache_dir"])
     try:
-        for path in folder.glob(f"{glob.escape(found[2])}-*"):
+        for path in folder.glob(f"{glob.escape(failure[2])}-*"):
             path.unlink(missing_ok=True)
     except OSError:
         return False
-    return found[1] == "reading"
+    return failure[1] == "reading"

@@ -10,7 +10,7 @@ import sys
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import filelock
 
@@ -66,7 +66,7 @@ def atomic_write(path: PathLike) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
-    """Yields a hidden, empty folder in `parent`. It is removed as `replacing`'s file is."""
+    """Yields a hidden, empty folder in `parent`. It is removed as `atomic_write`'s file is."""
     with _claimed(scratch := _scratch_beside(parent / "folder")):
         scratch.mkdir(0o700)
         yield scratch
@@ -90,23 +90,19 @@ def check_distinct(
     input or output. Entries that are None, or inputs that name nothing on disk, are ignored.
     """
     written = {name: path for name, path in outputs.items() if path}
-    for name, path in written.items():
-        replaced = _identities(path, sys.stdout, only_saved=True)
+    replaces = {name: _identities(path, is_output=True) for name, path in written.items()}
+    for name, replaced in replaces.items():
         for other, source in inputs.items():
-            if replaced and source and not replaced.isdisjoint(_identities(source, sys.stdin)):
+            if replaced and source and replaced & _identities(source):
                 shown = "standard input" if source == "-" else f"{other}={source}"
                 part = "a part of " if os.path.isdir(source) else ""
                 raise InputError(
                     f"{name} would replace {part}the input {shown}. Choose another output."
                 )
     for (name, path), (other, second) in itertools.permutations(written.items(), 2):
-        place, inner = Path(os.path.realpath(path)), Path(os.path.realpath(second))
-        is_same = place == inner or _identities(path, sys.stdout, only_saved=True).intersection(
-            _identities(second, sys.stdout, only_saved=True)
-        )
-        if is_same or (
-            place in inner.parents and _SAVED.fullmatch(inner.relative_to(place).parts[0])
-        ):
+        outer, inner = Path(os.path.realpath(path)), Path(os.path.realpath(second))
+        is_part = outer in inner.parents and _SAVED.fullmatch(inner.relative_to(outer).parts[0])
+        if outer == inner or is_part or replaces[name] & replaces[other]:
             raise InputError(f"{name} and {other} would both write {second}. Choose two places.")
 
 
@@ -120,27 +116,29 @@ def check_outside(outputs: Mapping[str, PathLike | None], folders: Mapping[str, 
             continue
         # The file itself may be a link that leads out of the folder, as in Hugging Face's cache.
         ends = [] if path == "-" else [path, os.path.dirname(path) or "."]
-        places = [Path(os.path.realpath(end)) for end in ends]
-        above = [up for place in places for up in (place, *place.parents) if os.path.isdir(up)]
-        replaced = _identities(path, sys.stdout, only_saved=True)
-        if any(up.samefile(folder) for up in above) or (
-            replaced and not replaced.isdisjoint(_identities(folder, sys.stdin))
-        ):
+        targets = [Path(os.path.realpath(end)) for end in ends]
+        ancestors = [above for target in targets for above in (target, *target.parents)]
+        replaced = _identities(path, is_output=True)
+        is_inside = any(above.samefile(folder) for above in filter(os.path.isdir, ancestors))
+        if is_inside or (replaced and replaced & _identities(folder)):
             raise InputError(f"{name} would write inside {owner}, {folder}. Choose another output.")
 
 
-def _identities(path: PathLike, stream: IO[str], only_saved: bool = False) -> set[tuple[int, int]]:
-    """Gives the device and inode of a file, or of a folder and the files in it."""
-    places: list[PathLike | int] = [path]
+def _identities(path: PathLike, is_output: bool = False) -> set[tuple[int, int]]:
+    """Gives the device and inode of a file, or of a folder and the files in it.
+
+    In an output folder, only the files that a save would replace count.
+    """
+    files: list[PathLike | int] = [path]
     if path == "-":
-        places = []
+        files = []
         with contextlib.suppress(OSError, ValueError, AttributeError):  # No file is behind it.
-            places = [stream.fileno()]
+            files = [(sys.stdout if is_output else sys.stdin).fileno()]
     elif os.path.isdir(path):
         for entry in Path(path).iterdir():
-            if not only_saved or _SAVED.fullmatch(entry.name):
-                places += [entry, *entry.rglob("*")]
-    statuses = [os.stat(place) for place in places if os.path.exists(place)]
+            if not is_output or _SAVED.fullmatch(entry.name):
+                files += [entry, *entry.rglob("*")]
+    statuses = [os.stat(file) for file in files if os.path.exists(file)]
     kept = (stat.S_IFREG, stat.S_IFDIR)  # A terminal may well be both input and output.
     return {(info.st_dev, info.st_ino) for info in statuses if stat.S_IFMT(info.st_mode) in kept}
 

@@ -32,16 +32,18 @@ def is_task(item: dict[str, Any]) -> bool:
 def with_label(task: dict[str, Any], place: str) -> dict[str, Any]:
     """Gives a task of Label Studio a `label`, and `choices` by the name of each question."""
     list(leaves(task, place))  # Checks its depth.
-    kept = [a for a in task["annotations"] if isinstance(a, dict) and not a.get("was_cancelled")]
-    answers = list(map(_choices, kept))
-    truths = [answer for answer, a in zip(answers, kept, strict=True) if a.get("ground_truth")]
-    choices: dict[str, Any] = {}
+    answers, truths = [], []
+    for annotation in task["annotations"]:
+        if isinstance(annotation, dict) and not annotation.get("was_cancelled"):
+            answers.append(_choices(annotation))
+            truths += answers[-1:] if annotation.get("ground_truth") else []
+    choices: dict[str, list[str] | Unsettled] = {}
     for question in dict.fromkeys(name for answer in answers for name in answer):
         # Whoever answered only other questions has no vote on this one.
-        voters = [a for a in answers if question in a or not a]
-        ballots = [a.get(question, []) for a in truths or voters]
+        voters = [answer for answer in answers if question in answer or not answer]
+        ballots = [answer.get(question, []) for answer in truths or voters]
         choices[question] = majority(ballots, f"task {task['id']}" if "id" in task else "the task")
-    label: Any = next(iter(choices.values()), [] if kept else None)
+    label: list[str] | str | None = next(iter(choices.values()), [] if answers else None)
     if len(choices) > 1:
         flags = " or ".join(f"--label_column=choices.{question}" for question in choices)
         label = Unsettled(f"It answers several questions. Choose with {flags}.")
@@ -54,6 +56,7 @@ def _choices(annotation: dict[str, Any]) -> dict[str, list[str]]:
     choices: dict[str, list[str]] = {}
     for result in values_at(annotation, ["result"]):
         for kind in ("choices", "taxonomy", "rating"):
-            if labels := [str(x) for x in values_at(result, ["value", kind]) if x is not None]:
+            values = values_at(result, ["value", kind])
+            if labels := [str(value) for value in values if value is not None]:
                 choices.setdefault(str(result.get("from_name")), []).extend(labels)
     return choices

@@ -7,8 +7,8 @@ from typing import Any, Self
 from metaprompter_jax.data.examples import fold
 from metaprompter_jax.errors import InputError, listed, notify
 
-Known = Mapping[str, bool]
-"""Keys of names that may head a column, and whether each is sure to, unlike a synonym."""
+KnownNames = Mapping[str, bool]
+"""Maps the key of each name that may head a column to whether it surely does, unlike a synonym."""
 
 # In each list the role's own name wins over the others.
 _USUAL_NAMES = {
@@ -59,7 +59,7 @@ def is_usual(name: str, role: str) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """Column names. Those not given are found. Several text columns are joined."""
+    """The names of a table's columns, by role. Several text columns are joined."""
 
     text: tuple[str, ...] = ()
     text_pair: str | None = None
@@ -78,17 +78,17 @@ class Columns:
 
     @classmethod
     def take(cls, options: dict[str, Any]) -> Self:
-        """Removes the flags that set its fields from `options`."""
+        """Builds the columns from their flags, which it removes from `options`."""
         given = (options.pop(name, None) or () for name in ("text_column", "label_column"))
         text, labels = ((names,) if isinstance(names, str) else (*names,) for names in given)
         labels = tuple(dict.fromkeys(labels))
         return cls(
-            text,
-            options.pop("text_pair_column", None),
-            labels[0] if len(labels) == 1 else None,
-            options.pop("label_separator", None),
-            labels if len(labels) > 1 else (),
-            options.pop("empty_is_no_tag", False),
+            text=text,
+            text_pair=options.pop("text_pair_column", None),
+            label=labels[0] if len(labels) == 1 else None,
+            label_separator=options.pop("label_separator", None),
+            tag_columns=labels if len(labels) > 1 else (),
+            empty_is_no_tag=options.pop("empty_is_no_tag", False),
         )
 
     @property
@@ -96,14 +96,14 @@ class Columns:
         return list(filter(None, (*self.text, self.text_pair, self.label, *self.tag_columns)))
 
 
-def known_names(*columns: Columns | None) -> Known:
+def known_names(*columns: Columns | None) -> KnownNames:
     usual = {name: name in _USUAL_NAMES for names in _USUAL_NAMES.values() for name in names}
     return usual | {column_key(name): True for given in columns if given for name in given.names}
 
 
 @dataclasses.dataclass(frozen=True)
 class Header:
-    """`names` head the cells of a row. `fields` can be chosen: nested ones have dots."""
+    """A table's header: `names` head a row's cells, and `fields` add the dotted, nested ones."""
 
     names: Sequence[str]
     source: str
@@ -123,8 +123,8 @@ class Header:
         if not text and any(self._matches(name) for name in earlier.text):
             text = tuple(self._named(name, "text") for name in earlier.text)
         pair = self._given(asked.text_pair, earlier.text_pair, "text_pair")
-        is_fitted = not asked.label and all(map(self._matches, earlier.tag_columns))
-        tags = asked.tag_columns or (earlier.tag_columns if is_fitted else ())
+        keeps_tags = not asked.label and all(map(self._matches, earlier.tag_columns))
+        tags = asked.tag_columns or (earlier.tag_columns if keeps_tags else ())
         tags = tuple(self._named(name, "label") for name in tags)
         label = None if tags else self._given(asked.label, earlier.label, "label")
 
@@ -141,8 +141,10 @@ class Header:
             label = self._only_one_left("label", (*text, pair))
         if labelled and label and label in (*text, pair):
             raise InputError(f"The column {label!r} cannot be both a text and the label.")
-        separator = asked.label_separator or earlier.label_separator
-        chosen = Columns(text, pair, label, separator, tags) if labelled else Columns(text, pair)
+        chosen = Columns(text=text, text_pair=pair)
+        if labelled:
+            separator = asked.label_separator or earlier.label_separator
+            chosen = Columns(text, pair, label=label, label_separator=separator, tag_columns=tags)
         self._report_guesses(chosen, known_names(asked, earlier), None if asked.text else earlier)
         return chosen
 
@@ -151,7 +153,8 @@ class Header:
         column = self._named(name, role)
         if any(self._matches(other) == [column] for other in asked.names):
             raise InputError(f"The column {column!r} cannot be the {role} and a text or label too.")
-        return dataclasses.replace(self, fields=[x for x in self.fields if x != column]), column
+        fields = [field for field in self.fields if field != column]
+        return dataclasses.replace(self, fields=fields), column
 
     def optional(self, name: str) -> str | None:
         """Gives the table's spelling of a column that no flag chooses, if it has it."""
@@ -160,7 +163,7 @@ class Header:
             raise InputError(f"{self.source} has {len(matches)} columns named {name!r}.")
         return matches[0] if matches else None
 
-    def _report_guesses(self, chosen: Columns, known: Known, earlier: Columns | None) -> None:
+    def _report_guesses(self, chosen: Columns, known: KnownNames, earlier: Columns | None) -> None:
         """Says which column was taken wherever another could have been meant."""
         others = any(name.strip() and name not in chosen.names for name in self.fields)
         remembered = {_keys(name)[-1] for name in earlier.text} if earlier else set()
@@ -239,4 +242,5 @@ class Header:
         )
 
     def _listed(self) -> str:
-        return listed((name[:80] for name in sorted(self.fields, key=lambda n: n.count("."))), 40)
+        least_nested_first = sorted(self.fields, key=lambda name: name.count("."))
+        return listed((name[:80] for name in least_nested_first), 40)

@@ -11,29 +11,34 @@ import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.tables import limits
 
-Row = tuple[str, Sequence[Any]]
-"""A place, such as "line 12", and the cells there."""
-Rows = Callable[[], Iterator[Row]]
-"""Starts a pass over a file. The header is one of the rows."""
+RawRow = tuple[str, Sequence[Any]]
+"""A place, such as "line 12", and the cells there. It may be a title or the header."""
+RowSource = Callable[[], Iterator[RawRow]]
+"""Starts a pass over a file."""
 
-FIRST_ROWS = 50
+FIRST_ROWS = 50  # Enough to find the separator, and the header under any titles.
 BYTE_ORDER_MARK = "\ufeff"
-FORMATS = {
-    **{".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".json": "json", ".jsonl": "jsonl"},
-    **{".ndjson": "jsonl", ".xlsx": "xlsx", ".xlsm": "xlsx", ".parquet": "parquet"},
-}
+FORMATS = {f".{name}": name for name in ("csv", "tsv", "json", "jsonl", "xlsx", "parquet")}
+FORMATS |= {".tab": "tsv", ".ndjson": "jsonl", ".xlsm": "xlsx"}
+
+
+class Row(NamedTuple):
+    """A row of data, with one cell for each name in the header."""
+
+    place: str
+    cells: Sequence[Any]
 
 
 def is_blank(cell: Any) -> bool:
     return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())
 
 
-def checked_encoding(encoding: str) -> str:
+def _codec(encoding: str) -> str:
     try:
         "a".encode(encoding)  # Refuses codecs that are not for text, such as hex.
         name = codecs.lookup(encoding).name
@@ -46,7 +51,7 @@ def checked_encoding(encoding: str) -> str:
 class File:
     source: str
     """What messages call it."""
-    place: Path | int
+    location: Path | int
     """Its path, or the descriptor of a pipe's copy, which has no path."""
     encoding: str = "utf-8"
 
@@ -56,26 +61,26 @@ class File:
 
     @property
     def size(self) -> int:
-        return os.stat(self.place).st_size
+        return os.stat(self.location).st_size
 
     def open(self) -> io.FileIO:
         """Opens the bytes with no buffer, since passes over a pipe's copy share one position."""
-        stream = io.FileIO(self.place, closefd=isinstance(self.place, Path))
+        stream = io.FileIO(self.location, closefd=isinstance(self.location, Path))
         stream.seek(0)
         return stream
 
     def lines(
         self,
-        most: int = limits.MAX_ROW_CHARACTERS,
+        max_characters: int = limits.MAX_ROW_CHARACTERS,
         advice: str = "",
         is_inside_row: Callable[[], bool] = bool,
     ) -> Iterator[str]:
         """Yields each line with its ending, less the mark that starts each of joined files."""
         with self.open_text() as text:
-            for number, line in enumerate(iter(lambda: text.readline(most + 1), ""), 1):
-                if len(line) > most:
+            for number, line in enumerate(iter(lambda: text.readline(max_characters + 1), ""), 1):
+                if len(line) > max_characters:
                     place = f"{self.source}, line {number}"
-                    raise limits.past_limit(place, most, "characters", advice)
+                    raise limits.past_limit(place, max_characters, "characters", advice)
                 yield line if is_inside_row() else line.lstrip(BYTE_ORDER_MARK)
 
     @functools.cached_property
@@ -90,7 +95,7 @@ class File:
         with self.open() as stream:
             data: Any = gzip.open(stream) if is_gzipped else io.BufferedReader(stream)  # noqa: SIM115
             try:
-                with io.TextIOWrapper(data, checked_encoding(self.encoding), newline="") as text:
+                with io.TextIOWrapper(data, _codec(self.encoding), newline="") as text:
                     yield text
             except UnicodeError as error:
                 raise InputError(

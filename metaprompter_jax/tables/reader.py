@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import functools
 import itertools
 import re
@@ -20,9 +19,9 @@ from metaprompter_jax.runtime.texts import normalised
 from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.storage.outputs import PathLike
 from metaprompter_jax.tables import delimited, texts
-from metaprompter_jax.tables.columns import Columns, Header, Known, known_names
+from metaprompter_jax.tables.columns import Columns, Header, KnownNames, known_names
 from metaprompter_jax.tables.fields import Keys, values_at
-from metaprompter_jax.tables.formats import FIRST_ROWS, FORMATS, File, Row, Rows, is_blank
+from metaprompter_jax.tables.formats import FIRST_ROWS, FORMATS, File, Row, RowSource, is_blank
 from metaprompter_jax.tables.headers import find_header, known_cells, sure_cells
 from metaprompter_jax.tables.records import LAYOUTS, json_records
 
@@ -33,24 +32,24 @@ _JSON_START = re.compile(r'\s*(\[\s*(\[\s*)*[{"]|\[\s*\[\s*\[|\{\s*")')
 
 
 class Table:
-    """May be iterated more than once. Every row has one cell for each of `header.names`."""
+    """A file's header and its rows of data, which may be iterated more than once."""
 
     def __init__(
         self,
-        rows: Rows,
+        rows: RowSource,
         file: File,
         kind: str,
         form: FileFormat,
-        known: Known,
+        known: KnownNames,
         nested: Iterable[Keys] = (),
     ) -> None:
         self.file, self.source, self.kind = file, file.source, kind
         self._rows = rows
-        self._checks_widths = kind in _DELIMITED
+        self._must_check_widths = kind in _DELIMITED
         if kind in _GRIDS:
-            names, self._skipped = self._find_names(form, known)
+            names, self._rows_above_data = self._find_names(form, known)
         else:
-            names, self._skipped = list(next(rows())[1]), 1
+            names, self._rows_above_data = list(next(rows())[1]), 1
         if not names:
             raise InputError(f"{self.source} is empty.")
 
@@ -73,7 +72,7 @@ class Table:
         width = len(self.header.names)
         counts: collections.Counter[int] = collections.Counter()
         first_places: dict[int, str] = {}
-        for place, cells in itertools.islice(self._rows(), self._skipped, None):
+        for place, cells in itertools.islice(self._rows(), self._rows_above_data, None):
             if not all(map(is_blank, cells[width:])):
                 raise InputError(
                     f"{self.source}, {place} has more cells than the header has names. Put texts "
@@ -85,9 +84,9 @@ class Table:
                 continue
             counts[len(cells)] += 1
             first_places.setdefault(len(cells), place)
-            yield place, [*cells[:width], *[None] * (width - len(cells))]
-        if self._checks_widths and len(counts) > 1:
-            self._checks_widths = False
+            yield Row(place, [*cells[:width], *[None] * (width - len(cells))])
+        if self._must_check_widths and len(counts) > 1:
+            self._must_check_widths = False
             usual = max(counts, key=lambda size: (counts[size], -size))
             odd = max(size for size in counts if size != usual)
             notify(
@@ -96,16 +95,19 @@ class Table:
                 f"quotation marks. Rows of another width: {counts.total() - counts[usual]:,}."
             )
 
+    def locate(self, row: Row) -> str:
+        return f"{self.source}, {row.place}"
+
     def cells(self, row: Row, name: str) -> list[Any]:
         """Gives a field's values that are not blank. A list or a repeated column has many."""
         indices, keys = self._fields[name]
-        values = (value for index in indices for value in values_at(row[1][index], keys))
+        values = (value for index in indices for value in values_at(row.cells[index], keys))
         return [value for value in values if not is_blank(value)]
 
     def is_filled(self, row: Row, name: str) -> bool:
         """Says whether a field has a value, or the empty list that stands for no tag."""
         indices, keys = self._fields[name]
-        holders = [row[1][index] for index in indices]
+        holders = [row.cells[index] for index in indices]
         for key in keys:
             holders = [holder.get(key) for holder in holders if isinstance(holder, dict)]
         return [] in holders or bool(self.cells(row, name))
@@ -116,32 +118,30 @@ class Table:
     def strings(self, cells: Sequence[Any], row: Row, name: str) -> list[str]:
         if any(isinstance(cell, dict) for cell in cells):
             raise InputError(
-                f"{self.source}, {row[0]} has an object under {name!r}, not a single value. "
+                f"{self.locate(row)} has an object under {name!r}, not a single value. "
                 f"Name a field inside it with a dot, as in {name}.name."
             )
         return list(map(as_string, cells))
 
     def single(self, values: Iterable[str], row: Row, name: str) -> str:
         if len(distinct := dict.fromkeys(values)) > 1:
+            shown = listed((value[:40] for value in distinct), 3)
             raise InputError(
-                f"{self.source}, {row[0]} has {listed((v[:40] for v in distinct), 3)} under "
-                f"{name!r}, not a single value. Keep one, or choose with --text_column or "
-                "--label_column."
+                f"{self.locate(row)} has {shown} under {name!r}, not a single value. Keep one, or "
+                "choose with --text_column or --label_column."
             )
         return "".join(distinct)
 
     def text(self, row: Row, columns: Columns) -> Text:
-        def cell(name: str) -> str:
-            return normalised(self.value(row, name))
+        parts = (normalised(self.value(row, name)) for name in columns.text)
+        text, pair = "\n".join(filter(None, parts)), columns.text_pair
+        return text if pair is None else (text, normalised(self.value(row, pair)))
 
-        text = "\n".join(filter(None, map(cell, columns.text)))
-        return text if columns.text_pair is None else (text, cell(columns.text_pair))
-
-    def _find_names(self, form: FileFormat, known: Known) -> tuple[list[str], int]:
+    def _find_names(self, form: FileFormat, known: KnownNames) -> tuple[list[str], int]:
         """Finds the columns' names, and how many rows come before the data."""
-        first = list(itertools.islice(self._rows(), max(FIRST_ROWS, form.header_row)))
-        head = [cells for _, cells in first]
-        numbers = [int(place.split()[1]) for place, _ in first]
+        first_rows = list(itertools.islice(self._rows(), max(FIRST_ROWS, form.header_row)))
+        head = [cells for _, cells in first_rows]
+        numbers = [int(place.split()[1]) for place, _ in first_rows]
         if all(is_blank(cell) for cells in head for cell in cells):
             if any(not is_blank(cell) for _, cells in self._rows() for cell in cells):
                 raise InputError(f"{self.source} starts with many blank rows. Give --header_row.")
@@ -149,30 +149,31 @@ class Table:
         if not form.header:
             return [str(n + 1) for n in range(max(len(_trimmed(cells)) for cells in head))], 0
         if form.header_row:
-            at = numbers.index(form.header_row) if form.header_row in numbers else None
-            if at is None or not _trimmed(head[at]):
+            header = dict(zip(numbers, head, strict=True)).get(form.header_row, ())
+            if not _trimmed(header):
                 raise InputError(f"--header_row: {self.source} has no names at {form.header_row}.")
-            return self._with_unnamed(head[at], at + 1), at + 1
-        at, rival = find_header(head, known)
-        if skipped := sum(bool(_trimmed(cells)) for cells in head[:at]):
+            header_at = numbers.index(form.header_row)
+            return self._with_unnamed(header, header_at + 1), header_at + 1
+        header_at, rival = find_header(head, known)
+        if skipped := sum(bool(_trimmed(cells)) for cells in head[:header_at]):
             notify(
-                f"The header of {self.source} is at {first[at][0]}. Rows skipped above it: "
-                f"{skipped}. --header_row chooses another."
+                f"The header of {self.source} is at {first_rows[header_at][0]}. Rows skipped above "
+                f"it: {skipped}. --header_row chooses another."
             )
         if rival is not None:
             notify(
-                f"{self.source}, {first[rival][0]} is read as data, though it looks like a header. "
-                f"If it is the header, give --header_row={numbers[rival]}."
+                f"{self.source}, {first_rows[rival][0]} is read as data, though it looks like a "
+                f"header. If it is the header, give --header_row={numbers[rival]}."
             )
-        return self._with_unnamed(head[at], at + 1), at + 1
+        return self._with_unnamed(head[header_at], header_at + 1), header_at + 1
 
     def _with_unnamed(self, header: Sequence[Any], start: int) -> list[str]:
         """Adds a blank name for each column at the end that has none, but has notes in it."""
         names = _trimmed(header)
         # Between separators, a row that is wider than the header's line is a text cut in two.
-        most = len(header) if self.kind in _DELIMITED else sys.maxsize
-        rows = itertools.islice(self._rows(), start, None) if most > len(names) else ()
-        width = max((len(_trimmed(cells)) for _, cells in rows if len(cells) <= most), default=0)
+        widest = len(header) if self.kind in _DELIMITED else sys.maxsize
+        rows = itertools.islice(self._rows(), start, None) if widest > len(names) else ()
+        width = max((len(_trimmed(cells)) for _, cells in rows if len(cells) <= widest), default=0)
         return names + [""] * (width - len(names))
 
 
@@ -187,69 +188,53 @@ def open_table(
     """
     known = known_names(*columns)
     with contextlib.ExitStack() as stack:
-        path = stack.enter_context(rereadable(path))
-        place = path.descriptor if isinstance(path, _Copy) else Path(path)
-        source = str(path)
-        file = File(source, place, form.encoding)
-        kind = "folder" if isinstance(place, Path) and place.is_dir() else form.format
+        file = stack.enter_context(_rereadable(path, form.encoding))
+        kind = "folder" if str(path) != "-" and Path(path).is_dir() else form.format
         if kind != "folder" and not file.size and not lines_allowed:
-            raise InputError(f"{source} is empty.")
+            raise InputError(f"{file.source} is empty.")
         if kind == "auto":
             kind = FORMATS.get(file.ending) or _format_of_text(file, form, known, lines_allowed)
         for flag, kinds in (("sheet", ("xlsx",)), ("records", _JSON)):
             if getattr(form, flag) and kind not in kinds:
-                raise InputError(f"--{flag} is for {kinds[0]} files, and {source} is not one.")
+                raise InputError(f"--{flag} is for {kinds[0]} files, and {file.source} is not one.")
 
         nested: Iterable[Keys] = ()
         if kind == "folder":
-            rows = texts.folder_rows(Path(path), source, form, labelled=not lines_allowed)
+            rows = texts.folder_rows(Path(path), file.source, form, labelled=not lines_allowed)
         elif kind == "xlsx":
-            from metaprompter_jax.tables.workbooks import workbook  # Slow to import.
+            from metaprompter_jax.tables.workbooks import workbook_rows  # Slow to import.
 
-            rows = stack.enter_context(workbook(file, form.sheet, known))
+            rows = stack.enter_context(workbook_rows(file, form.sheet, known))
         elif kind == "parquet":
-            from metaprompter_jax.tables.parquet import parquet, parquet_fields
+            from metaprompter_jax.tables.parquet import parquet_fields, parquet_rows
 
-            rows, nested = functools.partial(parquet, file), parquet_fields(file)
+            rows, nested = functools.partial(parquet_rows, file), parquet_fields(file)
         elif kind in _JSON:
             rows, nested = json_records(file, known, form.records, kind)
         elif kind in _DELIMITED:
-            rows = delimited.delimited(file, form, known)
+            rows = delimited.delimited_rows(file, form, known)
         else:
             rows = functools.partial(texts.plain_lines if kind == "lines" else texts.fasttext, file)
         yield Table(rows, file, kind, form, known, nested)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Copy:
-    """Stands for a pipe, whose bytes are in a file that has no name and so outlives no kill."""
-
-    descriptor: int
-    source: str
-
-    def __fspath__(self) -> str:
-        return self.source
-
-    __str__ = __fspath__
-
-
 @contextlib.contextmanager
-def rereadable(path: PathLike) -> Iterator[PathLike]:
-    """Gives what `open_table` can open many times. A pipe is read only once, so it is copied."""
-    place, is_stdin = Path(path), str(path) == "-"
-    if isinstance(path, _Copy) or (not is_stdin and (place.is_file() or place.is_dir())):
-        yield path
+def _rereadable(path: PathLike, encoding: str) -> Iterator[File]:
+    """Yields a file that can be read many times. A pipe gets a copy, which outlives no kill."""
+    location, is_stdin = Path(path), str(path) == "-"
+    if not is_stdin and (location.is_file() or location.is_dir()):
+        yield File(str(path), location, encoding)
         return
-    if not is_stdin and not place.exists():
+    if not is_stdin and not location.exists():
         raise InputError(f"{path} is missing; give a file.")
     with tempfile.TemporaryFile() as copy:
-        with contextlib.nullcontext(sys.stdin.buffer) if is_stdin else place.open("rb") as pipe:
+        with contextlib.nullcontext(sys.stdin.buffer) if is_stdin else location.open("rb") as pipe:
             shutil.copyfileobj(pipe, copy)
         copy.flush()
-        yield _Copy(copy.fileno(), "standard input" if is_stdin else str(path))
+        yield File("standard input" if is_stdin else str(path), copy.fileno(), encoding)
 
 
-def _format_of_text(file: File, form: FileFormat, known: Known, lines_allowed: bool) -> str:
+def _format_of_text(file: File, form: FileFormat, known: KnownNames, lines_allowed: bool) -> str:
     """Tells the format where the name does not, as for `.txt` or standard input."""
     lines = file.first_lines
     if _JSON_START.match("".join(lines)):
@@ -260,16 +245,16 @@ def _format_of_text(file: File, form: FileFormat, known: Known, lines_allowed: b
         return "csv"
     separator = delimited.find_separator(lines, known)
     rows = [row for row in delimited.split(lines, separator) if _trimmed(row)] or [[]]
-    at = find_header(rows, known).row
-    header = rows[at]
+    header_at, _ = find_header(rows, known)
+    header = rows[header_at]
     # In a sentence, a comma is followed by a space.
-    is_prose = any(c.startswith(" ") and not known_cells([c], known) for c in header)
-    is_even = len(header) > 1 and all(len(row) == len(header) for row in rows[at:][:-1])
-    is_named = sure_cells(header, known) if at == 0 else False
+    is_prose = any(cell.startswith(" ") and not known_cells([cell], known) for cell in header)
+    is_even = len(header) > 1 and all(len(row) == len(header) for row in rows[header_at:][:-1])
+    is_named = header_at == 0 and sure_cells(header, known)
     if not is_prose and (is_named or (is_even and known_cells(header, known))):
         return "csv"
     has_names = any(len(row) > 1 and sure_cells(row, known) for row in rows)
-    may_be_table = has_names or (is_even and not is_prose and len(rows) > at + 1)
+    may_be_table = has_names or (is_even and not is_prose and len(rows) > header_at + 1)
     if may_be_table or file.ending not in ("", ".txt"):
         notify(
             f"Each line of {file.source} is read as one text, though it may have another format. "

@@ -5,18 +5,19 @@ import functools
 import itertools
 import json
 import re
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.tables import limits
 from metaprompter_jax.tables.annotations import is_task, with_label
-from metaprompter_jax.tables.columns import Known, column_key, is_usual
+from metaprompter_jax.tables.columns import KnownNames, column_key, is_usual
 from metaprompter_jax.tables.fields import Keys, leaves
-from metaprompter_jax.tables.formats import FIRST_ROWS, File, Row, Rows
+from metaprompter_jax.tables.formats import FIRST_ROWS, File, RawRow, RowSource
 
-Items = Iterable[tuple[str, Any]]
-"""A place, and the JSON value there."""
+_PlacedValues = Iterable[tuple[str, Any]]
+"""JSON values, each after its place in the file."""
 
 LAYOUTS = ("json_columns", "json_classes")
 """The formats that say what the keys of an object of lists are."""
@@ -25,10 +26,12 @@ _SPACE = re.compile(r"[\s\ufeff]*")  # Each of several joined files may have a b
 _TOO_LARGE = "Save it as JSON Lines, with one object on each line."
 
 
-def json_records(file: File, known: Known, key: str, kind: str) -> tuple[Rows, Iterable[Keys]]:
+def json_records(
+    file: File, known: KnownNames, key: str, kind: str
+) -> tuple[RowSource, Iterable[Keys]]:
     """Gives the rows and the fields. JSON Lines are streamed; other layouts are read whole."""
     parser, is_stated = _Parser(file.source), kind in LAYOUTS
-    items: Callable[[], Items] = functools.partial(parser.lines, file)
+    items: Callable[[], _PlacedValues] = functools.partial(parser.lines, file)
     if not parser.is_one_value_a_line(file):
         values = list(parser.document(file))
         if len(values) == 1:
@@ -58,7 +61,7 @@ def json_records(file: File, known: Known, key: str, kind: str) -> tuple[Rows, I
         if len(fields) < limits.MAX_COLUMNS:  # Objects that are keyed by id have no end of them.
             fields |= paths
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[RawRow]:
         yield "the header", list(names)
         for place, record in records():
             yield place, [record.get(name) for name in names]
@@ -80,11 +83,11 @@ class _Parser:
         except InputError:
             return False
 
-    def lines(self, file: File) -> Items:
+    def lines(self, file: File) -> _PlacedValues:
         for number, line in enumerate(file.lines(), 1):
             yield from self._values(line.rstrip(), number)
 
-    def document(self, file: File) -> Items:
+    def document(self, file: File) -> _PlacedValues:
         with file.open_text() as opened:
             text = opened.read(limits.MAX_JSON_CHARACTERS + 1)
         if len(text) > limits.MAX_JSON_CHARACTERS:
@@ -92,7 +95,7 @@ class _Parser:
             raise limits.past_limit(self._source, limits.MAX_JSON_CHARACTERS, unit, _TOO_LARGE)
         return self._values(text.rstrip(), 1)
 
-    def _values(self, text: str, first_line: int) -> Items:
+    def _values(self, text: str, first_line: int) -> _PlacedValues:
         """Yields the values, which may follow one another, as jq prints them."""
         line, start, end = first_line, 0, 0
         while (space := _SPACE.match(text, end)) and space.end() < len(text):
@@ -126,7 +129,7 @@ class _TextsByClass(dict[str, list[str]]):
     """An object that has a list of texts under each label."""
 
 
-def _items(value: Any, place: str) -> Items:
+def _items(value: Any, place: str) -> _PlacedValues:
     if isinstance(value, _TextsByClass):
         for label, texts in value.items():
             for number, text in enumerate(texts, 1):
@@ -138,7 +141,7 @@ def _items(value: Any, place: str) -> Items:
         yield place or "line 1", value
 
 
-def _find_records(value: Any, known: Known, source: str) -> Any:
+def _find_records(value: Any, known: KnownNames, source: str) -> Any:
     """Finds a list of records, or the value itself if it is one."""
     if not isinstance(value, dict) or not value or is_task(value):
         return value
@@ -151,33 +154,30 @@ def _find_records(value: Any, known: Known, source: str) -> Any:
         return _columns_or_classes(value, known, source)
     if _has_plain_columns(value, known) and (table := _from_columns(value)) is not None:
         return table
-    if (
-        len(groups) == 1
-        and isinstance(inner := groups[0], dict)
-        and all(_is_list_of(group, str) for group in inner.values())
-    ):
-        return _find_records(inner, known, source)
+    is_wrapper = len(groups) == 1 and isinstance(groups[0], dict)
+    if is_wrapper and all(_is_list_of(group, str) for group in groups[0].values()):
+        return _find_records(groups[0], known, source)
 
     lists = dict(_lists(value, source))
     likely = [key for key, items in lists.items() if _has_texts(items, known, source)]
-    if all(isinstance(g, dict) for g in groups) and any(map(_is_text_name, _plain_keys(groups))):
+    if all(isinstance(group, dict) for group in groups) and _share_a_text(groups):
         return groups  # Records, keyed by their ids.
-    if len(likely) == 1 or (len(lists) == 1 and not any(map(_is_text_name, _plain_keys([value])))):
+    if len(likely) == 1 or (len(lists) == 1 and not _share_a_text([value])):
         [key] = likely or lists
         if len(lists) > 1:
             notify(f"Taking the records under {key!r} in {source}. --records chooses others.")
         return lists[key]
-    if likely or (lists and not any(map(_is_text_name, _plain_keys([value])))):
+    if likely or (lists and not _share_a_text([value])):
         raise InputError(f"{source} has lists under {listed(lists)}. Choose with --records.")
     return value
 
 
-def _columns_or_classes(value: dict[str, list[str]], known: Known, source: str) -> Any:
+def _columns_or_classes(value: dict[str, list[str]], known: KnownNames, source: str) -> Any:
     """Reads lists of strings as columns or as classes, by their names and lengths."""
     table, keys = _from_columns(value), listed((key[:40] for key in value), 4)
     sure = [known.get(column_key(key)) for key in value]
     is_plain = all(sure) or _has_text_and_label(value)
-    has_name = any(sure) or any(is_usual(k, role) for k in value for role in ("text", "label"))
+    has_name = any(sure) or any(is_usual(key, role) for key in value for role in ("text", "label"))
     if table is None:
         if is_plain:
             raise InputError(
@@ -233,21 +233,23 @@ def _has_text_and_label(names: Iterable[str]) -> bool:
     return all(any(is_usual(name, role) for name in names) for role in ("text", "label"))
 
 
-def _has_plain_columns(value: dict[str, Any], known: Known) -> bool:
+def _has_plain_columns(value: dict[str, Any], known: KnownNames) -> bool:
     """Says whether the values can only be columns, and not lists of records or of texts."""
     cells = [[*group.values()] if isinstance(group, dict) else group for group in value.values()]
-    if not _is_list_of(cells, list) or any(isinstance(c, dict) for part in cells for c in part):
+    if not _is_list_of(cells, list) or dict in map(type, itertools.chain(*cells)):
         return False
     if any(known.get(column_key(name)) for name in value) or _has_text_and_label(value):
         return True
-    return _is_list_of([*value.values()], list) and not all(_is_list_of(c, str) for c in cells)
+    return _is_list_of([*value.values()], list) and not all(
+        _is_list_of(part, str) for part in cells
+    )
 
 
 def _from_columns(value: dict[str, Any]) -> list[dict[str, Any]] | None:
     """Makes records of an object with a list for each column, as data frames are written."""
     if not _is_list_of([*value.values()], list | dict):
         return None
-    columns = [c if isinstance(c, dict) else dict(enumerate(c)) for c in value.values()]
+    columns = [part if isinstance(part, dict) else dict(enumerate(part)) for part in value.values()]
     if any(column.keys() != columns[0].keys() for column in columns):
         return None
     return [dict(zip(value, (column[i] for column in columns), strict=True)) for i in columns[0]]
@@ -263,21 +265,18 @@ def _lists(value: dict[str, Any], source: str, keys: Keys = ()) -> Iterator[tupl
             yield ".".join((*keys, key)), item
 
 
-def _has_texts(items: list[Any], known: Known, source: str) -> bool:
+def _has_texts(items: list[Any], known: KnownNames, source: str) -> bool:
     names = {".".join(keys) for keys in leaves(items[:FIRST_ROWS], source)}
-    return any(known.get(column_key(name)) or _is_text_name(name) for name in names)
+    return any(known.get(column_key(name)) or is_usual(name, "text") for name in names)
 
 
-def _plain_keys(objects: list[dict[str, Any]]) -> Iterator[str]:
-    """Yields the keys that have a string in every one of the objects."""
-    return (key for key in objects[0] if all(isinstance(o.get(key), str) for o in objects))
+def _share_a_text(objects: list[dict[str, Any]]) -> bool:
+    """Says whether every object has a string under one usual name for a text."""
+    names = (key for key in objects[0] if is_usual(key, "text"))
+    return any(all(isinstance(record.get(name), str) for record in objects) for name in names)
 
 
-def _is_text_name(name: str) -> bool:
-    return is_usual(name, "text")
-
-
-def _is_list_of(value: Any, kind: Any) -> bool:
+def _is_list_of(value: Any, kind: type | types.UnionType) -> bool:
     return isinstance(value, list) and all(isinstance(item, kind) for item in value)
 
 

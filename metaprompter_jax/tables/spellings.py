@@ -6,7 +6,7 @@ import unicodedata
 
 import regex
 
-from metaprompter_jax.data.examples import fold
+from metaprompter_jax.data.examples import fold, grouped_by
 from metaprompter_jax.errors import listed, notify
 
 # pandas writes a column of whole numbers as 1.0, 2.0 if one of them is missing.
@@ -21,13 +21,10 @@ def label_key(label: str) -> str:
     return _POINT_ZERO.sub("", fold(unicodedata.normalize("NFKC", _INVISIBLE.sub("", label))))
 
 
-def class_names(written: collections.Counter[str]) -> dict[str, str]:
+def class_names(label_counts: collections.Counter[str]) -> dict[str, str]:
     """Maps each label's key to its most frequent spelling. Says what is merged or odd."""
-    groups = collections.defaultdict(list)
-    for label, _ in written.most_common():
-        groups[label_key(label)].append(label)
-    names = {}
-    for key, group in groups.items():
+    names, commonest_first = {}, [label for label, _ in label_counts.most_common()]
+    for key, group in grouped_by(label_key, commonest_first).items():
         usual = min(group, key=lambda label: bool(_POINT_ZERO.search(label)))
         names[key] = unicodedata.normalize("NFC", usual.strip())
         if len(group) > 1:
@@ -43,19 +40,21 @@ def class_names(written: collections.Counter[str]) -> dict[str, str]:
             f"The labels {listed(joined)} look like several tags in one cell. "
             "Each is taken as a class of its own. --label_separator splits them."
         )
-    alike = collections.defaultdict(list)
-    for key, name in names.items():
-        alike[regex.sub(r"(?<=\p{L})[ _-](?=\p{L})", "", key.strip("\"'.,;:!"))].append(name)
-    for group in alike.values():
-        if len(group) > 1:
+    for keys in grouped_by(_without_punctuation, names).values():
+        if len(group := [names[key] for key in keys]) > 1:
             notify(f"The labels {listed(group)} differ only in punctuation, and stay apart.")
     return names
+
+
+def _without_punctuation(key: str) -> str:
+    return regex.sub(r"(?<=\p{L})[ _-](?=\p{L})", "", key.strip("\"'.,;:!"))
 
 
 def _is_joined(key: str, names: dict[str, str]) -> bool:
     """Spots joined tags. Marks that have other uses count only if every part is a class."""
     for separator, enough in ((r"[#|;,]", any), (r"[+/&]| and ", all), (" ", all)):
         parts = [part.strip(" []{}'\"") for part in regex.split(separator, key)]
-        if len(parts) > 1 and all(parts) and enough(x in names or f"[{x}]" in names for x in parts):
+        are_classes = (part in names or f"[{part}]" in names for part in parts)
+        if len(parts) > 1 and all(parts) and enough(are_classes):
             return True
     return False

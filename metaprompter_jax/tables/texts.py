@@ -6,19 +6,19 @@ from pathlib import Path
 
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.settings.files import FileFormat
-from metaprompter_jax.tables.formats import FORMATS, File, Row, Rows
+from metaprompter_jax.tables.formats import FORMATS, File, RawRow, RowSource
 
 FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
 
-def plain_lines(file: File) -> Iterator[Row]:
+def plain_lines(file: File) -> Iterator[RawRow]:
     yield "the header", ["text"]
     for number, line in enumerate(file.lines(), 1):
         yield f"line {number}", [line.rstrip("\r\n")]
 
 
-def fasttext(file: File) -> Iterator[Row]:
+def fasttext(file: File) -> Iterator[RawRow]:
     yield "the header", ["text", "label"]
     for number, line in enumerate(file.lines(), 1):
         if line.strip():
@@ -27,11 +27,11 @@ def fasttext(file: File) -> Iterator[Row]:
             yield f"line {number}", [text, labels if len(labels) > 1 else "".join(labels)]
 
 
-def folder_rows(folder: Path, source: str, form: FileFormat, labelled: bool) -> Rows:
+def folder_rows(folder: Path, source: str, form: FileFormat, labelled: bool) -> RowSource:
     """Reads a folder for each class. Loose files are texts, or else classes if `labelled`."""
     entries = _entries(folder)
     classes = [entry for entry in entries if entry.is_dir()]
-    paths = [path for place in classes for path in _entries(place)] if classes else entries
+    paths = [path for inner in classes for path in _entries(inner)] if classes else entries
     if classes and (loose := [entry.name for entry in entries if not entry.is_dir()]):
         notify(f"Skipped {listed(loose)} in {source}: only its folders hold texts of a class.")
     if not paths:
@@ -48,7 +48,7 @@ def folder_rows(folder: Path, source: str, form: FileFormat, labelled: bool) -> 
     elif form.format != "lines" and len(paths) == len(classes):
         notify(f"Each file in {source} is one text. If each line is, give --format=lines.")
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[RawRow]:
         yield "the header", ["file", "text", "label"]
         for path in paths:
             name = path.relative_to(folder).as_posix()

@@ -12,17 +12,18 @@ import re
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 import openpyxl
-from openpyxl.cell.read_only import EMPTY_CELL
+from openpyxl.cell.read_only import EMPTY_CELL, ReadOnlyCell
 from openpyxl.utils.escape import unescape
+from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.tables import limits
-from metaprompter_jax.tables.columns import Known
-from metaprompter_jax.tables.formats import FIRST_ROWS, File, Row, Rows
+from metaprompter_jax.tables.columns import KnownNames
+from metaprompter_jax.tables.formats import FIRST_ROWS, File, RawRow, RowSource
 from metaprompter_jax.tables.headers import known_cells
 
 _RESPELLINGS = {
@@ -46,7 +47,7 @@ _ADVICE = "Save the sheet as CSV."
 
 
 @contextlib.contextmanager
-def workbook(file: File, sheet: str, known: Known) -> Iterator[Rows]:
+def workbook_rows(file: File, title: str, known: KnownNames) -> Iterator[RowSource]:
     source = file.source
     with tempfile.TemporaryFile() as copy:
         with _as_input_error(source), warnings.catch_warnings():
@@ -54,13 +55,13 @@ def workbook(file: File, sheet: str, known: Known) -> Iterator[Rows]:
             uncomputed = _unpack(file, copy)
             book = openpyxl.load_workbook(copy, read_only=True, data_only=True, keep_links=False)
         with contextlib.closing(book):
-            page = _choose(book, source, sheet, known)
-            if cell := uncomputed.get(page._worksheet_path):
+            sheet = _choose_sheet(book, source, title, known)
+            if cell := uncomputed.get(sheet._worksheet_path):
                 notify(
                     f"{source} has formulas with no stored result, first in {cell}. "
                     "They are read as empty: open and save the file in a spreadsheet."
                 )
-            yield functools.partial(_rows, page, source)
+            yield functools.partial(_rows, sheet, source)
 
 
 @contextlib.contextmanager
@@ -111,34 +112,38 @@ def _blocks(part: IO[bytes], source: str) -> Iterator[bytes]:
     yield rest
 
 
-def _choose(book: Any, source: str, sheet: str, known: Known) -> Any:
-    def has_data(page: Any) -> bool:
-        return any(cell is not None for _, cells in _rows(page, source) for cell in cells)
+def _choose_sheet(
+    book: openpyxl.Workbook, source: str, title: str, known: KnownNames
+) -> ReadOnlyWorksheet:
+    def has_data(sheet: ReadOnlyWorksheet) -> bool:
+        return any(cell is not None for _, cells in _rows(sheet, source) for cell in cells)
 
-    def has_names(page: Any) -> bool:
-        head = itertools.islice(_rows(page, source), FIRST_ROWS)
+    def has_names(sheet: ReadOnlyWorksheet) -> bool:
+        head = itertools.islice(_rows(sheet, source), FIRST_ROWS)
         return any(known_cells(cells, known) for _, cells in head)
 
-    for page in book.worksheets:
-        page.reset_dimensions()  # Some programs record a wrong size, which would hide rows.
-    if sheet in [page.title for page in book.worksheets]:
-        return book[sheet]
-    shown = [page for page in book.worksheets if page.sheet_state == "visible" and has_data(page)]
-    if len(shown) == 1 and not sheet:
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # Some programs record a wrong size, which would hide rows.
+    if title in [sheet.title for sheet in book.worksheets]:
+        return book[title]
+    shown = [
+        sheet for sheet in book.worksheets if sheet.sheet_state == "visible" and has_data(sheet)
+    ]
+    if len(shown) == 1 and not title:
         return shown[0]
-    if not sheet and len(tables := list(filter(has_names, shown))) == 1:
+    if not title and len(tables := list(filter(has_names, shown))) == 1:
         notify(f"Taking the sheet {tables[0].title!r} of {source}. --sheet chooses another.")
         return tables[0]
-    if used := [page.title for page in shown or filter(has_data, book.worksheets)]:
+    if used := [sheet.title for sheet in shown or filter(has_data, book.worksheets)]:
         sheets = "sheets" if shown else "hidden sheets"
         raise InputError(f"{source} has data in the {sheets} {listed(used)}. Choose with --sheet.")
     raise InputError(f"{source} is empty.")
 
 
-def _rows(page: Any, source: str) -> Iterator[Row]:
+def _rows(sheet: ReadOnlyWorksheet, source: str) -> Iterator[RawRow]:
     count, was_empty = 0, False
     with _as_input_error(source):
-        for number, cells in enumerate(page.iter_rows(), 1):
+        for number, cells in enumerate(sheet.iter_rows(), 1):
             if number > limits.MAX_SHEET_ROWS:
                 raise limits.past_limit(source, limits.MAX_SHEET_ROWS, "rows in a sheet")
             if (count := count + len(cells)) > limits.MAX_SHEET_CELLS:
@@ -148,14 +153,14 @@ def _rows(page: Any, source: str) -> Iterator[Row]:
             was_empty = not cells
 
 
-def _values(cells: Any) -> list[Any]:
+def _values(cells: Sequence[ReadOnlyCell]) -> list[Any]:
     """Reads a row less its last empty cells, of which one with a format may have thousands."""
     stored = [index for index, cell in enumerate(cells) if cell is not EMPTY_CELL]
     filled = {index: _displayed(cells[index]) for index in stored if cells[index].value is not None}
     return [filled.get(index) for index in range(max(filled, default=min(len(cells), 2) - 1) + 1)]
 
 
-def _displayed(cell: Any) -> Any:
+def _displayed(cell: ReadOnlyCell) -> Any:
     value = cell.value
     if isinstance(value, str) and "_x" in value:
         # The escapes are of UTF-16 units, so two may make one character.

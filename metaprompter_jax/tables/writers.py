@@ -22,8 +22,6 @@ from metaprompter_jax.tables import limits
 from metaprompter_jax.tables.delimited import needs_apostrophe
 from metaprompter_jax.tables.formats import BYTE_ORDER_MARK, File
 
-Rows = Iterable[Sequence[Any]]
-
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
 _XLSX_CHARACTERS = 32_767
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -42,7 +40,7 @@ class WithByteOrderMark:
 
 
 def check_output(path: PathLike | None) -> None:
-    """Fails before the work is done, rather than after."""
+    """Refuses a path that `write_table` could not write, before the work rather than after it."""
     if path is None:
         return
     suffixes = _SUFFIXES[:2] if isinstance(path, WithByteOrderMark) else _SUFFIXES
@@ -58,7 +56,7 @@ def holds_lists(path: PathLike | None) -> bool:
 def write_table(
     path: PathLike | None,
     names: Sequence[str],
-    rows: Rows,
+    rows: Iterable[Sequence[Any]],
     like: Sequence[Any] = (),
     parquet: File | None = None,
 ) -> None:
@@ -69,31 +67,29 @@ def write_table(
     """
     check_output(path)
     if path is None:
-        _delimited(sys.stdout, names, rows, ",")
-        return
+        return _write_delimited(sys.stdout, names, rows, ",")
     suffix = Path(path).suffix.lower()
     encoding = "utf-8-sig" if isinstance(path, WithByteOrderMark) else "utf-8"
     with atomic_write(path) as scratch:
         if suffix == ".xlsx":
-            _workbook(scratch, names, rows)
-            return
+            return _write_workbook(scratch, names, rows)
         if suffix == ".parquet":
             from metaprompter_jax.tables.parquet import extend_parquet, write_parquet  # Slow.
 
             if parquet:
-                extend_parquet(scratch, _distinct(names), rows, like, parquet)
-            else:
-                write_parquet(scratch, _distinct(names), rows, like)
-            return
+                return extend_parquet(scratch, _distinct(names), rows, like, parquet)
+            return write_parquet(scratch, _distinct(names), rows, like)
         # A lone surrogate, which JSON input can hold, is written back as its JSON escape.
         with scratch.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
             if suffix in (".json", ".jsonl"):
-                _json(file, names, rows, as_list=suffix == ".json")
+                _write_json(file, names, rows, as_list=suffix == ".json")
             else:
-                _delimited(file, names, rows, "\t" if suffix == ".tsv" else ",")
+                _write_delimited(file, names, rows, "\t" if suffix == ".tsv" else ",")
 
 
-def _delimited(file: TextIO, names: Sequence[str], rows: Rows, separator: str) -> None:
+def _write_delimited(
+    file: TextIO, names: Sequence[str], rows: Iterable[Sequence[Any]], separator: str
+) -> None:
     is_terminal = file.isatty()
 
     def as_text(cell: Any) -> str:
@@ -105,11 +101,13 @@ def _delimited(file: TextIO, names: Sequence[str], rows: Rows, separator: str) -
     quoted = csv.writer(file, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for row in itertools.chain([names], rows):
         cells = [as_text(cell) for cell in row]
-        needs_quotes = any("\r" in c or c[:1] in (" ", BYTE_ORDER_MARK) for c in cells)
+        needs_quotes = any("\r" in cell or cell[:1] in (" ", BYTE_ORDER_MARK) for cell in cells)
         (quoted if needs_quotes else plain).writerow(cells)
 
 
-def _json(file: TextIO, names: Sequence[str], rows: Rows, as_list: bool) -> None:
+def _write_json(
+    file: TextIO, names: Sequence[str], rows: Iterable[Sequence[Any]], as_list: bool
+) -> None:
     keys = _distinct(names)
     file.write("[" if as_list else "")
     for number, row in enumerate(rows):
@@ -129,7 +127,7 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return list(keys)
 
 
-def _workbook(path: Path, names: Sequence[str], rows: Rows) -> None:
+def _write_workbook(path: Path, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     import openpyxl
     from openpyxl.cell.cell import WriteOnlyCell
     from openpyxl.writer.excel import ExcelWriter

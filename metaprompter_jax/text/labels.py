@@ -29,14 +29,14 @@ class LabelPieces(NamedTuple):
     def of(cls, pieces: Sequence[Sequence[int]]) -> Self:
         ids = np.zeros((len(pieces), round_up(max(map(len, pieces)), 1)), np.int32)
         weights = np.zeros(ids.shape, np.float32)
-        for row, own in enumerate(pieces):
-            ids[row, : len(own)] = own
-            weights[row, : len(own)] = 1 / len(own)
+        for row, class_pieces in enumerate(pieces):
+            ids[row, : len(class_pieces)] = class_pieces
+            weights[row, : len(class_pieces)] = 1 / len(class_pieces)
         return cls(ids, weights)
 
 
 def split_name(label: Hashable) -> list[str]:
-    """`card_lost`, `card/lost` and `CardLost` all give `card`, `lost`."""
+    """Splits a name into words: `card_lost`, `card/lost` and `CardLost` give `card`, `lost`."""
     name = unicodedata.normalize("NFC", str(label))
     return _WORD.findall(_CAMEL_JOINT.sub(" ", name).lower())
 
@@ -79,7 +79,7 @@ def words_by_label(label_words: Any, classes: Sequence[Any]) -> WordsByLabel | N
 
 
 def words_for(labels: Sequence[Hashable], label_words: WordsByLabel | None) -> list[list[str]]:
-    """The words given for each label, or else those of its name."""
+    """Returns the words given for each label, or else those of its name."""
     given = label_words or {}
     return [
         list(given[label]) if label in given else split_name(label) or [str(label)]
@@ -88,7 +88,7 @@ def words_for(labels: Sequence[Hashable], label_words: WordsByLabel | None) -> l
 
 
 def names_have_meaning(labels: Sequence[Hashable], label_words: WordsByLabel | None) -> bool:
-    """Whether most classes have words that could tell them apart.
+    """Says whether most classes have words that could tell them apart.
 
     Codes such as `3`, `A17` and `class_2` do not: their scores would only add noise.
     """

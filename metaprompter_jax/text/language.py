@@ -10,6 +10,7 @@ from metaprompter_jax.errors import notify
 from metaprompter_jax.runtime.template import Text, halves
 from metaprompter_jax.settings.classifier import Arguments
 
+# A sample tells the language as well as all the texts would.
 _MOST_TEXTS = 200
 _MOST_CHARACTERS = 300
 # A word or two of English is often a little likelier in some other language.

@@ -57,13 +57,13 @@ class PackedTexts(NamedTuple):
 
 
 def round_up(size: int, steps: int) -> int:
-    """The next size on a ladder with `steps` rungs between one power of two and the next."""
+    """Rounds up on a ladder with `steps` rungs between one power of two and the next."""
     unit = max(1, (1 << (size.bit_length() - 1)) // steps)
     return -(-size // unit) * unit
 
 
 def pack(texts: Sequence[Tokens], shape: Shape, prompt_length: int = 0) -> PackedTexts:
-    """Leaves `prompt_length` rows in each text for the encoder to fill."""
+    """Lays texts end to end, with `prompt_length` rows in each for the encoder to fill."""
     ids = np.zeros(shape.tokens, np.int32)
     positions = np.zeros(shape.tokens, np.int32)
     cells = np.full(shape.tokens, shape.texts * shape.width, np.int32)
@@ -72,10 +72,8 @@ def pack(texts: Sequence[Tokens], shape: Shape, prompt_length: int = 0) -> Packe
     beyond = shape.tokens + np.arange(shape.texts * prompt_length, dtype=np.int32)
     prompt_rows = beyond.reshape(shape.texts, prompt_length)
     if texts:
-        lengths, mask_at, prompt_at = np.array(
-            [(len(x.ids), x.mask_at, x.prompt_at) for x in texts]
-        ).T
-        lengths += prompt_length
+        lengths = np.array([len(text.ids) for text in texts]) + prompt_length
+        mask_at, prompt_at = np.array([(text.mask_at, text.prompt_at) for text in texts]).T
         starts, slots = np.cumsum(lengths) - lengths, np.repeat(np.arange(len(texts)), lengths)
         rows = np.arange(len(slots))
         positions[rows] = columns = rows - starts[slots]
@@ -83,16 +81,15 @@ def pack(texts: Sequence[Tokens], shape: Shape, prompt_length: int = 0) -> Packe
         grid[slots, columns] = rows
         mask_columns[: len(texts)] = mask_at + prompt_length * (prompt_at <= mask_at)
         prompt_rows[: len(texts)] = (starts + prompt_at)[:, None] + np.arange(prompt_length)
-        ids[np.delete(rows, prompt_rows[: len(texts)])] = np.concatenate([x.ids for x in texts])
+        text_rows = np.delete(rows, prompt_rows[: len(texts)])
+        ids[text_rows] = np.concatenate([text.ids for text in texts])
     return PackedTexts(ids, positions, cells, grid, mask_columns, prompt_rows)
 
 
 def shapes(longest: int, budget: int, coarse: bool = False) -> list[Shape]:
     """Lists all that `batches` may give for texts of up to `longest` tokens."""
-    widths, choices = (
-        (*_WIDTHS, *range(1024, longest + 512, 512)),
-        _coarse_choices if coarse else _choices,
-    )
+    widths = (*_WIDTHS, *range(1024, longest + 512, 512))
+    choices = _coarse_choices if coarse else _choices
     lengths = {min(width, longest) for width in widths} if longest else ()
     return sorted({shape for length in lengths for shape in choices(length, budget)})
 
@@ -137,22 +134,27 @@ def batches(
         first = end(shape)
 
 
+def _width_for(longest: int, widths: Sequence[int]) -> int:
+    return next((width for width in widths if width >= longest), -(-longest // 512) * 512)
+
+
 def _coarse_choices(longest: int, budget: int) -> list[Shape]:
     """Gives the shapes for a few texts of up to that length, and for many."""
-    width = next((width for width in _COARSE_WIDTHS if width >= longest), -(-longest // 512) * 512)
+    width = _width_for(longest, _COARSE_WIDTHS)
     sizes = (max(tokens, width) for tokens in (_COARSE_FEW_TOKENS, budget))
     return [Shape(tokens, _COARSE_CELLS * tokens // width, width) for tokens in sizes]
 
 
 def _choices(longest: int, budget: int) -> list[Shape]:
-    """For a batch whose longest text has that length: from one text alone to a full batch."""
-    own = next((width for width in _WIDTHS if width >= longest), -(-longest // 512) * 512)
-    width = next((width for width in _FULL_WIDTHS if width >= longest), own)
+    """Gives the shapes for texts of up to that length, from one text alone to a full batch."""
+    lone_width, width = _width_for(longest, _WIDTHS), _width_for(longest, _FULL_WIDTHS)
     # Padded rows of the grid cost only attention, so there are enough for texts half as long.
     rows = -(-budget // width)
-    full = Shape(rows * width, 2 * rows if width in _FULL_WIDTHS else rows, width)
+    full = Shape(
+        tokens=rows * width, texts=2 * rows if width in _FULL_WIDTHS else rows, width=width
+    )
     partial = (shape for shape in _PARTIAL if longest <= shape.width and shape.tokens < budget)
-    return [Shape(own, 1, own), *partial, full]
+    return [Shape(tokens=lone_width, texts=1, width=lone_width), *partial, full]
 
 
 def balanced_groups(lengths: Int[ArrayLike, " texts"], count: int) -> list[list[int]]:

@@ -31,7 +31,7 @@ def papers_template(tokenizer: Tokenizer) -> str:
 
 
 def encode_usage(tokenizer: Tokenizer, usage: Usage, template: str) -> Tokens:
-    """A long sentence is cut to a window around the target, so the target and mask always stay."""
+    """Tokenizes a usage's prompt. A long sentence is cut to a window around the target."""
     limit = min(MAX_TOKENS, tokenizer.max_tokens)
     before, after = usage.before.lstrip(), usage.after.rstrip()
     longest = max(len(before), len(after))

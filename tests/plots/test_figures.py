@@ -61,8 +61,8 @@ def test_a_prompt_token_that_is_a_topics_word_matches_it(backbone, pool_folder, 
         saved.recipe, preset=preset, depth=tiny.LAYERS * (preset == "fast")
     )
     save_pool(tmp_path, saved._replace(pool=pool, recipe=recipe))
-    found = inspect_pool(tmp_path, tiny.corpus(topics=("animal", "metal")))
-    np.testing.assert_allclose(found.attention, 0.5)
+    inspection = inspect_pool(tmp_path, tiny.corpus(topics=("animal", "metal")))
+    np.testing.assert_allclose(inspection.attention, 0.5)
     # Below all layers, a token differs from its normalised embedding only by its position's.
-    np.testing.assert_allclose(found.cosines[[0, 1], [1, 0], 0], 1, atol=0.01)
-    assert np.abs(found.cosines[[0, 1], [0, 1]]).max() < 0.6
+    np.testing.assert_allclose(inspection.cosines[[0, 1], [1, 0], 0], 1, atol=0.01)
+    assert np.abs(inspection.cosines[[0, 1], [0, 1]]).max() < 0.6

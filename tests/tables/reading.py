@@ -16,8 +16,8 @@ def written(folder, name, content):
 
 
 def examples(path, columns=Columns(), **form):
-    found = read_labelled(path, columns, FileFormat(**form))
-    return list(zip(found.inputs, found.labels, strict=True))
+    file = read_labelled(path, columns, FileFormat(**form))
+    return list(zip(file.inputs, file.labels, strict=True))
 
 
 def labelled(path, columns=Columns(), **options):

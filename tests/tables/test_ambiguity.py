@@ -85,8 +85,8 @@ def test_lines_that_may_be_a_table(tmp_path):
 
 def test_a_file_with_no_header_and_its_own_separator(tmp_path):
     path = written(tmp_path, "a.csv", "x~late, again\ny~bill\n")
-    found = examples(path, Columns(("2",), label="1"), header=False, separator="~")
-    assert found == [("late, again", "x"), ("bill", "y")]
+    pairs = examples(path, Columns(("2",), label="1"), header=False, separator="~")
+    assert pairs == [("late, again", "x"), ("bill", "y")]
 
 
 @pytest.mark.parametrize(
@@ -102,6 +102,6 @@ def test_each_example_keeps_its_place_through_thinning(tmp_path):
     places = {"a\na": "line 2", "b": "line 5", "c": "line 6"}
     for most, count in ((0, 3), (1, 2)):
         choose = functools.partial(thin, most=most, seed=0)
-        found = read_labelled(path, Columns(), FileFormat(), choose=choose)
-        assert found.places == [places[text] for text in found.inputs]
-        assert len(found.places) == count
+        file = read_labelled(path, Columns(), FileFormat(), choose=choose)
+        assert file.places == [places[text] for text in file.inputs]
+        assert len(file.places) == count

@@ -188,8 +188,8 @@ def test_spellings_of_a_label_become_one_class(tmp_path):
 
 def test_columns_can_be_joined_and_paired(tmp_path):
     columns = Columns(("Subject", "body"), "reply", "kind")
-    found = read(tmp_path / "a.csv", "subject,body,reply,kind\ns,b,r,3\n,c,t,10\n", columns)
-    assert found == ([("s\nb", "r"), ("c", "t")], ["3", "10"])
+    examples = read(tmp_path / "a.csv", "subject,body,reply,kind\ns,b,r,3\n,c,t,10\n", columns)
+    assert examples == ([("s\nb", "r"), ("c", "t")], ["3", "10"])
 
 
 def test_several_sheets_need_a_choice(tmp_path):

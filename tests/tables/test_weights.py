@@ -21,8 +21,8 @@ def read(folder, content, name="a.csv", columns=Columns(), weight_column="w"):
 )
 def test_weights_are_read_only_when_asked_for(tmp_path, name, content):
     with no_notice():
-        found = read(tmp_path, content, name)
-    assert (found.inputs, found.labels, found.weights) == ([*"abc"], [*"xyx"], [2.5, 0, 0.01])
+        file = read(tmp_path, content, name)
+    assert (file.inputs, file.labels, file.weights) == ([*"abc"], [*"xyx"], [2.5, 0, 0.01])
     assert read(tmp_path, content, name, weight_column=None).weights is None
 
 

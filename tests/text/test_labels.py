@@ -22,6 +22,7 @@ def test_names_are_split_into_words(name, words):
     assert labels.split_name(name) == words.split()
 
 
+@pytest.mark.real_models
 def test_roberta_scores_the_mid_sentence_token(hub_tokenizer):
     reference, ours = hub_tokenizer("FacebookAI/roberta-base")
     assert reference.convert_ids_to_tokens(labels.label_pieces(ours, ["pasta"]).ids[0]) == [
@@ -31,12 +32,12 @@ def test_roberta_scores_the_mid_sentence_token(hub_tokenizer):
 
 def test_every_distinct_piece_counts_equally(backbone):
     pieces = labels.label_pieces(backbone.tokenizer, ["card_lost", "x"], {"x": ["cats", "cat dog"]})
-    found = [
+    weights_by_piece = [
         {tiny.VOCABULARY[i]: weight for i, weight in zip(*row, strict=True) if weight}
         for row in zip(*pieces, strict=True)
     ]
-    assert found[0] == {"card": 0.5, "lost": 0.5}
-    assert found[1] == pytest.approx({"cat": 1 / 3, "##s": 1 / 3, "dog": 1 / 3})
+    assert weights_by_piece[0] == {"card": 0.5, "lost": 0.5}
+    assert weights_by_piece[1] == pytest.approx({"cat": 1 / 3, "##s": 1 / 3, "dog": 1 / 3})
 
 
 def test_labels_with_the_same_words_are_reported(backbone):

@@ -24,8 +24,9 @@ def test_packing_by_hand():
 def test_batches_hold_every_text_once_and_within_their_shape(lengths):
     seen = []
     for rows, shape in batches(lengths, 1024):
-        own = [lengths[row] for row in rows]
-        assert sum(own) <= shape.tokens and len(own) <= shape.texts and max(own) <= shape.width
+        batch_lengths = [lengths[row] for row in rows]
+        assert sum(batch_lengths) <= shape.tokens and len(batch_lengths) <= shape.texts
+        assert max(batch_lengths) <= shape.width
         seen += rows.tolist()
     assert sorted(seen) == list(range(len(lengths)))
 

@@ -43,6 +43,7 @@ def test_a_wrong_template_is_refused_with_an_example(source):
         "{text} ({mask}) {{x}}",
     ],
 )
+@pytest.mark.real_models
 def test_ids_are_the_reference_tokenizers_for_the_whole_string(hub_tokenizer, name, source):
     reference, ours = hub_tokenizer(name)
     for text in ["Is it naïve? 🙂", "what time is it?", "x\n\ny  z"]:
@@ -53,6 +54,7 @@ def test_ids_are_the_reference_tokenizers_for_the_whole_string(hub_tokenizer, na
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.real_models
 def test_special_tokens_in_a_text_are_ordinary_text(hub_tokenizer, name):
     reference, ours = hub_tokenizer(name)
     text = "a [MASK] <mask> [SEP] </s> <s> [PAD] <pad> {mask} b"

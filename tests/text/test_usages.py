@@ -20,6 +20,7 @@ def encode(tokenizer, *parts):
 @pytest.mark.parametrize(
     "parts", [("🙂 naïve bank by the ", "bank", "'s {after}."), ("", "Hook", " a fish.")]
 )
+@pytest.mark.real_models
 def test_a_prompt_has_the_reference_tokenizers_ids(hub_tokenizer, name, parts):
     reference, tokenizer = hub_tokenizer(name)
     tokens = encode(tokenizer, *parts)
@@ -28,6 +29,7 @@ def test_a_prompt_has_the_reference_tokenizers_ids(hub_tokenizer, name, parts):
     assert tokens.mask_at == expected.index(reference.mask_token_id)
 
 
+@pytest.mark.real_models
 def test_gpt2_is_asked_at_its_last_token(hub_tokenizer):
     reference, tokenizer = hub_tokenizer(GPT2)
     tokens = encode(tokenizer, "By the ", "bank", ".")
@@ -42,6 +44,7 @@ def test_gpt2_is_asked_at_its_last_token(hub_tokenizer):
             tokenizer.encode("Good", Template(template), 9)
 
 
+@pytest.mark.real_models
 def test_a_mask_in_the_sentence_is_text(hub_tokenizer):
     reference, tokenizer = hub_tokenizer(ROBERTA)
     tokens = encode(tokenizer, "<mask> {mask} ", "bank", " </s>")
@@ -51,6 +54,7 @@ def test_a_mask_in_the_sentence_is_text(hub_tokenizer):
 
 @pytest.mark.parametrize("name", [ROBERTA, GPT2])
 @pytest.mark.parametrize(("before", "after"), [(5000, 0), (0, 5000), (5000, 5000)])
+@pytest.mark.real_models
 def test_the_window_keeps_the_target_and_its_neighbours(hub_tokenizer, name, before, after):
     reference, tokenizer = hub_tokenizer(name)
     tokens = encode(tokenizer, "far " * before + "river ", "bank", " mud" + " far" * after)
@@ -59,12 +63,14 @@ def test_the_window_keeps_the_target_and_its_neighbours(hub_tokenizer, name, bef
     assert "river bank or<mask> mud" in text or ("river bank mud" in text and name == GPT2)
 
 
+@pytest.mark.real_models
 def test_a_huge_target_is_refused(hub_tokenizer):
     with pytest.raises(InputError, match="does not fit"):
         encode(hub_tokenizer(ROBERTA)[1], "a ", "bank " * 500 + "end", " b")
 
 
 @pytest.mark.parametrize("name", [ROBERTA, BERT])
+@pytest.mark.real_models
 def test_whole_words_are_told_from_pieces_and_marks(hub_tokenizer, name):
     reference, tokenizer = hub_tokenizer(name)
     ids = reference(" river, anglerfish", add_special_tokens=False).input_ids
