@@ -27,7 +27,7 @@ _MISFITS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 def parquet_rows(file: File) -> Iterator[RawRow]:
     with _opened(file) as opened:
         yield "the header", opened.schema_arrow.names
-        numbers = itertools.group_count(1)
+        numbers = itertools.count(1)
         for batch in opened.iter_batches(_ROWS_AT_ONCE):
             for cells in zip(*map(_values, batch.columns), strict=True):
                 yield f"row {next(numbers)}", cells
@@ -118,7 +118,7 @@ def _widened(dtype: pa.DataType | None, cells: Sequence[Any]) -> pa.DataType | N
 
 
 def _if_it_holds(dtype: pa.DataType | None, cells: Sequence[Any]) -> pa.DataType | None:
-    """Gives the type if it can be written, as {} or a vast integer among fractions cannot."""
+    """Gives the type if the cells can be written in it. {} and vast integers may not be."""
     with contextlib.suppress(*_MISFITS):
         pq.write_table(pa.table({"": _column(dtype, cells)}), pa.MockOutputStream())
         return dtype
