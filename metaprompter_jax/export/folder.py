@@ -26,19 +26,19 @@ def write_export(
     `write_models` writes into a folder, and gives the classifier's entries in the manifest.
     """
     with interruptible(), _made(place), scratch_folder(place) as scratch:
-        fields: Fields = {
+        manifest = {
             "kind": "export",
             "format_version": FORMAT_VERSION,
             "written_by": __version__,
+            **write_models(scratch),
+            "sha256": {file.name: sha256(file) for file in sorted(scratch.iterdir())},
         }
-        fields |= write_models(scratch)
-        fields["sha256"] = {file.name: sha256(file) for file in sorted(scratch.iterdir())}
         _copy("export/shipped", scratch)
         _copy("runtime", scratch / _RUNTIME)
-        fields["files"] = files = _files(scratch)
-        _write_json(scratch / MANIFEST, fields)
-        report = fields["check"] = check(scratch)
-        _write_json(scratch / MANIFEST, fields)
+        files = _files(scratch)
+        _write_manifest(scratch, manifest | {"files": files})  # The check opens the folder.
+        report = check(scratch)
+        _write_manifest(scratch, manifest | {"files": files, "check": report})
         earlier = read_manifest(place).get("files", []) if (place / MANIFEST).exists() else []
         stale = set(earlier).intersection(_files(place)).difference(files)
         raise_lost_interrupt()
@@ -85,7 +85,7 @@ def _files(folder: Path) -> list[str]:
 
 
 def _move(scratch: Path, place: Path, files: Iterable[str], stale: Iterable[str]) -> None:
-    """Moves what is left to move. The folder may be a mount, or have the user's own files too.
+    """Moves the files not yet moved, singly: `place` may be a mount, or have the user's files too.
 
     The manifest goes first, so that after a kill the mixture is refused, and can be replaced.
     """
@@ -97,8 +97,9 @@ def _move(scratch: Path, place: Path, files: Iterable[str], stale: Iterable[str]
             (scratch / name).replace(place / name)
 
 
-def _write_json(path: Path, fields: Fields) -> None:
-    path.write_text(json.dumps(fields, indent=2, default=lambda x: x.item()) + "\n", "utf-8")
+def _write_manifest(folder: Path, manifest: Fields) -> None:
+    content = json.dumps(manifest, indent=2, default=lambda scalar: scalar.item())
+    (folder / MANIFEST).write_text(content + "\n", "utf-8")
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 Value = str
 """The name of a tensor in a graph."""
@@ -22,6 +23,8 @@ _LARGEST_FILE = 2_000_000_000
 
 
 class Graph:
+    """Builds a model by calls such as `graph("Add", x, bias)`, each of which names its result."""
+
     def __init__(self) -> None:
         opsets = [onnx.helper.make_opsetid(domain, number) for domain, number in _OPSETS.items()]
         self._model = onnx.ModelProto(
@@ -37,7 +40,7 @@ class Graph:
         self._model.graph.node.append(onnx.helper.make_node("Identity", [value], [name]))
         self._model.graph.output.append(_declared(name, dtype, shape))
 
-    def __call__(self, operation: str, *inputs: Any, **attributes: Any) -> Value:
+    def __call__(self, operation: str, *inputs: Value | ArrayLike, **attributes: Any) -> Value:
         """Adds an operation. An input that is not a `Value` is a constant; "" leaves one out."""
         names = [x if isinstance(x, Value) else self._constant(np.asarray(x)) for x in inputs]
         result = f"{operation}_{next(self._numbers)}"
@@ -50,7 +53,7 @@ class Graph:
         return self("Cast", x, to=_element(dtype))
 
     def look_up(self, table: Float[np.ndarray, "rows size"], ids: Value, int8: bool) -> Value:
-        """`table[ids]`, of float32. With `int8`, each row is stored as bytes and a scale."""
+        """Adds `table[ids]`, in float32. With `int8`, each row is stored as bytes and a scale."""
         if not int8:
             return self("Gather", table, ids)
         scales = np.maximum(np.abs(table).max(axis=1, keepdims=True), 1e-12) / 127
@@ -59,6 +62,7 @@ class Graph:
         return self("Mul", rows, self("Gather", scales, ids))
 
     def unit_rows(self, x: Value, least: float) -> Value:
+        """Adds x / max(|x|, least), for each row x."""
         return self("Div", x, self("Max", self("ReduceL2", x, [1]), np.float32(least)))
 
     def save(self, path: Path) -> None:

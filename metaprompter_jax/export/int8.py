@@ -14,15 +14,19 @@ from metaprompter_jax.export.graph import Graph, Value
 
 Kernel = Float[np.ndarray, "inputs outputs"]
 
-_LEAST_GELU = -0.17
-_ZERO_OF_GELU = 16
-_TINY = 1e-12
+_LEAST_GELU = -0.17  # The function's minimum.
+_ZERO_OF_GELU = 16  # The byte that stands for 0, so that nearly all bytes are positive values.
+_TINY = 1e-12  # Keeps a scale from being 0.
 
 
 def smoothed(
     graph: Graph, x: Value, kernels: Sequence[Kernel], sizes: Float[np.ndarray, " inputs"]
 ) -> tuple[Value, list[Kernel]]:
-    """The same products, from an `x` whose dimensions, of these usual `sizes`, are more alike."""
+    """Returns x / s and each diag(s) W, which have the same products but smaller outliers.
+
+    s_i = sqrt(max(size_i / median size, 1) / w_i), where size_i is the usual size of x_i, and w_i
+    is the root mean square of the kernels' row i, over the standard deviation of all their weights.
+    """
     joined = np.hstack(kernels)
     weights = np.sqrt(np.mean(joined**2, axis=1)) / (joined.std() + _TINY)
     factors = np.sqrt(np.maximum(sizes / (np.median(sizes) + _TINY), 1) / (weights + 1e-3))
@@ -31,9 +35,8 @@ def smoothed(
 
 
 def int8_products(graph: Graph, x: Value, kernels: Sequence[Kernel], gelu: bool) -> list[Value]:
-    """`x`, of (tokens, inputs), times each kernel. `gelu` says that it comes from a GELU."""
+    """Multiplies `x`, of (tokens, inputs), by each kernel. `gelu` says that a GELU gave `x`."""
     if gelu:
-        # It is never far below zero, so nearly all of a byte goes to the other side.
         zero, largest = _ZERO_OF_GELU, graph("ReduceMax", x, [1], keepdims=0)
         least = -_LEAST_GELU / zero
     else:
@@ -51,7 +54,7 @@ def int8_products(graph: Graph, x: Value, kernels: Sequence[Kernel], gelu: bool)
 
 
 def _rounded(kernel: Kernel) -> tuple[np.ndarray, Float[np.ndarray, " outputs"]]:
-    """Bytes, and each column's scale.
+    """Rounds a kernel to bytes, and returns them with each column's scale.
 
     A CPU without VNNI adds the products of rows 2i and 2i + 1 in 16 bits, which hold 255 * 128.
     Bounding those sums costs less precision than the usual remedy, seven-bit weights.

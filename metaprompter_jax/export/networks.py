@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from flax import nnx
 from jaxtyping import Float, Int
 
 from metaprompter_jax.errors import InputError
@@ -42,9 +43,8 @@ def sentence_graph(
 ) -> Graph:
     """Builds the graph from `ids` to the unit embedding, and the middle layers if wanted."""
     graph = Graph()
-    stack = _Stack(
-        graph, network.transformer, _sizes(network.transformer, tokenizer) if int8 else None
-    )
+    sizes = _sizes(network.transformer, tokenizer) if int8 else None
+    stack = _Stack(graph, network.transformer, sizes)
     states = stack.states(network.config.layers)
     grid = stack.grid(states[-1])
     if network.unpooled:
@@ -91,9 +91,8 @@ def lookup_graph(
     """Builds a tiny student's graph, from `ids` to their mean vector and their grams' scores."""
     graph = Graph()
     ids = graph.input("ids", np.int64, ["texts", "width"])
-    mean = graph.unit_rows(
-        graph("ReduceSum", graph.look_up(vectors, ids, int8), [1], keepdims=0), 1e-9
-    )
+    total = graph("ReduceSum", graph.look_up(vectors, ids, int8), [1], keepdims=0)
+    mean = graph.unit_rows(total, 1e-9)
     before = graph("Pad", graph("Add", graph("Slice", ids, [0], [-1], [1]), 1), [0, 1, 0, 0])
     pairs = graph("Add", graph("Mul", before, np.int64(2**32)), ids)
     rows = graph(
@@ -104,17 +103,18 @@ def lookup_graph(
         default_int64=len(grams),
     )
     # A gram that it does not know gets a last row, of zeros.
-    each = graph.look_up(np.pad(scores, ((0, 1), (0, 0))), rows, int8)
+    gram_scores = graph.look_up(np.pad(scores, ((0, 1), (0, 0))), rows, int8)
     root = graph("Sqrt", graph.cast(graph("Shape", ids, start=1), np.float32))
-    sums = graph("Div", graph("ReduceSum", each, [1], keepdims=0), root)
+    sums = graph("Div", graph("ReduceSum", gram_scores, [1], keepdims=0), root)
     size = vectors.shape[1] + scores.shape[1]
     graph.output("vectors", graph("Concat", mean, sums, axis=1), np.float32, ["texts", size])
     return graph
 
 
 def _sizes(network: Transformer, tokenizer: Tokenizer) -> Sizes:
+    """Measures the usual size of each dimension, by running the float32 graph on the samples."""
     graph = Graph()
-    stack = _Stack(graph, network, None)
+    stack = _Stack(graph, network, sizes=None)
     stack.states(network.config.layers)
     squares = (graph("ReduceSumSquare", x, [0]) for x in stack.normed)
     graph.output("squares", graph("Concat", *squares, axis=0), np.float32, ["norms", "hidden"])
@@ -127,14 +127,15 @@ def _sizes(network: Transformer, tokenizer: Tokenizer) -> Sizes:
 
 
 class _Stack:
-    """A transformer's layers. Their states are of (tokens, hidden), text after text.
+    """Adds a transformer's layers to a graph, in int8 if there are `sizes`.
 
-    With `sizes`, they are in int8.
+    Their states are of (tokens, hidden), text after text.
     """
 
     def __init__(self, graph: Graph, network: Transformer, sizes: Sizes | None) -> None:
         if (kind := type(network)) not in (Transformer, Encoder, MpNet):
-            titles = (x.title for x in FAMILIES.values() if kind in (x.language, x.sentence))
+            families = FAMILIES.values()
+            titles = (known.title for known in families if kind in (known.language, known.sentence))
             raise InputError(
                 f"{next(titles, kind.__name__)} cannot be exported. BERT, RoBERTa, XLM-RoBERTa, "
                 "DistilBERT and MPNet can."
@@ -149,7 +150,7 @@ class _Stack:
         self._bias = self._distance_bias(network) if isinstance(network, MpNet) else ""
 
     def states(self, layers: int) -> list[Value]:
-        """The embeddings, and the state after each of the first layers."""
+        """Adds the embeddings and the first `layers` layers, and returns the state after each."""
         graph, network = self.graph, self.network
         positions = _array(network.positions.embedding)[self.config.first_position :]
         if self.config.token_types:
@@ -162,54 +163,57 @@ class _Stack:
         return states
 
     def layer(self, layer: Layer, x: Value, rows: Value | None = None) -> Value:
-        """With `rows`, only those tokens go on after attention."""
+        """Adds one layer. With `rows`, only those tokens go on after attention."""
         graph, output = self.graph, _array(layer.output.kernel)
         kernels = np.split(_array(layer.qkv.kernel), len(QKV), axis=1)
         query_bias, _, value_bias = np.split(_array(layer.qkv.bias), len(QKV))
-        q, k, v = self._products(*self._evened(x, kernels))
+        q, k, v = self._products_of_normed(x, kernels)
         # The key's bias cancels in the softmax, and the value's passes through it unchanged.
         q = graph("Add", q, query_bias)
         bias = _array(layer.output.bias) + value_bias @ output
-        inputs = *map(self.grid, (q, k, v)), "", "", self._bias
+        # The two inputs that are left out are the fused biases and the padding mask.
+        inputs = (*map(self.grid, (q, k, v)), "", "", self._bias)
         mixed = graph("MultiHeadAttention", *inputs, num_heads=self.config.heads)
         mixed = graph("Flatten", mixed, axis=2)
         if rows:
             x, mixed = graph("Gather", x, rows), graph("Gather", mixed, rows)
         [attended] = self._products(mixed, [output])
         x = self._add_and_norm(attended, x, bias, layer.attention_norm)
-        [up] = self._products(*self._evened(x, [_array(layer.up.kernel)]))
+        [up] = self._products_of_normed(x, [_array(layer.up.kernel)])
         up = graph("BiasGelu", up, _array(layer.up.bias))
         [down] = self._products(up, [_array(layer.down.kernel)], gelu=True)
         return self._add_and_norm(down, x, _array(layer.down.bias), layer.output_norm)
 
     def middle(self, states: Sequence[Value]) -> Value:
+        """Averages the middle third of the layers, over them and over each text's tokens."""
         third = self.config.layers / 3
         layers = states[int(third) : int(2 * third) + 1]
         return self.graph("Mean", *(_pooled(self.graph, self.grid(x), "mean") for x in layers))
 
     def grid(self, x: Value) -> Value:
-        """As (texts, width, hidden)."""
+        """Reshapes a state to (texts, width, hidden)."""
         return self.graph("Reshape", x, self._grid_shape)
 
-    def norm(self, x: Value, norm: Any) -> Value:
-        weights = _array(norm.scale), _array(norm.bias)
-        return self.graph("LayerNormalization", x, *weights, epsilon=self.config.epsilon)
+    def norm(self, x: Value, norm: nnx.LayerNorm) -> Value:
+        scale, shift = _array(norm.scale), _array(norm.bias)
+        return self.graph("LayerNormalization", x, scale, shift, epsilon=self.config.epsilon)
 
-    def _evened(self, x: Value, kernels: list[Kernel]) -> tuple[Value, list[Kernel]]:
-        """For the result of a norm, which is where the outliers are."""
+    def _products_of_normed(self, x: Value, kernels: list[Kernel]) -> list[Value]:
+        """Multiplies a norm's result by each kernel. For int8, its outliers are smoothed first."""
         self.normed.append(x)
-        if self.sizes is None:
-            return x, kernels
-        return smoothed(self.graph, x, kernels, self.sizes[len(self.normed) - 1])
+        if self.sizes is not None:
+            x, kernels = smoothed(self.graph, x, kernels, self.sizes[len(self.normed) - 1])
+        return self._products(x, kernels)
 
     def _products(self, x: Value, kernels: list[Kernel], gelu: bool = False) -> list[Value]:
         if self.int8:
             return int8_products(self.graph, x, kernels, gelu)
         return [self.graph("MatMul", x, kernel) for kernel in kernels]
 
-    def _add_and_norm(self, x: Value, skip: Value, bias: np.ndarray, norm: Any) -> Value:
-        weights = _array(norm.scale), _array(norm.bias), bias
-        return self.graph("SkipLayerNormalization", x, skip, *weights, epsilon=self.config.epsilon)
+    def _add_and_norm(self, x: Value, skip: Value, bias: np.ndarray, norm: nnx.LayerNorm) -> Value:
+        """Adds norm(x + skip + bias), as one operation."""
+        scale, shift, epsilon = _array(norm.scale), _array(norm.bias), self.config.epsilon
+        return self.graph("SkipLayerNormalization", x, skip, scale, shift, bias, epsilon=epsilon)
 
     def _distance_bias(self, network: MpNet) -> Value:
         graph, buckets = self.graph, distance_buckets(self.config.max_tokens)

@@ -43,7 +43,7 @@ _QUOTED = re.compile(r"^[ \t]{0,9}+>{1,20}+([ \t].*)?$\n?", re.MULTILINE)
 
 
 def cleaned(text: Text) -> Text:
-    """Strips both. A text that has neither is unchanged, and so is one that has nothing else."""
+    """Strips markup and quoted replies, unless the text has nothing else."""
     if not isinstance(text, str):
         return _cleaned(text[0]), _cleaned(text[1])
     return _cleaned(text)
@@ -52,21 +52,22 @@ def cleaned(text: Text) -> Text:
 def _cleaned(text: str) -> str:
     if "<" not in text and "\n" not in text:
         return text
-    given = plain = text[:MAX_CHARACTERS].replace("\r\n", "\n")
+    original = plain = text[:MAX_CHARACTERS].replace("\r\n", "\n")
     if _MARKUP.search(plain):
         plain = _without_markup(plain) or plain
-    written = _QUOTED.sub("", _without_reply(plain))
-    return text if written == given else written.strip() or plain
+    message = _QUOTED.sub("", _without_reply(plain))
+    return text if message == original else message.strip() or plain
 
 
 def _without_reply(text: str) -> str:
-    for header in _REPLY.finditer(text):
-        before, after = text[: header.start()], text[header.end() :]
-        if header["rule"] or _AUTOMATIC.search(header[0]):
-            # Where the earlier message's lines are marked, an answer may stand below or among them.
-            return before + after if _QUOTED.search(after) else before
-        return before + after if after.lstrip()[:1] in ("", ">") else text
-    return text
+    """Removes the first header of an earlier message, and that message if it is not marked."""
+    if not (header := _REPLY.search(text)):
+        return text
+    before, after = text[: header.start()], text[header.end() :]
+    if header["rule"] or _AUTOMATIC.search(header[0]):
+        # Where the earlier message's lines are marked, an answer may stand below or among them.
+        return before + after if _QUOTED.search(after) else before
+    return before + after if after.lstrip()[:1] in ("", ">") else text
 
 
 def _without_markup(text: str) -> str:
@@ -84,22 +85,24 @@ def _bare(opening: re.Match[str]) -> str:
 
 
 class _Reader(html.parser.HTMLParser):
+    """Collects the visible text in `parts`, with a line break for each block's tag."""
+
     def __init__(self) -> None:
         super().__init__()
         self.parts: list[str] = []
-        self._unread = 0
+        self._unread_depth = 0
 
     def handle_starttag(self, tag: str, attrs: object) -> None:
-        self._pass(tag, 1)
+        self._cross(tag, 1)
 
     def handle_endtag(self, tag: str) -> None:
-        self._pass(tag, -1)
+        self._cross(tag, -1)
 
     def handle_data(self, data: str) -> None:
-        if not self._unread:
+        if not self._unread_depth:
             self.parts.append(data)
 
-    def _pass(self, tag: str, step: int) -> None:
-        self._unread = max(0, self._unread + step * (tag in _UNREAD))
+    def _cross(self, tag: str, step: int) -> None:
+        self._unread_depth = max(0, self._unread_depth + step * (tag in _UNREAD))
         if re.fullmatch(_BLOCKS, tag):
             self.parts.append("\n")

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 
 from .classifier import Classifier
-from .decision import no_answer
+from .decision import with_blanks
 from .errors import InputError
 from .texts import as_texts, is_empty
 
@@ -21,13 +21,13 @@ def main() -> None:
     parser.add_argument("--top_k", type=int, default=0, help="Add the likeliest classes.")
     parser.add_argument("--scope", action="store_true", help="Add in_scope.")
     options = vars(parser.parse_intermixed_args())
-    given, blank = options.pop("texts"), no_answer(options["top_k"], options["scope"])
+    arguments = options.pop("texts")
     try:
         classifier = Classifier()
-        for lines in [given] if given else _waiting_lines():
+        for lines in [arguments] if arguments else _waiting_lines():
             texts = as_texts(list(map(_pair, lines)) if classifier.takes_pairs_ else lines)
-            answers = iter(classifier.answer([x for x in texts if not is_empty(x)], **options))
-            rows = [blank if is_empty(text) else next(answers) for text in texts]
+            answers = classifier.answer([text for text in texts if not is_empty(text)], **options)
+            rows = with_blanks(texts, answers, top_k=options["top_k"], scope=options["scope"])
             print(*map(json.dumps, rows), sep="\n", flush=True)
     except InputError as error:
         sys.exit(f"error: {error}")

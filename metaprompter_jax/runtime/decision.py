@@ -4,17 +4,34 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from .errors import InputError
+from .template import Text
+from .texts import is_empty
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Shaped
 
-    Classes = Shaped[np.ndarray, " classes"]
-    Probabilities = Float[np.ndarray, "texts classes"]
+    ClassLabels = Shaped[np.ndarray, " classes"]
+    ClassProbabilities = Float[np.ndarray, "texts classes"]
+
+AnswerRow = dict[str, Any]
+"""One text's `prediction` and `confidence`, and its `top` and `in_scope` if they were asked for."""
+
+
+class Answerer(Protocol):
+    """What a classifier and its export share."""
+
+    classes_: ClassLabels
+    takes_pairs_: bool
+
+    def answer(
+        self, texts: list[Text], /, *, min_confidence: float | None = None, top_k: int, scope: bool
+    ) -> list[AnswerRow]: ...
 
 
 class Answers(NamedTuple):
@@ -22,7 +39,7 @@ class Answers(NamedTuple):
     """An array with a label for each text, or a list with a list of tags for each."""
     confidence: Float[np.ndarray, " texts"]
 
-    def rows(self) -> list[dict[str, Any]]:
+    def rows(self) -> list[AnswerRow]:
         labels = self.labels if isinstance(self.labels, list) else self.labels.tolist()
         answers = zip(labels, self.confidence.tolist(), strict=True)
         return [{"prediction": label, "confidence": confidence} for label, confidence in answers]
@@ -30,13 +47,13 @@ class Answers(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class DecisionRule:
-    """The likeliest class, or `unknown` where its probability is below the minimum.
+    """Picks the likeliest class, or `unknown` where its probability is below the minimum.
 
-    With tags: each whose probability reaches the minimum or, if that is 0, the `tag_threshold`.
+    Of tags it picks each whose probability reaches the minimum or, if that is 0, `tag_threshold`.
     """
 
     min_confidence: float | None = None
-    unknown: Any = None
+    unknown: object = None
     tag_threshold: float | None = None
     """None where a text has one class."""
     always_tags: bool = False
@@ -45,9 +62,9 @@ class DecisionRule:
     """The column of "none of these", which never goes with a real tag."""
 
     def __post_init__(self) -> None:
-        least = 0 if self.min_confidence is None else self.min_confidence
-        if not (isinstance(least, numbers.Real) and 0 <= float(least) <= 1):
-            raise InputError(f"min_confidence must be from 0 to 1, not {least!r}.")
+        threshold = 0 if self.min_confidence is None else self.min_confidence
+        if not (isinstance(threshold, numbers.Real) and 0 <= float(threshold) <= 1):
+            raise InputError(f"min_confidence must be from 0 to 1, not {threshold!r}.")
         if self.has_tags and self.unknown is not None:
             raise InputError("unknown cannot go with tags. A text with no sure tag gets none.")
 
@@ -56,10 +73,10 @@ class DecisionRule:
         return self.tag_threshold is not None
 
     def stored(self) -> dict[str, Any]:
-        """Gives what a fit decides. The other fields are the caller's."""
+        """Returns the fields that a fit decides. The caller of `predict` sets the others."""
         return {name: getattr(self, name) for name in ("tag_threshold", "always_tags", "other")}
 
-    def __call__(self, classes: Classes, probabilities: Probabilities) -> Answers:
+    def __call__(self, classes: ClassLabels, probabilities: ClassProbabilities) -> Answers:
         confidence = probabilities.max(axis=1)
         if self.has_tags:
             given = self.given(probabilities)
@@ -73,23 +90,22 @@ class DecisionRule:
             labels[confidence < self.min_confidence] = self.unknown
         return Answers(labels, confidence)
 
-    def given(self, probabilities: Probabilities) -> Bool[np.ndarray, "texts classes"]:
+    def given(self, probabilities: ClassProbabilities) -> Bool[np.ndarray, "texts classes"]:
         """Tells which classes each text gets."""
         columns = np.arange(probabilities.shape[1])
-        if not self.has_tags:
-            is_likeliest = probabilities.argmax(axis=1)[:, None] == columns[None]
-            return is_likeliest & (probabilities >= (self.min_confidence or 0))
-        if self.other is not None:
+        if self.has_tags and self.other is not None:
             is_other = probabilities[:, [self.other]] > 0.5
             probabilities = np.where(is_other == (columns == self.other), probabilities, -1)
+        is_likeliest = probabilities.argmax(axis=1)[:, None] == columns[None]
+        if not self.has_tags:
+            return is_likeliest & (probabilities >= (self.min_confidence or 0))
         if self.min_confidence:
             return probabilities >= self.min_confidence
-        is_likeliest = probabilities.argmax(axis=1)[:, None] == columns[None]
         return (probabilities >= self.tag_threshold) | (is_likeliest & self.always_tags)
 
 
-def likeliest(classes: Classes, probabilities: Probabilities, count: int) -> list[list[list]]:
-    """Gives each text that many of [label, probability], in falling order."""
+def likeliest(classes: ClassLabels, probabilities: ClassProbabilities, count: int) -> list[list]:
+    """Lists each text's `count` likeliest classes as [label, probability], in falling order."""
     order = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
     tops = zip(classes[order].tolist(), np.take_along_axis(probabilities, order, 1), strict=True)
     return [list(map(list, zip(labels, row.tolist(), strict=True))) for labels, row in tops]
@@ -97,12 +113,12 @@ def likeliest(classes: Classes, probabilities: Probabilities, count: int) -> lis
 
 def answer_rows(
     rule: DecisionRule,
-    classes: Classes,
-    probabilities: Probabilities,
+    classes: ClassLabels,
+    probabilities: ClassProbabilities,
     top_k: int,
     more: list[dict[str, Any]] | None = None,
-) -> list[dict[str, Any]]:
-    """Gives each text's `prediction` and `confidence`, its `top` if asked, and its `more`."""
+) -> list[AnswerRow]:
+    """Applies the rule. Each text's row also gets its `top_k` classes, and its fields in `more`."""
     if top_k < 0:
         raise InputError(f"top_k must be 0 or more, not {top_k}.")
     rows = rule(classes, probabilities).rows()
@@ -112,7 +128,11 @@ def answer_rows(
     return [row | added for row, added in zip(rows, more, strict=True)] if more else rows
 
 
-def no_answer(top_k: int, scope: bool) -> dict[str, Any]:
-    """Gives the row of an empty text in a stream, which keeps its place but gets no label."""
-    row: dict[str, Any] = {"prediction": None, "confidence": None}
-    return row | ({"top": []} if top_k else {}) | ({"in_scope": None} if scope else {})
+def with_blanks(
+    texts: Sequence[Text], answers: Iterable[AnswerRow], top_k: int, scope: bool
+) -> list[AnswerRow]:
+    """Puts a row with no label for each empty text among the `answers` to the other texts."""
+    blank: AnswerRow = {"prediction": None, "confidence": None}
+    blank |= ({"top": []} if top_k else {}) | ({"in_scope": None} if scope else {})
+    remaining = iter(answers)
+    return [blank if is_empty(text) else next(remaining) for text in texts]

@@ -25,16 +25,16 @@ def text_features(
     ends = np.cumsum([0, *window_counts])
     are_short = len(vectors) == len(window_counts)
     first = vectors if are_short else vectors[ends[:-1]]
-    rest = first[:, :size] if are_short else first[:, :size].copy()
+    later = first[:, :size] if are_short else first[:, :size].copy()
     for text in np.flatnonzero(np.diff(ends) > 1):
         windows = vectors[ends[text] : ends[text + 1]]
-        rest[text] = unit_rows(windows[1:, :size].sum(axis=0))
+        later[text] = unit_rows(windows[1:, :size].sum(axis=0))
         if focus is not None:
             scores = (windows[:, :size] @ focus).max(axis=1)
             weights = np.exp(scores - scores.max())
             first[text] = weights @ windows / weights.sum()
             first[text, :size] = unit_rows(first[text, :size])
-    return [first[:, :size], first[:, size:], rest]
+    return [first[:, :size], first[:, size:], later]
 
 
 def pair_features(
@@ -42,7 +42,7 @@ def pair_features(
 ) -> Float[np.ndarray, "pairs features"]:
     """Gives |u - v| of two halves' embeddings and, with middle layers, the cosines of both."""
     compared = (embeddings, unit_rows(middle)) if middle.shape[1] else ()
-    cosines = [np.sum(x[::2] * x[1::2], axis=1) for x in compared]
+    cosines = [np.sum(vectors[::2] * vectors[1::2], axis=1) for vectors in compared]
     return np.column_stack([np.abs(embeddings[::2] - embeddings[1::2]), *cosines])
 
 

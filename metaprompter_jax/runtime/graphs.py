@@ -33,6 +33,7 @@ def default_threads() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cores
     for names in _QUOTA_FILES:
         with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
-            quota, period = map(int, " ".join((_CGROUP / x).read_text() for x in names).split())
+            contents = " ".join((_CGROUP / name).read_text() for name in names)
+            quota, period = map(int, contents.split())
             usable = min(usable, math.ceil(quota / period)) if quota > 0 else usable
     return usable if usable < cores else 0

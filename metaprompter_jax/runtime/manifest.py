@@ -12,6 +12,7 @@ FORMAT_VERSION = 2
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """Reads a folder's manifest, and refuses one that is foreign or of a later format."""
     path = folder / MANIFEST
     if not path.is_file():
         raise InputError(f"{folder} is not an export: {path} is missing.")

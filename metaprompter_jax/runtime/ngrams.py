@@ -20,7 +20,7 @@ UNITS = {"words": 2, "letters": 4}  # Each with its longest n-gram.
 BITS = 18
 _WORD = re.compile(r"\w+|[^\w\s]")
 _CHARACTERS = 750  # From each end.
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ / φ, as in Knuth's multiplicative hashing.
 MOST_TEXTS = 512
 """For one call of `gram_counts`, which sorts a text's number and an n-gram's in 32 bits."""
 
@@ -45,6 +45,7 @@ class GramScores(NamedTuple):
 def _product(
     vectors: GramMatrix, scores: Float[np.ndarray, "grams classes"]
 ) -> Float[np.ndarray, "texts classes"]:
+    """Computes vectors @ scores."""
     values, grams, starts = vectors
     spans = itertools.starmap(slice, itertools.pairwise(starts.tolist()))
     return np.array([values[span] @ scores.take(grams[span], axis=0) for span in spans])
@@ -58,9 +59,9 @@ def summed_scores(
     """Sums tf_idf(text) @ scores over words and letters. `product` may be a quicker library's."""
     sums = np.zeros((len(texts), tables["words"].scores.shape[1]))
     for start in range(0, len(texts), MOST_TEXTS):
-        part = list(map(read_as, texts[start : start + MOST_TEXTS]))
+        batch = list(map(read_as, texts[start : start + MOST_TEXTS]))
         for unit, (rows, idf, scores) in tables.items():
-            counts = gram_counts(part, unit)
+            counts = gram_counts(batch, unit)
             vectors = tf_idf(counts._replace(grams=rows.take(counts.grams)), idf)
             sums[start : start + MOST_TEXTS] += product(vectors, scores)
     return sums
@@ -72,7 +73,7 @@ def tf_idf(matrix: GramMatrix, idf: Float[np.ndarray, " grams"]) -> GramMatrix:
     weights = (1 + np.log(counts, dtype=idf.dtype)) * idf.take(grams)
     # The zero stands in for the first entry of a last text that has none.
     norms = np.sqrt(np.add.reduceat(np.append(weights**2, idf.dtype.type(0)), starts[:-1]))
-    return GramMatrix(weights / np.repeat(norms, np.diff(starts)), grams, starts)
+    return matrix._replace(values=weights / np.repeat(norms, np.diff(starts)))
 
 
 def read_as(text: Text) -> str:
@@ -85,19 +86,21 @@ def read_as(text: Text) -> str:
 
 
 def gram_counts(texts: Sequence[str], unit: str) -> GramMatrix:
-    """Counts each text's n-grams."""
+    """Counts each text's n-grams, by the top bits of hash_n = (hash_(n-1) + code_n) multiplier."""
     codes, lengths = _codes(texts, unit)
-    rows = np.repeat(np.arange(len(texts), dtype=np.uint32) << BITS, lengths)
+    text_keys = np.arange(len(texts) + 1, dtype=np.uint32) << BITS
+    rows = np.repeat(text_keys[:-1], lengths)
     hashes, keys = np.zeros(len(codes), np.uint64), []
-    for extra in range(UNITS[unit]):
-        hashes = (hashes[: max(0, len(codes) - extra)] + codes[extra:]) * _ODD
-        starts = rows[: len(hashes)]
-        is_within_text = starts == rows[extra:]
-        keys.append((starts | (hashes >> np.uint64(64 - BITS)).astype(np.uint32))[is_within_text])
+    for offset in range(UNITS[unit]):
+        hashes = (hashes[: max(0, len(codes) - offset)] + codes[offset:]) * _MULTIPLIER
+        first_rows = rows[: len(hashes)]
+        grams = (hashes >> np.uint64(64 - BITS)).astype(np.uint32)
+        keys.append((first_rows | grams)[first_rows == rows[offset:]])  # None spans two texts.
     distinct, counts = np.unique(np.concatenate(keys), return_counts=True)
-    ends = np.searchsorted(distinct, np.arange(len(texts) + 1, dtype=np.uint32) << BITS)
     return GramMatrix(
-        counts, (distinct & np.uint32(2**BITS - 1)).astype(np.int32), ends.astype(np.int32)
+        values=counts,
+        grams=(distinct & np.uint32(2**BITS - 1)).astype(np.int32),
+        starts=np.searchsorted(distinct, text_keys).astype(np.int32),
     )
 
 

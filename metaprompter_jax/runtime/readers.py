@@ -23,17 +23,17 @@ _BATCH_TOKENS = 512
 
 
 class GraphReader:
-    """A tokenizer, and a graph from tokens to a vector."""
+    """Holds a source's tokenizer, and its graph from tokens to a vector."""
 
     def __init__(self, folder: Path, name: str, settings: dict[str, Any], threads: int) -> None:
         self.settings, self.tokenizer = settings, Tokenizer.read(folder, settings["tokenizer"])
         self.graph = open_graph(folder / f"{name}.onnx", threads)
         self.arrays = _arrays(folder, name) if settings["has_arrays"] else {}
-        self._inputs = [given.name for given in self.graph.get_inputs()]
+        self._inputs = [tensor.name for tensor in self.graph.get_inputs()]
         self._size = self.graph.get_outputs()[0].shape[1]
 
     def vectors(self, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts size"]:
-        """Runs texts of one length together: no work goes on padding, and no row moves another."""
+        """Runs the graph on texts of one length at a time, so that padding can change no result."""
         vectors, lengths = np.empty((len(texts), self._size)), [len(text.ids) for text in texts]
         order = sorted(range(len(texts)), key=lengths.__getitem__)
         for length, group in itertools.groupby(order, lengths.__getitem__):

@@ -17,24 +17,25 @@ _MANY_MARKS = re.compile(r"([^\w\s\x00-\x7f]{100})[^\w\s\x00-\x7f]+")
 
 def as_texts(texts: Any, name: str = "texts") -> list[Text]:
     """Gives normalised texts or pairs, from a list, a NumPy array or a pandas column."""
-    checked: list[Text] = []
     rows = as_list(texts, name)
     if column_count(texts) > 2:
         rows = list(map(_joined, rows))
     if all(type(text) is str for text in rows):
         return list(map(normalised, rows))
+    checked: list[Text] = []
     for row, text in enumerate(rows):
-        if isinstance(text, list | tuple | np.ndarray) and len(text) in (1, 2):
-            parts = tuple(text)
-        else:
-            parts = (text,)
+        has_parts = isinstance(text, list | tuple | np.ndarray) and len(text) in (1, 2)
+        parts = tuple(text) if has_parts else (text,)
         if not all(isinstance(half, str) for half in parts):
             raise InputError(f"{name}[{row}] is {text!r:.60}, not a string or a pair of strings.")
-        clean = [normalised(half) for half in parts]
-        checked.append(clean[0] if len(clean) == 1 else (clean[0], clean[1]))
+        checked.append(from_halves([normalised(half) for half in parts]))
         if type(checked[-1]) is not type(checked[0]):
             raise InputError(f"{name}[{row}] and {name}[0] differ: give single texts or pairs.")
     return checked
+
+
+def from_halves(parts: Sequence[str]) -> Text:
+    return parts[0] if len(parts) == 1 else (parts[0], parts[1])
 
 
 def normalised(text: str) -> str:
@@ -80,7 +81,7 @@ def as_list(values: Any, name: str) -> list[Any]:
     return list(values.to_numpy() if hasattr(values, "columns") else values)  # type: ignore[attr-defined]
 
 
-def as_string(cell: Any) -> str:
+def as_string(cell: object) -> str:
     """Gives a cell as a CSV file would have it, so that every format gives the same result."""
     if cell is None or cell != cell:
         return ""
@@ -98,7 +99,7 @@ def column_count(values: Any) -> int:
     return values.shape[1] if getattr(values, "ndim", 1) == 2 else 0
 
 
-def _joined(cells: Iterable[Any]) -> str:
+def _joined(cells: Iterable[object]) -> str:
     """Makes one text of three columns or more, as repeats of `--text_column` do."""
     parts = []
     for column, cell in enumerate(cells):

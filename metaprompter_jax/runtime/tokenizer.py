@@ -21,7 +21,7 @@ from .template import MAX_CHARACTERS, Template, Text
 if TYPE_CHECKING:
     from jaxtyping import Int
 
-WINDOW = 64
+WINDOW = 64  # The tokens in each window after a long text's first.
 _ID_FIELDS = ("start_id", "end_id", "mask_id", "unknown_id")
 
 
@@ -32,6 +32,7 @@ class Tokens(NamedTuple):
     mask_at: int
     prompt_at: int
     cut_to: int | None = None
+    """The limit in tokens, if the text was longer."""
 
 
 class _Cloze(NamedTuple):
@@ -46,27 +47,29 @@ class TokenizerSettings(NamedTuple):
 
     definition: str
     """As in `tokenizer.json`."""
-    start_id: Any
-    end_id: Any
-    mask_id: Any
-    unknown_id: Any
+    start_id: int
+    end_id: int
+    mask_id: int
+    unknown_id: int
     special_ids: list[int]
-    most_tokens: Any
+    most_tokens: int
     vocabulary_sha256: str
     """Of the tokens in order, which is the same whichever files and library they come from."""
 
     @classmethod
     def of(cls, pretrained: Any) -> TokenizerSettings:
+        """Reads the settings of a tokenizer of `transformers`."""
         ids = pretrained.backend_tokenizer.get_vocab(with_added_tokens=False)
+        vocabulary = "\n".join(sorted(ids, key=ids.get))
         return cls(
-            pretrained.backend_tokenizer.to_str(),
-            pretrained.cls_token_id,
-            pretrained.sep_token_id,
-            pretrained.mask_token_id,
-            pretrained.unk_token_id,
-            pretrained.all_special_ids,
-            pretrained.model_max_length,
-            hashlib.sha256("\n".join(sorted(ids, key=ids.get)).encode()).hexdigest(),
+            definition=pretrained.backend_tokenizer.to_str(),
+            start_id=pretrained.cls_token_id,
+            end_id=pretrained.sep_token_id,
+            mask_id=pretrained.mask_token_id,
+            unknown_id=pretrained.unk_token_id,
+            special_ids=pretrained.all_special_ids,
+            most_tokens=pretrained.model_max_length,
+            vocabulary_sha256=hashlib.sha256(vocabulary.encode()).hexdigest(),
         )
 
 
@@ -82,12 +85,10 @@ class Tokenizer:
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True
         self.max_tokens = max_tokens
-        self.start_id: int = settings.start_id
-        self.end_id: int = settings.end_id
-        self.mask_id: int = settings.mask_id
-        self.unknown_id: int = settings.unknown_id
+        self.start_id, self.end_id = settings.start_id, settings.end_id
+        self.mask_id, self.unknown_id = settings.mask_id, settings.unknown_id
         self.causal = settings.start_id is None
-        """GPT-2 has none of those tokens. Its last token takes the mask's part."""
+        """GPT-2 has None for the start, the end and the mask. Its last token acts as the mask."""
         self._special = set(settings.special_ids) - {self.unknown_id}
         self.prefix, self.prefix_length = prefix, len(self.pieces(prefix))
         """A sentence encoder's prompt, which `plain` puts before each text, and its tokens."""
@@ -112,55 +113,54 @@ class Tokenizer:
         return cls(settings, fields["max_tokens"], fields["prefix"])
 
     def pieces(self, text: str) -> list[int]:
-        """The ids of a text as it stands, with nothing around them."""
+        """Returns the ids of a text as it stands, with nothing around them."""
         return self._ids([text[:MAX_CHARACTERS]])[0]
 
     def word_pieces(self, words: str) -> list[int]:
-        """The ids of words as they appear in the middle of a sentence."""
+        """Returns the ids of words as they appear in the middle of a sentence."""
         return self._ids([" " + words.strip()])[0]
 
     def whole_word(self, token: int) -> str | None:
-        """The word that a token spells, unless it is a part of a word, a mark or special."""
+        """Returns the word that a token spells, or None for a piece, a mark or a special token."""
         word = self._backend.decode([token]).strip()
         return word if word.isalpha() and self.word_pieces(word) == [token] else None
 
     def plain(self, text: str, max_length: int) -> Tokens:
-        """The text with no template and no mask, cut to `max_length` tokens or to what fits."""
-        return self.windows([text], max_length, 0)[0][0]
+        """Encodes a text with no template or mask, cut to `max_length` tokens or to what fits."""
+        return self.windows([text], max_length, more=0)[0][0]
 
     def plain_pair(self, pair: tuple[str, str], max_length: int) -> Tokens:
-        """Two texts with a separator between them, cut to `max_length` tokens or to what fits."""
+        """Encodes two texts with a separator, cut to `max_length` tokens or to what fits."""
         limit = min(max_length, self.max_tokens - 3)
         first, second = (self.pieces(text.strip()) for text in pair)
         kept = _shares([len(first), len(second)], limit)
-        ids = [self.start_id, *first[: kept[0]], self.end_id, *second[: kept[1]], self.end_id]
-        is_cut = len(first) + len(second) > limit
-        return Tokens(np.array(ids, np.int32), 0, 0, limit if is_cut else None)
+        ids = [*first[: kept[0]], self.end_id, *second[: kept[1]]]
+        return self._framed(ids, cut_to=limit if len(first) + len(second) > limit else None)
 
     def windows(
         self, texts: Sequence[str], max_length: int, more: int, lower_case: bool = False
     ) -> list[list[Tokens]]:
-        """Gives each text's start, and up to `more` short windows spread over the rest."""
+        """Encodes each text's start, and up to `more` short windows spread over the rest."""
         limit = min(max_length, self.max_tokens - 2 - self.prefix_length)
-        size, skipped = min(WINDOW, limit), self.prefix_length
-        most = limit + more * size
-
-        def framed(ids: list[int], cut_to: int | None = None) -> Tokens:
-            return Tokens(np.array([self.start_id, *ids, self.end_id], np.int32), 0, 0, cut_to)
+        size = min(WINDOW, limit)
+        most_read = limit + more * size
 
         def cut(ids: list[int]) -> list[Tokens]:
-            prefix, ids = ids[:skipped], ids[skipped:]
+            if len(ids) <= self.prefix_length + limit:
+                return [self._framed(ids)]
+            prefix, ids = ids[: self.prefix_length], ids[self.prefix_length :]
             count = min(more, math.ceil((len(ids) - limit) / size))
             starts = np.linspace(len(ids) - size, limit, count).astype(int)[::-1]
             parts = (ids[:limit], *(ids[start : start + size] for start in starts))
-            return [framed(prefix + part, most if len(ids) > most else None) for part in parts]
+            cut_to = most_read if len(ids) > most_read else None
+            return [self._framed(prefix + part, cut_to) for part in parts]
 
         cased = map(str.lower, texts) if lower_case else texts
-        whole = self._ids([self.prefix + text.strip()[:MAX_CHARACTERS] for text in cased])
-        return [[framed(ids)] if len(ids) <= skipped + limit else cut(ids) for ids in whole]
+        prefixed = [self.prefix + text.strip()[:MAX_CHARACTERS] for text in cased]
+        return list(map(cut, self._ids(prefixed)))
 
     def cloze(self, left: str, right: str) -> Tokens:
-        """Puts the mask between two texts, uncut."""
+        """Encodes two texts with the mask between them, uncut."""
         [(ids, _, mask_at)] = self._around_masks([(left, right)])
         return Tokens(np.array(ids, np.int32), mask_at, prompt_at=0)
 
@@ -172,7 +172,7 @@ class Tokenizer:
     def encode_all(
         self, texts: Sequence[Text], template: Template, max_length: int, prompt_length: int = 0
     ) -> list[Tokens]:
-        """Cuts each user's text, never the template, to `max_length` tokens or to what fits."""
+        """Encodes each text in the template. Only the text is cut, to `max_length` or to fit."""
         rendered = list(map(template.render, texts))
         if self.causal and not template.asks_last:
             example = "{text} {text_pair} Answer:" if template.takes_pairs else "{text} It was"
@@ -182,32 +182,36 @@ class Tokenizer:
             )
         sides = [(text[: at["mask"][0]], text[at["mask"][0] :]) for text, at in rendered]
         return [
-            self._within(pieces, spans, max_length, prompt_length)
-            for pieces, (_, spans) in zip(self._around_masks(sides), rendered, strict=True)
+            self._cut_to_fit(cloze, spans, max_length, prompt_length)
+            for cloze, (_, spans) in zip(self._around_masks(sides), rendered, strict=True)
         ]
 
-    def _within(
-        self, pieces: _Cloze, spans: dict[str, tuple[int, int]], max_length: int, prompt_length: int
+    def _framed(self, ids: list[int], cut_to: int | None = None) -> Tokens:
+        framed = np.array([self.start_id, *ids, self.end_id], np.int32)
+        return Tokens(framed, mask_at=0, prompt_at=0, cut_to=cut_to)
+
+    def _cut_to_fit(
+        self, cloze: _Cloze, spans: dict[str, tuple[int, int]], max_length: int, prompt_length: int
     ) -> Tokens:
-        ids, ends, mask_at = pieces
+        """Drops the last tokens of the user's texts, which are at `spans` in a filled template."""
+        ids, ends, mask_at = cloze
         fields = list(spans)
         mask_place = fields.index("mask")
 
         def tokens_before(offset: int, field: str) -> int:
             # The mask has no width, so the template's order says on which side of it a field is.
-            low, high = (
-                (0, mask_at) if fields.index(field) < mask_place else (mask_at + 1, len(ids))
-            )
-            return bisect.bisect(ends, offset, low, high)
+            if fields.index(field) < mask_place:
+                return bisect.bisect(ends, offset, hi=mask_at)
+            return bisect.bisect(ends, offset, lo=mask_at + 1)
 
-        owned = [
+        texts = [
             range(tokens_before(spans[field][0], field), tokens_before(spans[field][1], field))
             for field in ("text", "text_pair")
             if field in spans
         ]
-        lengths, prompt_at = list(map(len, owned)), tokens_before(spans["prompt"][0], "prompt")
+        lengths, prompt_at = list(map(len, texts)), tokens_before(spans["prompt"][0], "prompt")
         room = self.max_tokens - prompt_length - (len(ids) - sum(lengths))
-        if room < len(owned):
+        if room < len(texts):
             raise InputError(
                 f"The template and the prompt leave no room for text in the model's "
                 f"{self.max_tokens} tokens."
@@ -215,8 +219,8 @@ class Tokenizer:
         if sum(lengths) <= (limit := min(max_length, room)):
             return Tokens(np.array(ids, np.int32), mask_at, prompt_at)
         keep = np.ones(len(ids), bool)
-        for rows, share in zip(owned, _shares(lengths, limit), strict=True):
-            keep[rows.start + share : rows.stop] = False
+        for places, share in zip(texts, _shares(lengths, limit), strict=True):
+            keep[places.start + share : places.stop] = False
         mask_at, prompt_at = int(keep[:mask_at].sum()), int(keep[:prompt_at].sum())
         return Tokens(np.array(ids, np.int32)[keep], mask_at, prompt_at, cut_to=limit)
 
@@ -251,7 +255,7 @@ class Tokenizer:
 
     @functools.cached_property
     def _splits_at_spaces(self) -> bool:
-        """Whether a text's tokens are those of its words, each taken alone, as they are in BERT."""
+        """Tells whether a text's tokens are those of its words, each taken alone, as in BERT."""
         backend = self._backend
         kinds = (type(part).__name__ for part in (backend.normalizer, backend.pre_tokenizer))
         added = (token.content for token in backend.get_added_tokens_decoder().values())
@@ -260,7 +264,7 @@ class Tokenizer:
     def _encoded_ids(self, texts: Sequence[str]) -> list[list[int]]:
         encodings = self._encodings(self._backend.encode_batch_fast, texts)
         return [
-            ids if self._special.isdisjoint(ids) else [x for at in ids for x in self._spelled(at)]
+            ids if self._special.isdisjoint(ids) else [*itertools.chain(*map(self._spelled, ids))]
             for ids in (encoding.ids for encoding in encodings)
         ]
 
@@ -292,7 +296,7 @@ class Tokenizer:
 
 
 def report_cuts(texts: Iterable[Tokens]) -> None:
-    """One notice for all the texts that were cut."""
+    """Gives one notice for all the texts that were cut."""
     report_limits(text.cut_to for text in texts)
 
 
@@ -302,7 +306,7 @@ def report_limits(cuts: Iterable[int | None]) -> None:
 
 
 def _shares(lengths: list[int], limit: int) -> list[int]:
-    """How many tokens each half of a pair keeps: the longer half is cut first."""
+    """Returns how many tokens each half of a pair keeps. The longer half is cut first."""
     if len(lengths) == 1:
         return [limit]
     first = min(lengths[0], max(limit - lengths[1], (limit + 1) // 2))

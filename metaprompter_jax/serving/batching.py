@@ -1,43 +1,37 @@
 """Joins the requests that wait for a busy model into batches, on a thread of its own."""
 
-import collections
-import dataclasses
+import itertools
 import queue
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Generic, TypeVar
+from typing import Any, NamedTuple
 
+from metaprompter_jax.runtime.decision import AnswerRow
 from metaprompter_jax.runtime.template import Text
 
 # A larger batch is little faster for each text, and keeps its first request waiting longer.
 BATCH_TEXTS = 64
 
-Options = TypeVar("Options")
-Answer = TypeVar("Answer")
 
-
-@dataclasses.dataclass(frozen=True)
-class _Job(Generic[Options, Answer]):
+class _Job(NamedTuple):
     texts: list[Text]
-    options: Options
-    answers: Future[list[Answer]]
+    options: dict[str, Any]
+    answers: Future[list[AnswerRow]]
 
 
-class Batcher(Generic[Options, Answer]):
+class Batcher:
     """Answers whatever came during one batch as the next, so an idle model starts at once.
 
     Args:
-        answer: Takes texts and options, and gives an answer for each text.
+        answer: Takes texts, and options as keywords. Returns an answer for each text.
         most_waiting: How many texts may wait, beside those that are being answered.
     """
 
-    def __init__(
-        self, answer: Callable[[list[Text], Options], list[Answer]], most_waiting: int
-    ) -> None:
+    def __init__(self, answer: Callable[..., list[AnswerRow]], most_waiting: int) -> None:
         self._answer, self._most_waiting = answer, most_waiting
-        self._jobs: collections.deque[_Job[Options, Answer]] = collections.deque()
+        self._jobs: list[_Job] = []
         self._changed = threading.Condition()
         self._closed = False
         self._busy_since: float | None = None
@@ -46,20 +40,20 @@ class Batcher(Generic[Options, Answer]):
 
     @property
     def waiting(self) -> int:
-        """The number of texts in the queue."""
+        """Counts the texts in the queue, after dropping those of cancelled requests."""
         with self._changed:
+            self._jobs = [job for job in self._jobs if not job.answers.cancelled()]
             return sum(len(job.texts) for job in self._jobs)
 
     @property
     def busy_seconds(self) -> float:
-        """How long the present call of the model has taken, or 0 if there is none."""
+        """Returns how long the present call of the model has taken, or 0 if there is none."""
         since = self._busy_since
         return 0.0 if since is None else time.monotonic() - since
 
-    def submit(self, texts: list[Text], options: Options) -> Future[list[Answer]]:
+    def submit(self, texts: list[Text], options: dict[str, Any]) -> Future[list[AnswerRow]]:
         """Queues the texts, or raises `queue.Full`. Cancelling the future gives up their place."""
-        job = _Job[Options, Answer](texts, options, Future())
-        job.answers.add_done_callback(self._drop_if_cancelled)
+        job = _Job(texts, options, Future())
         with self._changed:
             if self._closed or self.waiting + len(texts) > self._most_waiting:
                 raise queue.Full
@@ -74,26 +68,18 @@ class Batcher(Generic[Options, Answer]):
             self._changed.notify()
         self._thread.join()
 
-    def _drop_if_cancelled(self, answers: Future[list[Answer]]) -> None:
-        if answers.cancelled():
-            with self._changed:
-                self._jobs = collections.deque(
-                    job for job in self._jobs if job.answers is not answers
-                )
-
     def _work(self) -> None:
         while batch := self._next_batch():
             if wanted := [job for job in batch if job.answers.set_running_or_notify_cancel()]:
                 self._run(wanted)
 
-    def _next_batch(self) -> list[_Job[Options, Answer]]:
+    def _next_batch(self) -> list[_Job]:
         """Takes the oldest request, so that none starves, and those with its options that fit."""
         with self._changed:
-            self._changed.wait_for(lambda: self._jobs or self._closed)
-            batch: list[_Job[Options, Answer]] = []
-            room = BATCH_TEXTS
-            for _ in range(len(self._jobs)):
-                job = self._jobs.popleft()
+            self._changed.wait_for(lambda: self.waiting or self._closed)
+            batch: list[_Job] = []
+            jobs, self._jobs, room = self._jobs, [], BATCH_TEXTS
+            for job in jobs:
                 if not batch or (job.options == batch[0].options and len(job.texts) <= room):
                     batch.append(job)
                     room -= len(job.texts)
@@ -101,19 +87,18 @@ class Batcher(Generic[Options, Answer]):
                     self._jobs.append(job)
             return batch
 
-    def _run(self, batch: list[_Job[Options, Answer]]) -> None:
+    def _run(self, batch: list[_Job]) -> None:
         texts = [text for job in batch for text in job.texts]
         self._busy_since = time.monotonic()
         try:
-            answers = self._answer(texts, batch[0].options)
+            answers = iter(self._answer(texts, **batch[0].options))
         except BaseException as error:  # A panic in the tokenizer's Rust is no `Exception`.
             if len(batch) == 1:
                 batch[0].answers.set_exception(error)
                 return
         else:
-            start = 0
             for job in batch:
-                job.answers.set_result(answers[start : (start := start + len(job.texts))])
+                job.answers.set_result(list(itertools.islice(answers, len(job.texts))))
             return
         finally:
             self._busy_since = None

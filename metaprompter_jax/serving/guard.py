@@ -12,6 +12,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from metaprompter_jax.errors import InputError
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_WRONG_HOST = "The Host header does not name this server. Use 127.0.0.1 or localhost."
+_CROSS_SITE = "Requests from other sites are refused. Paste the address into the browser."
 
 
 class Site(NamedTuple):
@@ -45,19 +47,18 @@ def guarded(app: ASGIApp, host: str, allowed: Collection[Site], is_loopback: boo
     """
     names = {"localhost", host.lower(), *(site.name for site in allowed)}
 
-    def objection(headers: Headers) -> str | None:
-        # A site can point its own name at this machine, and then counts as the same origin.
-        # Any port will do, since a tunnel may have its own.
-        name = Site.parse(headers.get("host", "localhost")).name
-        if name not in names and not _is_server_address(name, is_loopback):
-            return "The Host header does not name this server. Use 127.0.0.1 or localhost."
-        if _is_cross_site(headers, allowed):
-            return "Requests from other sites are refused. Paste the address into the browser."
-        return None
-
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
-        reason = scope["type"] == "http" and objection(Headers(scope=scope))
-        await (JSONResponse({"detail": reason}, 403) if reason else app)(scope, receive, send)
+        responder = app
+        if scope["type"] == "http":
+            headers = Headers(scope=scope)
+            # A site can point its own name at this machine, and then counts as the same origin.
+            # Any port will do, since a tunnel may have its own.
+            name = Site.parse(headers.get("host", "localhost")).name
+            if name not in names and not _is_server_address(name, is_loopback):
+                responder = JSONResponse({"detail": _WRONG_HOST}, 403)
+            elif _is_cross_site(headers, allowed):
+                responder = JSONResponse({"detail": _CROSS_SITE}, 403)
+        await responder(scope, receive, send)
 
     return guard
 

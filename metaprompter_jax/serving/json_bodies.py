@@ -11,14 +11,10 @@ from starlette.requests import ClientDisconnect
 from metaprompter_jax.errors import listed
 from metaprompter_jax.escaping import as_json, printable
 
-SECONDS_TO_SEND = 30
-_LONGEST_ERROR = 300
+SECONDS_TO_SEND = 30  # A client that stalls must not hold its connection for ever.
+_LONGEST_ERROR = 300  # In characters.
 
-Model = TypeVar("Model", bound=pydantic.BaseModel)
-
-
-class Error(pydantic.BaseModel):
-    detail: str
+Body = TypeVar("Body", bound=pydantic.BaseModel)
 
 
 def refusal(status: int, reason: object) -> HTTPException:
@@ -31,17 +27,11 @@ def respond(value: object) -> Response:
     return Response(as_json(value), media_type="application/json")
 
 
-def documented(body: type[pydantic.BaseModel]) -> dict[str, object]:
-    """Gives the `openapi_extra` of a route that calls `read_body`."""
-    content = {"application/json": {"schema": body.model_json_schema()}}
-    return {"requestBody": {"required": True, "content": content}}
-
-
-async def read_body(request: Request, model: type[Model], most_bytes: int) -> Model:
+async def read_body(request: Request, model: type[Body], most_bytes: int) -> Body:
     """Reads and checks the body. FastAPI would set no limit, and repeat the input in errors."""
     # Another site's page cannot send this type unless the server agrees.
-    kind = request.headers.get("content-type", "").partition(";")[0]
-    if kind.strip().lower() != "application/json":
+    media_type = request.headers.get("content-type", "").partition(";")[0]
+    if media_type.strip().lower() != "application/json":
         raise refusal(415, "Send the header Content-Type: application/json.")
     try:
         fields = json.loads(await _body(request, most_bytes))

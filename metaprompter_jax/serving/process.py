@@ -22,12 +22,12 @@ from metaprompter_jax.interrupts import (
 from metaprompter_jax.serving.guard import Site, guarded
 
 LOOPBACK = "127.0.0.1"
-MOST_NOTICES = 50
-SECONDS_TO_FINISH = 120
+MOST_NOTICES = 50  # Clients can cause them without end.
+SECONDS_TO_FINISH = 120  # After a signal, so that a stuck model cannot keep the process alive.
 
 
 def listen(host: str = LOOPBACK, port: int = 0) -> socket.socket:
-    """Takes the port before any slow work, so that a clash is reported at once."""
+    """Opens the port. Call it before any slow work, so that a clash is reported at once."""
     if not 0 <= port <= 65535:
         raise InputError(f"--port must be from 0 to 65535, not {port}.")
     try:
@@ -113,18 +113,29 @@ def run(
         raise
 
 
-@contextlib.contextmanager
-def few_notices() -> Iterator[None]:
-    """Passes each warning on once, and only so many, since clients can cause them without end."""
+def few_notices() -> contextlib.AbstractContextManager[None]:
+    """Shows each warning only once during the block, and no more than `MOST_NOTICES` in all."""
     shown: set[str] = set()
-    show_earlier = warnings.showwarning
 
-    def show(message: Warning | str, *details: Any) -> None:
+    def if_new(message: Warning) -> Warning | None:
         if isinstance(message, TextsCut):
             message = Notice(f"Long texts are cut to {message.limit} tokens.")
-        if str(message) not in shown and len(shown) < MOST_NOTICES:
-            shown.add(str(message))
-            show_earlier(message, *details)
+        if str(message) in shown or len(shown) >= MOST_NOTICES:
+            return None
+        shown.add(str(message))
+        return message
+
+    return edited_warnings(if_new)
+
+
+@contextlib.contextmanager
+def edited_warnings(edit: Callable[[Warning], Warning | None]) -> Iterator[None]:
+    """Shows what `edit` returns in place of each warning during the block. None hides it."""
+    show_earlier = warnings.showwarning
+
+    def show(message: Warning, *details: Any) -> None:
+        if edited := edit(message):
+            show_earlier(edited, *details)
 
     with warnings.catch_warnings():
         warnings.showwarning = show  # type: ignore[assignment]

@@ -5,36 +5,25 @@ import contextlib
 import dataclasses
 import queue
 import traceback
-from collections.abc import AsyncIterator, Sequence
-from typing import Annotated, Any, NamedTuple, Protocol
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
 
 import pydantic
 from fastapi import FastAPI, Request, Response
 
 from metaprompter_jax.errors import InputError, notify
-from metaprompter_jax.runtime.decision import no_answer
+from metaprompter_jax.runtime.decision import Answerer, AnswerRow, with_blanks
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.runtime.texts import is_empty, normalised
 from metaprompter_jax.serving.batching import Batcher
-from metaprompter_jax.serving.json_bodies import Error, documented, read_body, refusal, respond
+from metaprompter_jax.serving.json_bodies import read_body, refusal, respond
 from metaprompter_jax.version import __version__
 
-MAX_TOP_K = 100
-_SECONDS_BETWEEN_CHECKS = 0.5
+_MAX_TOP_K = 100  # Bounds the size of a response.
+_SECONDS_BETWEEN_CHECKS = 0.5  # Of whether the model is stuck, while a request waits for it.
 
-Answer = dict[str, Any]
 _Label = str | int | float | bool
 _TEXTS = pydantic.TypeAdapter(list[str] | list[tuple[str, str]]).json_schema()
-
-
-class Predictor(Protocol):
-    """What a saved and an exported classifier share."""
-
-    takes_pairs_: bool
-
-    def answer(
-        self, texts: Sequence[Text], /, *, min_confidence: float | None, top_k: int, scope: bool
-    ) -> list[Answer]: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +64,7 @@ class Question(pydantic.BaseModel):
         description="Give no label or tag below this probability. Default: the saved threshold.",
     )
     top_k: int = pydantic.Field(
-        0, ge=0, le=MAX_TOP_K, description="Add `top`: this many of the likeliest classes."
+        0, ge=0, le=_MAX_TOP_K, description="Add `top`: this many of the likeliest classes."
     )
     scope: bool = pydantic.Field(False, description="Add `in_scope`.")
 
@@ -102,12 +91,8 @@ class Health(pydantic.BaseModel):
     busy_seconds: float = pydantic.Field(description="The time spent on the present batch.")
 
 
-class _Options(NamedTuple):
-    """Only requests that agree on these share a batch."""
-
-    min_confidence: float | None
-    top_k: int
-    scope: bool
+class Error(pydantic.BaseModel):
+    detail: str
 
 
 class Service:
@@ -115,16 +100,13 @@ class Service:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._classifier: Predictor | None = None
+        self._classifier: Answerer | None = None
         self._batcher = Batcher(self._answer, limits.max_queue)
         self.app = FastAPI(
             title="metaprompter", version=__version__, redoc_url=None, lifespan=self._lifespan
         )
-        self.app.get(
-            "/health",
-            response_model=Health,
-            responses=_errors({503: "It is not warm yet, or is stuck."}),
-        )(self.health)
+        unhealthy = _errors({503: "It is not warm yet, or is stuck."})
+        self.app.get("/health", response_model=Health, responses=unhealthy)(self.health)
         errors = {
             408: "The body came too slowly.",
             413: f"The body is over {limits.max_body_bytes:,} bytes.",
@@ -133,14 +115,16 @@ class Service:
             500: "The classifier failed.",
             503: f"It is not warm yet, is stuck, or would queue over {limits.max_queue:,} texts.",
         }
+        content = {"application/json": {"schema": Question.model_json_schema()}}
         self.app.post(
             "/predict",
             response_model=Predictions,
             responses=_errors(errors),
-            openapi_extra=documented(Question),
+            openapi_extra={"requestBody": {"required": True, "content": content}},
         )(self.predict)
 
-    def start(self, classifier: Predictor) -> None:
+    def start(self, classifier: Answerer) -> None:
+        """Begins to answer, once a classifier that needs compiling has been warmed up."""
         if hasattr(classifier, "warm_up"):
             classifier.warm_up()
         self._classifier = classifier
@@ -153,14 +137,13 @@ class Service:
 
     async def health(self) -> Response:
         """Succeeds while the classifier is loaded, warm and not stuck."""
-        return respond(
-            {
-                "status": "ok",
-                "takes_pairs": bool(self._ready().takes_pairs_),
-                "waiting": self._batcher.waiting,
-                "busy_seconds": round(self._batcher.busy_seconds, 3),
-            }
+        health = Health(
+            status="ok",
+            takes_pairs=bool(self._ready().takes_pairs_),
+            waiting=self._batcher.waiting,
+            busy_seconds=round(self._batcher.busy_seconds, 3),
         )
+        return respond(health.model_dump())
 
     async def predict(self, request: Request) -> Response:
         """Labels each text."""
@@ -169,16 +152,13 @@ class Service:
         if len(question.texts) > most:
             raise refusal(422, f"{len(question.texts):,} texts pass the limit of {most:,}.")
         texts = [_checked(text, row, takes_pairs) for row, text in enumerate(question.texts)]
-        options = _Options(
-            min_confidence=question.min_confidence, top_k=question.top_k, scope=question.scope
-        )
+        options = question.model_dump(exclude={"texts"})
         filled = [text for text in texts if not is_empty(text)]
-        answers = iter(await self._ask(request, filled, options) if filled else [])
-        blank = no_answer(options.top_k, options.scope)
-        rows = [blank if is_empty(text) else next(answers) for text in texts]
-        return respond({"predictions": rows})
+        answers = await self._ask(request, filled, options) if filled else []
+        return respond({"predictions": with_blanks(texts, answers, question.top_k, question.scope)})
 
-    def _ready(self) -> Predictor:
+    def _ready(self) -> Answerer:
+        """Returns the classifier, or refuses the request while that is loading or stuck."""
         if self._classifier is None:
             raise refusal(503, "The classifier is still loading.")
         if (seconds := self._batcher.busy_seconds) > self._limits.max_busy_seconds:
@@ -186,7 +166,10 @@ class Service:
             raise refusal(503, f"The classifier has been on one batch for {seconds:.0f} seconds.")
         return self._classifier
 
-    async def _ask(self, request: Request, texts: list[Text], options: _Options) -> list[Answer]:
+    async def _ask(
+        self, request: Request, texts: list[Text], options: dict[str, Any]
+    ) -> list[AnswerRow]:
+        """Queues the texts, and waits for their answers for as long as the client does."""
         try:
             job = self._batcher.submit(texts, options)
         except queue.Full as error:
@@ -216,11 +199,9 @@ class Service:
             raise refusal(500, "The classifier failed on this request. See the server's log.")
         return answers.result()
 
-    def _answer(self, texts: list[Text], options: _Options) -> list[Answer]:
+    def _answer(self, texts: list[Text], **options: Any) -> list[AnswerRow]:
         assert self._classifier is not None
-        return self._classifier.answer(
-            texts, min_confidence=options.min_confidence, top_k=options.top_k, scope=options.scope
-        )
+        return self._classifier.answer(texts, **options)
 
 
 def _checked(text: object, row: int, takes_pairs: bool) -> Text:

@@ -65,9 +65,10 @@ def fitted_with_everything(classifier, texts):
     with mock.patch("metaprompter_jax.auto.classifier.choose", lambda sources, *_: tuple(sources)):
         classifier.fit(texts, LABELS)
     fitted, rng = classifier._fitted, np.random.default_rng(0)
-    sizes = {x: own.read(fitted.examples.texts[:1]).features for x, own in fitted.sources.items()}
-    classes = len(fitted.ensemble.bias)
-    weights = {name: rng.normal(0, 0.2, (x.shape[1], classes)) for name, x in sizes.items()}
+    classes, weights = len(fitted.ensemble.bias), {}
+    for name, source in fitted.sources.items():
+        size = source.read(fitted.examples.texts[:1]).features.shape[1]
+        weights[name] = rng.normal(0, 0.2, (size, classes))
     ensemble = fitted.ensemble._replace(weights=weights)
     classifier._fitted = dataclasses.replace(fitted, ensemble=ensemble)
     return classifier
@@ -180,8 +181,8 @@ def test_a_subclass_is_exported_with_the_weights_that_it_holds(models, tmp_path)
     before, source = classifier.predict_proba(NEW), classifier._fitted.sources["sentence"]
     network = jax.tree.map(lambda x: 1.2 * x, source.model.network)
     ref = ModelRef(source.ref.id).holding(dataclasses.replace(source.model, network=network))
-    own = {field.name: getattr(source, field.name) for field in dataclasses.fields(source)}
-    sources = classifier._fitted.sources | {"sentence": Tuned(**own | {"ref": ref})}
+    fields = {field.name: getattr(source, field.name) for field in dataclasses.fields(source)}
+    sources = classifier._fitted.sources | {"sentence": Tuned(**fields | {"ref": ref})}
     classifier._fitted = dataclasses.replace(classifier._fitted, sources=sources)
     assert np.abs(classifier.predict_proba(NEW) - before).max() > 1e-3
     assert_alike(classifier, exported(classifier, tmp_path), NEW)
@@ -208,10 +209,9 @@ def test_each_family_and_pooling(backbone, tmp_path, kind, shape, activation):
     ids = rng.integers(50, size=(2, 40))
     packed = pack([Tokens(row, 0, 0) for row in ids], Shape(80, 2, 40))
     expected = np.asarray(jax.jit(SentenceEncoder.embed)(network, packed))
-    found = run(sentence_graph(network, backbone.tokenizer, False, False), tmp_path, ids=ids)
-    np.testing.assert_allclose(
-        found, expected / np.linalg.norm(expected, axis=1)[:, None], atol=1e-5
-    )
+    graph = sentence_graph(network, backbone.tokenizer, middle=False, int8=False)
+    unit_rows = expected / np.linalg.norm(expected, axis=1)[:, None]
+    np.testing.assert_allclose(run(graph, tmp_path, ids=ids), unit_rows, atol=1e-5)
 
 
 @pytest.mark.parametrize("gelu", [False, True])
@@ -230,10 +230,14 @@ def test_a_graph_too_large_for_one_file_has_its_weights_beside_it(full, tmp_path
     assert (tmp_path / "mask.data").stat().st_mode == (tmp_path / "predict.py").stat().st_mode
 
 
+@pytest.fixture(scope="module")
+def teacher(models):
+    return FewShotClassifier(other_label="fruit", clean=True, **models).fit(TEXTS, LABELS)
+
+
 @pytest.mark.parametrize("size", ["small", "tiny"])
-def test_a_student(models, size, tmp_path):
-    teacher = FewShotClassifier(other_label="fruit", clean=True, **models).fit(TEXTS, LABELS)
+def test_a_student(teacher, size, tmp_path):
     student = teacher.distill(tiny.corpus(20, seed=2)[0], size)
-    assert_alike(student, exported(student, tmp_path), NEW, scope=True, top_k=2)
     assert student.export(tmp_path)["texts"] > 3
+    assert_alike(student, Classifier(tmp_path), NEW, scope=True, top_k=2)
     assert exported(student, tmp_path, int8=True).predict(TEXTS).tolist() == LABELS

@@ -51,6 +51,20 @@ def classifier(models):
     return FewShotClassifier(**models | {"model": "none"}, clean=True).fit(TEXTS, LABELS)
 
 
+@pytest.fixture(scope="module")
+def export(classifier, tmp_path_factory):
+    """The classifier's export. A test that changes it takes a copy."""
+    classifier.export(folder := tmp_path_factory.mktemp("export"))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def other_export(models, tmp_path_factory):
+    """The export of a classifier that has a source more."""
+    load(STORED / "auto", **models).export(folder := tmp_path_factory.mktemp("other"))
+    return folder
+
+
 def python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, **options).stdout
@@ -67,15 +81,15 @@ def test_it_runs_elsewhere_with_only_three_packages(classifier, tmp_path):
     for name in ("tokenizer.json", "README.md", "Dockerfile"):
         assert (folder / name).is_file()
     arguments = "-I", "-c", ONLY_THREE_PACKAGES, folder, json.dumps(NEW)
-    found, *rows = map(json.loads, python(*arguments, input="golf\n\ncat dog\n").splitlines())
-    np.testing.assert_allclose(found, classifier.predict_proba(NEW), atol=1e-4)
+    printed = python(*arguments, input="golf\n\ncat dog\n")
+    probabilities, *rows = map(json.loads, printed.splitlines())
+    np.testing.assert_allclose(probabilities, classifier.predict_proba(NEW), atol=1e-4)
     assert [row["prediction"] for row in rows] == ["sport", None, "animal"]
     assert json.loads(python(folder / "predict.py", "golf polo"))["prediction"] == "sport"
 
 
-def test_predict_answers_a_line_before_the_next_one_comes(classifier, tmp_path):
-    classifier.export(tmp_path)
-    command, pipe = [sys.executable, tmp_path / "predict.py"], subprocess.PIPE
+def test_predict_answers_a_line_before_the_next_one_comes(export):
+    command, pipe = [sys.executable, export / "predict.py"], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0) as process:
         for sent, label in ((b"golf polo\ncat", "sport"), (b" dog\r\n", "animal"), (b" \n", None)):
             process.stdin.write(sent)
@@ -83,12 +97,10 @@ def test_predict_answers_a_line_before_the_next_one_comes(classifier, tmp_path):
             assert json.loads(process.stdout.readline())["prediction"] == label
 
 
-def test_two_exports_run_side_by_side_and_their_files_do_not_mix(classifier, models, tmp_path):
-    first, second = tmp_path / "first", tmp_path / "second"
-    classifier.export(first)
-    FewShotClassifier(**models | {"model": "none"}).fit(
-        TEXTS, [f"z{x}" for x in LABELS[::-1]]
-    ).export(second)
+def test_two_exports_run_side_by_side_and_their_files_do_not_mix(export, models, tmp_path):
+    first, second = export, tmp_path / "second"
+    renamed = [f"z{label}" for label in LABELS[::-1]]
+    FewShotClassifier(**models | {"model": "none"}).fit(TEXTS, renamed).export(second)
     both = [runpy.run_path(str(folder / "predict.py"))["Classifier"] for folder in (first, second)]
     assert [kind().predict(["golf polo"])[0] for kind in both] == ["sport", "zfruit"]
     for name in ("head.onnx", "lexical.npz", "sentence.npz"):
@@ -100,9 +112,9 @@ def test_two_exports_run_side_by_side_and_their_files_do_not_mix(classifier, mod
 
 @pytest.mark.parametrize("moved", [0, 1, 4])
 def test_a_signal_amid_the_move_leaves_a_whole_export(
-    classifier, models, tmp_path, monkeypatch, moved
+    classifier, other_export, tmp_path, monkeypatch, moved
 ):
-    load(STORED / "auto", **models).export(tmp_path)
+    shutil.copytree(other_export, tmp_path, dirs_exist_ok=True)
     calls, replace = [], Path.replace
 
     def interrupted(path, target):
@@ -118,8 +130,7 @@ def test_a_signal_amid_the_move_leaves_a_whole_export(
     np.testing.assert_allclose(ours, classifier.predict_proba(NEW), atol=1e-4)
 
 
-def test_telemetry_is_off_before_onnxruntime_is_imported(classifier, tmp_path):
-    classifier.export(tmp_path)
+def test_telemetry_is_off_before_onnxruntime_is_imported(export):
     code = """
 import os, sys
 
@@ -138,7 +149,7 @@ del os.environ["ORT_DISABLE_TELEMETRY"]
         "metaprompter_jax.deploy.runtime",
         "metaprompter_jax.export.networks",
     ):
-        assert python("-c", f"{code}import {module}", cwd=tmp_path, env=env) == "1\n"
+        assert python("-c", f"{code}import {module}", cwd=export, env=env) == "1\n"
 
 
 @pytest.mark.parametrize(
@@ -186,8 +197,8 @@ def test_a_folder_that_is_not_an_export_is_left_alone(classifier, tmp_path, name
     assert contents(tmp_path) == {tmp_path / name: b'{"mine": 1}'}
 
 
-def test_an_earlier_export_is_replaced_but_the_users_files_stay(classifier, models, tmp_path):
-    load(STORED / "auto", **models).export(tmp_path)
+def test_an_earlier_export_is_replaced_but_the_users_files_stay(classifier, other_export, tmp_path):
+    shutil.copytree(other_export, tmp_path, dirs_exist_ok=True)
     assert (tmp_path / "mask.onnx").exists()
     (tmp_path / "notes.txt").write_text("mine")
     classifier.export(tmp_path)
@@ -199,8 +210,10 @@ def test_an_earlier_export_is_replaced_but_the_users_files_stay(classifier, mode
 
 
 @pytest.mark.parametrize("int8", [False, True])
-def test_one_that_disagrees_is_refused_and_changes_nothing(classifier, tmp_path, monkeypatch, int8):
-    classifier.export(tmp_path / "earlier")
+def test_one_that_disagrees_is_refused_and_changes_nothing(
+    classifier, export, tmp_path, monkeypatch, int8
+):
+    shutil.copytree(export, tmp_path / "earlier")
     before, array = contents(tmp_path), networks._array
     monkeypatch.setattr(networks, "_array", lambda x: array(x)[::-1])
     for target in ("earlier", "new/deep"):
@@ -231,10 +244,10 @@ def test_other_families_and_sources_are_refused_by_name(classifier, tmp_path, mo
         classifier.export(tmp_path / "export")
 
 
-def test_bad_input_and_damage_get_clear_errors(classifier, tmp_path):
+def test_bad_input_and_damage_get_clear_errors(classifier, export, tmp_path):
     with pytest.raises(InputError, match="is not an export"):
         Classifier(tmp_path)
-    classifier.export(tmp_path)
+    shutil.copytree(export, tmp_path, dirs_exist_ok=True)
     for texts, message in (("cat", "not one string"), ([None], "not a string")):
         with pytest.raises(InputError, match=message):
             Classifier(tmp_path).predict(texts)

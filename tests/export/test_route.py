@@ -10,10 +10,13 @@ import sys
 import venv
 
 import httpx
+import pytest
 
 from tests import tiny
 from tests.test_docs import ROOT, snippets
 from tests.test_tutorial import label_by_script
+
+pytestmark = pytest.mark.real_models
 
 # Model-written and model-labelled.
 REQUESTS = {

@@ -240,10 +240,10 @@ def test_the_openapi_document(client):
 def test_waiting_requests_with_the_same_options_share_a_batch():
     echo, many = Echo(), ["x"] * BATCH_TEXTS
     with contextlib.closing(Batcher(echo.answer, 1000)) as batcher:
-        batcher.submit(["hold"], 0)
+        batcher.submit(["hold"], {"top_k": 0})
         assert echo.busy.wait(PATIENCE)
         asked = [(["a"], 0), (["b"], 1), (many, 0), (["c", "d"], 0), (["e"], 1)]
-        futures = [batcher.submit(*request) for request in asked]
+        futures = [batcher.submit(texts, {"top_k": top_k}) for texts, top_k in asked]
         echo.released.set()
     assert echo.batches == [["hold"], ["a", "c", "d"], ["b", "e"], many]
     for (texts, _), future in zip(asked, futures, strict=True):
