@@ -2,68 +2,65 @@
 
 import dataclasses
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from metaprompter_jax.auto.classifier import FittedAuto, as_lesson, create_sources
 from metaprompter_jax.auto.sources.base import Lesson
+from metaprompter_jax.auto.sources.sentences import SentenceSource
 from metaprompter_jax.auto.unlabelled.pile import with_cache
 from metaprompter_jax.auto.unlabelled.suggestions import Shortlist
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.estimators.few_shot import FewShotClassifier
-from metaprompter_jax.labelling.store import Labels, Store, has_tags
+from metaprompter_jax.labelling.store import LabelsById, Store, has_tags
 from metaprompter_jax.runtime.cleaning import cleaned
 from metaprompter_jax.runtime.decision import likeliest
-from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.settings.classifier import Arguments
 from metaprompter_jax.storage.locations import enable_compilation_cache
 from metaprompter_jax.text.labels import names_have_meaning
 
-_LIKELIEST = 20
+_LIKELIEST = 20  # The classes with a probability on the page. The rest have next to none.
 
 
-class Learner:
-    """Follows the labels. Texts are known by their ids. Only one thread may use it."""
+class ActiveLearner:
+    """Fits to the labels so far, and picks texts to label, by their ids. It is for one thread."""
 
     def __init__(self, store: Store, arguments: Arguments) -> None:
         enable_compilation_cache()
         self._store, self._arguments = store, arguments
         prepare = cleaned if arguments.clean else lambda text: text
-        self._texts: dict[str, Text] = {
-            key: prepare(item.text) for key, item in store.items.items()
-        }
+        self._texts = {key: prepare(item.text) for key, item in store.items.items()}
         self._keys, texts = list(self._texts), list(self._texts.values())
         self._sources = with_cache(create_sources(arguments, texts[0], [store.other]))
-        first_encoder: Any = self._sources["sentence"]
-        self.shortlist = Shortlist(first_encoder, texts)
+        self.shortlist = Shortlist(cast(SentenceSource, self._sources["sentence"]), texts)
         self._lesson: Lesson | None = None
         self._fitted: FittedAuto | None = None
 
-    def fit(self, labels: Labels) -> dict[str, Any] | None:
+    def fit(self, labels: LabelsById) -> dict[str, Any] | None:
         """Fits to the labels. Gives the report, or None while there is too little to learn from."""
         self._lesson = self._fitted = None
         other, tagged = self._store.other_label(labels), has_tags(labels)
         classes: list[Any] = sorted({*self._store.counts(labels), *filter(None, [other])})
-        real = [name for name in classes if name != other]
+        real_classes = [name for name in classes if name != other]
         texts = [self._texts[key] for key in labels]
-        examples = Examples(
-            texts, [tags if tagged else tags[0] for tags in labels.values()], tagged=tagged
-        )
-        if real and labels:
+        targets = [tags if tagged else tags[0] for tags in labels.values()]
+        examples = Examples(texts, targets, tagged=tagged)
+        if real_classes and labels:
             self._lesson = as_lesson(examples, classes, None, other)
-        is_taught = any(tags != (other,) for tags in labels.values())
-        if len(classes) < 2 or not (is_taught or names_have_meaning(real, None)):
+        has_real_example = any(tags != (other,) for tags in labels.values())
+        if len(classes) < 2 or not (has_real_example or names_have_meaning(real_classes, None)):
             return None
         preset = self._arguments.preset
         self._fitted = FittedAuto.fit(self._sources, classes, examples, None, preset, other=other)
         return self._fitted.report
 
     def suggest(self, count: int, passed: Collection[str]) -> list[str]:
+        """Returns the ids of the `count` texts that are best labelled next, outside `passed`."""
         rows = self.shortlist.suggest(self._lesson, count, [self._texts[key] for key in passed])
         return [self._keys[row] for row in rows]
 
-    def scores(self, keys: Sequence[str]) -> dict[str, list[Any]]:
+    def scores(self, keys: Sequence[str]) -> dict[str, list[list]]:
         """Gives the likeliest classes of each text, with their probabilities."""
         if self._fitted is None or not keys:
             return {key: [] for key in keys}
@@ -72,7 +69,7 @@ class Learner:
         return dict(zip(keys, likeliest(classes, probabilities, _LIKELIEST), strict=True))
 
 
-def final_classifier(store: Store, labels: Labels, arguments: Arguments) -> FewShotClassifier:
+def final_classifier(store: Store, labels: LabelsById, arguments: Arguments) -> FewShotClassifier:
     """Fits as `fit` would to the labels, with the rest of the pile as unlabelled texts."""
     arguments = dataclasses.replace(arguments, other_label=store.other_label(labels))
     tagged = has_tags(labels)

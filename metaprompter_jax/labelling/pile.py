@@ -12,11 +12,12 @@ from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.data.examples import is_empty, well_formed
 from metaprompter_jax.errors import InputError, Notice, notify
 from metaprompter_jax.runtime.template import MAX_CHARACTERS, Text, halves
+from metaprompter_jax.runtime.texts import from_halves
 from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.storage.outputs import PathLike
 from metaprompter_jax.tables.columns import Columns, Header, column_key, is_usual
 from metaprompter_jax.tables.formats import Row
-from metaprompter_jax.tables.label_cells import Answer, read_answers, read_tags
+from metaprompter_jax.tables.label_cells import Answer, read_answers
 from metaprompter_jax.tables.reader import Table, open_table
 from metaprompter_jax.tables.spellings import label_key
 
@@ -29,7 +30,7 @@ _NO_NAME = re.compile(
     r"|#(N/A|[A-Z/0]+[!?])$"
 )
 
-Tags = tuple[str, ...]
+ClassNames = tuple[str, ...]
 """A text's classes, most often one."""
 
 
@@ -41,17 +42,13 @@ class Item(NamedTuple):
 
     @classmethod
     def of(cls, table: Table, row: Row, columns: Columns, cells: Iterable[object]) -> "Item":
-        parts = list(map(well_formed, halves(table.text(row, columns))))
-        text = parts[0] if len(parts) == 1 else (parts[0], parts[1])
-        return cls(
-            text,
-            wording(text),
-            [well_formed(cell) if type(cell) is str else cell for cell in cells],
-        )
+        text = from_halves([well_formed(half) for half in halves(table.text(row, columns))])
+        cells = [well_formed(cell) if type(cell) is str else cell for cell in cells]
+        return cls(text=text, wording=wording(text), cells=cells)
 
     @property
     def id(self) -> str:
-        """The same in every run, so that an open page outlives a restart."""
+        """Hashes the wording. It is the same in every run, so an open page outlives a restart."""
         return hashlib.sha256(self.wording.encode()).hexdigest()[:20]
 
 
@@ -59,7 +56,7 @@ class Item(NamedTuple):
 class Pile:
     items: dict[str, Item]
     """One for each wording, by its id."""
-    labels: dict[str, Tags]
+    labels: dict[str, ClassNames]
     """Those that the input has already."""
     columns: Columns
     """The input's."""
@@ -77,17 +74,17 @@ def read_pile(
     An empty list of tags is the label `other`. `earlier` are the columns that a classifier knows.
     """
     items: dict[str, Item] = {}
-    labels: dict[str, Tags] = {}
+    labels: dict[str, ClassNames] = {}
     too_long = conflicts = 0
     with open_table(path, form, columns, earlier, lines_allowed=True) as table:
         resolved, header = _resolve(table.header, columns, earlier), table.header.names
-        kept = [place for place, name in enumerate(header) if name != resolved.label]
+        kept_columns = [place for place, name in enumerate(header) if name != resolved.label]
         if table.header.tool == "Prodigy":  # Its verdicts are not about the labels given here.
             header = [f"input_{name}" if name == "answer" else name for name in header]
-        answers = (Answer(row, None) for row in table)
-        is_labelled = resolved.label or resolved.tag_columns
-        for row, given, _ in read_answers(table, table, resolved) if is_labelled else answers:
-            item = Item.of(table, row, resolved, (row[1][place] for place in kept))
+        label_column = resolved.label or resolved.tag_columns
+        unanswered = (Answer(row, None) for row in table)
+        for row, given, _ in read_answers(table, table, resolved) if label_column else unanswered:
+            item = Item.of(table, row, resolved, (row[1][place] for place in kept_columns))
             if is_empty(item.text):
                 continue
             if max(map(len, halves(item.text))) > MAX_CHARACTERS:
@@ -109,20 +106,14 @@ def read_pile(
         notify(f"Rows that repeat a text with another label: {conflicts:,}. The first is kept.")
     if labels:
         notify(
-            f"Texts that have a label under {is_labelled!r} already, and count as examples: "
+            f"Texts that have a label under {label_column!r} already, and count as examples: "
             f"{len(labels):,}. --label_column={NO_COLUMN} ignores that column."
         )
-    return _laid_out(items, labels, resolved, [header[place] for place in kept])
-
-
-def row_tags(table: Table, row: Row, columns: Columns) -> Tags:
-    tags = read_tags(table, row, str(columns.label), columns.label_separator)
-    for tag in tags:
-        check_name(tag, f"{table.source}, {row[0]}: ")
-    return tuple(tags)
+    return _laid_out(items, labels, resolved, [header[place] for place in kept_columns])
 
 
 def check_name(name: str, place: str = "") -> None:
+    """Refuses a class's name that would not read back from a file. `place` starts the message."""
     if not label_key(name):
         raise InputError(f"{place}A class needs a name.")
     if _NO_NAME.match(name.strip()):
@@ -145,7 +136,7 @@ def _resolve(header: Header, asked: Columns, earlier: Columns | None = None) -> 
 
 
 def _laid_out(
-    items: dict[str, Item], labels: dict[str, Tags], resolved: Columns, header: list[str]
+    items: dict[str, Item], labels: dict[str, ClassNames], resolved: Columns, header: list[str]
 ) -> Pile:
     """Lays out the input's columns, then the text if `fit` would miss it, then the label."""
     written = Columns(resolved.text, resolved.text_pair, LABEL)
@@ -158,14 +149,15 @@ def _laid_out(
             key: item._replace(cells=[*item.cells, *halves(item.text)])
             for key, item in items.items()
         }
-    return Pile(items, labels, resolved, [*names, LABEL], written)
+    return Pile(items, labels, columns=resolved, names=[*names, LABEL], written=written)
 
 
 def _fit_finds(names: list[str], wanted: Columns, items: Iterable[Item]) -> bool:
-    every = [*names, LABEL]
+    """Tells whether `fit`, with no flag, would read the `wanted` columns of such a file."""
+    header = [*names, LABEL]
     try:
         with warnings.catch_warnings(action="ignore", category=Notice):
-            if Header(every, "", every).resolve(Columns(), labelled=True) != wanted:
+            if Header(header, "", header).resolve(Columns(), labelled=True) != wanted:
                 return False
     except InputError:
         return False

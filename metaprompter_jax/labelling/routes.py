@@ -1,20 +1,21 @@
 """The labelling page's routes. None of them waits for a model, and this does not import JAX."""
 
 import asyncio
-import importlib.resources
 import itertools
+import mimetypes
 import shlex
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import pydantic
 from fastapi import FastAPI, Request, Response
+from fastapi.staticfiles import StaticFiles
 
 from metaprompter_jax.data.examples import fold
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.labelling.access import protected
 from metaprompter_jax.labelling.saver import Saver
-from metaprompter_jax.labelling.store import KEPT, Conflict, Labels, Store, has_tags
+from metaprompter_jax.labelling.store import KEPT, Conflict, LabelsById, Store, has_tags
 from metaprompter_jax.labelling.worker import Worker
 from metaprompter_jax.runtime.cleaning import cleaned
 from metaprompter_jax.runtime.template import halves
@@ -22,15 +23,13 @@ from metaprompter_jax.serving.json_bodies import read_body, refusal, respond
 from metaprompter_jax.settings.classifier import Arguments
 
 if TYPE_CHECKING:
-    from metaprompter_jax.estimators.few_shot import FewShotClassifier
-    from metaprompter_jax.labelling.learner import Learner
+    from metaprompter_jax.labelling.learner import ActiveLearner
 
-MOST_MATCHES = 50
-_MOST_BYTES = 100_000
-_MOST_POINTS = 150
-_CHARACTERS_SHOWN = 20_000
-_CHARACTERS_LISTED = 200
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_MOST_MATCHES = 50  # That a search lists.
+_MOST_BYTES = 100_000  # In a request, which holds only an id and some names.
+_MOST_POINTS = 150  # In the chart, which has no room for more.
+_CHARACTERS_SHOWN = 20_000  # Of the text that is being labelled.
+_CHARACTERS_LISTED = 200  # Of each match.
 
 
 class EmptyBody(pydantic.BaseModel):
@@ -58,16 +57,17 @@ class Page:
         self._store, self._arguments, self._flags = store, arguments, flags
         self._shuffled = sorted(store.items)  # An id is a hash.
         self.worker = Worker(store, self._learner)
-        self.saver = Saver(store, folder, self._classifier)
+        self.saver = Saver(store, folder, self._fit_and_save)
         routes = FastAPI(openapi_url=None)
-        for path in importlib.resources.files(__package__).joinpath("page").iterdir():
-            if kind := _TYPES.get(path.name.rpartition(".")[2]):
-                name = path.name.replace("index.html", "")
-                routes.get(f"/{name}")(_sender(path.read_bytes(), kind))
         for route in (self.state, self.text, self.search):
             routes.get(f"/api/{route.__name__}")(route)
         for action in (self.label, self.mark, self.unskip, self.save):
             routes.post(f"/api/{action.__name__}")(action)
+        # Windows's registry may name other types, which the browser would refuse.
+        mimetypes.add_type("text/javascript", ".js")
+        mimetypes.add_type("text/css", ".css")
+        files = StaticFiles(packages=[(__package__, "page")], html=True, follow_symlink=True)
+        routes.mount("/", files)
         self.app = protected(routes, token)
 
     def command(self) -> str:
@@ -91,7 +91,7 @@ class Page:
         for word in set(fold(words).split()):
             matches = [key for key in matches if word in items[key].wording]
         self.worker.want(matches)
-        cards = [self._card(key, _CHARACTERS_LISTED) for key in matches[:MOST_MATCHES]]
+        cards = [self._card(key, _CHARACTERS_LISTED) for key in matches[:_MOST_MATCHES]]
         return respond({"count": len(matches), "texts": cards})
 
     async def label(self, request: Request) -> Response:
@@ -132,6 +132,7 @@ class Page:
         return key
 
     def _card(self, key: str, most: int = _CHARACTERS_SHOWN) -> dict[str, object]:
+        """Describes a text for the page, with at most `most` characters of each half."""
         text = self._store.items[key].text
         parts = halves(cleaned(text) if self._arguments.clean else text)
         scores, classes = self.worker.scores.get(key, []), self._store.counts(self._store.labels)
@@ -145,6 +146,7 @@ class Page:
         }
 
     def _state(self) -> dict[str, object]:
+        """Describes the whole job for the page, with the next text and a label to review."""
         store, worker = self._store, self.worker
         labels, skipped, findings = store.labels, set(store.skipped()), worker.findings
         offers = itertools.chain(worker.queue, self._shuffled)
@@ -184,20 +186,13 @@ class Page:
             "command": self.command(),
         }
 
-    def _learner(self) -> "Learner":
-        from metaprompter_jax.labelling.learner import Learner
+    def _learner(self) -> "ActiveLearner":
+        from metaprompter_jax.labelling.learner import ActiveLearner
 
-        return Learner(self._store, self._arguments)
+        return ActiveLearner(self._store, self._arguments)
 
-    def _classifier(self, labels: Labels) -> "FewShotClassifier":
+    def _fit_and_save(self, labels: LabelsById) -> None:
         self.worker.loaded.wait()  # Two threads must not import JAX, or fetch a model, at once.
         from metaprompter_jax.labelling.learner import final_classifier
 
-        return final_classifier(self._store, labels, self._arguments)
-
-
-def _sender(content: bytes, kind: str) -> Callable[[], Awaitable[Response]]:
-    async def send() -> Response:
-        return Response(content, media_type=kind)
-
-    return send
+        final_classifier(self._store, labels, self._arguments).save(self.saver.folder)

@@ -3,33 +3,28 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from rich.progress import Progress
 
 from metaprompter_jax.data.examples import check_trainable
 from metaprompter_jax.escaping import printable
 from metaprompter_jax.interrupts import exit_at_once, wait_for
-from metaprompter_jax.labelling.store import Labels, Store, has_tags
+from metaprompter_jax.labelling.store import LabelsById, Store, has_tags
 from metaprompter_jax.labelling.worker import report_failure
 from metaprompter_jax.progress import watched_bars
 from metaprompter_jax.storage import folders
 
-if TYPE_CHECKING:
-    from metaprompter_jax.estimators.few_shot import FewShotClassifier
-
 
 class Saver:
-    def __init__(
-        self, store: Store, folder: str, fit: Callable[[Labels], "FewShotClassifier"]
-    ) -> None:
-        """Saves to `folder` what the slow call `fit` gives."""
-        self.folder, self._store, self._fit = folder, store, fit
+    """Runs the slow call `save`, which writes a classifier to `folder`, and tells how it went."""
+
+    def __init__(self, store: Store, folder: str, save: Callable[[LabelsById], object]) -> None:
+        self.folder, self._store, self._save = folder, store, save
         self._lock, self._idle = threading.Lock(), threading.Event()
         self._idle.set()
         self._bars: Progress | None = None
         self._started = 0.0
-        self._saved: Labels | None = None
+        self._saved: LabelsById | None = None
         self._error: str | None = None
 
     def start(self) -> None:
@@ -44,9 +39,10 @@ class Saver:
                 return
             self._started, self._error = time.monotonic(), None
             self._idle.clear()
-        threading.Thread(target=self._save, args=(labels,), name="save", daemon=True).start()
+        threading.Thread(target=self._run, args=(labels,), name="save", daemon=True).start()
 
     def status(self) -> dict[str, object]:
+        """Describes, for the page, the save that is under way or the last one."""
         if not self._idle.is_set():
             saving = {"state": "saving", "seconds": int(time.monotonic() - self._started)}
             if not (self._bars and (bars := self._bars.tasks)):
@@ -67,10 +63,10 @@ class Saver:
         if not wait_for(self._idle, seconds):
             exit_at_once(f"error: Gave up on the save after {seconds} seconds.", 1)
 
-    def _save(self, labels: Labels) -> None:
+    def _run(self, labels: LabelsById) -> None:
         try:
             with watched_bars() as self._bars:
-                self._fit(labels).save(self.folder)
+                self._save(labels)
             self._saved = labels
             print(printable(f"Saved a classifier of {len(labels):,} labels to {self.folder}"))
         except Exception as error:

@@ -18,22 +18,24 @@ import filelock
 
 from metaprompter_jax.data.examples import is_empty, well_formed
 from metaprompter_jax.errors import InputError, listed
-from metaprompter_jax.labelling.pile import Item, Pile, Tags, check_name, row_tags
+from metaprompter_jax.labelling.pile import LABEL, ClassNames, Item, Pile, check_name
 from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.storage.outputs import PathLike, atomic_write, check_file_target
+from metaprompter_jax.tables.label_cells import read_tags
 from metaprompter_jax.tables.reader import open_table
 from metaprompter_jax.tables.spellings import class_names, label_key
 from metaprompter_jax.tables.writers import write_table
 
-OTHER = "other"
-SKIPPED, KEPT = "skipped", "kept"
+OTHER = "other"  # The default name of "none of these".
+SKIPPED = "skipped"  # Marks a text that is not offered again.
+KEPT = "kept"  # Marks a label that is not doubted again.
 _FORMATS = {
     ".csv": FileFormat(format="csv", separator=",", quoting="standard", header_row=1),
     ".tsv": FileFormat(format="tsv", quoting="standard", header_row=1),
     ".jsonl": FileFormat(format="jsonl"),
 }
 
-Labels = Mapping[str, Tags]
+LabelsById = Mapping[str, ClassNames]
 """By the text's id, oldest first."""
 
 
@@ -41,7 +43,7 @@ class Conflict(Exception):
     """Something else has changed what a request meant to change."""
 
 
-def has_tags(labels: Labels) -> bool:
+def has_tags(labels: LabelsById) -> bool:
     """Tells whether `fit` would take the labels for tags."""
     return any(len(tags) > 1 for tags in labels.values())
 
@@ -60,17 +62,14 @@ def open_store(
 ) -> Iterator["Store"]:
     """Starts or resumes a job, under a lock that the system frees if the process is killed."""
     check_labels_file(path)
-    lock = filelock.FileLock(hidden_beside(path, "lock"))
     try:
-        lock.acquire(blocking=False)
+        lock = filelock.FileLock(hidden_beside(path, "lock")).acquire(blocking=False)
     except filelock.Timeout:
         raise InputError(
             f"Another `metaprompter label` is writing {path}. Stop it, or choose another --output."
         ) from None
-    try:
+    with lock:
         yield Store(Path(path), pile, other, classes)
-    finally:
-        lock.release()
 
 
 class Store:
@@ -81,45 +80,45 @@ class Store:
         self.path, self.pile, self.items = path, pile, dict(pile.items)
         self._lock, self._notes = threading.Lock(), hidden_beside(path, "json")
         self._stamp = _stamp(path)
-        earlier = self._read() if path.exists() and path.stat().st_size else {}
-        given = {key: tags for key, tags in pile.labels.items() if key not in earlier} | earlier
-        spelled = class_names(collections.Counter(tag for tags in given.values() for tag in tags))
-        spelled = {label_key(name): name for name in (*classes, other)} | spelled
+        resumed = self._read() if path.exists() and path.stat().st_size else {}
+        labels = {key: tags for key, tags in pile.labels.items() if key not in resumed} | resumed
+        in_use = class_names(collections.Counter(tag for tags in labels.values() for tag in tags))
+        spelled = {label_key(name): name for name in (*classes, other)} | in_use
         self.other = spelled[label_key(other)]
         self._named = [spelled[label_key(name)] for name in classes]
-        self.labels: Labels = {key: self._tags(key, tags, spelled) for key, tags in given.items()}
+        self.labels = {key: self._tags(key, tags, spelled) for key, tags in labels.items()}
         self.marks: Mapping[str, str] = {}
         """The texts that were skipped, and the labels that were kept in a review."""
         self.history: list[dict[str, Any]] = []
         """The estimate at each number of labels."""
         if self._stamp:
             self._read_notes()
-        if not self._stamp or len(given) > len(earlier):
+        if not self._stamp or len(labels) > len(resumed):
             self._write(self.labels)
         self._write_notes(self.marks, self.history)
 
-    def counts(self, labels: Labels) -> dict[str, int]:
-        """Counts each class's examples. One that was not named at the start goes with its last."""
+    def counts(self, labels: LabelsById) -> dict[str, int]:
+        """Counts the examples of each class that has some, or that was named at the start."""
         counts = collections.Counter(tag for tags in labels.values() for tag in tags)
         return {name: counts[name] for name in sorted({*self._named, *counts})}
 
-    def other_label(self, labels: Labels) -> str | None:
+    def other_label(self, labels: LabelsById) -> str | None:
         """Gives a fit's `other_label`, if it was asked for or is in use. Pairs have none."""
         is_wanted = self._asked_for_other or (self.other,) in labels.values()
         return self.other if is_wanted and not self.pile.columns.text_pair else None
 
-    def label(self, key: str, names: Sequence[str], was: Sequence[str]) -> Tags:
-        """Replaces the classes that the caller last saw, `was`. With none, the label goes.
+    def label(self, key: str, names: Sequence[str], was: Sequence[str]) -> ClassNames:
+        """Replaces a text's classes, which the caller last saw as `was`. No names unlabel it.
 
         Gives them as they are spelled in the file. A repeat of the call changes nothing.
         """
         with self._lock:
             spelled = {label_key(name): name for name in (*self.counts(self.labels), self.other)}
-            tags, now = self._tags(key, names, spelled), self.labels.get(key, ())
-            if tags == now:
+            tags, current = self._tags(key, names, spelled), self.labels.get(key, ())
+            if tags == current:
                 return tags
-            if set(was) != set(now):
-                has = f"the label {listed(now)}" if now else "no label"
+            if set(was) != set(current):
+                has = f"the label {listed(current)}" if current else "no label"
                 raise Conflict(f"That text was changed in another tab, and now has {has}.")
             labels = dict(self.labels)
             labels.pop(key, None)
@@ -142,7 +141,7 @@ class Store:
             before = [point for point in alike if point["labels"] < estimate["labels"]]
             self._write_notes(self.marks, [*before, estimate])
 
-    def _tags(self, key: str, names: Sequence[str], spelled: dict[str, str]) -> Tags:
+    def _tags(self, key: str, names: Sequence[str], spelled: dict[str, str]) -> ClassNames:
         """Checks the names, and gives each class one spelling, as `fit` would."""
         for name in (names := [" ".join(well_formed(name).split()) for name in names]):
             check_name(name)
@@ -155,9 +154,9 @@ class Store:
             )
         return tuple(tags)
 
-    def _read(self) -> dict[str, Tags]:
+    def _read(self) -> dict[str, ClassNames]:
         """Reads the labels. It refuses another job's file, which the first label would rewrite."""
-        labels, columns = dict[str, Tags](), self.pile.written
+        labels, columns = dict[str, ClassNames](), self.pile.written
         try:
             with open_table(self.path, _FORMATS[self.path.suffix.lower()], columns) as table:
                 if list(table.header.names) != self.pile.names:
@@ -167,11 +166,13 @@ class Store:
                     )
                 for row in table:
                     item = Item.of(table, row, columns, row[1][:-1])
-                    if is_empty(item.text) or not (tags := row_tags(table, row, columns)):
+                    if is_empty(item.text) or not (tags := read_tags(table, row, LABEL, None)):
                         raise InputError(f"Its {row[0]} lacks a text or a label.")
+                    for tag in tags:
+                        check_name(tag, f"{table.source}, {row[0]}: ")
                     if (key := item.id) in labels:
                         raise InputError(f"Its {row[0]} repeats an earlier text.")
-                    self.items[key], labels[key] = item, tags
+                    self.items[key], labels[key] = item, tuple(tags)
             if not (self._notes.exists() or labels.keys() <= self.pile.items.keys()):
                 raise InputError("It has texts that the input lacks.")
         except InputError as error:
@@ -181,7 +182,7 @@ class Store:
             ) from error
         return labels
 
-    def _write(self, labels: Labels) -> None:
+    def _write(self, labels: dict[str, ClassNames]) -> None:
         if _stamp(self.path) not in (self._stamp, None):
             raise Conflict(f"Another program has changed {self.path}. Restart to read it again.")
         rows = (
@@ -215,6 +216,7 @@ def hidden_beside(path: PathLike, ending: str) -> Path:
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
+    """Returns a file's time and size, which show whether another program has changed it."""
     return ((status := path.stat()).st_mtime_ns, status.st_size) if path.exists() else None
 
 

@@ -5,52 +5,53 @@ import sys
 import threading
 import time
 import traceback
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from metaprompter_jax.errors import InputError, Notice
 from metaprompter_jax.escaping import printable
 from metaprompter_jax.interrupts import SECONDS_TO_WAKE, interruptible
-from metaprompter_jax.labelling.store import Labels, Store
+from metaprompter_jax.labelling.store import LabelsById, Store
 from metaprompter_jax.progress import no_bars
+from metaprompter_jax.serving.process import edited_warnings
 
 if TYPE_CHECKING:
     from metaprompter_jax.auto.unlabelled.suggestions import Shortlist
-    from metaprompter_jax.labelling.learner import Learner
+    from metaprompter_jax.labelling.learner import ActiveLearner
 
-QUEUE = 12
-# A step of encoding holds up the next refit, so its size is kept to about this long.
-_SECONDS_TO_ENCODE = 1.0
-_FEWEST_ENCODED = 16
+QUEUE = 12  # The texts that are chosen ahead, so that labelling goes on during a refit.
+_SECONDS_TO_ENCODE = 1.0  # A step of encoding holds up the next refit, so it is kept this short.
+_FEWEST_ENCODED = 16  # Texts in such a step.
 _MOST_ENCODED = 512
 
 
 class Findings(NamedTuple):
     """What a fit said of the labels that it had."""
 
-    labels: Labels | None = None
+    labels: LabelsById | None = None
     estimate: dict[str, Any] | None = None
     no_estimate: str | None = None
-    recalls: dict[str, float | None] = {}  # noqa: RUF012  Never changed.
-    suspects: dict[str, Any] = {}  # noqa: RUF012
+    recalls: Mapping[str, float | None] = {}
+    suspects: Mapping[str, str | list[str]] = {}
     """By a text's id, the label or tags that it looks like."""
 
 
 class Worker:
     """Fits, suggests and encodes. Other threads read its attributes, each replaced whole."""
 
-    def __init__(self, store: Store, load: Callable[[], "Learner"]) -> None:
+    def __init__(self, store: Store, load: Callable[[], "ActiveLearner"]) -> None:
         self._store, self._load = store, load
-        self._learner: Learner | None = None
-        self._wake, self._stopped = threading.Event(), False
+        self._learner: ActiveLearner | None = None
+        self._wake = threading.Event()
         self._wanted: Sequence[str] = ()
-        self._failed: Labels | None = None
-        self._step, self._chosen_from, self._chosen_for = _FEWEST_ENCODED, 0, list[str]()
+        self._failed: LabelsById | None = None
+        self._step = _FEWEST_ENCODED
+        # As they were when the queue was last chosen.
+        self._last_encoded, self._last_skipped = 0, list[str]()
         self.loaded = threading.Event()
         """Set once loading is over, even if it failed."""
         self.queue: Sequence[str] = ()
-        self.scores: dict[str, list[Any]] = {}
+        self.scores: dict[str, list[list]] = {}
         self.findings = Findings()
         self.encoded = self.size = 0
         self.error: str | None = None
@@ -63,20 +64,23 @@ class Worker:
         self._wanted = list(dict.fromkeys([*keys[:QUEUE], *self._wanted]))[: QUEUE + 1]
         self.wake()
 
-    def stop(self) -> None:
-        self._stopped = True
-        self.wake()
-
     def run(self) -> None:
-        """Works until it is stopped. Labelling goes on without it if it fails."""
+        """Works until a signal's exception ends it. Labelling goes on without it if it fails."""
+        thread = threading.current_thread()
+
+        def unless_advice(message: Warning) -> Warning | None:
+            """Hides what each refit would repeat on a half-done job. A save's notices are shown."""
+            is_advice = isinstance(message, Notice) and threading.current_thread() is thread
+            return None if is_advice else message
+
         with no_bars():
             try:
                 with self._reporting("The models could not be loaded"):
                     self._learner = self._load()
             finally:
                 self.loaded.set()
-            with _without_this_threads_notices():
-                while not self._stopped:
+            with edited_warnings(unless_advice):
+                while True:
                     self._wake.clear()
                     if not self._round():
                         self._wake.wait(SECONDS_TO_WAKE)
@@ -95,10 +99,10 @@ class Worker:
             # As long as the rest took, so that quick labelling does not starve the encoding.
             self._encode(learner.shortlist, time.monotonic() - started)
             self._failed = self.error = None
-            return self._chosen_from < self.size
+            return self._last_encoded < self.size
         return False
 
-    def _refit(self, learner: "Learner", labels: Labels) -> None:
+    def _refit(self, learner: "ActiveLearner", labels: LabelsById) -> None:
         report = learner.fit(labels)
         if report is None:
             self.findings = Findings(labels, no_estimate="It needs examples of two classes.")
@@ -115,15 +119,18 @@ class Worker:
             self._store.record(estimate)
         recalls = {row["label"]: row["recall"] for row in report["classes"]}
         suspects = {keys[row["index"]]: row["looks_like"] for row in report["mislabelled"]}
-        self.findings = Findings(labels, estimate, report["no_estimate"], recalls, suspects)
+        self.findings = Findings(
+            labels, estimate, no_estimate=report["no_estimate"], recalls=recalls, suspects=suspects
+        )
 
-    def _suggest(self, learner: "Learner", labels: Labels, is_new: bool) -> None:
+    def _suggest(self, learner: "ActiveLearner", labels: LabelsById, is_new: bool) -> None:
+        """Chooses the queue again if it is outdated, and scores the texts that may be shown."""
         queue, skipped, encoded = self.queue, self._store.skipped(), learner.shortlist.encoded
         # Choosing costs about as much as a fit, so a growing pile is looked at ever less often.
-        has_grown = encoded > self._chosen_from and encoded >= min(2 * self._chosen_from, self.size)
-        if is_new or has_grown or skipped != self._chosen_for:
+        enough = max(self._last_encoded + 1, min(2 * self._last_encoded, self.size))
+        if is_new or encoded >= enough or skipped != self._last_skipped:
             queue = learner.suggest(QUEUE, [*labels, *skipped])
-            self._chosen_from, self._chosen_for = encoded, skipped
+            self._last_encoded, self._last_skipped = encoded, skipped
         keys = dict.fromkeys([*queue, *self._wanted, *list(self.findings.suspects)[:QUEUE]])
         known = {} if is_new else {key: top for key, top in self.scores.items() if key in keys}
         fresh = learner.scores([key for key in keys if key not in known])
@@ -132,8 +139,9 @@ class Worker:
         self.queue = queue
 
     def _encode(self, shortlist: "Shortlist", seconds: float) -> None:
+        """Encodes more of the pile for about `seconds`, in steps that adapt to the machine."""
         end = time.monotonic() + seconds
-        while shortlist.encoded < shortlist.size and not self._stopped:
+        while shortlist.encoded < shortlist.size:
             started = time.monotonic()
             shortlist.encode(self._step)
             is_quick = (now := time.monotonic()) - started < _SECONDS_TO_ENCODE
@@ -153,23 +161,9 @@ class Worker:
 
 
 def report_failure(what: str, error: Exception) -> str:
-    """Gives a line for the page, and prints it, with the traceback of a bug."""
+    """Prints a failure, with the traceback if it is a bug, and returns its line for the page."""
     is_plain = isinstance(error, InputError | OSError)
     line = f"{what}: {error if is_plain else repr(error)}"[:1000]
     trace = "" if is_plain else "\n" + "".join(traceback.format_exception(error, limit=-5))
     print(printable(f"error: {line}{trace}", keep="\n"), file=sys.stderr)
     return line
-
-
-@contextlib.contextmanager
-def _without_this_threads_notices() -> Iterator[None]:
-    """Hides the advice that each refit would repeat on a half-done job. A save's is shown."""
-    show_earlier, muted = warnings.showwarning, threading.current_thread()
-
-    def show(message: Warning | str, *details: Any) -> None:
-        if not isinstance(message, Notice) or threading.current_thread() is not muted:
-            show_earlier(message, *details)
-
-    with warnings.catch_warnings():
-        warnings.showwarning = show  # type: ignore[assignment]
-        yield

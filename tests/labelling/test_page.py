@@ -126,8 +126,8 @@ def test_a_whole_job_from_the_keyboard(launch, tab, tmp_path):
     wanted = next(text for text in reversed(TRUTH) if text not in expected and text != shown(page))
     page.keyboard.type(f"/{wanted}")
     expect(page.locator("#count")).to_have_text(re.compile(r"\d+ texts?"))
-    expect(page.locator("#found .name", has_text=wanted)).to_be_visible()
-    while page.locator("#found .active .name").text_content() != wanted:
+    expect(page.locator("#matches .name", has_text=wanted)).to_be_visible()
+    while page.locator("#matches .active .name").text_content() != wanted:
         page.keyboard.press("ArrowDown")
     press(page, "Enter")
     assert press(page, "t", key_of(page, "fruit"), "c", "spo", "Enter", "Enter") == wanted
@@ -164,7 +164,7 @@ def test_a_kill_loses_no_label_and_two_tabs_do_no_harm(launch, tab, tmp_path):
     second = tab(address)
     expect(second.locator("#progress")).to_contain_text(f"4 of {len(TRUTH)} labelled")
     second.keyboard.type(f"/{(text := shown(page))}")
-    second.locator("#found .choice", has_text=text).click()
+    second.locator("#matches .choice", has_text=text).click()
     expect(second.locator("#origin")).to_have_text("Chosen text")
     given[press(page, key_of(page, "a"))] = "a"
     second.keyboard.press(key_of(second, "b"))
@@ -183,7 +183,7 @@ def test_markup_is_text_and_a_narrow_window_works_even_with_no_model(launch, tab
         for place in places:
             expect(page.locator(place)).to_contain_text(MARKUP)
         assert page.locator("main img, main b, dialog img, dialog b").count() == 0
-        parts = page.locator("html, .panel, #text, #choices, #found, .scrolls")
+        parts = page.locator("html, .panel, #text, #choices, #matches, .scrolls")
         assert parts.evaluate_all("all => all.every(x => x.scrollWidth <= x.clientWidth)")
 
     page.get_by_placeholder("Find or add a class").fill(name)
@@ -193,8 +193,8 @@ def test_markup_is_text_and_a_narrow_window_works_even_with_no_model(launch, tab
     page.locator("#choices .choice").click()
     expect(page.get_by_text("No text is left")).to_be_visible()
     page.get_by_role("button", name="Search").click()
-    check("#found .name >> nth=0", "#found .chip >> nth=0")
-    page.locator("#found .choice").first.click()
+    check("#matches .name >> nth=0", "#matches .chip >> nth=0")
+    page.locator("#matches .choice").first.click()
     check("#present")
     page.get_by_role("button", name="Keep").click()
     expect(page.locator("#message")).to_contain_text("Kept")

@@ -80,8 +80,9 @@ def start(tmp_path, models):
         stack.enter_context(serving(page.app, listener))
         if is_working:
             working = stack.enter_context(ThreadPoolExecutor(1)).submit(page.worker.run)
-            stack.callback(working.result)
-            stack.callback(page.worker.stop)
+            stack.callback(pytest.raises, SystemExit, working.result)
+            stack.callback(page.worker.wake)
+            stack.callback(setattr, page.worker, "_round", sys.exit)  # As a signal would end it.
         client = stack.enter_context(connect(listener.getsockname()[1]))
         client.headers["Authorization"] = f"Bearer {TOKEN}"
         return Job(store, page.worker, client)
@@ -147,6 +148,7 @@ def test_other_sites_can_neither_read_nor_write_nor_frame_it(start):
         form = client.post(f"/api/{route}", content="{}", headers={"Content-Type": "text/plain"})
         assert (foreign.status_code, form.status_code) == (403, 415)
     assert client.get("/docs").status_code == 404  # It would load scripts from another host.
+    assert client.get("/main.js").headers["Content-Type"].startswith("text/javascript")
 
 
 @pytest.mark.parametrize("given", [None, "Bearer", "Bearer secre", "Bearer é".encode()])
@@ -249,7 +251,7 @@ def test_labelling_goes_on_while_the_models_are_busy_and_after_they_fail(start, 
         raise MemoryError("Too much.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(learner.Learner, "fit", stuck)
+        patch.setattr(learner.ActiveLearner, "fit", stuck)
         patch.setattr(learner, "final_classifier", stuck)
         job = start(half_labelled())
         job.post("save")

@@ -32,8 +32,8 @@ export function finder(open) {
     function show(count, texts) {
       if (request !== latest) return; // Answers can overtake one another.
       $("count").textContent = count;
-      $("found").replaceChildren(...texts.map(row));
-      active = highlight($("found"), 0);
+      $("matches").replaceChildren(...texts.map(row));
+      active = highlight($("matches"), 0);
     }
     latest = request;
   }
@@ -43,8 +43,8 @@ export function finder(open) {
     if (event.isComposing || !(event.key in ARROWS || event.key === "Enter")) return;
     event.preventDefault();
     await latest; // A quick key is meant for the rows that are on their way.
-    if (event.key === "Enter") $("found").querySelector(".active")?.click();
-    else active = highlight($("found"), active + ARROWS[event.key]);
+    if (event.key === "Enter") $("matches").querySelector(".active")?.click();
+    else active = highlight($("matches"), active + ARROWS[event.key]);
   });
   $("close").addEventListener("click", () => $("finder").close());
   $("finder").addEventListener("click", (event) => {
