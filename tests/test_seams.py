@@ -13,7 +13,7 @@ import metaprompter_jax
 from metaprompter_jax import FewShotClassifier, InputError, Workbench, meta_test, meta_train
 from metaprompter_jax.auto import views
 from metaprompter_jax.auto.sources import SOURCES
-from metaprompter_jax.auto.sources.base import Reading, Source
+from metaprompter_jax.auto.sources.base import FeatureBatch, Source
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.deploy.runtime import Classifier
 from metaprompter_jax.estimators.registry import METHODS, Method
@@ -33,24 +33,24 @@ TEXTS, LABELS = QUIET + [text.upper() for text in QUIET], ["quiet"] * 16 + ["lou
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Capitals(Source):
-    price: float = 2.0
+    fixed_cost: float = 2.0
 
     @classmethod
     def create(cls, arguments, example, classes):
         return cls()
 
     def cost(self, texts):
-        return self.price
+        return self.fixed_cost
 
     def read(self, texts):
-        return Reading(np.array([float(text.isupper()) for text in texts]).reshape(-1, 1))
+        return FeatureBatch(np.array([float(text.isupper()) for text in texts]).reshape(-1, 1))
 
-    def learn(self, features, lesson):
-        fit = views.ridge(features, lesson.labels, 0.1)
+    def learn(self, features, training_set):
+        fit = views.ridge(features, training_set.labels, 0.1)
         return self, [views.View("ridge", "capitals", views.Prior(2, 3), fit)]
 
     def stored(self):
-        return {"price": self.price}, {}
+        return {"fixed_cost": self.fixed_cost}, {}
 
     @classmethod
     def restore(cls, models, fields, arrays):
@@ -97,10 +97,10 @@ class WordVectors(Source):
 
     def read(self, texts):
         means = [self.table[self.ref.model.tokenizer.plain(x, 16).ids].mean(axis=0) for x in texts]
-        return Reading(np.reshape(means, (-1, tiny.HIDDEN)))
+        return FeatureBatch(np.reshape(means, (-1, tiny.HIDDEN)))
 
-    def learn(self, features, lesson):
-        fit = views.ridge(features, lesson.labels, 0.1)
+    def learn(self, features, training_set):
+        fit = views.ridge(features, training_set.labels, 0.1)
         return self, [views.View("ridge", "word vectors", views.Prior(5, 0.1), fit)]
 
     def stored(self):

@@ -1,4 +1,4 @@
-"""`auto` beside logistic regression, on tasks that its recipe never saw.
+"""`auto` beside logistic regression, on tasks that its hyperparameters never saw.
 
     python -m experiments.classifier.benchmark --raw_dir=DATA
     python -m experiments.classifier.benchmark --raw_dir=DATA --sets=sib200_ru,sib200_zh,xsid_de
@@ -41,7 +41,7 @@ def measure(system: str, name: str, shots: int) -> dict[str, Any]:
 def print_accuracy(runs: dict[tuple, Any], shots: int) -> None:
     first, *rivals = SYSTEMS.value
     table = np.array(
-        [[runs[name, own, shots]["accuracy"] for own in SYSTEMS.value] for name in SETS.value]
+        [[runs[name, system, shots]["accuracy"] for system in SYSTEMS.value] for name in SETS.value]
     )
     rows = [
         [name, draws.shown(ours), *(draws.shown(ours - theirs, "+") for theirs in others)]
@@ -56,10 +56,10 @@ def print_confidence(runs: dict[tuple, Any]) -> None:
     rows = []
     for system in SYSTEMS.value:
         for shots in map(int, SHOTS.value):
-            own = [runs[name, system, shots] for name in SETS.value]
-            errors = np.mean([run["calibration_error"] for run in own], axis=0)
-            held = systems.held(own)
-            two = ["+" in lineup for run in own for lineup in run.get("lineup", [])]
+            cells = [runs[name, system, shots] for name in SETS.value]
+            errors = np.mean([run["calibration_error"] for run in cells], axis=0)
+            held = systems.held(cells)
+            two = ["+" in subset for run in cells for subset in run.get("lineup", [])]
             rows.append([system, str(shots), draws.shown(errors), held, systems.share(two)])
     header = ["system", "a class", "calibration error, %", "interval holds", "two transformers"]
     binary.print_markdown(header, rows)

@@ -1,4 +1,4 @@
-"""Few-shot tasks for learning `auto`'s recipe, each reduced to its views' scores.
+"""Few-shot tasks for learning `auto`'s hyperparameters, each reduced to its views' scores.
 
 Examples and queries both come from a task's training texts. No test file is scored here.
 """
@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from experiments.classifier import suite
-from metaprompter_jax.auto.classifier import as_lesson
-from metaprompter_jax.auto.lineup import Lineup, Sources, lineups, transformers, trial_rows
-from metaprompter_jax.auto.sources.base import Lesson, Source
-from metaprompter_jax.auto.views import Labels, Prior, View
+from metaprompter_jax.auto.classifier import as_training_set
+from metaprompter_jax.auto.selection import Subset, candidate_subsets, transformers, trial_rows
+from metaprompter_jax.auto.sources.base import Source, Sources, TrainingSet
+from metaprompter_jax.auto.views import EncodedLabels, Prior, View
 from metaprompter_jax.data.examples import Examples
 
 PENALTY_FACTORS = (1 / 3, 1.0, 3.0)
@@ -32,41 +32,38 @@ class Scores(NamedTuple):
 
 class Episode(NamedTuple):
     task: str
-    labels: Labels
+    labels: EncodedLabels
     truth: Int[np.ndarray, " rows"]
-    trial: Labels
+    trial: EncodedLabels
     query_truth: Int[np.ndarray, " queries"]
     scores: dict[str, Scores]
     """By `source.view`."""
-    costs: dict[Lineup, float]
-    transformers: dict[Lineup, list[str]]
+    costs: dict[Subset, float]
+    transformers: dict[Subset, list[str]]
 
 
 def draws(pool: Examples, count: int) -> Iterator[tuple[Examples, Examples]]:
-    """Examples and queries, `count` times for each size. Tasks of many classes get fewer draws.
-
-    Those are also drawn with a few of their classes, or few classes would always mean tone.
-    """
+    """^Yields examples and queries, `count` times a size, or fewer for tasks of many classes."""
     rng, classes = np.random.default_rng(0), len(pool.classes)
     ways = [classes] * count if classes < 5 else [classes] * (count // 3 + 1) + [3, 5][: count // 2]
     for shots in suite.SHOTS:
         for seed, way in enumerate(ways):
             way = min(way, _MOST_EXAMPLES // shots)
-            own = pool.only(rng.permutation(np.array(pool.classes, object))[:way].tolist())
-            rows = suite.draw(own, shots, seed)
-            rest = rng.permutation(np.setdiff1d(np.arange(len(own.texts)), rows))[:_ROWS]
+            part = pool.only(rng.permutation(np.array(pool.classes, object))[:way].tolist())
+            rows = suite.draw(part, shots, seed)
+            rest = rng.permutation(np.setdiff1d(np.arange(len(part.texts)), rows))[:_ROWS]
             if len(rest) >= 10:
-                yield own.at(rows), own.at(rest)
+                yield part.at(rows), part.at(rest)
 
 
 def episode(task: str, sources: Sources, examples: Examples, queries: Examples) -> Episode:
-    lesson = as_lesson(examples, examples.classes, None)
-    tried = trial_rows(lesson.labels)
-    trial, scores = lesson.at(tried), {}
-    rows = np.random.default_rng(0).permutation(len(lesson.labels.checked))[:_ROWS]
+    training_set = as_training_set(examples, examples.classes, None)
+    tried = trial_rows(training_set.labels)
+    trial, scores = training_set.at(tried), {}
+    rows = np.random.default_rng(0).permutation(len(training_set.labels.checked))[:_ROWS]
     for name, source in sources.items():
         features = source.read_examples(examples.texts).features
-        learned, whole = _at_each_penalty(source, features, lesson)
+        learned, whole = _at_each_penalty(source, features, training_set)
         is_all = len(tried) == len(features)
         small = whole if is_all else _at_each_penalty(source, features[tried], trial)[1]
         inputs = learned.read(queries.texts).features
@@ -81,16 +78,16 @@ def episode(task: str, sources: Sources, examples: Examples, queries: Examples) 
                 np.float32([view.fit.held_out for view in small[key]]) if key in small else None,
             )
     costs = {name: source.cost(trial.texts) for name, source in sources.items()}
-    possible = lineups(sources, costs)
+    possible = candidate_subsets(sources, costs)
     return Episode(
-        task,
-        lesson.labels,
-        lesson.labels.truth[rows],
-        trial.labels,
-        np.array([examples.classes.index(label) for label in queries.labels]),
-        scores,
-        {own: sum(costs[name] or 0 for name in own) for own in possible},
-        {own: transformers(sources, own) for own in possible},
+        task=task,
+        labels=training_set.labels,
+        truth=training_set.labels.truth[rows],
+        trial=trial.labels,
+        query_truth=np.array([examples.classes.index(label) for label in queries.labels]),
+        scores=scores,
+        costs={subset: sum(costs[name] or 0 for name in subset) for subset in possible},
+        transformers={subset: transformers(sources, subset) for subset in possible},
     )
 
 
@@ -105,12 +102,12 @@ class _Everywhere(dict):
 
 
 def _at_each_penalty(
-    source: Source, features: np.ndarray, lesson: Lesson
+    source: Source, features: np.ndarray, training_set: TrainingSet
 ) -> tuple[Source, dict[str, list[View]]]:
-    found: dict[str, list[View]] = {}
+    by_key: dict[str, list[View]] = {}
     for factor in PENALTY_FACTORS:
-        own = dataclasses.replace(lesson, penalties=_Everywhere(factor))
-        learned, views = source.learn(features, own)
+        penalised = dataclasses.replace(training_set, penalties=_Everywhere(factor))
+        learned, views = source.learn(features, penalised)
         for view in views:
-            found.setdefault(view.key, []).append(view)
-    return learned, found
+            by_key.setdefault(view.key, []).append(view)
+    return learned, by_key

@@ -1,4 +1,4 @@
-"""`auto` on HWU64's standard few-shot splits, with a recipe that never saw HWU64.
+"""`auto` on HWU64's standard few-shot splits, with hyperparameters that never saw HWU64.
 
 python -m experiments.classifier.intents --raw_dir=DATA
 """
@@ -17,9 +17,9 @@ SYSTEMS = binary.choices("systems", systems.NAMES, "The classifiers.")
 
 def measure(system: str, shots: int) -> dict[str, Any]:
     files = (f"train_{shots}", "test")
-    train, test = (suite.suite_file("hwu64", own, binary.RAW_DIR.value) for own in files)
+    train, test = (suite.suite_file("hwu64", file, binary.RAW_DIR.value) for file in files)
     figures = systems.score(systems.build(system, "hwu64", train + test), [train], test)
-    return {name: own for name, [own] in figures.items()} | {"texts": len(test.texts)}
+    return {name: value for name, [value] in figures.items()} | {"texts": len(test.texts)}
 
 
 def shown(run: dict[str, Any]) -> str:
@@ -38,7 +38,7 @@ def main() -> None:
             for shots in (5, 10)
         )
         rows.append([system, *(shown(run) if run else "not run" for run in runs)])
-    rows += [[f"{name} (quoted)", *own] for name, own in QUOTED.items()]
+    rows += [[f"{name} (quoted)", *accuracies] for name, accuracies in QUOTED.items()]
     binary.print_markdown(["system", "5 a class", "10 a class"], rows)
 
 

@@ -1,4 +1,4 @@
-"""Learns the recipes that `auto` ships, and for the benchmark, some that leave corpora out.
+"""Learns the hyperparameters that `auto` ships, and for the benchmark, some that omit corpora.
 
     python -m experiments.classifier.learn_recipe --raw_dir=DATA
 
@@ -29,19 +29,19 @@ STEPS = flags.DEFINE_integer("steps", 300, "Steps of Adam on the priors.", lower
 
 
 def build_episodes(preset: str) -> list[episodes.Episode]:
-    found = []
+    built = []
     with bar(f"Tasks for {preset}", len(SETS.value)) as advance, no_bars():
         for name in SETS.value:
             pool = suite.load(name, binary.RAW_DIR.value)[0]
             sources = suite.cached_sources(suite.arguments(name, preset=preset), pool)
-            each = episodes.draws(pool, DRAWS.value)
-            found += [episodes.episode(name, sources, *own) for own in each]
+            draws = episodes.draws(pool, DRAWS.value)
+            built += [episodes.episode(name, sources, *draw) for draw in draws]
             advance(1)
-    return found
+    return built
 
 
-def write(path: Path, recipes: dict[str, Any]) -> None:
-    text = json.dumps(recipes, indent=1, default=dataclasses.asdict)
+def write(path: Path, by_name: dict[str, Any]) -> None:
+    text = json.dumps(by_name, indent=1, default=dataclasses.asdict)
     with atomic_write(path) as scratch:
         # A list of numbers to a line.
         scratch.write_text(
@@ -55,7 +55,7 @@ def main() -> None:
         every, plan = build_episodes(preset), (TOLLS[preset], STEPS.value)
         shipped[preset] = meta_learning.learn(every, *plan)
         for fold in {suite.fold(name) for name in SETS.value}:
-            if others := [own for own in every if suite.fold(own.task) != fold]:
+            if others := [episode for episode in every if suite.fold(episode.task) != fold]:
                 held_out[f"{preset} without {fold}"] = meta_learning.learn(others, *plan)
     folder = binary.OUTPUT.value
     write(Path(folder or Path(auto.__file__).parent, "recipes.json"), shipped)

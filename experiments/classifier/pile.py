@@ -2,7 +2,7 @@
 
     python -m experiments.classifier.pile --raw_dir=DATA
 
-Both fits have the same examples, and a recipe that never saw the task's corpus.
+Both fits have the same examples, and hyperparameters that never saw the task's corpus.
 """
 
 import functools
@@ -28,9 +28,9 @@ def measure(name: str) -> dict[str, Any]:
     pile = suite.pile(name, TEXTS.value, binary.RAW_DIR.value)
     trains = [pool.at(suite.draw(pool, SHOTS.value, seed)) for seed in range(DRAWS.value)]
     sources = suite.cached_sources(suite.arguments(name), trains[0])
-    auto = functools.partial(systems.auto, sources, suite.unseen_recipe(name, "accurate"))
-    found = (systems.score(auto(own), trains, test) for own in ((), pile))
-    return {"pile": len(pile), **dict(zip(FITS, found, strict=True))}
+    auto = functools.partial(systems.auto, sources, suite.unseen_hparams(name, "accurate"))
+    scores = (systems.score(auto(texts), trains, test) for texts in ((), pile))
+    return {"pile": len(pile), **dict(zip(FITS, scores, strict=True))}
 
 
 def main() -> None:
@@ -44,7 +44,7 @@ def main() -> None:
     def figures(key: str) -> np.ndarray:
         return np.array([[run[fit][key] for run in runs.values()] for fit in FITS])
 
-    alone, helped = (np.vstack([own, own.mean(axis=0)]) for own in figures("accuracy"))
+    alone, helped = (np.vstack([table, table.mean(axis=0)]) for table in figures("accuracy"))
     sizes = [f"{run['pile']:,}" for run in runs.values()]
     rows = [
         [name, size, draws.shown(first), draws.shown(second - first, "+")]

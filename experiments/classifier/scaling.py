@@ -25,7 +25,7 @@ PRESET = flags.DEFINE_enum("preset", "accurate", PRESETS, "Chooses the models.")
 
 def spliced(count: int) -> tuple[list[str], list]:
     whole, rng, texts = draws.all_classes("hwu64"), np.random.default_rng(0), []
-    mates = [np.flatnonzero(whole.class_ids == own) for own in range(len(whole.classes))]
+    mates = [np.flatnonzero(whole.class_ids == class_id) for class_id in range(len(whole.classes))]
     rows = rng.integers(len(whole.texts), size=count)
     for row in rows:
         first, second = (

@@ -53,19 +53,22 @@ def _file(name: str, part: str) -> Examples:
 def aurocs(name: str, train: Examples, test: Examples, count: int) -> dict[str, float]:
     sources = suite.cached_sources(suite.arguments(name), train)
     real = [label for label in train.classes if label != OTHER]
-    recipe, other = suite.unseen_recipe(name, "accurate"), OTHER if OTHER in train.classes else None
+    hparams, other = (
+        suite.unseen_hparams(name, "accurate"),
+        OTHER if OTHER in train.classes else None,
+    )
     pile = suite.pile(name, count, binary.RAW_DIR.value)
-    fitted = FittedAuto.fit(sources, train.classes, train, None, "accurate", recipe, other, pile)
+    fitted = FittedAuto.fit(sources, train.classes, train, None, "accurate", hparams, other, pile)
     probabilities, rows = fitted.scoped(test.texts, explain=False)
     embed = functools.partial(suite.embeddings, sources["sentence"])
-    means = unit_rows(np.array([embed(train.only([own]).texts).mean(axis=0) for own in real]))
+    means = unit_rows(np.array([embed(train.only([label]).texts).mean(axis=0) for label in real]))
     scores = (
         [row["in_scope"] for row in rows],
-        probabilities[:, [own in real for own in train.classes]].max(axis=1),
+        probabilities[:, [label in real for label in train.classes]].max(axis=1),
         (embed(test.texts) @ means.T).max(axis=1),
     )
     is_real = [label in real for label in test.labels]
-    return {name: roc_auc_score(is_real, own) for name, own in zip(SCORES, scores, strict=True)}
+    return {name: roc_auc_score(is_real, x) for name, x in zip(SCORES, scores, strict=True)}
 
 
 def measure(name: str, others: int, pile: int) -> dict[str, Any]:
@@ -75,8 +78,8 @@ def measure(name: str, others: int, pile: int) -> dict[str, Any]:
             tasks = [requests(others, seed) for seed in range(DRAWS.value)]
         else:
             tasks = [(_file(name, "train"), _file(name, "test"))]
-        found = [aurocs(name, *task, pile) for task in tasks]
-    return {score: [round(own[score], 4) for own in found] for score in SCORES}
+        runs = [aurocs(name, *task, pile) for task in tasks]
+    return {score: [round(run[score], 4) for run in runs] for score in SCORES}
 
 
 def main() -> None:

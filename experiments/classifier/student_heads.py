@@ -18,9 +18,10 @@ import numpy as np
 from experiments import binary
 from experiments.classifier import draws, suite
 from metaprompter_jax import InputError, Notice
+from metaprompter_jax.auto import views
 from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.auto.sources import students
-from metaprompter_jax.auto.students import distill, heads
+from metaprompter_jax.auto.students import distill
 from metaprompter_jax.auto.thresholds import threshold_for
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.estimators.evaluation import evaluate
@@ -73,7 +74,8 @@ def measure(task: str) -> dict[str, Any]:
             student = distill.distill(teacher, pile, size, arguments)
             with (
                 mock.patch.object(students, "_FEWEST_TEXTS", 1),
-                mock.patch.object(heads, "_GROUP", 1),
+                mock.patch.object(views, "NEIGHBOURS", 1),
+                mock.patch.object(distill, "NEIGHBOURS", 1),
             ):
                 revealing = distill.distill(teacher, pile, size, arguments)
         record[size] = figures(student, test, promised(student))

@@ -34,12 +34,15 @@ KEEP = flags.DEFINE_string("keep", None, "A folder for the students.")
 def measure(name: str, seed: int) -> dict[str, Any]:
     pool, test = suite.load(name, binary.RAW_DIR.value)
     train, arguments = pool.at(suite.draw(pool, SHOTS, seed)), suite.arguments(name)
-    sources, recipe = suite.cached_sources(arguments, train), suite.unseen_recipe(name, "accurate")
-    fitted: Any = FittedAuto.fit(sources, train.classes, train, None, recipe=recipe)
+    sources, hparams = (
+        suite.cached_sources(arguments, train),
+        suite.unseen_hparams(name, "accurate"),
+    )
+    fitted: Any = FittedAuto.fit(sources, train.classes, train, None, hparams=hparams)
     teacher = FewShotClassifier(**vars(arguments))._adopt(fitted, "auto", None, {})
     pile = suite.pile(name, TEXTS.value, binary.RAW_DIR.value)
     students = {size: teacher.distill(pile, size) for size in STUDENTS}
-    figures = {x: own.score(test.texts, test.labels) for x, own in students.items()}
+    figures = {x: student.score(test.texts, test.labels) for x, student in students.items()}
     figures["teacher"] = teacher.score(test.texts, test.labels)
     with tempfile.TemporaryDirectory() as folder:
         try:
@@ -47,10 +50,10 @@ def measure(name: str, seed: int) -> dict[str, Any]:
             figures["small, int8"] = np.mean(Classifier(folder).predict(test.texts) == test.labels)
         except InputError as error:
             figures["refused"] = str(error)
-    for size, own in students.items():
-        figures[f"{size} agrees"] = own.report_["agreement"]
+    for size, student in students.items():
+        figures[f"{size} agrees"] = student.report_["agreement"]
         if KEEP.value and not seed:
-            own.save(Path(KEEP.value, name, size))
+            student.save(Path(KEEP.value, name, size))
     return figures | {key: students["small"].report_[key] for key in ("fine_tuned", "taught")}
 
 
@@ -65,7 +68,7 @@ def main() -> None:
             for x in SETS.value
         )
         runs.append([records.get(*cell) or {} for cell in cells])
-    table = np.array([[[run.get(x, np.nan) for x in SYSTEMS] for run in own] for own in runs])
+    table = np.array([[[run.get(x, np.nan) for x in SYSTEMS] for run in row] for row in runs])
     rows = [
         [name, draws.shown(teacher), *(draws.shown(x - teacher, "+") for x in others)]
         for name, (teacher, *others) in zip(

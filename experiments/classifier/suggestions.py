@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from experiments import binary
 from experiments.classifier import draws, suite
 from metaprompter_jax import Notice
-from metaprompter_jax.auto.classifier import FittedAuto, as_lesson
+from metaprompter_jax.auto.classifier import FittedAuto, as_training_set
 from metaprompter_jax.auto.unlabelled.suggestions import Shortlist
 from metaprompter_jax.data.examples import Examples
 
@@ -34,21 +34,23 @@ def measure(name: str, seed: int) -> dict[str, Any]:
     whole = suite.training(name, TEXTS.value, binary.RAW_DIR.value)
     pile = draws.split_off(whole, len(whole.texts) // 10, seed)[1]
     sources = suite.cached_sources(suite.arguments(name), pool.at([0]))
-    recipe, count = suite.unseen_recipe(name, "accurate"), len(pool.classes)
+    hparams, count = suite.unseen_hparams(name, "accurate"), len(pool.classes)
 
     def score(train: Examples, unlabelled: Any = ()) -> list[float | None]:
         """The accuracy, and the fit's own estimate of it."""
         if len(train.classes) < 2:
             return [test.labels.count(train.classes[0]) / len(test.labels), None]
-        fit = FittedAuto.fit(sources, train.classes, train, None, recipe=recipe, pile=unlabelled)
-        found = np.array(train.classes, object)[fit.probabilities(test.texts).argmax(axis=1)]
-        return [float(np.mean(found == test.labels)), fit.report["estimated_accuracy"]]
+        fit = FittedAuto.fit(sources, train.classes, train, None, hparams=hparams, pile=unlabelled)
+        predicted = np.array(train.classes, object)[fit.probabilities(test.texts).argmax(axis=1)]
+        return [float(np.mean(predicted == test.labels)), fit.report["estimated_accuracy"]]
 
     shortlist, rows = Shortlist(sources["sentence"], pile.texts), list[int]()
     shortlist.encode()
     for _ in range(max(BUDGETS)):
         known = pile.at(rows)
-        rows += shortlist.suggest(as_lesson(known, known.classes, None) if rows else None, count)
+        rows += shortlist.suggest(
+            as_training_set(known, known.classes, None) if rows else None, count
+        )
     chosen = [pile.at(rows[: budget * count]) for budget in BUDGETS]
     at_random = (pile.at(range(len(pile.texts))[: x * count]) for x in WAYS["random"])
     scores = map(score, at_random), map(score, chosen), (score(x, pile.texts) for x in chosen)
@@ -81,16 +83,18 @@ def main() -> None:
         ]
         if all(runs):
             both = {way: np.array([run[way] for run in runs], float) for way in WAYS}
-            curves[name] = {way: own[..., 0] for way, own in both.items()}
-            errors.append([np.diff(own[:, : len(BUDGETS)]).ravel() for own in both.values()])
+            curves[name] = {way: table[..., 0] for way, table in both.items()}
+            errors.append([np.diff(table[:, : len(BUDGETS)]).ravel() for table in both.values()])
     if not curves:
         return
-    curves["mean"] = {way: np.mean([own[way] for own in curves.values()], axis=0) for way in WAYS}
+    curves["mean"] = {
+        way: np.mean([curve[way] for curve in curves.values()], axis=0) for way in WAYS
+    }
     rows = []
     for name, ways in curves.items():
         random, suggested, with_pile = ways.values()
         leads = (suggested - random[:, :-1], with_pile - random[:, :-1], with_pile - random[:, 1:])
-        rows.append([name, *(draws.shown(own.mean(axis=1), "+") for own in leads)])
+        rows.append([name, *(draws.shown(lead.mean(axis=1), "+") for lead in leads)])
     binary.print_markdown(["lead over random", "suggested", "with the pile", "against twice"], rows)
     for way, error in zip(WAYS, np.nanmean(errors, axis=(0, 2)), strict=True):
         print(f"The estimate less the test accuracy, {way}: {100 * error:+.1f}")

@@ -11,8 +11,8 @@ import numpy as np
 from experiments import binary
 from experiments.classifier import draws
 from metaprompter_jax.auto.classifier import create_sources
-from metaprompter_jax.auto.lineup import Sources
-from metaprompter_jax.auto.recipe import AutoRecipe
+from metaprompter_jax.auto.hyperparameters import Hyperparameters
+from metaprompter_jax.auto.sources.base import Sources
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.data.similarity_sets import load_sick, load_sst2
@@ -26,7 +26,7 @@ from metaprompter_jax.tables.labelled import read_examples
 
 class Task(NamedTuple):
     corpus: str
-    """Tasks of one corpus are left out of the recipe together."""
+    """Tasks of one corpus are left out of meta-learning together."""
     pool: int
     """The most training texts of a class that are used. Long texts have fewer, to save time."""
     test: int = 300
@@ -69,12 +69,12 @@ HELD_OUT = binary.RESULTS / "held_out_recipes.json"
 
 
 def fold(name: str) -> str:
-    return next(", ".join(own) for own in FOLDS if TASKS[name].corpus in own)
+    return next(", ".join(corpora) for corpora in FOLDS if TASKS[name].corpus in corpora)
 
 
-def unseen_recipe(name: str, preset: str) -> AutoRecipe:
-    """One that was learned without this task's corpus."""
-    return AutoRecipe(**json.loads(HELD_OUT.read_bytes())[f"{preset} without {fold(name)}"])
+def unseen_hparams(name: str, preset: str) -> Hyperparameters:
+    """Returns hyperparameters that were learned without this task's corpus."""
+    return Hyperparameters(**json.loads(HELD_OUT.read_bytes())[f"{preset} without {fold(name)}"])
 
 
 def arguments(name: str, **given: Any) -> Arguments:
@@ -106,8 +106,8 @@ def load(name: str, raw_dir: str | None) -> tuple[Examples, Examples]:
         raise InputError("Give --raw_dir, with the tasks' files in its folder `suite`.")
     train, test = map(_shuffled, _splits(name, raw_dir))
     ranks = np.zeros(len(train.texts), int)
-    for own in range(len(train.classes)):
-        ranks[train.class_ids == own] = np.arange(np.sum(train.class_ids == own))
+    for class_id in range(len(train.classes)):
+        ranks[train.class_ids == class_id] = np.arange(np.sum(train.class_ids == class_id))
     pool, test = train.at(np.flatnonzero(ranks < TASKS[name].pool)), test.only(train.classes)
     return pool, test.at(range(min(TASKS[name].test, len(test.texts))))
 
@@ -133,9 +133,9 @@ def draw(pool: Examples, shots: int, seed: int, uneven: bool = False) -> np.ndar
     If `uneven`, each class has from a quarter as many to twice as many.
     """
     rng, rows = np.random.default_rng([seed, shots]), []
-    for own in range(len(pool.classes)):
+    for class_id in range(len(pool.classes)):
         size = max(round(shots * 2 ** rng.uniform(-2, 1)), 1) if uneven else shots
-        rows.append(rng.permutation(np.flatnonzero(pool.class_ids == own))[:size])
+        rows.append(rng.permutation(np.flatnonzero(pool.class_ids == class_id))[:size])
     return np.concatenate(rows)
 
 

@@ -10,8 +10,9 @@ from sklearn.linear_model import LogisticRegression
 
 from experiments.classifier import suite
 from metaprompter_jax.auto.classifier import FittedAuto
-from metaprompter_jax.auto.lineup import Sources, transformers
-from metaprompter_jax.auto.recipe import AutoRecipe
+from metaprompter_jax.auto.hyperparameters import Hyperparameters
+from metaprompter_jax.auto.selection import transformers
+from metaprompter_jax.auto.sources.base import Sources
 from metaprompter_jax.data.examples import Examples
 
 Answer = tuple[Float[np.ndarray, "texts classes"], dict[str, Any]]
@@ -28,16 +29,16 @@ def build(system: str, task: str, texts: Examples) -> System:
         return _logistic(suite.cached_sources(alone, texts)["sentence"])
     preset = "fast" if system == "fast" else "accurate"
     sources = suite.cached_sources(suite.arguments(task, preset=preset), texts)
-    return auto(sources, suite.unseen_recipe(task, preset))
+    return auto(sources, suite.unseen_hparams(task, preset))
 
 
-def auto(sources: Sources, recipe: AutoRecipe, pile: Sequence = ()) -> System:
+def auto(sources: Sources, hparams: Hyperparameters, pile: Sequence = ()) -> System:
     def answer(train: Examples, texts: list) -> Answer:
-        fitted = FittedAuto.fit(sources, train.classes, train, None, recipe=recipe, pile=pile)
-        lineup = "+".join(transformers(sources, fitted.ensemble.weights))
+        fitted = FittedAuto.fit(sources, train.classes, train, None, hparams=hparams, pile=pile)
+        subset = "+".join(transformers(sources, fitted.ensemble.weights))
         return fitted.probabilities(texts), {
             "interval": fitted.report["interval"],
-            "lineup": lineup,
+            "lineup": subset,
         }
 
     return answer
@@ -69,7 +70,9 @@ def score(system: System, trains: list[Examples], test: Examples) -> dict[str, l
 def held(runs: list[dict[str, list]]) -> str:
     """The share of fits whose interval holds the test accuracy, of those that gave one."""
     both = (x for run in runs for x in zip(run.get("interval", []), run["accuracy"], strict=False))
-    return share([own[0] <= accuracy <= own[1] for own, accuracy in both if own])
+    return share(
+        [interval[0] <= accuracy <= interval[1] for interval, accuracy in both if interval]
+    )
 
 
 def share(cases: list[bool]) -> str:

@@ -37,8 +37,8 @@ def heads(known: np.ndarray, targets: np.ndarray, new: np.ndarray) -> dict[str, 
         f"balanced, C={c}": {"C": c, "class_weight": "balanced"} for c in (0.1, 1, 10, 100)
     }
     return {
-        name: OneVsRestClassifier(LogisticRegression(**own)).fit(known, targets).predict(new)
-        for name, own in settings.items()
+        name: OneVsRestClassifier(LogisticRegression(**options)).fit(known, targets).predict(new)
+        for name, options in settings.items()
     }
 
 
@@ -78,7 +78,7 @@ def main() -> None:
             if all(runs):
                 table = np.array([[*run["micro_f1"].values()] for run in runs if run])
                 best[system] = table[:, table.mean(axis=0).argmax()]
-        rivals = [own for system, own in best.items() if system != "auto"]
+        rivals = [scores for system, scores in best.items() if system != "auto"]
         lead = best["auto"] - max(rivals, key=np.mean) if rivals and "auto" in best else None
         figures = (draws.shown(best[x]) if x in best else "not run" for x in SYSTEMS.value)
         rows.append([name, *figures, "" if lead is None else draws.shown(lead, "+")])

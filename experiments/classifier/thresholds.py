@@ -72,10 +72,10 @@ def measure(name: str, shots: int) -> dict[str, Any]:
     """Collects the offers of each draw. With tags, `shots` counts all of the examples."""
     if TAGS.value:
         pool, test = tagged(name, "train", TAG_POOL, 0), tagged(name, "test", TAG_TEST, 0)
-        arguments, recipe = Arguments(**draws.models()), None
+        arguments, hparams = Arguments(**draws.models()), None
     else:
         pool, test = suite.load(name, binary.RAW_DIR.value)
-        arguments, recipe = suite.arguments(name), suite.unseen_recipe(name, "accurate")
+        arguments, hparams = suite.arguments(name), suite.unseen_hparams(name, "accurate")
     sources, offered = suite.cached_sources(arguments, pool), collections.defaultdict(list)
     for seed in range(DRAWS.value):
         if TAGS.value:
@@ -87,7 +87,7 @@ def measure(name: str, shots: int) -> dict[str, Any]:
         if len(new.texts) < 100:
             return {"fits": 0, "offers": {}}
         with warnings.catch_warnings(action="ignore", category=Notice):
-            fitted = FittedAuto.fit(sources, train.classes, train, None, recipe=recipe)
+            fitted = FittedAuto.fit(sources, train.classes, train, None, hparams=hparams)
             for key, figures in offers(fitted, new):
                 offered[key].append(figures)
     return {"fits": DRAWS.value, "offers": offered}

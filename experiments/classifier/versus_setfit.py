@@ -3,7 +3,7 @@
     python -m experiments.classifier.versus_setfit --raw_dir=DATA
 
 SetFit has its default arguments, no cap on its steps, and templated examples of the class names.
-Our accuracy is from a recipe that never saw the task's corpus. Each first draw is also timed, in a
+Our hyperparameters never saw the task's corpus. Each first draw is also timed, in a
 new process, with its imports, loading and compiling.
 """
 
@@ -69,20 +69,23 @@ def main() -> None:
                 cell = {"system": system, "set": name, "draw": seed} | draws.given_models()
                 run = records.get(cell, functools.partial(measure, system, name, seed))
                 runs.setdefault(system, {}).setdefault(name, []).append(run)
-    whole = {x: own for x, own in runs.items() if all(map(all, own.values()))}
+    whole = {x: by_task for x, by_task in runs.items() if all(map(all, by_task.values()))}
     tables = {
-        system: np.array([[run["accuracy"] for run in each] for each in own.values()])
-        for system, own in whole.items()
+        system: np.array([[run["accuracy"] for run in draws_run] for draws_run in by_task.values()])
+        for system, by_task in whole.items()
     }
     columns = {system: (table, "") for system, table in tables.items()}
     for ours, theirs in zip(PRESETS, reversed(PEERS), strict=True):
         if {ours, theirs} <= set(tables):
             columns[f"{ours} less {theirs}"] = (tables[ours] - tables[theirs], "+")
     cells = [
-        [draws.shown(x, sign) for x in (*own, own.mean(axis=0))] for own, sign in columns.values()
+        [draws.shown(x, sign) for x in (*table, table.mean(axis=0))]
+        for table, sign in columns.values()
     ]
     rows = list(zip([*SETS.value, "mean"], *cells, strict=True))
-    seconds = [f"{sum(x[0]['fit_seconds'] for x in own.values()):.0f}" for own in whole.values()]
+    seconds = [
+        f"{sum(x[0]['fit_seconds'] for x in by_task.values()):.0f}" for by_task in whole.values()
+    ]
     rows.append(["all fits, s", *seconds, *[""] * (len(columns) - len(whole))])
     binary.print_markdown(["task", *columns], rows)
     if missing := [system for system in runs if system not in whole]:

@@ -2,40 +2,32 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
 
 from metaprompter_jax.auto.ensemble import Ensemble, Novelty
+from metaprompter_jax.auto.hyperparameters import Hyperparameters
 from metaprompter_jax.auto.left_out import LeftOut
-from metaprompter_jax.auto.lineup import (
-    Sources,
-    choose,
-    combine,
-    learn_scope,
-    learn_views,
-    lineups,
-    trial_rows,
-)
-from metaprompter_jax.auto.recipe import AutoRecipe
 from metaprompter_jax.auto.repeats import repeat_groups, report_repeats, wording
 from metaprompter_jax.auto.report import build_report
 from metaprompter_jax.auto.scope import Scope, with_other
+from metaprompter_jax.auto.selection import FittedViews, read_best_subset
 from metaprompter_jax.auto.sources import SOURCES
-from metaprompter_jax.auto.sources.base import Classes, Lesson, Reader, Reading
-from metaprompter_jax.auto.tagging import tag_rule
-from metaprompter_jax.auto.unlabelled.pile import (
-    GROUP,
-    Summary,
-    pile_readers,
-    sample,
-    with_cache,
-    without,
+from metaprompter_jax.auto.sources.base import (
+    Query,
+    Reader,
+    Sources,
+    TrainingSet,
+    cuts_of,
+    features_of,
 )
+from metaprompter_jax.auto.tagging import tag_rule
+from metaprompter_jax.auto.unlabelled.pile import Summary, sample, summarise, with_cache, without
 from metaprompter_jax.auto.unlabelled.self_training import better, pile_views
-from metaprompter_jax.auto.views import Labels
+from metaprompter_jax.auto.views import EncodedLabels
 from metaprompter_jax.data.examples import Examples, Label, as_texts
 from metaprompter_jax.data.tags import indicators
 from metaprompter_jax.errors import InputError, check_choice
@@ -49,7 +41,6 @@ from metaprompter_jax.runtime.tokenizer import report_limits
 from metaprompter_jax.settings.classifier import MODEL_ROLES, PRESETS, Arguments
 from metaprompter_jax.storage.folders import Arrays, Fields, group, grouped
 from metaprompter_jax.text.labels import WordsByLabel, names_have_meaning
-from metaprompter_jax.threads import map_in_threads
 
 # The part of an answer's lead from which a source counts as having decided it.
 _DECIDING = 1 / 3
@@ -58,8 +49,9 @@ _DECIDING = 1 / 3
 def create_sources(
     arguments: Arguments, example: Text, classes: list[Label], cache: FeatureCache | None = None
 ) -> Sources:
-    made = {name: kind.create(arguments, example, classes) for name, kind in SOURCES.items()}
-    return {name: dataclasses.replace(x, cache=cache) for name, x in made.items() if x}
+    """Creates each source that has a part in a fit on texts like `example`."""
+    sources = {name: kind.create(arguments, example, classes) for name, kind in SOURCES.items()}
+    return {name: dataclasses.replace(x, cache=cache) for name, x in sources.items() if x}
 
 
 def fit_auto(
@@ -87,10 +79,9 @@ class FittedAuto:
     left_out: LeftOut
     report: dict[str, Any]
     preset: str = "accurate"
-    """Whose recipe it follows when it is extended."""
+    """Whose hyperparameters it uses when it is extended."""
     rule: DecisionRule = dataclasses.field(default_factory=DecisionRule)
     scope: Scope | None = None
-
     pile: Sequence[Text] = ()
     """The sample of unlabelled texts that it learns from, again whenever it is extended."""
     summary: Summary | None = None
@@ -104,46 +95,93 @@ class FittedAuto:
         examples: Examples,
         words: WordsByLabel | None,
         preset: str = "accurate",
-        recipe: AutoRecipe | None = None,
+        hparams: Hyperparameters | None = None,
         other: Label | None = None,
         pile: Sequence[Text] = (),
         summary: Summary | None = None,
+        features: Arrays | None = None,
     ) -> Self:
-        """Learns from the examples. A study may bring a `recipe` in place of the preset's."""
-        recipe = recipe or AutoRecipe.shipped(preset)
-        lesson = as_lesson(examples, classes, words, other)
-        sources = {name: source.adapted(examples, words) for name, source in sources.items()}
-        pile = sample(pile)
-        # Examples that came from the pile have been read as part of it.
-        readers = with_cache(sources) if len(pile) > len(examples.texts) else sources
-        if summary:  # It has the features of only these.
-            readers = {
-                x: readers[x] for x in readers if x in summary.means or not readers[x].blocks
-            }
-        features = _read_what_pays(readers, lesson, recipe)
-        return cls._learn(
-            sources, classes, examples, features, lesson, preset, recipe, pile, summary
+        """Chooses sources, fits their views to the examples, and weighs the views.
+
+        A study may bring `hparams` in place of the preset's. Given the examples' `features`, the
+        sources count as adapted and chosen already.
+        """
+        hparams = hparams or Hyperparameters.shipped(preset)
+        training_set = as_training_set(examples, classes, words, other)
+        if features is None:
+            sources = {name: source.adapted(examples, words) for name, source in sources.items()}
+            pile = sample(pile)
+            # Examples that came from the pile have been read as part of it.
+            readers = with_cache(sources) if len(pile) > len(examples.texts) else sources
+            if summary:  # It has the features of only these.
+                readers = {
+                    name: x for name, x in readers.items() if name in summary.means or not x.blocks
+                }
+            features = read_best_subset(readers, training_set, hparams)
+        labels, pile = training_set.labels, without(pile, examples.texts)
+        other_column = classes.index(other) if other is not None and other in classes else None
+        offered = FittedViews.of(sources, features, training_set, hparams)
+        sources, from_pile = offered.sources, pile_views(offered, training_set, pile, summary)
+        best = without_pile = offered.combine(flattens=other_column is None)
+        if from_pile.views:
+            with_pile = offered.combine(other_column is None, from_pile.views, from_pile.discount)
+            best = better(without_pile, with_pile, labels)
+        views, weights, ensemble, held_out = best
+        rule = DecisionRule(other=other_column)
+        if examples.tagged:
+            rule = tag_rule(held_out, labels, other_column)
+        scope, in_scope = offered.scope(ensemble.weights, from_pile.evidence)
+        if other_column is not None:
+            held_out = with_other(held_out, in_scope, other_column, examples.tagged)
+        report: dict[str, Any] = {"method": "auto"}
+        for role in MODEL_ROLES:
+            report |= {role: None, f"{role}_is_used": False}
+        for name, source in sources.items():
+            report |= source.describe(name in ensemble.weights)
+        faults = (sources[name].fault(examples.texts, x) for name, x in features.items() if len(x))
+        report_repeats(examples, labels.groups)
+        fault = next(filter(None, faults), None)
+        left_out = LeftOut.of(examples, classes, labels, held_out, in_scope, rule, fault)
+        report |= build_report(left_out, examples, labels, views, weights, fault)
+        if size := len(pile) + (summary.size if summary else 0):
+            report |= {"unlabelled": size, "pile_is_used": best is not without_pile}
+        return cls(
+            sources=sources,
+            classes=classes,
+            examples=examples,
+            features=features,
+            ensemble=ensemble,
+            left_out=left_out,
+            report=report,
+            preset=preset,
+            rule=rule,
+            scope=scope,
+            pile=pile,
+            summary=summary,
         )
 
     def extended(self, more: Examples, classes: list[Label], words: WordsByLabel | None) -> Self:
         """Adds examples, reading only those. A dropped source stays so, and a pool as adapted."""
         self.check_learns("add examples")
         self.check_kind(more.texts or self.pile)
-        piles: dict[str, Any] = {"pile": self.pile, "summary": self.summary}
-        if not self.examples.texts:
-            return self.fit(
-                self.sources, classes, more, words, self.preset, other=self.other, **piles
-            )
-        new = _features({x: self.sources[x].read_examples(more.texts) for x in self.features})
-        features = {name: np.concatenate([self._known(name), x]) for name, x in new.items()}
-        examples, recipe = self.examples + more, AutoRecipe.shipped(self.preset)
-        lesson = as_lesson(examples, classes, words, self.other)
-        return self._learn(
-            self.sources, classes, examples, features, lesson, self.preset, recipe, **piles
+        features = None
+        if self.examples.texts:
+            new = features_of({x: self.sources[x].read_examples(more.texts) for x in self.features})
+            features = {name: np.vstack([self._complete_features(name), new[name]]) for name in new}
+        return self.fit(
+            sources=self.sources,
+            classes=classes,
+            examples=self.examples + more if self.examples.texts else more,
+            words=words,
+            preset=self.preset,
+            other=self.other,
+            pile=self.pile,
+            summary=self.summary,
+            features=features,
         )
 
-    def _known(self, name: str) -> np.ndarray:
-        """Gives the examples' features, read again if the release that saved them left some out."""
+    def _complete_features(self, name: str) -> Float[np.ndarray, "examples size"]:
+        """Returns the examples' features, read again if any is missing, which NaN marks."""
         if np.isnan(features := self.features[name]).any():
             return self.sources[name].read_examples(self.examples.texts).features
         return features
@@ -166,61 +204,6 @@ class FittedAuto:
             summary=self.summary and self.summary.without(unlabelled),
         )
 
-    @classmethod
-    def _learn(
-        cls,
-        sources: Sources,
-        classes: list[Label],
-        examples: Examples,
-        features: Arrays,
-        lesson: Lesson,
-        preset: str,
-        recipe: AutoRecipe,
-        pile: Sequence[Text],
-        summary: Summary | None,
-    ) -> Self:
-        labels, pile = lesson.labels, without(pile, examples.texts)
-        other = next(map(classes.index, set(classes) - set(lesson.classes.labels)), None)
-        sources, learned = learn_views(sources, features, lesson, recipe)
-        guessed = pile_views(sources, features, learned, lesson, pile, summary, recipe)
-        weigh = functools.partial(
-            combine, features, sources, learned, labels, recipe, other is None
-        )
-        alone = weigh()
-        helped = weigh(more=guessed.views, discount=guessed.discount) if guessed.views else alone
-        views, weights, ensemble, held_out = best = better(alone, helped, labels)
-        rule = tag_rule(held_out, labels, other) if examples.tagged else DecisionRule(other=other)
-        used = {name: sources[name] for name in ensemble.weights}
-        scope, in_scope = learn_scope(used, features, learned, labels, guessed.evidence)
-        if other is not None:
-            held_out = with_other(held_out, in_scope, other, examples.tagged)
-        report: dict[str, Any] = {"method": "auto"}
-        for role in MODEL_ROLES:
-            report |= {role: None, f"{role}_is_used": False}
-        for name, source in sources.items():
-            report |= source.describe(name in ensemble.weights)
-        faults = (sources[name].fault(examples.texts, x) for name, x in features.items() if len(x))
-        report_repeats(examples, labels.groups)
-        fault = next(filter(None, faults), None)
-        left_out = LeftOut.of(examples, classes, labels, held_out, in_scope, rule, fault)
-        report |= build_report(left_out, examples, labels, views, weights, fault)
-        if size := len(pile) + (summary.size if summary else 0):
-            report |= {"unlabelled": size, "pile_is_used": best is not alone}
-        return cls(
-            sources=sources,
-            classes=classes,
-            examples=examples,
-            features=features,
-            ensemble=ensemble,
-            left_out=left_out,
-            report=report,
-            preset=preset,
-            rule=rule,
-            scope=scope,
-            pile=pile,
-            summary=summary,
-        )
-
     @property
     def other(self) -> Label | None:
         return None if self.rule.other is None else self.classes[self.rule.other]
@@ -235,7 +218,7 @@ class FittedAuto:
 
     @property
     def holds_single_texts(self) -> bool:
-        """Whether it scores by any one text's n-grams or embedding, as earlier releases did."""
+        """Whether it scores by any one text's n-grams or embedding, which gives that text away."""
         return any(self.sources[name].holds_single_texts for name in self._used)
 
     @property
@@ -248,9 +231,9 @@ class FittedAuto:
 
     def probabilities(self, texts: Sequence[Text]) -> Float[np.ndarray, "texts classes"]:
         def score(part: Sequence[Text]) -> tuple[np.ndarray, list[int | None]]:
-            readings = {name: read(part) for name, read in readers.items()}
-            inputs = {name: reading.features for name, reading in readings.items()}
-            return self._probabilities(inputs, ensemble), _cuts(readings)
+            batches = {name: read(part) for name, read in readers.items()}
+            inputs = {name: batch.features for name, batch in batches.items()}
+            return self._probabilities(inputs, ensemble), cuts_of(batches)
 
         self.check_kind(texts)
         readers, ensemble = self._folded
@@ -260,6 +243,7 @@ class FittedAuto:
         return np.concatenate([probabilities for probabilities, _ in parts])[places]
 
     def scoped(self, texts: Sequence[Text], explain: bool) -> tuple[np.ndarray, list[dict]]:
+        """Returns the probabilities, and each text's `in_scope` with its reasons if asked."""
         if self.scope is None:
             raise no_scope(self.takes_pairs)
         inputs = self.inputs(texts)
@@ -286,10 +270,8 @@ class FittedAuto:
         shares = self.ensemble.shares(inputs, typical)
         for name, source in self.sources.items():
             decided = (shares.get(name, np.zeros(len(texts))) >= _DECIDING).tolist()
-            more = source.explain(
-                texts, inputs.get(name), self.examples, self.features.get(name), decided
-            )
-            reasons = [new | known for known, new in zip(reasons, more, strict=True)]
+            query = Query(texts, decided, inputs.get(name), self.examples, self.features.get(name))
+            reasons = [new | old for old, new in zip(reasons, source.explain(query), strict=True)]
         return reasons
 
     def stored(self) -> tuple[Fields, Arrays]:
@@ -321,10 +303,7 @@ class FittedAuto:
         """Sums up all of its unlabelled texts. A student, which learns no more, needs none."""
         if self.is_student:
             return None
-        if len(self.pile) < GROUP:
-            return self.summary
-        new = Summary.of(pile_readers(self.sources, self.features, self.summary), self.pile)
-        return self.summary.joined(new) if self.summary else new
+        return summarise(self.sources, self.features, self.pile, self.summary)
 
     @classmethod
     def restore(cls, models: Models, classes: list[Label], fields: Fields, arrays: Arrays) -> Self:
@@ -351,28 +330,26 @@ class FittedAuto:
             or set(dict(scope.probes if scope else ())) - set(weights)
         ):
             raise ValueError("examples, classes or sources")
-        check_choice("A saved preset", preset := fields["preset"], PRESETS)
-        left_out = LeftOut.restore(fields["report"], classes, rule)
-        report, pile = fields["report"], as_texts(fields["pile"])
-        summary = Summary.restore(group(arrays, "summary"))
+        check_choice("A saved preset", fields["preset"], PRESETS)
         return cls(
             sources=sources,
             classes=classes,
             examples=examples,
             features=features,
             ensemble=ensemble,
-            left_out=left_out,
-            report=report,
-            preset=preset,
+            left_out=LeftOut.restore(fields["report"], classes, rule),
+            report=fields["report"],
+            preset=fields["preset"],
             rule=rule,
             scope=scope,
-            pile=pile,
-            summary=summary,
+            pile=as_texts(fields["pile"]),
+            summary=Summary.restore(group(arrays, "summary")),
         )
 
     def inputs(self, texts: Sequence[Text]) -> Arrays:
+        """Reads the texts with each source that is in use."""
         self.check_kind(texts)
-        return _features({name: self.sources[name].read(texts) for name in self._used})
+        return features_of({name: self.sources[name].read(texts) for name in self._used})
 
     @property
     def _used(self) -> list[str]:
@@ -380,14 +357,14 @@ class FittedAuto:
 
     @functools.cached_property
     def _folded(self) -> tuple[dict[str, Reader], Ensemble]:
-        """The quickest way to the probabilities alone."""
+        """Readers and an ensemble that give the probabilities alone, but sooner."""
         readers, weights = {}, {}
         for name in self._used:
             readers[name], weights[name] = self.sources[name].folded(self.ensemble.weights[name])
         return readers, self.ensemble._replace(weights=weights)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle is a saved classifier too, and so has no text of the pile."""
+        """Replaces the pile by its summary, since a pickle is a saved classifier too."""
         state = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return state | {"pile": (), "summary": self._summarised()}
 
@@ -401,46 +378,12 @@ class FittedAuto:
         check_kind(texts, self.takes_pairs)
 
 
-def _features(readings: Mapping[str, Reading]) -> Arrays:
-    """One notice counts the texts that no model read whole."""
-    report_limits(_cuts(readings))
-    return {name: reading.features for name, reading in readings.items()}
-
-
-def _cuts(readings: Mapping[str, Reading]) -> list[int | None]:
-    """Gives the most tokens that a model read of each text, or None if one read it all."""
-    by_text: Iterable[Any] = zip(*(x.cuts for x in readings.values() if x.cuts), strict=True)
-    return [max(cuts) if all(cuts) else None for cuts in by_text]
-
-
-def _read_what_pays(sources: Sources, lesson: Lesson, recipe: AutoRecipe) -> Arrays:
-    """The examples' features, for the chosen sources. The others read only the trial's."""
-    texts = lesson.texts
-    rows = trial_rows(lesson.labels) if lesson.labels.in_scope.any() else np.zeros(0, int)
-    costs = {name: source.cost([texts[row] for row in rows]) for name, source in sources.items()}
-    possible = lineups(sources, costs)
-    if len(possible) == 1 or not len(rows):
-        # With no example to judge by, the first source stands alone among those that cost.
-        lineup = min((x for x in possible if x[0] == next(iter(sources))), key=len)
-        return _features({name: sources[name].read_examples(texts) for name in lineup})
-    trial, rest = lesson.at(rows), np.setdiff1d(np.arange(len(texts)), rows)
-    # Side by side, since much of a first fit is compiling.
-    read = map_in_threads(lambda x: x.read_examples(trial.texts), sources.values(), len(sources))
-    tried = dict(zip(sources, read, strict=True))
-    known = {name: reading.features for name, reading in tried.items()}
-    readings, order = {}, np.argsort([*rows, *rest])
-    for name in choose(sources, costs, known, trial, recipe):
-        others = sources[name].read_examples([texts[row] for row in rest])
-        features = np.concatenate([known[name], others.features])[order]
-        readings[name] = Reading(features, [*tried[name].cuts, *others.cuts])
-    return _features(readings)
-
-
-def as_lesson(
+def as_training_set(
     examples: Examples, classes: list[Label], words: WordsByLabel | None, other: Label | None = None
-) -> Lesson:
-    """The examples of `other` are left with no class: they have no mean, and no name."""
+) -> TrainingSet:
+    """Encodes the examples' labels. Those of `other` get no class: it has no mean and no name."""
     real = [label for label in classes if label != other]
     members, groups = indicators(examples.tags, real), repeat_groups(examples)
-    labels = Labels.of_members(members, examples.tagged, groups, examples.counts)
-    return Lesson(examples.texts, labels, Classes(real, words, names_have_meaning(real, words)))
+    labels = EncodedLabels.of_members(members, examples.tagged, groups, examples.counts)
+    are_named = names_have_meaning(real, words)
+    return TrainingSet(examples.texts, labels, classes=real, words=words, are_named=are_named)

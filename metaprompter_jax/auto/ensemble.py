@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, softmax
 
-from metaprompter_jax.auto.views import Inputs, Labels, LinearFit
+from metaprompter_jax.auto.views import EncodedLabels, Inputs, LinearFit
 from metaprompter_jax.auto.weighing import Views, Weighing
 
 # Below one, so that the order of the classes stays.
@@ -36,12 +36,15 @@ class Novelty(NamedTuple):
         return cls(view.weights, nearest.mean() - 2 * deviation, np.array(deviation / 2))
 
     def flatten(
-        self, sure: Float[np.ndarray, "texts classes"], cosines: Float[np.ndarray, "texts classes"]
+        self,
+        probabilities: Float[np.ndarray, "texts classes"],
+        cosines: Float[np.ndarray, "texts classes"],
     ) -> Float[np.ndarray, "texts classes"]:
+        """Returns (1 - s) p + s / classes, for s = 0.99 sigmoid((edge - top cosine) / softness)."""
         share = MOST_FLATTENING * expit(
             (self.edge - cosines.max(axis=1, keepdims=True)) / self.softness
         )
-        return (1 - share) * sure + share / sure.shape[1]
+        return (1 - share) * probabilities + share / probabilities.shape[1]
 
     def compensation(
         self,
@@ -57,8 +60,11 @@ class Novelty(NamedTuple):
         return float(np.interp(wanted, reached, factors))
 
 
-def full_class_factor(labels: Labels) -> float:
-    """Gives the factor for new texts' scores, as they meet a class with no example left out."""
+def full_class_factor(labels: EncodedLabels) -> float:
+    """Returns 1 + 0.6 / class size, by which a new text's scores are multiplied.
+
+    The weights were fitted on left-out examples, each of which met its class one short.
+    """
     sizes = np.bincount(labels.ids[labels.distinct], minlength=labels.classes)
     met = sizes[labels.truth[labels.in_scope[labels.checked]]]
     return 1 + 0.6 / met.mean() if len(met) else 1.0
@@ -77,7 +83,7 @@ class Ensemble(NamedTuple):
         cls,
         views: Views,
         weighing: Weighing,
-        labels: Labels,
+        labels: EncodedLabels,
         sharpening: float = 1.0,
         flattens: bool = True,
     ) -> tuple["Ensemble", Float[np.ndarray, "checked classes"]]:
@@ -120,5 +126,5 @@ class Ensemble(NamedTuple):
         scores = self.scores(inputs)
         if self.are_tags:
             return expit(scores)
-        sure, first = softmax(scores, axis=1), next(iter(inputs.values()))
-        return self.novelty.flatten(sure, first @ self.novelty.means) if self.novelty else sure
+        plain, first = softmax(scores, axis=1), next(iter(inputs.values()))
+        return self.novelty.flatten(plain, first @ self.novelty.means) if self.novelty else plain

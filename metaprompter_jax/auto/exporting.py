@@ -35,7 +35,8 @@ def export_auto(
 
     def write_models(folder: Path) -> Fields:
         parts = {
-            name: _part(fitted, name, is_read, int8) for name, is_read in _read(fitted).items()
+            name: _part(fitted, name, is_read, int8)
+            for name, is_read in _inputs_in_use(fitted).items()
         }
         _head_graph(fitted, parts).save(folder / "head.onnx")
         return {
@@ -80,7 +81,7 @@ def _check_private(fitted: FittedAuto) -> None:
         )
 
 
-def _read(fitted: FittedAuto) -> dict[str, Bool[np.ndarray, " _inputs"]]:
+def _inputs_in_use(fitted: FittedAuto) -> dict[str, Bool[np.ndarray, " _inputs"]]:
     """Tells, for each source that is in use, which of its inputs have any effect."""
     weights, novelty = fitted.ensemble.weights, fitted.ensemble.novelty
     is_read = {x: np.asarray(weights[x].any(axis=1)) for x in fitted.sources if x in weights}
@@ -129,16 +130,18 @@ def _head_graph(fitted: FittedAuto, parts: Mapping[str, Part]) -> Graph:
     return graph
 
 
-def _flattened(graph: Graph, sure: Value, cosines: Value, novelty: Novelty) -> Value:
+def _flattened(graph: Graph, probabilities: Value, cosines: Value, novelty: Novelty) -> Value:
+    """Adds `Novelty.flatten` to the graph."""
     below = graph("Sub", novelty.edge.item(), graph("ReduceMax", cosines, [1]))
     share = graph(
         "Mul", graph("Sigmoid", graph("Div", below, novelty.softness.item())), MOST_FLATTENING
     )
-    towards_even = graph("Sub", 1 / novelty.means.shape[1], sure)
-    return graph("Add", sure, graph("Mul", share, towards_even))
+    towards_even = graph("Sub", 1 / novelty.means.shape[1], probabilities)
+    return graph("Add", probabilities, graph("Mul", share, towards_even))
 
 
 def _in_scope(graph: Graph, scope: Scope, products: list[Value]) -> Value:
+    """Adds the scope to the graph, from each probe's product with its inputs."""
     terms = []
     for (_, probe), product in zip(scope.probes, products, strict=True):
         nearest = graph("ReduceMax", graph("Add", product, probe.bias.astype(float)), [1])

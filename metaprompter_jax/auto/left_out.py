@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from metaprompter_jax.auto.views import Labels
+from metaprompter_jax.auto.views import EncodedLabels
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.data.tags import indicators
 from metaprompter_jax.errors import listed
@@ -15,7 +15,7 @@ from metaprompter_jax.runtime.decision import DecisionRule
 
 LEAST_SCORE = 0.01
 """A lower probability is saved only for a true class, so no threshold may rest on one."""
-_FEWEST_TO_JUDGE = 10
+_FEWEST_TO_JUDGE = 10  # With fewer left-out examples, an estimate is noise.
 # The share of the examples that may be alone in their class, and so be missing from a figure.
 _MOST_ALONE = 0.1
 
@@ -41,7 +41,7 @@ class LeftOut:
         cls,
         examples: Examples,
         classes: list[Label],
-        labels: Labels,
+        labels: EncodedLabels,
         probabilities: Float[np.ndarray, "checked classes"],
         in_scope: Float[np.ndarray, " checked"] | None,
         rule: DecisionRule,
@@ -106,6 +106,7 @@ def _too_few(
     sizes: Float[np.ndarray, " classes"],
     rule: DecisionRule,
 ) -> str | None:
+    """Says why too few examples could be left out for an estimate, if so."""
     if len(true) < _FEWEST_TO_JUDGE:
         alike = "" if rule.has_tags else " that each have a different one in their class"
         return f"It needs {_FEWEST_TO_JUDGE} examples{alike}."

@@ -13,15 +13,16 @@ from metaprompter_jax.runtime.template import Text, halves
 # The cosine of two texts' character 5-grams, from which they count as one.
 _NEAR = 0.8
 _CHARACTERS = 500  # From each end.
-_ROWS_AT_ONCE = 500
+_ROWS_AT_ONCE = 500  # Bounds the memory that their cosines take.
 
 
 def wording(text: Text) -> str:
+    """Returns the text without case or spacing, by which two texts count as the same."""
     return "\n".join(map(fold, halves(text)))
 
 
 def repeat_groups(examples: Examples) -> Int[np.ndarray, " examples"]:
-    """For each example, the first one of its class that it repeats or nearly repeats, or itself."""
+    """Finds for each example the first of its class that it repeats, or nearly, or else itself."""
     keys = list(zip(map(wording, examples.texts), examples.class_ids, strict=True))
     firsts: dict[tuple, int] = {}
     groups = np.array([firsts.setdefault(key, row) for row, key in enumerate(keys)], int)
@@ -49,7 +50,7 @@ def report_repeats(examples: Examples, groups: Int[np.ndarray, " examples"]) -> 
     labels: dict[str, dict] = collections.defaultdict(dict)
     for text, label in zip(examples.texts, examples.labels, strict=True):
         labels[wording(text)].setdefault(label, text)
-    if conflicts := [own for own in labels.values() if len(own) > 1]:
+    if conflicts := [by_label for by_label in labels.values() if len(by_label) > 1]:
         notify(
             f"Texts that have more than one label: {len(conflicts):,}. Every label is kept. "
             f"The first is {next(iter(conflicts[0].values()))!r:.80}, with {listed(conflicts[0])}. "
@@ -58,7 +59,7 @@ def report_repeats(examples: Examples, groups: Int[np.ndarray, " examples"]) -> 
 
 
 def _weighted_grams(texts: list[str]) -> scipy.sparse.csr_matrix:
-    """What every text has, such as a form's headings, counts for nothing."""
+    """Returns unit vectors of 5-grams. One that every text has, as in a form, weighs nothing."""
     # Slow to import, and only for fitting.
     from sklearn.feature_extraction.text import HashingVectorizer
     from sklearn.preprocessing import normalize

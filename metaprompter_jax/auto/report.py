@@ -9,55 +9,59 @@ from jaxtyping import Bool, Float, Int
 
 from metaprompter_jax.auto.left_out import LeftOut
 from metaprompter_jax.auto.thresholds import wilson
-from metaprompter_jax.auto.views import Labels
+from metaprompter_jax.auto.views import EncodedLabels
 from metaprompter_jax.auto.weighing import Views
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.data.tags import indicators
 from metaprompter_jax.errors import listed, notify
 
-_MOST_LISTED = 20
-_FEWEST_TO_JUDGE_A_CLASS = 4
+_MOST_LISTED = 20  # As many as someone would read.
+_FEWEST_TO_JUDGE_A_CLASS = 4  # With fewer, a low recall may be chance.
 # Left-out fits share nearly all their examples, which multiplies the estimate's variance.
 _SHARED_FITS = 1.5
-_NEW_TEXTS = 200
+_NEW_TEXTS = 200  # An interval is for a test set of this size, which varies too.
 
-Given = Bool[np.ndarray, "checked classes"]
+ClassMarks = Bool[np.ndarray, "checked classes"]
 
 
 def build_report(
     left_out: LeftOut,
     examples: Examples,
-    labels: Labels,
+    labels: EncodedLabels,
     views: Views,
     weights: Float[np.ndarray, " views"],
     fault: str | None,
 ) -> dict[str, Any]:
     """Draws the report, in values that JSON can hold. With a `fault`, it blames no label."""
-    rule, true, withheld = left_out.rule, left_out.true, left_out.no_estimate
+    rule, true, no_estimate = left_out.rule, left_out.true, left_out.no_estimate
     given = rule.given(left_out.probabilities)
     tested, hits = true.sum(axis=0), (true & given).sum(axis=0)
     is_right = (true == given).all(axis=1)
     sizes = indicators(examples.tags, left_out.classes).sum(axis=0)
-    rows = left_out.rows(list(map(shown, examples.labels)))
+    rows = left_out.rows(list(map(as_json, examples.labels)))
     wrong = np.flatnonzero(~is_right & (fault is None))
 
     def mean(values: np.ndarray) -> float | None:
-        return None if withheld or not len(values) else float(values.mean())
+        return None if no_estimate or not len(values) else float(values.mean())
 
-    def alone(scores: np.ndarray) -> float | None:
+    def view_accuracy(scores: np.ndarray) -> float | None:
         """Gives how often a view's first choice is right."""
         is_real = labels.in_scope[labels.checked]
         return mean(labels.targets[is_real, scores[is_real].argmax(axis=1)])
 
     report = {
         "views": [
-            {"view": view.title, "weight": float(weight), "accuracy": alone(view.fit.held_out)}
+            {
+                "view": view.title,
+                "weight": float(weight),
+                "accuracy": view_accuracy(view.fit.held_out),
+            }
             for (_, view), weight in zip(views, weights, strict=True)
         ],
         "estimated_accuracy": mean(is_right),
-        "interval": None if withheld else _interval(is_right.mean(), left_out, sizes),
+        "interval": None if no_estimate else _interval(is_right.mean(), left_out, sizes),
         "balanced_accuracy": mean(hits[tested > 0] / tested[tested > 0]),
-        "no_estimate": withheld,
+        "no_estimate": no_estimate,
         "texts": len(labels.ids),
         "checked": len(labels.checked),
         "classes": [
@@ -75,7 +79,7 @@ def build_report(
         "left_out": rows,
     }
     if rule.has_tags:
-        figures = _f1(true, given) if not withheld else {}
+        figures = _f1(true, given) if not no_estimate else {}
         report |= {name: figures.get(name) for name in ("micro_f1", "f1_interval", "macro_f1")}
         report["tag_threshold"] = rule.tag_threshold
         for row, has_it, gets_it in zip(report["classes"], true.T, given.T, strict=True):
@@ -91,9 +95,10 @@ def _mistakes(
     left_out: LeftOut,
     examples: Examples,
     rows: list[dict[str, Any]],
-    given: Given,
+    given: ClassMarks,
     wrong: Int[np.ndarray, " wrong"],
 ) -> dict[str, Any]:
+    """Lists the classes that are confused, and the examples whose labels look wrong."""
     classes, true, probabilities = left_out.classes, left_out.true, left_out.probabilities
     mix_ups = collections.Counter(
         (classes[missed], classes[extra])
@@ -103,12 +108,12 @@ def _mistakes(
     )
     if left_out.rule.has_tags:
         # The chance of what it was told about the tag that it most doubts.
-        told = np.where(true, probabilities, 1 - probabilities).min(axis=1)
-        suspects = [i for i in wrong if told[i] < 0.1 and rows[i]["confidence"] > 0.8]
+        label_chance = np.where(true, probabilities, 1 - probabilities).min(axis=1)
+        suspects = [i for i in wrong if label_chance[i] < 0.1 and rows[i]["confidence"] > 0.8]
     else:
         # Ten times likelier than the given label, and likelier than not.
-        told = probabilities[true]
-        suspects = [i for i in wrong if rows[i]["confidence"] > max(0.5, 10 * told[i])]
+        label_chance = probabilities[true]
+        suspects = [i for i in wrong if rows[i]["confidence"] > max(0.5, 10 * label_chance[i])]
     return {
         "confused": [
             {"label": label, "taken_for": other, "texts": count}
@@ -117,17 +122,17 @@ def _mistakes(
         "mislabelled": [
             {
                 "index": rows[i]["index"],
-                "text": shown(examples.texts[rows[i]["index"]]),
+                "text": as_json(examples.texts[rows[i]["index"]]),
                 "label": rows[i]["label"],
                 "looks_like": rows[i]["prediction"],
                 "confidence": rows[i]["confidence"],
             }
-            for i in sorted(suspects, key=lambda i: told[i])[:_MOST_LISTED]
+            for i in sorted(suspects, key=lambda i: label_chance[i])[:_MOST_LISTED]
         ],
     }
 
 
-def _f1(true: Given, given: Given) -> dict[str, Any]:
+def _f1(true: ClassMarks, given: ClassMarks) -> dict[str, Any]:
     """Gives both F1 scores. The interval is the delta method's, widened as the accuracy's is."""
     hits, chances = 2 * (true & given), true.astype(int) + given
     micro, seen = hits.sum() / max(chances.sum(), 1), chances.any(axis=0)
@@ -149,7 +154,7 @@ def _f1(true: Given, given: Given) -> dict[str, Any]:
 def _interval(
     accuracy: float, left_out: LeftOut, sizes: Float[np.ndarray, " classes"]
 ) -> list[float]:
-    """Gives Wilson's, for the accuracy on a few hundred new texts that are like the examples."""
+    """Returns Wilson's 95% interval for the accuracy on new texts that are like the examples."""
     count = 1 / (_SHARED_FITS / len(left_out.true) + 1 / _NEW_TEXTS)
     # A left-out example meets a class that is one short, which matters where classes are tiny.
     shortfall = 0 if left_out.rule.has_tags else np.mean(0.25 / (left_out.true @ sizes) ** 2)
@@ -174,6 +179,6 @@ def _report_weaknesses(report: Mapping[str, Any]) -> None:
         notify(f"Most examples of the classes {listed(weak)} are taken for another class.")
 
 
-def shown(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """Gives a pair of texts, or tags, as JSON would, so that a saved report equals the first."""
     return list(value) if isinstance(value, tuple) else value

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit
 
-from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior
+from metaprompter_jax.auto.views import EncodedLabels, Inputs, LinearFit, Prior
 from metaprompter_jax.auto.weighing import weigh_yes_no
 from metaprompter_jax.storage.folders import Arrays, Fields
 
@@ -34,15 +34,18 @@ class Probe(NamedTuple):
 
 
 class Evidence(NamedTuple):
+    """A probe, and its value for each left-out example."""
+
     probe: Probe
     held_out: Float[np.ndarray, " checked"]
 
     @classmethod
-    def of(cls, weight: float, fit: LinearFit, less: float = 0.0) -> "Evidence":
+    def of(cls, weight: float, fit: LinearFit, offset: float = 0.0) -> "Evidence":
+        """Makes the probe weight * (a view's largest score - offset)."""
         rows = np.flatnonzero(fit.weights.any(axis=1))
         start, end = (int(rows[0]), rows[-1] + 1) if len(rows) else (0, 0)
-        probe = Probe(weight, start, fit.weights[start:end], fit.bias - less)
-        return cls(probe, weight * (fit.held_out.max(axis=1) - less))
+        probe = Probe(weight, start, fit.weights[start:end], fit.bias - offset)
+        return cls(probe, weight * (fit.held_out.max(axis=1) - offset))
 
 
 class Scope(NamedTuple):
@@ -54,32 +57,32 @@ class Scope(NamedTuple):
 
     @classmethod
     def of(
-        cls, evidence: Mapping[str, Sequence[Evidence]], labels: Labels
+        cls, evidence: Mapping[str, Sequence[Evidence]], labels: EncodedLabels
     ) -> tuple["Scope", Float[np.ndarray, " checked"]]:
         """Fits a scope, and gives what it says of the left-out examples.
 
         Each source's nearest class comes first. The probes' weights are fixed, since fitting them
         gained nothing. Their scale is fitted.
         """
-        real = labels.in_scope[labels.checked]
-        if not real.any():
-            evidence = {name: items[:1] for name, items in list(evidence.items())[:1]}
-        named = [(name, each) for name, items in evidence.items() for each in items]
-        scores = np.sum([each.held_out for _, each in named], axis=0) / len(evidence)
+        is_real = labels.in_scope[labels.checked]
+        if not is_real.any():
+            evidence = {name: terms[:1] for name, terms in list(evidence.items())[:1]}
+        named = [(name, term) for name, terms in evidence.items() for term in terms]
+        scores = np.sum([term.held_out for _, term in named], axis=0) / len(evidence)
         edge, deviation = _USUAL_EDGE, _USUAL_DEVIATION
-        if real.any():
+        if is_real.any():
             # A few examples may be alike by chance, hence the floor.
-            deviation = max(scores[real].std(), _USUAL_DEVIATION)
-            edge = scores[real].mean() - 2 * deviation
-        slope, intercept = 2 / deviation, 0.0
-        if real.any() and not real.all():
-            priors = [Prior(slope, slope / 2)], Prior(0, 2)
-            fit = weigh_yes_no(scores[None] - edge, real, *priors, labels.votes)
-            slope, intercept = max(fit.weights[0], slope / 10), float(fit.intercept)
-        scale = float(slope) / len(evidence)
+            deviation = max(scores[is_real].std(), _USUAL_DEVIATION)
+            edge = scores[is_real].mean() - 2 * deviation
+        sharpness, intercept = 2 / deviation, 0.0
+        if is_real.any() and not is_real.all():
+            prior, margins = Prior(sharpness, sharpness / 2), scores[None] - edge
+            fit = weigh_yes_no(margins, is_real, [prior], intercept=Prior(0, 2), votes=labels.votes)
+            sharpness, intercept = max(fit.weights[0], sharpness / 10), float(fit.intercept)
+        scale = float(sharpness) / len(evidence)
         probes = [(name, probe._replace(weight=probe.weight * scale)) for name, (probe, _) in named]
-        scope = cls(probes, float(intercept - slope * edge))
-        return scope, expit(slope * scores + scope.bias)
+        scope = cls(probes, float(intercept - sharpness * edge))
+        return scope, expit(sharpness * scores + scope.bias)
 
     def __call__(self, inputs: Mapping[str, Inputs]) -> Float[np.ndarray, " texts"]:
         return expit(sum(probe(inputs[name]) for name, probe in self.probes) + self.bias)
@@ -108,6 +111,6 @@ def with_other(
     column: int,
     are_tags: bool,
 ) -> Float[np.ndarray, "texts classes"]:
-    """The other label gets what the scope leaves. A tag's probability already allows for it."""
+    """Inserts P(other) = 1 - in_scope. Classes share the rest, but tags already allow for it."""
     real = probabilities if are_tags else probabilities * in_scope[:, None]
     return np.insert(real, column, 1 - in_scope, axis=1)

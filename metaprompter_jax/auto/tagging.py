@@ -3,18 +3,18 @@
 import numpy as np
 from jaxtyping import Float
 
-from metaprompter_jax.auto.views import Labels, LinearFit, View
+from metaprompter_jax.auto.views import EncodedLabels, LinearFit, View
 from metaprompter_jax.runtime.decision import DecisionRule
 
 # Of a text and the name of a tag that it does not have.
 _USUAL_COSINE = 0.15
-_USUAL_THRESHOLD = 0.3
+_USUAL_THRESHOLD = 0.3  # Where no left-out example has a tag.
 
 
 def for_tags(view: View, transformers: int) -> View:
-    """Its scores less their level, which a softmax ignores but a sigmoid does not.
+    """Removes the level of a view's scores, which a softmax ignores but a sigmoid does not.
 
-    The recipe was learned for a softmax, so the view keeps its own prior.
+    The hyperparameters were learned for a softmax, so the view keeps its default prior.
     """
     weights, bias, held_out = view.fit
     # Among a few tags, a text that is like them all may well have them all.
@@ -29,11 +29,12 @@ def for_tags(view: View, transformers: int) -> View:
 
 
 def tag_rule(
-    held_out: Float[np.ndarray, "checked classes"], labels: Labels, other: int | None
+    held_out: Float[np.ndarray, "checked classes"], labels: EncodedLabels, other: int | None
 ) -> DecisionRule:
-    """For calibrated probabilities, half the best F1 is the best threshold (Lipton et al., 2014).
+    """Sets the tags' threshold to half the best left-out F1.
 
-    That is steadier than the threshold at which the left-out examples happen to peak.
+    That is optimal for calibrated probabilities (Lipton et al., 2014), and steadier than the
+    threshold at which the left-out examples happen to peak.
     """
     threshold, targets = _USUAL_THRESHOLD, labels.targets
     if targets.any():

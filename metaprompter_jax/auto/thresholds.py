@@ -15,10 +15,10 @@ from metaprompter_jax.settings.classifier import check_precision
 # In standard deviations. Chosen on training texts, for the promise to hold in 9 fits of 10.
 MARGIN = 1.8
 
-Probabilities = Float[np.ndarray, "texts classes"]
+ClassProbabilities = Float[np.ndarray, "texts classes"]
 
 
-def wilson(share: Any, count: Any, z: float) -> Any:
+def wilson(share: float | np.ndarray, count: float | np.ndarray, z: float) -> Any:
     """Gives Wilson's upper bound on a share p of n, or for a negative `z` the lower.
 
     (p + z² / 2n + z √(p (1 - p) / n + z² / 4n²)) / (1 + z² / n)
@@ -28,7 +28,7 @@ def wilson(share: Any, count: Any, z: float) -> Any:
 
 
 def routed(
-    rule: DecisionRule, probabilities: Probabilities, min_confidence: float | None
+    rule: DecisionRule, probabilities: ClassProbabilities, min_confidence: float | None
 ) -> Bool[np.ndarray, "texts classes"]:
     """Marks the real classes that each text is sent to. A promise is about these alone."""
     given = dataclasses.replace(rule, min_confidence=min_confidence).given(probabilities)

@@ -3,7 +3,7 @@
 They are solved once, on matrices of any shape, so they use NumPy and compile nothing.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -13,19 +13,20 @@ from metaprompter_jax.runtime.embeddings import unit_rows
 
 Inputs = Float[np.ndarray, "examples size"]
 
-MOST_CHECKED = 5000
-_MOST_SCORES = 5_000_000
-# Leaving out a group solves a system of its size.
-_LARGEST_GROUP = 1000
-MOST_LANDMARKS = 2048
-_MOST_KERNEL_VALUES = 50_000_000
-_JITTER = 1e-4
-LEAST_SPREAD = 0.05
+_MOST_CHECKED = 5000  # More left-out examples would change the weights little.
+_MOST_SCORES = 5_000_000  # Bounds the memory of a view's left-out scores.
+_LARGEST_GROUP = 1000  # Leaving out a group solves a system of its size.
+MOST_LANDMARKS = 2048  # Each new text is compared with them all.
+_MOST_KERNEL_VALUES = 50_000_000  # Bounds the memory of the examples' kernel matrix.
+_JITTER = 1e-4  # Keeps a kernel matrix positive definite where two landmarks are read alike.
+LEAST_SPREAD = 0.05  # Keeps a scale finite where all examples are alike.
 # A text can be read back from its embedding, so a classifier scores by means of so many.
-POOL = 3
+NEIGHBOURS = 3
 
 
-class Labels(NamedTuple):
+class EncodedLabels(NamedTuple):
+    """The examples' labels as indices, and the plan for leaving examples out."""
+
     ids: Int[np.ndarray, " examples"]
     """Each example's class, or its rarest tag. One that has none gets the number of classes."""
     classes: int
@@ -35,7 +36,7 @@ class Labels(NamedTuple):
     """The first example of each group that is left out in its turn. Its class has another group."""
     weights: Float[np.ndarray, " examples"]
     """How many times each example counts."""
-    tags: Any = None
+    tags: scipy.sparse.csr_array | None = None
     """Where an example may have several classes: a sparse matrix of (examples, classes)."""
 
     @classmethod
@@ -45,8 +46,8 @@ class Labels(NamedTuple):
         classes: int,
         groups: Int[np.ndarray, " examples"] | None = None,
         weights: Float[np.ndarray, " examples"] | None = None,
-        tags: Any = None,
-    ) -> "Labels":
+        tags: scipy.sparse.csr_array | None = None,
+    ) -> "EncodedLabels":
         groups = np.arange(len(ids)) if groups is None else groups
         _, rows, numbers, sizes = np.unique(
             groups, return_index=True, return_inverse=True, return_counts=True
@@ -56,14 +57,11 @@ class Labels(NamedTuple):
             # A tag's only example shows what its name is worth.
             has_others[:] = len(rows) > 1
         rows = np.sort(rows[has_others & (sizes <= _LARGEST_GROUP)])
-        if len(rows) > (
-            most := min(
-                MOST_CHECKED, (_MOST_SCORES if tags is None else _MOST_SCORES // 5) // classes
-            )
-        ):
+        most_scores = _MOST_SCORES if tags is None else _MOST_SCORES // 5
+        if len(rows) > (most := min(_MOST_CHECKED, most_scores // classes)):
             rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
         counts = np.ones(len(ids)) if weights is None else weights
-        return cls(ids, classes, numbers, rows, counts, tags)
+        return cls(ids, classes, groups=numbers, checked=rows, weights=counts, tags=tags)
 
     @classmethod
     def of_members(
@@ -72,12 +70,11 @@ class Labels(NamedTuple):
         are_tags: bool,
         groups: Int[np.ndarray, " examples"],
         weights: Float[np.ndarray, " examples"],
-    ) -> "Labels":
+    ) -> "EncodedLabels":
+        """Encodes a 0/1 matrix of (examples, classes)."""
         (count, classes), (rows, columns) = members.shape, members.nonzero()
-        order, ids = (
-            np.argsort(-members.sum(axis=0)[columns], kind="stable"),
-            np.full(count, classes),
-        )
+        order = np.argsort(-members.sum(axis=0)[columns], kind="stable")
+        ids = np.full(count, classes)
         ids[rows[order]] = columns[order]  # The last one to be written stays.
         return cls.of(ids, classes, groups, weights, members if are_tags else None)
 
@@ -142,7 +139,7 @@ class LinearFit(NamedTuple):
     """Each checked example's scores, had its group not been among the examples."""
 
     def placed(self, start: int, size: int) -> "LinearFit":
-        """For inputs of `size` columns, of which its own begin at `start`."""
+        """Pads the weights for inputs of `size` columns, of which its own begin at `start`."""
         after = size - start - len(self.weights)
         return self._replace(weights=np.pad(self.weights, ((start, after), (0, 0))))
 
@@ -156,7 +153,7 @@ class Prior(NamedTuple):
 
 class View(NamedTuple):
     key: str
-    """What the recipe knows it by, among its source's views."""
+    """What the hyperparameters know it by, among its source's views."""
     title: str
     """For the report alone."""
     prior: Prior
@@ -165,8 +162,14 @@ class View(NamedTuple):
     """Its scores are cosines with the classes, so they are all low for a text that is off topic."""
 
 
-def class_means(x: Inputs, labels: Labels, names: Float[np.ndarray, "classes size"]) -> LinearFit:
-    """Scores unit vectors by their cosine with the mean of a class's examples and its name."""
+def class_means(
+    x: Inputs, labels: EncodedLabels, names: Float[np.ndarray, "classes size"]
+) -> LinearFit:
+    """Scores unit vectors by their cosine with the mean of a class's examples and its name.
+
+    score_c(x) = cos(x, name_c + Σ_i w_i x_i), over the examples i of class c. A left-out group
+    is subtracted from the sum.
+    """
     sums, checked = labels.sums(x) + names, x[labels.checked]
     means = unit_rows(sums)
     held_out = checked @ means.T
@@ -181,82 +184,89 @@ def class_means(x: Inputs, labels: Labels, names: Float[np.ndarray, "classes siz
     return LinearFit(means.T, np.zeros(labels.classes), held_out)
 
 
-def nearest(x: Inputs, labels: Labels, rows: Int[np.ndarray, " rows"]) -> LinearFit:
-    """Scores unit vectors by their cosine with the mean of each pool of those examples."""
-    pools = _pools(x[rows])
-    sums, checked = pools @ x[rows], x[labels.checked]
+def nearest(x: Inputs, labels: EncodedLabels, rows: Int[np.ndarray, " rows"]) -> LinearFit:
+    """Scores unit vectors by their cosine with the mean of each set of neighbours among `rows`."""
+    sets = _neighbour_sets(x[rows])
+    sums, checked = sets @ x[rows], x[labels.checked]
     held_out = checked @ unit_rows(sums).T
     places, members = np.nonzero(labels.groups[labels.checked, None] == labels.groups[None, rows])
-    its_pool = pools.argmax(axis=0)[members]
-    others = unit_rows(sums[its_pool] - x[rows[members]])
-    held_out[places, its_pool] = np.sum(checked[places] * others, axis=1)
+    its_set = sets.argmax(axis=0)[members]
+    others = unit_rows(sums[its_set] - x[rows[members]])
+    held_out[places, its_set] = np.sum(checked[places] * others, axis=1)
     return LinearFit(unit_rows(sums).T, np.zeros(len(sums)), held_out)
 
 
-def pooled(x: Inputs) -> Float[np.ndarray, "pools size"]:
-    """Replaces unit vectors by the means of pools of neighbours, which are no one text's."""
-    return unit_rows(_pools(x) @ x) if len(x) >= POOL else x[:0]
+def neighbour_means(x: Inputs) -> Float[np.ndarray, "sets size"]:
+    """Replaces unit vectors by the means of sets of neighbours, which are no one text's."""
+    return unit_rows(_neighbour_sets(x) @ x) if len(x) >= NEIGHBOURS else x[:0]
 
 
-def _pools(x: Inputs) -> scipy.sparse.csr_array:
-    """Pools each free row with the nearest free ones. The last pool takes what is left over.
+def _neighbour_sets(x: Inputs) -> scipy.sparse.csr_array:
+    """Groups each free row with the nearest free ones. The last set takes what is left over.
 
-    No row is in two pools, so none can be solved for. The result is 0 or 1, of (pools, rows).
+    No row is in two sets, so none can be solved for. The result is 0 or 1, of (sets, rows).
     """
-    count, cosines = len(x) // POOL, x @ x.T
-    pools, is_free = np.full(len(x), count - 1), np.ones(len(x), bool)
-    for pool in range(count - 1):
+    count, cosines = len(x) // NEIGHBOURS, x @ x.T
+    set_ids, is_free = np.full(len(x), count - 1), np.ones(len(x), bool)
+    for set_id in range(count - 1):
         nearness = np.where(is_free, cosines[is_free.argmax()], -np.inf)
-        members = np.argpartition(-nearness, POOL)[:POOL]
-        pools[members], is_free[members] = pool, False
-    return scipy.sparse.csr_array((np.ones(len(x), x.dtype), (pools, np.arange(len(x)))))
+        members = np.argpartition(-nearness, NEIGHBOURS)[:NEIGHBOURS]
+        set_ids[members], is_free[members] = set_id, False
+    return scipy.sparse.csr_array((np.ones(len(x), x.dtype), (set_ids, np.arange(len(x)))))
 
 
 def ridge(
     x: Inputs,
-    labels: Labels,
+    labels: EncodedLabels,
     penalty: float,
     as_new: Float[np.ndarray, "checked size"] | None = None,
 ) -> LinearFit:
-    """Fits a ridge regression onto 1 for an example's classes, less the classes' shares.
+    """Fits a ridge regression onto one-hot labels Y, with exact leave-one-out scores.
 
-    With the shares left in, an example's own class would look rarer for its being held out.
-    With counts C and centred X, the fit is f(z) = H(z) Y, H(z) = (1/n + z (X'CX + λI)⁻¹ X') C.
-    Without a group g it is f(z) - H(z)_g (I - H(X_g)_g)⁻¹ (Y_g - f(X_g)). Each checked example
-    is scored so, at its own inputs or at those in `as_new`.
+    With centred inputs X and the examples' weights C, which sum to n, the fit at z is
+
+        f(z) = H(z) Y,   where H(z) = (1/n + z (X'CX + λI)⁻¹ X') C.
+
+    Without a group g of examples it would be
+
+        f(z) - H(z)_g (I - H(X_g)_g)⁻¹ (Y_g - f(X_g)),
+
+    which for one example at its own inputs is y_i - (y_i - f(x_i)) / (1 - H_ii): Allen's PRESS
+    (1974). Each checked example is scored so, at its own inputs or at those in `as_new`. The
+    classes' shares are subtracted, or an example's class would look rarer for its being left out.
     """
     counts, masses, total = labels.weights, labels.masses, labels.weights.sum()
     mean, roots = _mean(x, labels), np.sqrt(counts)[:, None]
     scaled = x - mean
     scaled *= roots
     if len(x) <= x.shape[1]:
-        inverse = _solve(scaled @ scaled.T, penalty, scaled)
+        pseudoinverse = _solve(scaled @ scaled.T, penalty, scaled)
     else:
-        inverse = _solve(scaled.T @ scaled, penalty, scaled.T).T
-    inverse /= roots
-    weights = labels.sums(inverse).T
+        pseudoinverse = _solve(scaled.T @ scaled, penalty, scaled.T).T
+    pseudoinverse /= roots
+    weights = labels.sums(pseudoinverse).T
     centred = x[labels.checked] - mean
-    asked = centred if as_new is None else as_new - mean
+    queries = centred if as_new is None else as_new - mean
     targets, left_out = labels.targets, counts[labels.checked]
-    leverage, pull = (
-        left_out * (1 / total + np.sum(z * inverse[labels.checked], axis=1))
-        for z in (centred, asked)
+    leverage, influence = (
+        left_out * (1 / total + np.sum(z * pseudoinverse[labels.checked], axis=1))
+        for z in (centred, queries)
     )
-    shifts = (targets - centred @ weights - masses / total) * (pull / (1 - leverage))[:, None]
+    shifts = (targets - centred @ weights - masses / total) * (influence / (1 - leverage))[:, None]
     for place, rows in labels.repeated.items():
-        hat = (1 / total + (x[rows] - mean) @ inverse[rows].T) * counts[rows]
+        hat = (1 / total + (x[rows] - mean) @ pseudoinverse[rows].T) * counts[rows]
         residuals = targets[place] - (x[rows] - mean) @ weights - masses / total
-        pulls = (1 / total + inverse[rows] @ asked[place]) * counts[rows]
-        shifts[place] = pulls @ np.linalg.solve(np.eye(len(rows)) - hat, residuals)
+        influences = (1 / total + pseudoinverse[rows] @ queries[place]) * counts[rows]
+        shifts[place] = influences @ np.linalg.solve(np.eye(len(rows)) - hat, residuals)
         left_out[place] = counts[rows].sum()
     shares = (masses - left_out[:, None] * targets) / (total - left_out[:, None])
-    return LinearFit(weights, -mean @ weights, asked @ weights + masses / total - shifts - shares)
+    return LinearFit(weights, -mean @ weights, queries @ weights + masses / total - shifts - shares)
 
 
 def kernel_ridge(
     kernel: Float[np.ndarray, "examples landmarks"],
     among: Float[np.ndarray, "landmarks landmarks"],
-    labels: Labels,
+    labels: EncodedLabels,
     penalty: float,
     as_new: Float[np.ndarray, "checked landmarks"] | None = None,
 ) -> LinearFit:
@@ -264,7 +274,6 @@ def kernel_ridge(
 
     That is Nyström's method. Where every example is a landmark, it is kernel ridge regression.
     """
-    # Two landmarks may be read alike.
     root = scipy.linalg.cholesky(among + _JITTER * np.eye(len(among)), lower=True)
 
     def whitened(values: np.ndarray) -> np.ndarray:
@@ -274,16 +283,17 @@ def kernel_ridge(
     return fit._replace(weights=scipy.linalg.solve_triangular(root.T, fit.weights))
 
 
-def landmark_rows(labels: Labels, each: int = 1) -> Int[np.ndarray, " rows"]:
-    """Picks `each` distinct examples a landmark, from each class in turn, as memory allows."""
+def landmark_rows(labels: EncodedLabels, per_landmark: int = 1) -> Int[np.ndarray, " rows"]:
+    """Picks distinct examples to make landmarks of, from each class in turn, as memory allows."""
     rows = np.random.default_rng(0).permutation(labels.distinct)
     rows = rows[np.argsort(labels.ids[rows], kind="stable")]
     turns = np.arange(len(rows)) - np.searchsorted(labels.ids[rows], labels.ids[rows])
     count = min(MOST_LANDMARKS, _MOST_KERNEL_VALUES // max(len(labels.ids), 1))
-    return np.sort(rows[np.argsort(turns, kind="stable")[: each * count]])
+    return np.sort(rows[np.argsort(turns, kind="stable")[: per_landmark * count]])
 
 
-def standardised_ridge(x: Inputs, labels: Labels, penalty: float) -> LinearFit:
+def standardised_ridge(x: Inputs, labels: EncodedLabels, penalty: float) -> LinearFit:
+    """Fits `ridge` on x / √(size * (its variance + half the median variance))."""
     variance = _mean(np.square(x - _mean(x, labels)), labels)
     # A few examples misjudge a dimension's spread, so it is pulled towards the usual one.
     # Where all are alike, the floor keeps rounding errors from passing for features.
@@ -293,7 +303,9 @@ def standardised_ridge(x: Inputs, labels: Labels, penalty: float) -> LinearFit:
     return fit._replace(weights=scale[:, None] * fit.weights)
 
 
-def calibrated(x: Inputs, labels: Labels, vectors: Float[np.ndarray, "classes size"]) -> LinearFit:
+def calibrated(
+    x: Inputs, labels: EncodedLabels, vectors: Float[np.ndarray, "classes size"]
+) -> LinearFit:
     """Scores by products with given vectors, less their mean over the classes' examples.
 
     While a class has no example, that mean would count against all the others, so it is not taken.
@@ -306,7 +318,7 @@ def calibrated(x: Inputs, labels: Labels, vectors: Float[np.ndarray, "classes si
     return LinearFit(vectors.T, bias, x[labels.checked] @ vectors.T + bias)
 
 
-def class_sizes(x: Inputs, labels: Labels) -> LinearFit:
+def class_sizes(x: Inputs, labels: EncodedLabels) -> LinearFit:
     """Scores by the log of each class's size, whatever the text."""
     masses = np.tile(labels.masses, (len(labels.checked), 1))
     if labels.tags is not None:
@@ -318,7 +330,7 @@ def class_sizes(x: Inputs, labels: Labels) -> LinearFit:
 
 
 def spread_of(x: Inputs) -> float:
-    """Measures how far apart embeddings lie, against the usual. Encoders differ fivefold."""
+    """Returns (1 - the embeddings' mean cosine) / 0.85, the usual. Encoders differ fivefold."""
     if (count := len(x)) < 2:
         return 1.0
     total = x.sum(axis=0, dtype=float)
@@ -326,7 +338,7 @@ def spread_of(x: Inputs) -> float:
     return max(float(1 - mean_cosine) / 0.85, LEAST_SPREAD)
 
 
-def _mean(x: Inputs, labels: Labels) -> Float[np.ndarray, " size"]:
+def _mean(x: Inputs, labels: EncodedLabels) -> Float[np.ndarray, " size"]:
     return labels.weights @ x / labels.weights.sum()
 
 

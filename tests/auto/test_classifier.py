@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from metaprompter_jax import FewShotClassifier, InputError, Notice, load
-from metaprompter_jax.auto.recipe import AutoRecipe
+from metaprompter_jax.auto.hyperparameters import Hyperparameters
 from metaprompter_jax.auto.repeats import repeat_groups
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.features import forward
@@ -38,8 +38,8 @@ def encoded(monkeypatch):
 
 @pytest.fixture
 def with_the_mask(monkeypatch):
-    recipe = AutoRecipe(prices={"sentence+mask": [-99, 0]})
-    monkeypatch.setattr(AutoRecipe, "shipped", lambda preset: recipe)
+    hparams = Hyperparameters(prices={"sentence+mask": [-99, 0]})
+    monkeypatch.setattr(Hyperparameters, "shipped", lambda preset: hparams)
 
 
 def test_the_report_finds_a_planted_mistake(arguments):
@@ -80,9 +80,11 @@ def test_a_class_is_added_to_a_saved_classifier_without_the_old_texts(arguments,
 
 
 def test_a_folder_with_its_models_works_anywhere(models, pool_folder, tmp_path):
-    own = {name: shutil.copytree(path, tmp_path / "models" / name) for name, path in models.items()}
+    copies = {
+        name: shutil.copytree(path, tmp_path / "models" / name) for name, path in models.items()
+    }
     fitted = [
-        FewShotClassifier(pool=pool, **own).fit(TEXTS, LABELS) for pool in (None, pool_folder)
+        FewShotClassifier(pool=pool, **copies).fit(TEXTS, LABELS) for pool in (None, pool_folder)
     ]
     expected = [classifier.explain(NEW) for classifier in fitted]
     for index, classifier in enumerate(fitted):
@@ -103,7 +105,7 @@ def test_a_folder_with_its_models_works_anywhere(models, pool_folder, tmp_path):
 def test_a_model_that_does_not_pay_is_tried_on_a_sample_and_never_run_again(
     models, encoded, monkeypatch
 ):
-    monkeypatch.setattr("metaprompter_jax.auto.lineup._TRIAL", 24)
+    monkeypatch.setattr("metaprompter_jax.auto.selection._TRIAL", 24)
     texts, labels = tiny.corpus(60, ("sport", "animal", "fruit"))
     fitted = FewShotClassifier(**models).fit(texts, labels)
     assert not fitted.report_["model_is_used"]
@@ -125,21 +127,24 @@ def test_the_sentence_encoder_reads_on_where_the_mask_stops(models, encoded, mon
 def test_explain_gives_the_nearest_examples_and_the_heads_top_words(models, backbone, monkeypatch):
     monkeypatch.setattr("metaprompter_jax.auto.classifier._DECIDING", 0.01)
     fitted = FewShotClassifier(template="{text} is {mask}", **models).fit(TEXTS, LABELS)
-    [found] = fitted.explain(TEXTS[7:8])
-    assert found["nearest"][0] == {
+    [explanation] = fitted.explain(TEXTS[7:8])
+    assert explanation["nearest"][0] == {
         "text": TEXTS[7],
         "label": "animal",
         "similarity": pytest.approx(1),
     }
-    assert found["confidence"] == pytest.approx(fitted.predict_proba(TEXTS[7:8]).max(), abs=1e-6)
+    assert explanation["confidence"] == pytest.approx(
+        fitted.predict_proba(TEXTS[7:8]).max(), abs=1e-6
+    )
     h = forward.mask_features(backbone.encoder, [backbone.tokenizer.cloze(f"{TEXTS[7]} is", "")])
     ranked = [tiny.VOCABULARY[i] for i in np.argsort(-backbone.encoder.word_logits(h)[0])]
-    assert found["words"] == [word for word in ranked if word.isalpha()][:5]
+    assert explanation["words"] == [word for word in ranked if word.isalpha()][:5]
     monkeypatch.setattr("metaprompter_jax.auto.classifier._DECIDING", 1)
     assert fitted.explain(TEXTS[7:8])[0]["words"] == []
     assert fitted.explain([]) == []
 
 
+@pytest.mark.real_models
 def test_zero_shot_on_real_models():
     classifier = FewShotClassifier.from_labels(
         [2, 1], label_words={1: ["cooking"], 2: ["football"]},
@@ -185,18 +190,20 @@ def test_warm_up_covers_the_batches_of_other_methods(model, method, caplog):
     assert "Compiling" not in caplog.text
 
 
+@pytest.mark.real_models
 def test_the_multilingual_models_carry_english_examples_to_other_languages():
     english = {
         "food": ["The soup was too salty", "We baked fresh bread", "I ordered a pizza"],
         "weather": ["It will rain tomorrow", "The wind is very cold", "A storm is coming"],
     }
-    texts = [text for own in english.values() for text in own]
+    texts = [text for group in english.values() for text in group]
     classifier = FewShotClassifier(language="multilingual").fit(texts, np.repeat([*english], 3))
     new = ["Завтра будет снег", "这个蛋糕很好吃", "Heute scheint die Sonne", "Me gusta la paella"]
     assert classifier.predict(new).tolist() == ["weather", "food", "weather", "food"]
     assert "xlm-roberta" in classifier.report_["model"]
 
 
+@pytest.mark.real_models
 def test_the_fast_preset_takes_descriptions_and_needs_no_masked_model(tmp_path):
     described = {"Q1": "recipes, meals and baking", "Q2": "football matches and their players"}
     FewShotClassifier.from_labels(described, preset="fast", model="none").save(tmp_path, True)

@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from metaprompter_jax import FewShotClassifier, InputError, Notice, load
-from metaprompter_jax.auto.classifier import as_lesson
-from metaprompter_jax.auto.lineup import Combined
-from metaprompter_jax.auto.recipe import AutoRecipe
-from metaprompter_jax.auto.sources.base import Block, Reading, Source
+from metaprompter_jax.auto.classifier import as_training_set
+from metaprompter_jax.auto.hyperparameters import Hyperparameters
+from metaprompter_jax.auto.selection import Combined
+from metaprompter_jax.auto.sources.base import ColumnGroup, FeatureBatch, Source
 from metaprompter_jax.auto.unlabelled import pile as piles
 from metaprompter_jax.auto.unlabelled import self_training
 from metaprompter_jax.auto.unlabelled.pile_scope import Clusters, Guesses, scope_terms
 from metaprompter_jax.auto.unlabelled.space import Space
-from metaprompter_jax.auto.views import Labels, Prior, View, ridge
+from metaprompter_jax.auto.views import EncodedLabels, Prior, View, ridge
 from metaprompter_jax.data.examples import Examples
 from tests import tiny
 
@@ -26,7 +26,7 @@ TOPICS = tuple(tiny.TOPICS)[:3]
 TEXTS, LABELS = tiny.corpus(4, TOPICS)
 PILE, _ = tiny.corpus(40, TOPICS, seed=1)
 NEW, TRUTH = tiny.corpus(30, TOPICS, seed=2)
-RECIPE = AutoRecipe()
+HPARAMS = Hyperparameters()
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,13 +34,15 @@ class Points(Source):
     """For features that a test makes itself."""
 
     create = restore = stored = None
-    blocks = (Block(slice(None), is_standardised=False),)
+    blocks = (ColumnGroup(slice(None), is_standardised=False),)
 
     def read(self, texts):
-        return Reading(np.zeros((len(texts), 0)))
+        return FeatureBatch(np.zeros((len(texts), 0)))
 
-    def learn(self, features, lesson):
-        return self, [View("ridge", "ridge", Prior(4, 2), ridge(features, lesson.labels, 1.0))]
+    def learn(self, features, training_set):
+        return self, [
+            View("ridge", "ridge", Prior(4, 2), ridge(features, training_set.labels, 1.0))
+        ]
 
 
 def clouds(sizes, seed):
@@ -52,9 +54,11 @@ def clouds(sizes, seed):
 
 def guessed(x, ids, pile):
     examples = Examples([f"{row:x} " * 9 for row in range(len(ids))], ids.tolist())
-    lesson = as_lesson(examples, examples.classes, None)
-    found = self_training.learn_from_pile({"x": Points()}, {"x": x}, lesson, {"x": pile}, RECIPE)
-    return (found.views[0][1].fit if found.views else None), lesson.labels
+    training_set = as_training_set(examples, examples.classes, None)
+    learned = self_training.learn_from_pile(
+        {"x": Points()}, {"x": x}, training_set, {"x": pile}, HPARAMS
+    )
+    return (learned.views[0][1].fit if learned.views else None), training_set.labels
 
 
 @pytest.mark.parametrize("sizes", [(300, 300, 300), (600, 200, 100), (800, 100, 30)])
@@ -64,7 +68,7 @@ def test_guesses_find_classes_that_three_examples_only_hint_at(sizes):
         x, ids = clouds((3, 3, 3), seed)
         fit, labels = guessed(x, ids, clouds(sizes, 0)[0])
         fits = (fit, ridge(x, labels, 1.0))
-        both = [np.mean((new @ own.weights + own.bias).argmax(axis=1) == truth) for own in fits]
+        both = [np.mean((new @ view.weights + view.bias).argmax(axis=1) == truth) for view in fits]
         gains.append(both[0] - both[1])
     assert np.mean(gains) > 0.08
 
@@ -81,14 +85,14 @@ def test_a_left_out_label_cannot_reach_its_own_score(monkeypatch):
 def test_a_cluster_with_no_example_is_out_of_scope_unless_the_pile_lacks_it():
     x, ids = clouds((10, 10), 1)
     new, truth = clouds((100, 100, 100), 2)
-    found = []
+    aurocs = []
     for sizes in ((300, 300, 300), (300, 300)):
         pile = np.random.default_rng(0).permutation(clouds(sizes, 0)[0])
         guesses = Guesses(4 * pile[:, :2], np.full(len(pile), 0.8))
         clusters = Clusters.of(pile, 2)
-        _, strays = scope_terms(guesses, pile, clusters, x, Labels.of(ids, 2))
-        found.append(roc_auc_score(truth == 2, (new @ strays.directions.T + strays.floors).max(1)))
-    assert found[0] > 0.95 and found[1] == 0.5
+        _, strays = scope_terms(guesses, pile, clusters, x, EncodedLabels.of(ids, 2))
+        aurocs.append(roc_auc_score(truth == 2, (new @ strays.directions.T + strays.floors).max(1)))
+    assert aurocs[0] > 0.95 and aurocs[1] == 0.5
 
 
 def test_a_pile_of_another_kind_is_set_aside():
@@ -121,7 +125,7 @@ def test_guesses_that_drift_leave_the_classes_alone_but_still_tell_scope(models,
 
 @pytest.mark.parametrize(("lost", "won", "is_kept"), [(2, 0, True), (3, 0, False), (9, 5, True)])
 def test_it_backs_off_when_the_losses_pass_chance(lost, won, is_kept):
-    labels = Labels.of(np.arange(20) % 2, 2)
+    labels = EncodedLabels.of(np.arange(20) % 2, 2)
 
     def fit(wrong, views):
         answers = np.where(np.isin(np.arange(20), wrong), 1 - labels.ids, labels.ids)
@@ -133,11 +137,11 @@ def test_it_backs_off_when_the_losses_pass_chance(lost, won, is_kept):
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=40))
 def test_folds_share_out_the_checked_examples_and_empty_no_class(ids):
-    labels = Labels.of(np.array(ids), 4)
+    labels = EncodedLabels.of(np.array(ids), 4)
     folds = self_training.folds(labels)
-    assert sorted(place for own in folds for place in own) == list(range(len(labels.checked)))
-    for own in folds:
-        assert set(np.delete(ids, labels.checked[own])) == set(ids)
+    assert sorted(place for fold in folds for place in fold) == list(range(len(labels.checked)))
+    for fold in folds:
+        assert set(np.delete(ids, labels.checked[fold])) == set(ids)
 
 
 def test_the_space_is_centred_and_its_axes_are_uncorrelated():
@@ -150,8 +154,8 @@ def test_the_space_is_centred_and_its_axes_are_uncorrelated():
 
 @given(st.lists(st.text("abAB ", max_size=4), max_size=30), st.randoms())
 def test_the_sample_ignores_order_case_repeats_and_blanks(texts, random):
-    def keys(own):
-        return [" ".join(text.lower().split()) for text in piles.sample(own)]
+    def keys(pile):
+        return [" ".join(text.lower().split()) for text in piles.sample(pile)]
 
     assert keys(texts) == keys(random.sample(texts * 2, 2 * len(texts)))
     assert sorted(keys(texts)) == sorted({" ".join(x.lower().split()) for x in texts} - {""})
@@ -178,10 +182,12 @@ def test_a_fit_reports_its_pile_and_predicts_each_text_alone(fitted, models):
 
 def test_random_labels_get_an_estimate_near_chance(models):
     texts, _ = tiny.corpus(8, TOPICS, seed=4)
-    rng, own = np.random.default_rng(0), FewShotClassifier(**models | {"model": "none"})
+    rng, classifier = np.random.default_rng(0), FewShotClassifier(**models | {"model": "none"})
     labels = (rng.permutation(np.arange(24) % 2) for _ in range(6))
-    found = [own.fit(texts, x, unlabelled=PILE).report_["estimated_accuracy"] for x in labels]
-    assert np.mean(found) < 0.6
+    estimates = [
+        classifier.fit(texts, x, unlabelled=PILE).report_["estimated_accuracy"] for x in labels
+    ]
+    assert np.mean(estimates) < 0.6
 
 
 def test_a_saved_classifier_goes_on_learning_from_its_pile(fitted, models, tmp_path):
@@ -216,14 +222,14 @@ def test_it_serves_tags_other_pairs_and_names_alone(models):
     texts, tags = tiny.tagged(30)
     pairs = list(zip(PILE, reversed(PILE), strict=True))
     other = FewShotClassifier(**models, other_label=TOPICS[2])
-    for own in (
+    for fitted in (
         FewShotClassifier(**models).fit(texts, tags, unlabelled=tiny.tagged(120)[0]),
         other.fit(TEXTS, LABELS, unlabelled=PILE),
         FewShotClassifier(**models).fit(pairs[::10], [0, 1] * 6, unlabelled=pairs),
         FewShotClassifier.from_labels(TOPICS, **models).partial_fit([], [], unlabelled=PILE),
     ):
-        found = own.predict_proba(pairs[:5] if own.takes_pairs_ else NEW)
-        assert own.report_["unlabelled"] > 50 and np.isfinite(found).all()
+        probabilities = fitted.predict_proba(pairs[:5] if fitted.takes_pairs_ else NEW)
+        assert fitted.report_["unlabelled"] > 50 and np.isfinite(probabilities).all()
 
 
 def test_a_pile_that_cannot_help_changes_nothing(models):

@@ -147,7 +147,7 @@ def test_evaluate_counts_its_texts_once(models, tmp_path, monkeypatch):
     monkeypatch.setattr(
         progress.Progress,
         "add_task",
-        lambda *given, **own: bars.append(own["total"]) or add(*given, **own),
+        lambda *given, **keywords: bars.append(keywords["total"]) or add(*given, **keywords),
     )
     data = tiny.write_csv(tmp_path / "a.csv", TEXTS, LABELS)
     assert main(["evaluate", f"--classifier={tmp_path}/c", f"--input={data}"]) == 0

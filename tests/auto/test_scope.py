@@ -43,10 +43,10 @@ def test_other_examples_need_not_be_alike_and_their_name_is_unused(models, tmp_p
 
     fitted = fit("none")
     assert fitted.predict(NEW).tolist() == ROUTED
-    found = fitted.predict_proba(NEW)
-    np.testing.assert_allclose(found.sum(axis=1), 1)
-    np.testing.assert_allclose(found[:, 2], 1 - fitted.in_scope(NEW), atol=1e-9)
-    np.testing.assert_allclose(fit("golf").predict_proba(NEW), found, atol=1e-6)
+    probabilities = fitted.predict_proba(NEW)
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
+    np.testing.assert_allclose(probabilities[:, 2], 1 - fitted.in_scope(NEW), atol=1e-9)
+    np.testing.assert_allclose(fit("golf").predict_proba(NEW), probabilities, atol=1e-6)
     assert fitted.report_["classes"][2] == {"label": "none", "texts": 9, "checked": 9, "recall": 1}
     fitted.save(tmp_path)
     grown = load(tmp_path).partial_fit(["q w e", "z x y"], ["zinc"] * 2)
@@ -71,7 +71,7 @@ def test_other_never_goes_with_a_real_tag(models):
     labels = [[label] for label in LABELS] + [["none"]] * len(OTHERS)
     fitted = FewShotClassifier(other_label="none", **models).fit(TEXTS + OTHERS, labels)
     assert fitted.predict(NEW) == [[label] for label in ROUTED]
-    assert all(own == ["none"] or "none" not in own for own in fitted.predict(NEW, 0))
+    assert all(tags == ["none"] or "none" not in tags for tags in fitted.predict(NEW, 0))
 
 
 def test_a_folder_of_format_1_has_a_scope_but_no_threshold(models):

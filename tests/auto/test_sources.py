@@ -1,7 +1,6 @@
 """What each source reads, and which of them a fit keeps."""
 
 import csv
-import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +8,9 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from metaprompter_jax import FewShotClassifier, InputError, Notice, load
-from metaprompter_jax.auto.classifier import as_lesson
-from metaprompter_jax.auto.recipe import AutoRecipe
+from metaprompter_jax.auto.classifier import as_training_set
+from metaprompter_jax.auto.hyperparameters import Hyperparameters
+from metaprompter_jax.auto.sources import SOURCES
 from metaprompter_jax.auto.sources.lexical import LexicalSource
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.models import hub, sentence_model
@@ -24,8 +24,8 @@ FILLER = "topic is about answer "
 def test_the_lexical_cosines_are_tf_idfs_over_the_n_grams_of_several_texts():
     known = ["Win a PRIZE now, now!", "see you at noon", "ราคา ok?", "see a prize at noon, ราคา"]
     new = ["now see a prize!", "ราคา"]
-    lesson = as_lesson(Examples(known, [0, 1, 1, 0]), [0, 1], None)
-    source, _ = LexicalSource().learn(np.zeros((4, 0)), lesson)
+    training_set = as_training_set(Examples(known, [0, 1, 1, 0]), [0, 1], None)
+    source, _ = LexicalSource().learn(np.zeros((4, 0)), training_set)
     expected = 0
     for pad, options in (
         ("", {"token_pattern": r"\w+|[^\w\s]", "ngram_range": (1, 2)}),
@@ -60,8 +60,9 @@ def blind(tmp_path_factory):
 
 @pytest.mark.parametrize("good", ["sentence_model", "second_sentence_model"])
 def test_the_examples_choose_between_the_encoders(models, blind, good, monkeypatch, tmp_path):
-    unbiased = AutoRecipe(prices={"sentence+second": [9, 0]}, omitted=["lexical.ridge"])
-    monkeypatch.setattr(AutoRecipe, "shipped", lambda preset: unbiased)
+    unbiased = Hyperparameters(prices={"sentence+second": [9, 0]})
+    monkeypatch.setattr(Hyperparameters, "shipped", lambda preset: unbiased)
+    monkeypatch.delitem(SOURCES, "lexical")
     encoders = {"sentence_model": blind, "second_sentence_model": blind}
     encoders[good] = models["sentence_model"]
     fitted = FewShotClassifier(model="none", **encoders).fit(TEXTS, LABELS)
@@ -76,7 +77,7 @@ def test_the_examples_choose_between_the_encoders(models, blind, good, monkeypat
 @pytest.mark.parametrize("pooled", [False, True])
 def test_no_more_than_two_transformers_are_kept(models, pool_folder, pooled, monkeypatch):
     tempting = {f"sentence+second+{name}": [-99, 0] for name in ("mask", "pool")}
-    monkeypatch.setattr(AutoRecipe, "shipped", lambda preset: AutoRecipe(prices=tempting))
+    monkeypatch.setattr(Hyperparameters, "shipped", lambda preset: Hyperparameters(prices=tempting))
     more = {
         "second_sentence_model": models["sentence_model"],
         "pool": pool_folder if pooled else None,
@@ -101,9 +102,8 @@ def test_a_model_that_is_out_of_reach_is_an_error_and_not_another_classifier(mod
 @pytest.mark.filterwarnings("ignore::metaprompter_jax.Notice")
 @pytest.mark.parametrize("examples_are_long", [False, True])
 def test_a_request_at_the_end_of_a_long_text_is_read(models, examples_are_long, monkeypatch):
-    recipe = dataclasses.replace(AutoRecipe.shipped("accurate"), omitted=["lexical.ridge"])
-    monkeypatch.setattr(AutoRecipe, "shipped", lambda preset: recipe)
-    texts, new = ([FILLER * 40 + f"{text} " * 8 for text in own] for own in (TEXTS, NEW))
+    monkeypatch.delitem(SOURCES, "lexical")
+    texts, new = ([FILLER * 40 + f"{text} " * 8 for text in short] for short in (TEXTS, NEW))
     fitted = FewShotClassifier(**models | {"model": "none"})
     assert fitted.fit(texts if examples_are_long else TEXTS, LABELS).score(new, TRUTH) == 1
     fitted.set_params(max_length=40).fit(TEXTS, LABELS)
@@ -116,6 +116,7 @@ def test_a_length_past_the_models_own_is_read_in_windows(models):
         fitted.predict(["cat " * 2100])
 
 
+@pytest.mark.real_models
 def test_on_the_default_models_a_negation_is_understood():
     def read(name):
         text = (Path(__file__).parent / "cases/negation" / name).read_text()

@@ -13,8 +13,8 @@ from sklearn.metrics import roc_auc_score
 from metaprompter_jax import FewShotClassifier, InputError, Notice, load
 from metaprompter_jax.auto.students import distill
 from metaprompter_jax.auto.students.comparison import agreement, matching_thresholds
-from metaprompter_jax.auto.students.heads import Teaching, fit_head
-from metaprompter_jax.auto.views import pooled, unit_rows
+from metaprompter_jax.auto.students.heads import SoftLabels, fit_head
+from metaprompter_jax.auto.views import neighbour_means, unit_rows
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.models.encoder import Transformer
 from metaprompter_jax.runtime.decision import DecisionRule
@@ -86,7 +86,7 @@ def test_a_student_holds_nothing_of_any_one_text(models, size, tmp_path):
 
 
 def test_a_landmark_is_the_mean_of_three_texts_that_no_other_has():
-    shares = pooled(np.eye(13)) > 0
+    shares = neighbour_means(np.eye(13)) > 0
     assert shares.sum(axis=1).tolist() == [3, 3, 3, 4] and shares.sum(axis=0).max() == 1
 
 
@@ -170,8 +170,8 @@ def test_fine_tuning_learns_word_order_which_a_head_cannot(models, monkeypatch, 
 def test_the_head_is_logistic_regression(are_tags):
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(200, 4)).astype(np.float32), rng.integers(3, size=200)
-    teaching = Teaching([], np.eye(3)[y], np.ones(200), are_tags)
-    weights, _ = fit_head([x[:, :1], x[:, 1:]], [2, 2], teaching)
+    soft_labels = SoftLabels([], np.eye(3)[y], np.ones(200), are_tags)
+    weights, _ = fit_head([x[:, :1], x[:, 1:]], [2, 2], soft_labels)
     counts = np.maximum(200 / 3 / np.bincount(y)[y], 1)
     theirs = LogisticRegression(C=0.5, tol=1e-8).fit(x, y == 0 if are_tags else y, counts)
     np.testing.assert_allclose(weights[:, 0], theirs.coef_[0], atol=5e-3)
@@ -188,14 +188,14 @@ def test_an_epoch_has_each_text_once_in_a_shape_that_holds_it():
 def test_what_cannot_be_distilled_is_refused(teacher, models):
     texts, labels = tiny.corpus(3)
     pairs = list(zip(texts, texts, strict=True))
-    for own, pile, size, message in [
+    for refusing, pile, size, message in [
         (teacher, PILE, "huge", "size must be"),
         (teacher, ["cat"] * 50 + [" "], "tiny", "It got 1"),
         (teacher, pairs, "tiny", "single texts"),
         (FewShotClassifier(**models).fit(pairs, labels), pairs, "tiny", "not of pairs"),
     ]:
         with pytest.raises(InputError, match=message):
-            own.distill(pile, size)
+            refusing.distill(pile, size)
 
 
 def test_the_command(teacher, tmp_path, monkeypatch, capsys):

@@ -50,22 +50,22 @@ def test_nothing_is_offered_twice(models):
 
 
 def test_later_rounds_encode_nothing(models, monkeypatch):
-    own = FewShotClassifier(**models | {"model": "none"})
-    first = own.suggest(PILE, 12)
-    own.fit([PILE[row] for row in first], [TRUTH[row] for row in first], unlabelled=PILE)
+    classifier = FewShotClassifier(**models | {"model": "none"})
+    first = classifier.suggest(PILE, 12)
+    classifier.fit([PILE[row] for row in first], [TRUTH[row] for row in first], unlabelled=PILE)
     encoded, collect = [], sentences.collect
     monkeypatch.setattr(sentences, "collect", lambda *x: encoded.extend(x[2]) or collect(*x))
-    assert set(own.suggest(PILE, 12)).isdisjoint(first) and not encoded
-    own.suggest([*PILE, "golf golf golf"], 1)
+    assert set(classifier.suggest(PILE, 12)).isdisjoint(first) and not encoded
+    classifier.suggest([*PILE, "golf golf golf"], 1)
     assert len(encoded) == 1
 
 
 def test_a_large_pile_is_sampled_and_the_sample_grows_as_it_is_used(models, monkeypatch):
     monkeypatch.setattr(suggestions, "SAMPLE", 20)
-    own, rows = FewShotClassifier(**models | {"model": "none"}), []
+    classifier, rows = FewShotClassifier(**models | {"model": "none"}), []
     for _ in range(3):
-        rows += own.suggest(PILE, 15).tolist()
-        own.fit([PILE[row] for row in rows], [TRUTH[row] for row in rows])
+        rows += classifier.suggest(PILE, 15).tolist()
+        classifier.fit([PILE[row] for row in rows], [TRUTH[row] for row in rows])
     assert len(set(rows)) == 45
 
 

@@ -10,7 +10,7 @@ from metaprompter_jax import FewShotClassifier, InputError, load
 from metaprompter_jax.auto import views
 from metaprompter_jax.auto.sources.sentences import SentenceSource
 from metaprompter_jax.auto.tagging import tag_rule
-from metaprompter_jax.auto.views import Labels, Prior
+from metaprompter_jax.auto.views import EncodedLabels, Prior
 from metaprompter_jax.auto.weighing import weigh_yes_no
 from metaprompter_jax.data.tags import indicators
 from tests import tiny
@@ -23,7 +23,7 @@ NEW, TRUTH = tiny.tagged(30, seed=1)
 
 
 def matrix(tags):
-    return np.array([[int(name in own) for name in NAMES] for own in tags])
+    return np.array([[int(name in text_tags) for name in NAMES] for text_tags in tags])
 
 
 @pytest.fixture(scope="module")
@@ -32,10 +32,12 @@ def fitted(models):
 
 
 def test_a_text_gets_several_tags_or_none(fitted):
-    found = fitted.predict(NEW)
-    assert f1_score(matrix(TRUTH), matrix(found), average="micro") > 0.95
-    assert {0, 1, 2} <= set(map(len, found))
-    assert fitted.score(NEW, TRUTH) == np.mean([a == b for a, b in zip(found, TRUTH, strict=True)])
+    predicted = fitted.predict(NEW)
+    assert f1_score(matrix(TRUTH), matrix(predicted), average="micro") > 0.95
+    assert {0, 1, 2} <= set(map(len, predicted))
+    assert fitted.score(NEW, TRUTH) == np.mean(
+        [a == b for a, b in zip(predicted, TRUTH, strict=True)]
+    )
     sure = fitted.predict_proba(NEW) >= 0.9
     np.testing.assert_array_equal(matrix(fitted.predict(NEW, min_confidence=0.9)), sure)
     assert fitted.predict([]) == []
@@ -53,11 +55,11 @@ def test_a_text_gets_several_tags_or_none(fitted):
 )
 def test_tags_come_back_in_their_form_even_after_saving(models, form, tmp_path):
     FewShotClassifier(**models).fit(TEXTS, form(TAGS)).save(tmp_path)
-    found, wanted = load(tmp_path).predict(TEXTS[:8]), form(TAGS[:8])
-    assert type(found) is type(wanted)
-    if scipy.sparse.issparse(found):
-        found, wanted = found.toarray(), wanted.toarray()
-    assert np.all(found == wanted)
+    predicted, wanted = load(tmp_path).predict(TEXTS[:8]), form(TAGS[:8])
+    assert type(predicted) is type(wanted)
+    if scipy.sparse.issparse(predicted):
+        predicted, wanted = predicted.toarray(), wanted.toarray()
+    assert np.all(predicted == wanted)
 
 
 def test_the_reports_figures_follow_from_its_left_out_rows(fitted):
@@ -108,7 +110,7 @@ def test_explain_shows_the_tags_of_the_nearest(fitted):
 
 
 def test_one_tag_is_enough(models):
-    tags = [[tag for tag in own if tag == "fruit"] for own in TAGS]
+    tags = [[tag for tag in text_tags if tag == "fruit"] for text_tags in TAGS]
     fitted = FewShotClassifier(**models).fit(TEXTS, tags)
     assert fitted.predict(["pear plum apple", "golf polo chess"]) == [["fruit"], []]
     assert len(fitted.explain(["pear"])) == 1
@@ -142,7 +144,9 @@ def test_left_out_scores_equal_those_of_a_fit_without_the_example():
     members, names = indicators(TAGS, NAMES), np.eye(6)[:3]
 
     def labels(rows):
-        return Labels.of_members(members[rows], True, np.arange(len(rows)), np.ones(len(rows)))
+        return EncodedLabels.of_members(
+            members[rows], True, np.arange(len(rows)), np.ones(len(rows))
+        )
 
     every = np.arange(len(x))
     for fit in (lambda *a: views.ridge(*a, 0.5), lambda *a: views.class_means(*a, names)):
@@ -163,7 +167,9 @@ def test_with_flat_priors_the_weighing_is_logistic_regression():
 
 
 def test_the_threshold_is_half_the_best_f1():
-    labels = Labels.of_members(indicators([["a"], ["b"]], "ab"), True, np.arange(2), np.ones(2))
+    labels = EncodedLabels.of_members(
+        indicators([["a"], ["b"]], "ab"), True, np.arange(2), np.ones(2)
+    )
     # In order: right, wrong, right, wrong. The first three give an F1 of 2 x 2 / (3 + 2).
     rule = tag_rule(np.array([[0.9, 0.1], [0.8, 0.7]]), labels, None)
     assert rule.tag_threshold == pytest.approx(0.4) and rule.always_tags

@@ -11,11 +11,11 @@ from sklearn.preprocessing import normalize
 
 from metaprompter_jax.auto import views
 from metaprompter_jax.auto.ensemble import Ensemble, Novelty, full_class_factor
-from metaprompter_jax.auto.views import Labels, Prior, View
+from metaprompter_jax.auto.views import EncodedLabels, Prior, View
 from metaprompter_jax.auto.weighing import weigh, weigh_views
 
 IDS = np.array([0, 0, 0, 1, 1, 2, 0])
-LABELS = Labels.of(IDS, 3)
+LABELS = EncodedLabels.of(IDS, 3)
 
 
 @given(seed=st.integers(0, 999), size=st.sampled_from([3, 12]))
@@ -35,7 +35,7 @@ def test_ridge_and_its_leave_one_out_match_refitting_in_scikit_learn(seed, size)
 def test_a_group_of_repeats_is_left_out_as_if_refitted_without_it(seed, size):
     x, targets = normalize(np.random.default_rng(seed).normal(1, 1, (7, size))), np.eye(3)[IDS]
     groups = np.array([0, 1, 0, 3, 3, 5, 0])
-    labels = Labels.of(IDS, 3, groups)
+    labels = EncodedLabels.of(IDS, 3, groups)
     assert labels.checked.tolist() == [0, 1]  # The second class is all one group.
     ridge, means = views.ridge(x, labels, 0.5), views.class_means(x, labels, np.zeros((3, size)))
     for row in (0, 1):
@@ -54,7 +54,7 @@ def test_weighted_views_match_refitting_with_weights(seed, size):
         np.eye(3)[IDS],
         rng.uniform(0.1, 5, 7),
     )
-    labels = Labels.of(IDS, 3, groups, counts)
+    labels = EncodedLabels.of(IDS, 3, groups, counts)
     ridge, means = views.ridge(x, labels, 0.5), views.class_means(x, labels, np.zeros((3, size)))
     for place, row in enumerate(labels.checked):
         rest = counts * (groups != groups[row])
@@ -85,7 +85,11 @@ def test_kernel_ridge_and_its_leave_one_out_match_scikit_learn(seed):
 def test_landmarks_are_bounded_distinct_and_from_every_class(monkeypatch):
     monkeypatch.setattr(views, "MOST_LANDMARKS", 7)
     ids, groups = np.repeat([0, 1, 2], [50, 9, 4]), np.minimum(np.arange(63), 59)
-    assert np.bincount(ids[views.landmark_rows(Labels.of(ids, 3, groups))]).tolist() == [3, 3, 1]
+    assert np.bincount(ids[views.landmark_rows(EncodedLabels.of(ids, 3, groups))]).tolist() == [
+        3,
+        3,
+        1,
+    ]
 
 
 @given(seed=st.integers(0, 999))
@@ -103,9 +107,9 @@ def test_newtons_method_finds_what_scipy_does(seed):
         return np.sum((weights - means) ** 2 / deviations**2) / 2 - votes @ logs
 
     best = scipy.optimize.minimize(cost, means, bounds=[(0, None)] * 4, tol=1e-13)
-    found = weigh(scores, truth, list(map(Prior, means, deviations)), votes)
-    np.testing.assert_allclose(found.weights, best.x, atol=1e-3)
-    assert found.cost == pytest.approx(best.fun)
+    weighing = weigh(scores, truth, list(map(Prior, means, deviations)), votes)
+    np.testing.assert_allclose(weighing.weights, best.x, atol=1e-3)
+    assert weighing.cost == pytest.approx(best.fun)
 
 
 def test_class_means_leave_the_example_out_and_keep_the_name_in():
@@ -128,10 +132,10 @@ def clusters(rng, ids, noise):
 
 
 def test_a_text_like_no_class_gets_no_confidence_but_keeps_its_order():
-    rng, labels = np.random.default_rng(0), Labels.of(np.repeat([0, 1], 8), 2)
+    rng, labels = np.random.default_rng(0), EncodedLabels.of(np.repeat([0, 1], 8), 2)
     means = views.class_means(clusters(rng, labels.ids, 0.05), labels, np.zeros((2, 40)))
-    found = [("sentence", View("means", "", Prior(12, 3), means, tells_novelty=True))]
-    ensemble, _ = Ensemble.of(found, weigh_views(found, labels), labels)
+    offered = [("sentence", View("means", "", Prior(12, 3), means, tells_novelty=True))]
+    ensemble, _ = Ensemble.of(offered, weigh_views(offered, labels), labels)
     texts = {"sentence": normalize(np.eye(40)[[1, 1]] + np.eye(40)[[1, 9]] * [[1], [3]])}
     near, far = ensemble.probabilities(texts)[:, 1]
     assert near > 0.95 and 0.5 < far < 0.52
@@ -142,19 +146,19 @@ def test_a_text_like_no_class_gets_no_confidence_but_keeps_its_order():
 def test_the_scores_are_sharpened_by_what_novelty_takes(cosine, factor):
     # A share of 0.1 leaves 0.75 of p = 7 / 9, whose odds of 3.5 are 3 to the power of 1.14.
     novelty = Novelty(np.eye(2), np.array(0), np.array(1))
-    found = novelty.compensation(np.log([[0.75, 0.25]]), np.array([[cosine, -10.0]]))
-    assert found == pytest.approx(factor, abs=0.002)
+    compensation = novelty.compensation(np.log([[0.75, 0.25]]), np.array([[cosine, -10.0]]))
+    assert compensation == pytest.approx(factor, abs=0.002)
 
 
 def test_the_scores_are_sharpened_most_for_small_classes():
     # The class of one is never left out, and the six other examples' classes average 10 / 3.
     assert full_class_factor(LABELS) == pytest.approx(1.18)
-    assert full_class_factor(Labels.of(np.repeat([0, 1], 60), 2)) == pytest.approx(1.01)
-    assert full_class_factor(Labels.of(np.arange(3), 3)) == 1
+    assert full_class_factor(EncodedLabels.of(np.repeat([0, 1], 60), 2)) == pytest.approx(1.01)
+    assert full_class_factor(EncodedLabels.of(np.arange(3), 3)) == 1
 
 
 def test_rounding_errors_between_equal_texts_are_not_learned():
-    rng, labels = np.random.default_rng(0), Labels.of(np.repeat([0, 1], 6), 2)
+    rng, labels = np.random.default_rng(0), EncodedLabels.of(np.repeat([0, 1], 6), 2)
     same, other = rng.normal(size=(2, 64))
     view = views.standardised_ridge(same + rng.normal(0, 1e-7, (12, 64)), labels, 1.0)
     assert np.abs(other @ view.weights + view.bias).max() < 0.05
@@ -164,7 +168,7 @@ def test_rounding_errors_between_equal_texts_are_not_learned():
 def test_a_left_out_example_can_be_scored_at_other_inputs(groups):
     rng, ids = np.random.default_rng(0), np.repeat([0, 1, 2], 3)
     x, weights = rng.normal(size=(9, 4)), rng.uniform(0.5, 2, 9)
-    labels = views.Labels.of(ids, 3, groups, weights)
+    labels = views.EncodedLabels.of(ids, 3, groups, weights)
     as_new = rng.normal(size=(len(labels.checked), 4))
     held_out = views.ridge(x, labels, 0.7, as_new).held_out
     for place, row in enumerate(labels.checked):
@@ -179,7 +183,7 @@ def test_neighbours_are_pooled_and_a_left_out_one_leaves_its_pool():
     ids = np.array([0, 1, 0, 1, 1, 0, 1])
     x = normalize(np.eye(5)[ids] + np.random.default_rng(0).normal(0, 0.1, (7, 5)))
     means = normalize([x[ids == pool].sum(axis=0) for pool in (0, 1)])
-    np.testing.assert_allclose(views.pooled(x), means)
-    assert not len(views.pooled(x[:2]))
-    held_out = views.nearest(x, views.Labels.of(ids, 2), np.arange(7)).held_out
+    np.testing.assert_allclose(views.neighbour_means(x), means)
+    assert not len(views.neighbour_means(x[:2]))
+    held_out = views.nearest(x, views.EncodedLabels.of(ids, 2), np.arange(7)).held_out
     np.testing.assert_allclose(held_out[0], [x[0] @ normalize([x[2] + x[5]])[0], x[0] @ means[1]])

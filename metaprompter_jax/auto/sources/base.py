@@ -9,12 +9,13 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from metaprompter_jax.auto.scope import Evidence
-from metaprompter_jax.auto.views import Inputs, Labels, View
+from metaprompter_jax.auto.views import EncodedLabels, Inputs, View
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.export.parts import Part
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.runtime.template import Text
+from metaprompter_jax.runtime.tokenizer import report_limits
 from metaprompter_jax.settings.classifier import Arguments
 from metaprompter_jax.storage.folders import Arrays, Fields
 from metaprompter_jax.text.labels import WordsByLabel
@@ -22,21 +23,33 @@ from metaprompter_jax.text.labels import WordsByLabel
 # The log loss that a transformer must save for each token that it reads.
 TOKEN_COST = 5e-4
 
-Reasons = list[dict[str, Any]]
 
-
-class Reading(NamedTuple):
+class FeatureBatch(NamedTuple):
     features: Inputs
     cuts: Sequence[int | None] = ()
     """For each text, the tokens that it was cut to, if it was."""
 
 
-Reader = Callable[[Sequence[Text]], Reading]
-Weights = Float[np.ndarray, "_inputs classes"]
+Reader = Callable[[Sequence[Text]], FeatureBatch]
+Coefficients = Float[np.ndarray, "_inputs classes"]
 IsRead = Bool[np.ndarray, " inputs"]
+Reasons = list[dict[str, Any]]
+Sources = Mapping[str, "Source"]
 
 
-class Block(NamedTuple):
+def features_of(batches: Mapping[str, FeatureBatch]) -> Arrays:
+    """Returns each source's features, after one notice of the texts that no model read whole."""
+    report_limits(cuts_of(batches))
+    return {name: batch.features for name, batch in batches.items()}
+
+
+def cuts_of(batches: Mapping[str, FeatureBatch]) -> list[int | None]:
+    """Returns the most tokens that a model read of each text, or None if one read it all."""
+    by_text = zip(*(batch.cuts for batch in batches.values() if batch.cuts), strict=True)
+    return [max(cuts) if all(cuts) else None for cuts in by_text]
+
+
+class ColumnGroup(NamedTuple):
     """Columns of a source's features in which like texts lie close together."""
 
     columns: slice
@@ -44,37 +57,44 @@ class Block(NamedTuple):
     is_standardised: bool = True
 
 
-class Classes(NamedTuple):
-    labels: list[Label]
-    words: WordsByLabel | None
-    are_named: bool
-    """Whether their words mean something, and are not codes."""
+class Query(NamedTuple):
+    """Texts to explain. A source that is not in use gets no `inputs`."""
+
+    texts: Sequence[Text]
+    decided: list[bool]
+    """For each text, whether this source did much to set the answer apart."""
+    inputs: np.ndarray | None
+    examples: Examples
+    example_features: np.ndarray | None
 
 
 @dataclasses.dataclass(frozen=True)
-class Lesson:
+class TrainingSet:
     """What a source learns from, besides its own features."""
 
     texts: list[Text]
-    labels: Labels
-    classes: Classes
+    labels: EncodedLabels
+    classes: list[Label]
+    words: WordsByLabel | None
+    are_named: bool
+    """Whether the classes' words mean something, and are not codes."""
     penalties: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     def penalty(self, view: str, default: float) -> float:
         return default * self.penalties.get(view, 1.0)
 
-    def at(self, rows: Int[np.ndarray, " rows"], every_class: bool = False) -> "Lesson":
+    def at(self, rows: Int[np.ndarray, " rows"], every_class: bool = False) -> "TrainingSet":
         """Keeps only those examples, and by default only their classes."""
         old, members = self.labels, self.labels.members[rows]
         present = np.arange(old.classes) if every_class else np.unique(members.indices)
-        labels = Labels.of_members(
+        labels = EncodedLabels.of_members(
             members[:, present],
             are_tags=old.tags is not None,
             groups=old.groups[rows],
             weights=old.weights[rows],
         )
-        classes = self.classes._replace(labels=[self.classes.labels[i] for i in present])
-        return Lesson([self.texts[row] for row in rows], labels, classes)
+        texts, classes = [self.texts[row] for row in rows], [self.classes[i] for i in present]
+        return dataclasses.replace(self, texts=texts, labels=labels, classes=classes)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -85,7 +105,7 @@ class Source(abc.ABC):
     """For a pile, and for studies that read the same texts in many fits. It is not saved."""
     takes_pairs: bool = False
     holds_single_texts: bool = False
-    """Whether it scores by one text's n-grams or embedding, as in an earlier release's folder."""
+    """Whether it scores by one text's n-grams or embedding, which gives that text away."""
     leads: ClassVar[bool] = False
     """Whether it can be a classifier's only model. Every fit keeps such a source."""
     learns: ClassVar[bool] = True
@@ -105,11 +125,11 @@ class Source(abc.ABC):
         """Makes the source, or gives None if it has no part in such a fit."""
 
     @abc.abstractmethod
-    def read(self, texts: Sequence[Text]) -> Reading:
+    def read(self, texts: Sequence[Text]) -> FeatureBatch:
         """Gives the inputs that its views score. A row must not depend on the other texts."""
 
     @abc.abstractmethod
-    def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
+    def learn(self, features: Inputs, training_set: TrainingSet) -> tuple[Self, list[View]]:
         """Learns from the examples' features. Gives itself, ready to `read`, and its views."""
 
     @abc.abstractmethod
@@ -129,33 +149,30 @@ class Source(abc.ABC):
         return None
 
     def adapted(self, examples: Examples, words: WordsByLabel | None) -> Self:
-        """Called once, before the first examples are read."""
+        """Returns itself, tuned to the first examples before it reads them."""
         return self
 
-    def read_examples(self, texts: Sequence[Text]) -> Reading:
-        """Gives what `learn` takes. It is stored, so that no example is read twice.
-
-        A stored feature is NaN where the release that saved it did not read it.
-        """
+    def read_examples(self, texts: Sequence[Text]) -> FeatureBatch:
+        """Gives the features that `learn` takes. They are stored, so no example is read twice."""
         return self.read(texts)
 
     @property
-    def blocks(self) -> list[Block]:
-        """With none, it does not read a pile of unlabelled texts."""
+    def blocks(self) -> list[ColumnGroup]:
+        """The columns by which unlabelled texts are compared. With none, it reads no pile."""
         return []
 
     def as_inputs(self, features: Inputs) -> Float[np.ndarray, "examples inputs"]:
-        """What `read` gives, from what `read_examples` gave. Only one with `blocks` must know."""
+        """Turns what `read_examples` gave into what `read` would. Only a pile needs this."""
         return features
 
-    def folded(self, weights: Weights) -> tuple[Reader, Weights]:
+    def folded(self, weights: Coefficients) -> tuple[Reader, Coefficients]:
         """Gives a reader and weights that score as `read` and these do, but perhaps sooner.
 
         A source that is the first, or that has a `scope`, must keep its inputs as they are.
         """
         return self.read, weights
 
-    def exported(self, weights: Weights, is_read: IsRead, int8: bool) -> Part | None:
+    def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> Part | None:
         """Gives what an export needs to score as `read` and these weights do, or None if none can.
 
         It may leave out inputs that are not read. It must hold nothing of any one text.
@@ -163,33 +180,23 @@ class Source(abc.ABC):
         return None
 
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
-        """What `read` would give a text that favours no class, from the examples' features."""
+        """Returns the inputs of a text that favours no class, from the examples' features."""
         return np.nansum(features, axis=0) / max(len(features), 1)
 
     def scope(
-        self, features: Inputs, labels: Labels, offered: Mapping[str, View]
+        self, features: Inputs, labels: EncodedLabels, offered: Mapping[str, View]
     ) -> list[Evidence]:
         """Gives what tells texts of some class from the rest, from the views that it offered."""
         return []
 
     def fault(self, texts: Sequence[Text], features: Inputs) -> str | None:
-        """Why no estimate can rest on these examples' features, with the remedy."""
+        """Says why no estimate can rest on these examples' features, with the remedy."""
         return None
 
     def describe(self, is_used: bool) -> dict[str, Any]:
         """Gives its entries in the report."""
         return {}
 
-    def explain(
-        self,
-        texts: Sequence[Text],
-        inputs: Any,
-        examples: Examples,
-        known: Any,
-        decided: list[bool],
-    ) -> Reasons:
-        """`inputs` and `known`, the examples' features, are None if it is not in use.
-
-        `decided` says, for each text, whether this source did much to set the answer apart.
-        """
-        return [{} for _ in texts]
+    def explain(self, query: Query) -> Reasons:
+        """Gives its reasons for each text's answer."""
+        return [{} for _ in query.texts]

@@ -10,7 +10,14 @@ import scipy.sparse
 from jaxtyping import Float, Int
 
 from metaprompter_jax.auto import views
-from metaprompter_jax.auto.sources.base import IsRead, Lesson, Reader, Reading, Source, Weights
+from metaprompter_jax.auto.sources.base import (
+    Coefficients,
+    FeatureBatch,
+    IsRead,
+    Reader,
+    Source,
+    TrainingSet,
+)
 from metaprompter_jax.auto.views import Inputs, Prior, View
 from metaprompter_jax.data.examples import Label
 from metaprompter_jax.export.parts import Part
@@ -61,17 +68,19 @@ class LexicalSource(Source):
     def create(cls, arguments: Arguments, example: Text, classes: list[Label]) -> Self:
         return cls()
 
-    def read_examples(self, texts: Sequence[Text]) -> Reading:
-        return Reading(np.zeros((len(texts), 0)))
+    def read_examples(self, texts: Sequence[Text]) -> FeatureBatch:
+        return FeatureBatch(np.zeros((len(texts), 0)))
 
-    def read(self, texts: Sequence[Text]) -> Reading:
-        return Reading(self._cosines(list(map(read_as, texts)), self.fewest_texts) - self.centre)
+    def read(self, texts: Sequence[Text]) -> FeatureBatch:
+        cosines = self._cosines(list(map(read_as, texts)), self.fewest_texts)
+        return FeatureBatch(cosines - self.centre)
 
-    def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
-        if not lesson.texts:
+    def learn(self, features: Inputs, training_set: TrainingSet) -> tuple[Self, list[View]]:
+        if not training_set.texts:
             return self, []
-        texts, rows = list(map(read_as, lesson.texts)), views.landmark_rows(lesson.labels)
-        landmarks, checked = [texts[row] for row in rows], lesson.labels.checked
+        texts = list(map(read_as, training_set.texts))
+        rows = views.landmark_rows(training_set.labels)
+        landmarks, checked = [texts[row] for row in rows], training_set.labels.checked
         source = dataclasses.replace(self, landmarks=landmarks, holds_single_texts=False)
         # In the fit, n-grams of one text only lift its cosine with itself, as a penalty would.
         cosines = source._cosines(texts, fewest_texts=1)
@@ -81,24 +90,25 @@ class LexicalSource(Source):
             places = np.flatnonzero(np.isin(checked, rows) == is_landmark)
             left_out = [texts[row] for row in checked[places]]
             as_new[places] = source._cosines(left_out, FEWEST_TEXTS + is_landmark)
-        penalty, centre = lesson.penalty("ridge", 0.3), cosines.mean(axis=0)
-        fit = views.kernel_ridge(cosines, cosines[rows], lesson.labels, penalty, as_new)
+        penalty, centre = training_set.penalty("ridge", 0.3), cosines.mean(axis=0)
+        fit = views.kernel_ridge(cosines, cosines[rows], training_set.labels, penalty, as_new)
         fit = fit._replace(bias=fit.bias + centre @ fit.weights)
         view = View("ridge", "words and letters", Prior(2, 1.5), fit)
         return dataclasses.replace(source, centre=centre), [view]
 
-    def folded(self, weights: Weights) -> tuple[Reader, Weights]:
+    def folded(self, weights: Coefficients) -> tuple[Reader, Coefficients]:
+        """Scores by a table for each n-gram, unless that would be too large."""
         known = sum(np.sum(index.holders >= self.fewest_texts) for index in self.index.values())
         if known * weights.shape[1] > _MOST_SCORES:
             return super().folded(weights)
         tables, bias = self._tables(weights), -self.centre @ weights
 
-        def read(texts: Sequence[Text]) -> Reading:
-            return Reading(summed_scores(texts, tables, _product) + bias)
+        def read(texts: Sequence[Text]) -> FeatureBatch:
+            return FeatureBatch(summed_scores(texts, tables, _product) + bias)
 
         return read, np.eye(weights.shape[1])
 
-    def exported(self, weights: Weights, is_read: IsRead, int8: bool) -> Part:
+    def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> Part:
         tables = {unit: table._asdict() for unit, table in self._tables(weights).items()}
         arrays = grouped(**tables) | {"bias": -self.centre @ weights}
         return Part(reader="grams", weights=np.eye(weights.shape[1]), arrays=arrays)
@@ -129,7 +139,7 @@ class LexicalSource(Source):
     def index(self) -> dict[str, _Index]:
         """For words and for letters, with idf = 1 + log((1 + landmarks) / (1 + holders))."""
         index = {}
-        # One text under two labels is still one text. Old folders count it twice, as they did.
+        # One text under two labels is still one text. It counts twice if single texts count.
         distinct = list(self.landmarks if self.holds_single_texts else set(self.landmarks))
         for unit in UNITS:
             grams = [gram_counts(part, unit).grams for part in _parts(distinct)]
@@ -153,7 +163,7 @@ class LexicalSource(Source):
                 cosines[part] += (vectors @ columns).toarray()
         return cosines / len(UNITS)
 
-    def _tables(self, weights: Weights) -> dict[str, GramScores]:
+    def _tables(self, weights: Coefficients) -> dict[str, GramScores]:
         """Sums the landmarks' weights for each n-gram, so that no cosine need be formed."""
         tables = {}
         for unit, (holders, idf, columns) in self.index.items():

@@ -13,16 +13,17 @@ from jaxtyping import Array, Float
 from metaprompter_jax.auto import views
 from metaprompter_jax.auto.sources.base import (
     TOKEN_COST,
-    Block,
+    Coefficients,
+    ColumnGroup,
+    FeatureBatch,
     IsRead,
-    Lesson,
-    Reading,
+    Query,
     Reasons,
     Source,
-    Weights,
+    TrainingSet,
 )
 from metaprompter_jax.auto.views import Inputs, LinearFit, Prior, View
-from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.data.examples import Label
 from metaprompter_jax.export.parts import Part
 from metaprompter_jax.features.cache import cached
 from metaprompter_jax.features.forward import collect, layer_features, top_words
@@ -41,8 +42,8 @@ from metaprompter_jax.training.adaptation import StartingPoint, starting_point
 
 # The topic is the sentence encoder's job. The mask is asked for a verdict.
 TEMPLATE = "{text} It was {mask}."
-MAX_LENGTH = 128
-LAYERS = 6
+MAX_LENGTH = 128  # The sentence encoder reads further.
+LAYERS = 6  # The top layers whose states at the mask are averaged.
 
 
 @frozen_jit
@@ -52,6 +53,7 @@ def _read(encoder: Encoder, packed: PackedTexts) -> Float[Array, "texts size"]:
 
 
 def masked_start(arguments: Arguments, example: Text, classes: list[Label]) -> StartingPoint:
+    """Loads the masked model and its pool, if any, with `auto`'s template and length."""
     settings = {"template": TEMPLATE} if isinstance(example, str) else {}
     model = arguments.defaults.auto
     start = starting_point(arguments, example, classes, model, max_length=MAX_LENGTH, **settings)
@@ -83,7 +85,7 @@ class MaskSource(Source):
     def cost(self, texts: Sequence[Text]) -> float:
         return TOKEN_COST * sum(len(text.ids) for text in self._tokens(texts))
 
-    def read(self, texts: Sequence[Text]) -> Reading:
+    def read(self, texts: Sequence[Text]) -> FeatureBatch:
         backbone, tokens = self.ref.model, self._tokens(texts)
         encoder, hidden = backbone.encoder, backbone.encoder.config.hidden
 
@@ -91,29 +93,30 @@ class MaskSource(Source):
             return collect(lambda copy, _, packed: _read(copy, packed), encoder, unread, 3 * hidden)
 
         features = cached(self.cache, f"mask source {backbone.fingerprint}", encode, tokens)
-        return Reading(features, [text.cut_to for text in tokens])
+        return FeatureBatch(features, [text.cut_to for text in tokens])
 
     @property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[ColumnGroup]:
         hidden = self.ref.model.encoder.config.hidden
-        return [Block(slice(hidden)), Block(slice(2 * hidden, None), 0.3)]
+        return [ColumnGroup(slice(hidden)), ColumnGroup(slice(2 * hidden, None), 0.3)]
 
-    def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
+    def learn(self, features: Inputs, training_set: TrainingSet) -> tuple[Self, list[View]]:
         states, head, middle = np.split(features, 3, axis=1)
-        backbone, labels, classes = self.ref.model, lesson.labels, lesson.classes
+        backbone, labels = self.ref.model, training_set.labels
         place = functools.partial(LinearFit.placed, size=features.shape[1])
-        fit = views.standardised_ridge(states, labels, lesson.penalty("ridge", 1.0))
+        fit = views.standardised_ridge(states, labels, training_set.penalty("ridge", 1.0))
         offered = [View("ridge", "mask features", Prior(3.5, 1.2), place(fit, 0))]
-        if classes.are_named:
-            ids, weights = label_pieces(backbone.tokenizer, classes.labels, classes.words)
+        if training_set.are_named:
+            classes, words = training_set.classes, training_set.words
+            ids, weights = label_pieces(backbone.tokenizer, classes, words)
             names = np.einsum("cph,cp->ch", np.asarray(backbone.encoder.word_vectors(ids)), weights)
             fit = views.calibrated(head, labels, names)
             offered.append(View("words", "label words", Prior(0.4, 0.6), place(fit, head.shape[1])))
-        fit = views.standardised_ridge(middle, labels, lesson.penalty("middle", 1.0))
+        fit = views.standardised_ridge(middle, labels, training_set.penalty("middle", 1.0))
         fit = place(fit, 2 * head.shape[1])
         return self, [*offered, View("middle", "masked model's middle layers", Prior(2, 1.5), fit)]
 
-    def exported(self, weights: Weights, is_read: IsRead, int8: bool) -> Part:
+    def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> Part:
         from metaprompter_jax.export.networks import mask_graph
 
         encoder, tokenizer = self.ref.model.encoder, self.ref.model.tokenizer
@@ -132,19 +135,12 @@ class MaskSource(Source):
     def describe(self, is_used: bool) -> dict[str, Any]:
         return {"model": self.ref.id.name, "template": self.template, "model_is_used": is_used}
 
-    def explain(
-        self,
-        texts: Sequence[Text],
-        inputs: Any,
-        examples: Examples,
-        known: Any,
-        decided: list[bool],
-    ) -> Reasons:
-        asked, words = list(itertools.compress(texts, decided)), iter(list[list[str]]())
+    def explain(self, query: Query) -> Reasons:
+        asked, words = list(itertools.compress(query.texts, query.decided)), iter(list[list[str]]())
         if asked:
             last = layer_features(self.ref.model.encoder, self._tokens(asked))[:, 0]
             words = iter(top_words(self.ref.model, last, [""] * len(asked)))
-        return [{"words": next(words) if has_decided else []} for has_decided in decided]
+        return [{"words": next(words) if has_decided else []} for has_decided in query.decided]
 
     @property
     def models(self) -> Models:

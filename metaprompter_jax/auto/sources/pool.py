@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from metaprompter_jax.auto.sources.base import Lesson, Reading, Source
+from metaprompter_jax.auto.sources.base import FeatureBatch, Query, Reasons, Source, TrainingSet
 from metaprompter_jax.auto.sources.mask import MaskSource, masked_start
 from metaprompter_jax.auto.views import Inputs, LinearFit, Prior, View
 from metaprompter_jax.data.examples import Examples, Label
@@ -54,31 +54,32 @@ class PoolSource(Source):
     def adapted(self, examples: Examples, words: WordsByLabel | None) -> Self:
         support = with_names(examples, self.recipe, words)
         pieces = label_pieces(self.backbone.tokenizer, examples.classes, words)
-        task = (self._tokens(support.texts), support.class_ids, pieces)
-        return dataclasses.replace(self, pool=adapted_pool(self._preset(), self.start, *task))
+        tokens = self._tokens(support.texts)
+        pool = adapted_pool(self._preset(), self.start, tokens, support.class_ids, pieces)
+        return dataclasses.replace(self, pool=pool)
 
-    def read_examples(self, texts: Sequence[Text]) -> Reading:
-        """h with the pool as it was, and beside that as adapted."""
+    def read_examples(self, texts: Sequence[Text]) -> FeatureBatch:
+        """Returns the features at the mask under the starting pool, then under the adapted one."""
         tokens, preset = self._tokens(texts), self._preset()
         both = [preset.encode(pool, tokens) for pool in (self.start, self.pool)]
-        return Reading(np.concatenate(both, axis=1), [text.cut_to for text in tokens])
+        return FeatureBatch(np.concatenate(both, axis=1), [text.cut_to for text in tokens])
 
-    def read(self, texts: Sequence[Text]) -> Reading:
-        """The log-probabilities."""
+    def read(self, texts: Sequence[Text]) -> FeatureBatch:
+        """Returns the verbalizer's log-probabilities."""
         tokens = self._tokens(texts)
-        found = self.head.probabilities(self._preset().encode(self.pool, tokens))
-        return Reading(np.log(np.maximum(found, 1e-30)), [text.cut_to for text in tokens])
+        chances = self.head.probabilities(self._preset().encode(self.pool, tokens))
+        return FeatureBatch(np.log(np.maximum(chances, 1e-30)), [text.cut_to for text in tokens])
 
-    def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
-        labels, classes = lesson.labels, lesson.classes
+    def learn(self, features: Inputs, training_set: TrainingSet) -> tuple[Self, list[View]]:
+        labels = training_set.labels
         # A verbalizer needs an example of each class. The others get the mean score.
         present, ids = np.unique(labels.ids, return_inverse=True)
-        known = [classes.labels[i] for i in present]
-        if names := name_texts(self.recipe, known, classes.words):
+        known = [training_set.classes[i] for i in present]
+        if names := name_texts(self.recipe, known, training_set.words):
             features = np.concatenate([features, self.read_examples(names).features])
         before, after = np.split(features, 2, axis=1)
         ids = np.append(ids, np.arange(len(names))).astype(np.int32)
-        pieces = label_pieces(self.backbone.tokenizer, known, classes.words)
+        pieces = label_pieces(self.backbone.tokenizer, known, training_set.words)
         head = VerbalizerHead(self.backbone, self.recipe, pieces, after, ids)
         held_out = np.zeros((len(labels.checked), len(known)))
         if len(labels.checked):
@@ -95,8 +96,8 @@ class PoolSource(Source):
     def describe(self, is_used: bool) -> dict[str, Any]:
         return self._unprompted().describe(is_used)
 
-    def explain(self, texts: Sequence[Text], *rest: Any) -> list[dict[str, Any]]:
-        return self._unprompted().explain(texts, *rest)
+    def explain(self, query: Query) -> Reasons:
+        return self._unprompted().explain(query)
 
     @property
     def models(self) -> Models:
@@ -130,6 +131,8 @@ def _held_out(
     groups: Int[Array, " texts"],
     rows: Int[Array, " checked"],
 ) -> Float[Array, "checked classes"]:
+    """Scores each of those rows by a verbalizer that was fitted without its group."""
+
     def without(row: Array) -> Array:
         stays = (groups != groups[row])[:, None]
         state = verbalizer.fit(support._replace(targets=stays * support.targets))

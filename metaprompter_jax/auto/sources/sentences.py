@@ -13,21 +13,21 @@ from jaxtyping import Array, Float
 
 from metaprompter_jax.auto import views
 from metaprompter_jax.auto.repeats import wording
-from metaprompter_jax.auto.report import shown
+from metaprompter_jax.auto.report import as_json
 from metaprompter_jax.auto.scope import Evidence
 from metaprompter_jax.auto.sources.base import (
     TOKEN_COST,
-    Block,
-    Classes,
+    Coefficients,
+    ColumnGroup,
+    FeatureBatch,
     IsRead,
-    Lesson,
-    Reading,
+    Query,
     Reasons,
     Source,
-    Weights,
+    TrainingSet,
 )
-from metaprompter_jax.auto.views import Inputs, Labels, LinearFit, Prior, View
-from metaprompter_jax.data.examples import Examples, Label
+from metaprompter_jax.auto.views import EncodedLabels, Inputs, LinearFit, Prior, View
+from metaprompter_jax.data.examples import Label
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.export.parts import Part
 from metaprompter_jax.features.cache import cached
@@ -52,9 +52,9 @@ from metaprompter_jax.storage.folders import Arrays, Fields, PathLike
 from metaprompter_jax.text.labels import words_for
 from metaprompter_jax.text.packing import PackedTexts
 
-_NEAREST = 3
-_SAMPLE = 200
-_MOST_WINDOWS = 128
+_NEAREST = 3  # The examples that an explanation shows.
+_SAMPLE = 200  # Examples enough for a mean, or to see a fault.
+_MOST_WINDOWS = 128  # Bounds the work that one text can cause.
 _STORED = ("prompt", "max_length", "more_windows", "takes_pairs", "spread", "holds_single_texts")
 # In a sentence, a name lies nearer to its class's texts than it does alone.
 _FRAMES = ("This is about {}.", "It was {}.", "{}")
@@ -121,101 +121,100 @@ class SentenceSource(Source):
     def cost(self, texts: Sequence[Text]) -> float:
         return TOKEN_COST * sum(len(text[0].ids) for text in self.windows(texts))
 
-    def read_examples(self, texts: Sequence[Text]) -> Reading:
+    def read_examples(self, texts: Sequence[Text]) -> FeatureBatch:
         blocks, cuts = self._read(texts, None)
-        return Reading(np.hstack(blocks), cuts)
+        return FeatureBatch(np.hstack(blocks), cuts)
 
-    def read(self, texts: Sequence[Text]) -> Reading:
+    def read(self, texts: Sequence[Text]) -> FeatureBatch:
         blocks, cuts = self._read(texts, self.focus)
-        return Reading(np.hstack([*blocks, self.kernel(blocks[0])]), cuts)
+        return FeatureBatch(np.hstack([*blocks, self.kernel(blocks[0])]), cuts)
 
     def as_inputs(self, features: Inputs) -> Float[np.ndarray, "examples inputs"]:
         return np.hstack([features, self.kernel(features)])
 
     @property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[ColumnGroup]:
         size, hidden = self.model.network.size, self.model.network.config.hidden
-        middle = Block(slice(size, size + (2 if self.takes_pairs else hidden)), 0.3)
-        return [Block(slice(size), is_standardised=False), middle]
+        middle = ColumnGroup(slice(size, size + (2 if self.takes_pairs else hidden)), 0.3)
+        return [ColumnGroup(slice(size), is_standardised=False), middle]
 
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
         return super().typical(self.as_inputs(features[:: len(features) // _SAMPLE + 1]))
 
-    def learn(self, features: Inputs, lesson: Lesson) -> tuple[Self, list[View]]:
-        size, labels = self.model.network.size, lesson.labels
+    def learn(self, features: Inputs, training_set: TrainingSet) -> tuple[Self, list[View]]:
+        size, labels = self.model.network.size, training_set.labels
         if self.takes_pairs:
-            return self, self._pair_views(features[:, :size], features[:, size:], lesson)
+            return self, self._pair_views(features, training_set)
         x, middle, rest = np.split(features, [size, features.shape[1] - size], axis=1)
-        names, spread = self._names(lesson.classes), views.spread_of(x[labels.distinct])
+        names, spread = self._names(training_set), views.spread_of(x[labels.distinct])
         means, is_long = views.class_means(x, labels, names), (rest != x).any(axis=1)
         # What long examples have in common may be no more than boilerplate.
         focus = means.weights / spread if is_long.sum() <= len(x) / 5 else None
-        learned = dataclasses.replace(self, spread=spread, focus=focus, holds_single_texts=False)
-        learned = learned.with_landmarks(x[views.landmark_rows(labels, views.POOL)])
+        landmarks = views.neighbour_means(x[views.landmark_rows(labels, views.NEIGHBOURS)])
+        learned = dataclasses.replace(
+            self, spread=spread, focus=focus, landmarks=landmarks, holds_single_texts=False
+        )
         kernel, offered = learned.kernel(x), []
 
         def add(key: str, title: str, prior: Prior, fit: LinearFit, start: int = 0) -> None:
             placed = fit.placed(start, features.shape[1] + kernel.shape[1])
-            offered.append(View(key, self.title + title, prior, placed, key == "means"))
+            is_means = key == "means"
+            offered.append(View(key, self.title + title, prior, placed, tells_novelty=is_means))
 
         add("means", "sentence means", Prior(8 / spread, 2.5 / spread), means)
-        if lesson.classes.are_named:
+        if training_set.are_named:
             fit = views.calibrated(x, labels, names)
             add("names", "class names", Prior(7 / spread, 3 / spread), fit)
         if np.ptp(labels.masses):
             add("sizes", "class sizes", Prior(0.3, 0.5), views.class_sizes(x, labels))
-        if len(x):
-            fit = views.ridge(x, labels, lesson.penalty("ridge", spread))
-            add("ridge", "sentence ridge", Prior(4, 2), fit)
+        if not len(x):
+            return learned, offered
+        fit = views.ridge(x, labels, training_set.penalty("ridge", spread))
+        add("ridge", "sentence ridge", Prior(4, 2), fit)
         if kernel.size:
             among = learned.kernel(np.asarray(learned.landmarks))
-            fit = views.kernel_ridge(kernel, among, labels, lesson.penalty("kernel", 0.1))
-            add("kernel", "sentence kernel", Prior(3, 2), fit, features.shape[1])
-        if len(x):
-            fit = views.standardised_ridge(middle, labels, lesson.penalty("middle", 1.0))
-            add("middle", "middle layers", Prior(2, 1.5), fit, size)
+            fit = views.kernel_ridge(kernel, among, labels, training_set.penalty("kernel", 0.1))
+            add("kernel", "sentence kernel", Prior(3, 2), fit, start=features.shape[1])
+        fit = views.standardised_ridge(middle, labels, training_set.penalty("middle", 1.0))
+        add("middle", "middle layers", Prior(2, 1.5), fit, start=size)
         if is_long.sum() >= 4:
-            fit = views.ridge(rest, labels, lesson.penalty("rest", spread))
-            add("rest", "rest of a long text", Prior(1, 3), fit, size + middle.shape[1])
+            fit = views.ridge(rest, labels, training_set.penalty("rest", spread))
+            add("rest", "rest of a long text", Prior(1, 3), fit, start=size + middle.shape[1])
         return learned, offered
 
-    def with_landmarks(self, embeddings: Float[np.ndarray, "texts size"]) -> Self:
-        """Takes the means of pools of these texts as its landmarks."""
-        return dataclasses.replace(self, landmarks=views.pooled(embeddings))
-
     def scope(
-        self, features: Inputs, labels: Labels, offered: Mapping[str, View]
+        self, features: Inputs, labels: EncodedLabels, offered: Mapping[str, View]
     ) -> list[Evidence]:
         if self.takes_pairs:
             return []
-        evidence = [Evidence.of(8 / self.spread, offered["means"].fit, less=1)]
+        evidence = [Evidence.of(8 / self.spread, offered["means"].fit, offset=1)]
         if "kernel" in offered:
             evidence.append(Evidence.of(3, offered["kernel"].fit))
         # Texts of no class are many small things, so only the nearest few count.
-        rows = views.landmark_rows(labels, views.POOL)
-        if len(others := rows[~labels.in_scope[rows]]) >= views.POOL:
+        rows = views.landmark_rows(labels, views.NEIGHBOURS)
+        if len(others := rows[~labels.in_scope[rows]]) >= views.NEIGHBOURS:
             fit = views.nearest(features[:, : self.model.network.size], labels, others)
-            evidence.append(Evidence.of(-4 / self.spread, fit, less=1))
+            evidence.append(Evidence.of(-4 / self.spread, fit, offset=1))
         return evidence
 
-    def _pair_views(
-        self, difference: Inputs, cosines: Float[np.ndarray, "examples cosines"], lesson: Lesson
-    ) -> list[View]:
-        size, labels = difference.shape[1] + cosines.shape[1], lesson.labels
+    def _pair_views(self, features: Inputs, training_set: TrainingSet) -> list[View]:
+        difference, cosines = np.split(features, [self.model.network.size], axis=1)
+        size, labels, penalty = features.shape[1], training_set.labels, training_set.penalty
         spread = max(np.mean(np.sum(difference**2, axis=1)), views.LEAST_SPREAD)
-        by_difference = views.ridge(difference, labels, lesson.penalty("difference", spread / 2))
-        by_cosines = views.standardised_ridge(cosines, labels, lesson.penalty("cosines", 1.0))
+        by_difference = views.ridge(difference, labels, penalty("difference", spread / 2))
+        by_cosines = views.standardised_ridge(cosines, labels, penalty("cosines", 1.0))
         by_cosines, title = by_cosines.placed(difference.shape[1], size), f"{self.title}pair"
         return [
             View("difference", f"{title} difference", Prior(8, 2), by_difference.placed(0, size)),
             View("cosines", f"{title} cosines", Prior(1, 1), by_cosines),
         ]
 
-    def _names(self, classes: Classes) -> Float[np.ndarray, "classes size"]:
+    def _names(self, training_set: TrainingSet) -> Float[np.ndarray, "classes size"]:
+        """Embeds each class's name, as the mean over a few sentences. A code gets zeros."""
         size = self.model.network.size
-        if not classes.are_named:
-            return np.zeros((len(classes.labels), size))
-        names = map(" ".join, words_for(classes.labels, classes.words))
+        if not training_set.are_named:
+            return np.zeros((len(training_set.classes), size))
+        names = map(" ".join, words_for(training_set.classes, training_set.words))
         x, _ = self.read_examples([frame.format(name) for name in names for frame in _FRAMES])
         return unit_rows(x[:, :size].reshape(-1, len(_FRAMES), size).sum(axis=1))
 
@@ -249,13 +248,14 @@ class SentenceSource(Source):
         return [pair_features(x, middle)], either
 
     def kernel(self, features: Inputs) -> Float[np.ndarray, "examples landmarks"]:
+        """Returns the Gaussian kernel of each text's embedding with each landmark."""
         if self.landmarks is None:
             return features[:, :0]
         # In float64, since a ridge with so small a penalty magnifies rounding.
         landmarks = self.landmarks.astype(float)
         return gaussian_kernel(features[:, : landmarks.shape[1]], landmarks, self.spread)
 
-    def exported(self, weights: Weights, is_read: IsRead, int8: bool) -> Part:
+    def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> Part:
         from metaprompter_jax.export.networks import sentence_graph
 
         network, tokenizer = self.model.network, self.model.tokenizer
@@ -309,28 +309,22 @@ class SentenceSource(Source):
     def describe(self, is_used: bool) -> dict[str, Any]:
         return {self.role: self.ref.id.name, f"{self.role}_is_used": is_used}
 
-    def explain(
-        self,
-        texts: Sequence[Text],
-        inputs: Any,
-        examples: Examples,
-        known: Any,
-        decided: list[bool],
-    ) -> Reasons:
-        if inputs is None:
-            return [{} for _ in texts]
+    def explain(self, query: Query) -> Reasons:
+        if query.inputs is None or query.example_features is None:
+            return super().explain(query)
 
         def nearest(cosines: np.ndarray) -> list[dict[str, Any]]:
             return [
                 {
-                    "text": shown(examples.texts[row]),
-                    "label": shown(examples.labels[row]),
+                    "text": as_json(query.examples.texts[row]),
+                    "label": as_json(query.examples.labels[row]),
                     "similarity": float(cosines[row]),
                 }
                 for row in np.argsort(-cosines, kind="stable")[:_NEAREST]
             ]
 
-        new, known = (unit_rows(x[:, : self.model.network.size]) for x in (inputs, known))
+        size = self.model.network.size
+        new, known = (unit_rows(x[:, :size]) for x in (query.inputs, query.example_features))
         return [{"nearest": nearest(known @ vector)} for vector in new]
 
     @property

@@ -11,7 +11,7 @@ import scipy.sparse
 from jaxtyping import Float, Int
 from scipy.special import softmax
 
-from metaprompter_jax.auto.sources.base import IsRead, Reading, Weights
+from metaprompter_jax.auto.sources.base import Coefficients, FeatureBatch, IsRead
 from metaprompter_jax.auto.sources.sentences import FOCUS, SentenceSource
 from metaprompter_jax.auto.views import Inputs, unit_rows
 from metaprompter_jax.data.examples import Label
@@ -73,7 +73,7 @@ class SmallSource(StudentSource):
         network = with_weights(frozen.network, jax.device_put(self.learned))
         return dataclasses.replace(frozen, network=network)
 
-    def read_examples(self, texts: Sequence[Text]) -> Reading:
+    def read_examples(self, texts: Sequence[Text]) -> FeatureBatch:
         return SentenceSource.read(dataclasses.replace(self, landmarks=None), texts)
 
 
@@ -83,13 +83,13 @@ class TinySource(StudentSource):
     `learned` has each piece's `idf`, the sorted `grams` that it knows, and their `scores`.
     """
 
-    def read_examples(self, texts: Sequence[Text]) -> Reading:
+    def read_examples(self, texts: Sequence[Text]) -> FeatureBatch:
         embeddings, _, cuts = self.encode(texts)
-        return Reading(embeddings, cuts)
+        return FeatureBatch(embeddings, cuts)
 
-    def read(self, texts: Sequence[Text]) -> Reading:
+    def read(self, texts: Sequence[Text]) -> FeatureBatch:
         embeddings, bag, cuts = self.encode(texts)
-        return Reading(np.hstack([embeddings, bag @ self.learned["scores"]]), cuts)
+        return FeatureBatch(np.hstack([embeddings, bag @ self.learned["scores"]]), cuts)
 
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
         return np.zeros(features.shape[1] + self.learned["scores"].shape[1])
@@ -129,20 +129,20 @@ class TinySource(StudentSource):
         windows = ([window.ids for window in text] for text in self.windows(texts))
         # Texts that differ only in what the tokenizer drops are one text.
         distinct = {np.concatenate(pieces).tobytes(): pieces for pieces in windows}.values()
-        each = [np.unique(grams(*_joined(pieces))) for pieces in distinct]
-        known, counts = np.unique(np.concatenate(each), return_counts=True)
+        by_text = [np.unique(grams(*_joined(pieces))) for pieces in distinct]
+        known, counts = np.unique(np.concatenate(by_text), return_counts=True)
         # Where the tokenizer reads them all alike, what is left is common to all.
-        is_shared = counts >= min(_FEWEST_TEXTS, len(each))
+        is_shared = counts >= min(_FEWEST_TEXTS, len(by_text))
         known, counts = known[is_shared], counts[is_shared]
         is_piece = known < len(self.vectors)
         frequency = np.bincount(known[is_piece], counts[is_piece], len(self.vectors))
         learned = {
-            "idf": np.log((1 + len(each)) / (1 + frequency)).astype(np.float32),
+            "idf": np.log((1 + len(by_text)) / (1 + frequency)).astype(np.float32),
             "grams": np.sort(known[np.argsort(-counts, kind="stable")[:most]]),
         }
         return dataclasses.replace(self, learned=learned)
 
-    def exported(self, weights: Weights, is_read: IsRead, int8: bool) -> Part:
+    def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> Part:
         from metaprompter_jax.export.networks import lookup_graph
 
         vectors, learned = self.learned["idf"][:, None] * self.vectors, self.learned

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from metaprompter_jax.auto.left_out import LEAST_SCORE
-from metaprompter_jax.auto.thresholds import Probabilities, routed, running_precision, wilson
+from metaprompter_jax.auto.thresholds import ClassProbabilities, routed, running_precision, wilson
 from metaprompter_jax.data.examples import Label
 from metaprompter_jax.runtime.decision import DecisionRule
 
@@ -14,7 +14,7 @@ _SLACK = 0.02
 _THRESHOLDS = 50
 
 
-def shortfall(student: Probabilities, teacher: Probabilities, are_tags: bool) -> float:
+def shortfall(student: ClassProbabilities, teacher: ClassProbabilities, are_tags: bool) -> float:
     """Estimates how much less often the student is right, were the teacher's probabilities true."""
     if are_tags:
         differs = (student > 0.5) != (teacher > 0.5)
@@ -24,7 +24,10 @@ def shortfall(student: Probabilities, teacher: Probabilities, are_tags: bool) ->
 
 
 def agreement(
-    student: Probabilities, teacher: Probabilities, rule: DecisionRule, classes: list[Label]
+    student: ClassProbabilities,
+    teacher: ClassProbabilities,
+    rule: DecisionRule,
+    classes: list[Label],
 ) -> dict[str, Any]:
     """Reports how often the student gives the teacher's answer, in all and for each class."""
     given, wanted = rule.given(student), rule.given(teacher)
@@ -48,7 +51,7 @@ def agreement(
 
 
 def matching_thresholds(
-    student: Probabilities, teacher: Probabilities, rule: DecisionRule
+    student: ClassProbabilities, teacher: ClassProbabilities, rule: DecisionRule
 ) -> list[list[float]]:
     """Pairs thresholds of the teacher's with the student's, in rising order.
 

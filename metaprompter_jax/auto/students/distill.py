@@ -22,16 +22,17 @@ from metaprompter_jax.auto.sources.sentences import SentenceSource
 from metaprompter_jax.auto.sources.students import SmallSource, StudentSource, TinySource
 from metaprompter_jax.auto.students.comparison import agreement, matching_thresholds, shortfall
 from metaprompter_jax.auto.students.heads import (
-    Head,
-    Teaching,
+    LinearMap,
+    SoftLabels,
     fit_head,
     nearest_class,
     with_scope,
 )
-from metaprompter_jax.auto.views import POOL, Inputs, spread_of
+from metaprompter_jax.auto.views import NEIGHBOURS, Inputs, neighbour_means, spread_of
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, Examples, is_empty
 from metaprompter_jax.errors import InputError, Notice, listed, notify
 from metaprompter_jax.methods.similarity import unit
+from metaprompter_jax.models.sentence_model import SentenceEncoder
 from metaprompter_jax.progress import no_bars
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.settings.classifier import Arguments
@@ -40,21 +41,20 @@ from metaprompter_jax.text.labels import WordsByLabel, names_have_meaning, words
 from metaprompter_jax.text.packing import PackedTexts
 from metaprompter_jax.training.finetune import fine_tune
 
-_FEWEST_TEXTS = 10
-_ENOUGH_TEXTS = 1000
-_MOST_CHECKED = 500
-# A class with fewer texts gets variants, which borrow a few words at each end from other texts.
-_FEWEST_OF_A_CLASS = 50
-_MOST_BORROWED = 4
-_MOST_LANDMARKS = 1024
-_MOST_GRAMS = 50_000
-_MOST_GRAM_SCORES = 10_000_000
-_TEXTS_AT_ONCE = 2000
-_PENALTY = {"kernel": 0.01, "linear": 0.03, "grams": 0.1}
+_FEWEST_TEXTS = 10  # So that a tenth can be kept out.
+_ENOUGH_TEXTS = 1000  # With fewer, a student may fall far short.
+_MOST_CHECKED = 500  # The rest are better spent on teaching.
+_FEWEST_OF_A_CLASS = 50  # A class with fewer texts gets variants.
+_MOST_BORROWED = 4  # The words at each end that a variant borrows from other texts.
+_MOST_LANDMARKS = 1024  # Each new text is compared with them all.
+_MOST_GRAMS = 50_000  # Keeps a tiny student small.
+_MOST_GRAM_SCORES = 10_000_000  # The same, where classes are many.
+_TEXTS_AT_ONCE = 2000  # Bounds the memory of the teacher's features.
+_PENALTY = {"kernel": 0.01, "linear": 0.03, "grams": 0.1}  # On a head's weights, by their inputs.
 # The share of right answers, by the teacher's own probabilities, that a head alone may give up.
 _TOLERATED = 0.02
-_EPOCHS = 3
-_RATE = 1e-4
+_EPOCHS = 3  # Of fine-tuning.
+_LEARNING_RATE = 1e-4
 # Holds each embedding near its frozen one, which keeps what the scope needs.
 _ANCHOR = 0.3
 # What a student takes over from its teacher's report, for `threshold_for`. None of it has a text.
@@ -88,7 +88,7 @@ def distill(
     """Teaches a student. A tenth of the texts is kept out, to measure it and set its thresholds."""
     if teacher.takes_pairs:
         raise InputError("distill needs a classifier of single texts, not of pairs.")
-    if any(isinstance(source, StudentSource) for source in teacher.sources.values()):
+    if teacher.is_student:
         raise InputError("This is a student already. Distill its teacher.")
     examples = {wording(text): text for text in teacher.examples.texts}
     distinct = {wording(text): text for text in texts if not is_empty(text)}
@@ -134,16 +134,16 @@ def _check_size(given: int, new: int) -> None:
         )
 
 
-def _ask(teacher: FittedAuto, texts: list[Text]) -> Teaching:
+def _ask(teacher: FittedAuto, texts: list[Text]) -> SoftLabels:
     probabilities, in_scope = [], []
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         inputs = teacher.inputs(texts[start : start + _TEXTS_AT_ONCE])
         probabilities.append(teacher.ensemble.probabilities(inputs))
         in_scope.append(teacher.scope(inputs) if teacher.scope else np.ones(len(probabilities[-1])))
-    return Teaching(texts, np.vstack(probabilities), np.hstack(in_scope), teacher.rule.has_tags)
+    return SoftLabels(texts, np.vstack(probabilities), np.hstack(in_scope), teacher.rule.has_tags)
 
 
-def _held_out(answers: Teaching, pile: int) -> Bool[np.ndarray, " texts"]:
+def _held_out(answers: SoftLabels, pile: int) -> Bool[np.ndarray, " texts"]:
     """Marks a tenth of the first `pile` texts, and one of each class that has several there."""
     is_checked = np.arange(len(answers.texts)) < min(pile // 10, _MOST_CHECKED)
     likeliest = answers.probabilities[:pile].argmax(axis=1)
@@ -152,7 +152,9 @@ def _held_out(answers: Teaching, pile: int) -> Bool[np.ndarray, " texts"]:
     return is_checked
 
 
-def _with_variants(teacher: FittedAuto, taught: Teaching, words: WordsByLabel | None) -> Teaching:
+def _with_variants(
+    teacher: FittedAuto, taught: SoftLabels, words: WordsByLabel | None
+) -> SoftLabels:
     """Adds the teacher's answers on texts that are made up for the rare classes.
 
     Each sets a class's name, or one of its texts, between the start and the end of other texts.
@@ -177,7 +179,7 @@ def _with_variants(teacher: FittedAuto, taught: Teaching, words: WordsByLabel | 
 
 
 def _focused(
-    teacher: FittedAuto, source: StudentSource, teaching: Teaching
+    teacher: FittedAuto, source: StudentSource, soft_labels: SoftLabels
 ) -> tuple[StudentSource, Inputs]:
     """Sets where the student looks in a long text, and gives the texts' embeddings.
 
@@ -185,35 +187,35 @@ def _focused(
     """
     size = source.model.network.size
     source = dataclasses.replace(source, focus=np.zeros((size, 1), np.float32))
-    x = source.read_examples(teaching.texts).features
-    is_long = np.array([len(windows) > 1 for windows in source.windows(teaching.texts)])
+    x = source.read_examples(soft_labels.texts).features
+    is_long = np.array([len(windows) > 1 for windows in source.windows(soft_labels.texts)])
     short, long = np.flatnonzero(~is_long), np.flatnonzero(is_long)
-    encoders = (each for each in teacher.sources.values() if isinstance(each, SentenceSource))
-    if len(short) and any(encoder.focus is not None for encoder in encoders):
-        focus = teaching.at(short).class_means(x[short]) / spread_of(x)
+    focuses = (s.focus for s in teacher.sources.values() if isinstance(s, SentenceSource))
+    if len(short) and any(focus is not None for focus in focuses):
+        focus = soft_labels.at(short).class_means(x[short]) / spread_of(x)
         source = dataclasses.replace(source, focus=focus)
-        x[long] = source.read_examples(teaching.at(long).texts).features
+        x[long] = source.read_examples(soft_labels.at(long).texts).features
     return source, x
 
 
-def _teach_tiny(teacher: FittedAuto, untaught: TinySource, teaching: Teaching) -> FittedAuto:
-    classes = teaching.probabilities.shape[1]
+def _teach_tiny(teacher: FittedAuto, untaught: TinySource, soft_labels: SoftLabels) -> FittedAuto:
+    classes = soft_labels.probabilities.shape[1]
     counted = untaught.counted(
-        teaching.texts[: teaching.originals], min(_MOST_GRAMS, _MOST_GRAM_SCORES // classes)
+        soft_labels.texts[: soft_labels.originals], min(_MOST_GRAMS, _MOST_GRAM_SCORES // classes)
     )
-    source, _ = _focused(teacher, counted, teaching)
+    source, _ = _focused(teacher, counted, soft_labels)
     assert isinstance(source, TinySource)
-    x, bag, _ = source.encode(teaching.texts)
-    head = fit_head([x, bag], (_PENALTY["linear"], _PENALTY["grams"]), teaching)
-    weights, bias = with_scope(head, x, bag, teaching)
+    x, bag, _ = source.encode(soft_labels.texts)
+    head = fit_head([x, bag], (_PENALTY["linear"], _PENALTY["grams"]), soft_labels)
+    weights, bias = with_scope(head, x, bag, soft_labels)
     dense, scores = np.split(weights.astype(np.float32), [x.shape[1]])
     source = dataclasses.replace(source, learned=source.learned | {"scores": scores})
-    head = Head(np.vstack([dense, np.eye(len(bias), dtype=np.float32)]), bias)
-    return _student(teacher, "tiny", source, head, x, teaching)
+    head = LinearMap(np.vstack([dense, np.eye(len(bias), dtype=np.float32)]), bias)
+    return _student(teacher, "tiny", source, head, x, soft_labels)
 
 
 def _teach_small(
-    teacher: FittedAuto, source: StudentSource, teaching: Teaching, checked: Teaching
+    teacher: FittedAuto, source: StudentSource, soft_labels: SoftLabels, checked: SoftLabels
 ) -> FittedAuto:
     """Fits a head on the frozen encoder, unless that falls short and fine-tuning does better."""
 
@@ -221,21 +223,24 @@ def _teach_small(
         probabilities = student.ensemble.probabilities(student.inputs(checked.texts))
         return shortfall(probabilities, checked.probabilities, checked.are_tags)
 
-    frozen, x = _with_kernel_head(teacher, source, teaching)
+    frozen, x = _with_kernel_head(teacher, source, soft_labels)
     if (frozen_loss := loss(frozen)) <= _TOLERATED:
         return frozen
-    head = tuple(part.astype(np.float32) for part in fit_head([x], [_PENALTY["linear"]], teaching))
-    tokens = [windows[0] for windows in source.windows(teaching.texts)]
-    targets = (teaching.probabilities.astype(np.float32), teaching.weights.astype(np.float32), x)
-    losses = _LOSSES[teaching.are_tags]
-    layers, _ = fine_tune(source.model.network, head, losses, tokens, targets, _EPOCHS, _RATE)
-    tuned, _ = _with_kernel_head(teacher, dataclasses.replace(source, learned=layers), teaching)
+    linear = fit_head([x], [_PENALTY["linear"]], soft_labels)
+    head, losses = tuple(part.astype(np.float32) for part in linear), _LOSSES[soft_labels.are_tags]
+    tokens = [windows[0] for windows in source.windows(soft_labels.texts)]
+    wanted, counts = soft_labels.probabilities, soft_labels.weights
+    targets = (wanted.astype(np.float32), counts.astype(np.float32), x)
+    network = source.model.network
+    layers, _ = fine_tune(network, head, losses, tokens, targets, _EPOCHS, _LEARNING_RATE)
+    tuned, _ = _with_kernel_head(teacher, dataclasses.replace(source, learned=layers), soft_labels)
     return tuned if loss(tuned) < frozen_loss else frozen
 
 
 def _losses(
-    are_tags: bool, network: Any, head: Any, packed: PackedTexts, targets: Any
+    are_tags: bool, network: SentenceEncoder, head: tuple, packed: PackedTexts, targets: tuple
 ) -> Float[Array, " texts"]:
+    """Returns each text's weight * (cross-entropy + anchor * (1 - cos(embedding, frozen one)))."""
     (weights, bias), (wanted, counts, frozen) = head, targets
     # An empty slot's embedding would be zero, whose length has no gradient.
     x = unit(jnp.where(packed.filled[:, :1], network.embed(packed), frozen))
@@ -252,33 +257,37 @@ _LOSSES = [functools.partial(_losses, are_tags) for are_tags in (False, True)]
 
 
 def _with_kernel_head(
-    teacher: FittedAuto, source: StudentSource, teaching: Teaching
+    teacher: FittedAuto, source: StudentSource, soft_labels: SoftLabels
 ) -> tuple[FittedAuto, Inputs]:
     """Fits a head on the embedding and its kernel values, by Nyström's method."""
-    source, x = _focused(teacher, source, teaching)
-    source = dataclasses.replace(source, spread=spread_of(x))
-    source = source.with_landmarks(x[: teaching.originals][: POOL * _MOST_LANDMARKS])
-    means = np.asarray(source.landmarks)
+    source, x = _focused(teacher, source, soft_labels)
+    means = neighbour_means(x[: soft_labels.originals][: NEIGHBOURS * _MOST_LANDMARKS])
+    source = dataclasses.replace(source, spread=spread_of(x), landmarks=means)
     among = source.kernel(means) + 1e-3 * np.eye(len(means))
     whitening = scipy.linalg.inv(scipy.linalg.cholesky(among))
     kernel = (source.kernel(x) @ whitening).astype(np.float32)
-    head = fit_head([x, kernel], [10 * _PENALTY["linear"], _PENALTY["kernel"]], teaching)
-    head = with_scope(head, x, kernel, teaching)
+    head = fit_head([x, kernel], [10 * _PENALTY["linear"], _PENALTY["kernel"]], soft_labels)
+    head = with_scope(head, x, kernel, soft_labels)
     head.weights[x.shape[1] :] = whitening @ head.weights[x.shape[1] :]
-    return _student(teacher, "small", source, head, x, teaching), x
+    return _student(teacher, "small", source, head, x, soft_labels), x
 
 
 def _student(
-    teacher: FittedAuto, name: str, source: StudentSource, head: Head, x: Inputs, teaching: Teaching
+    teacher: FittedAuto,
+    name: str,
+    source: StudentSource,
+    head: LinearMap,
+    x: Inputs,
+    soft_labels: SoftLabels,
 ) -> FittedAuto:
-    """Builds it field by field, so that nothing else of the teacher's can come along."""
-    probes = nearest_class(x, teaching), Probe(1.0, 0, head.weights[:, -1:], np.zeros(1))
+    """Builds a student field by field, so that nothing else of the teacher's can come along."""
+    probes = nearest_class(x, soft_labels), Probe(1.0, 0, head.weights[:, -1:], np.zeros(1))
     return FittedAuto(
         sources={name: source},
         classes=teacher.classes,
-        examples=Examples([], [], tagged=teaching.are_tags),
+        examples=Examples([], [], tagged=soft_labels.are_tags),
         features={name: np.zeros((0, x.shape[1]), np.float32)},
-        ensemble=Ensemble({name: head.weights[:, :-1]}, head.bias[:-1], None, teaching.are_tags),
+        ensemble=Ensemble({name: head.weights[:, :-1]}, head.bias[:-1], None, soft_labels.are_tags),
         left_out=teacher.left_out,
         report={},
         preset=teacher.preset,
@@ -287,7 +296,7 @@ def _student(
     )
 
 
-def _measure(student: FittedAuto, checked: Teaching) -> dict[str, Any]:
+def _measure(student: FittedAuto, checked: SoftLabels) -> dict[str, Any]:
     with no_bars():
         student.probabilities(checked.texts)  # Compiles.
         started = time.perf_counter()

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import UInt16
 
-from metaprompter_jax.auto.lineup import Sources
 from metaprompter_jax.auto.repeats import wording
+from metaprompter_jax.auto.sources.base import Sources
 from metaprompter_jax.auto.unlabelled.space import Space
 from metaprompter_jax.auto.views import unit_rows
 from metaprompter_jax.data.examples import is_empty
@@ -17,7 +17,7 @@ from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.storage.folders import Arrays, group, grouped
 
-SAMPLE = 5000
+SAMPLE = 5000  # Bounds the time that reading a pile takes.
 # One text's features give it away. The mean of this many says only what they have in common.
 GROUP = 8
 # Fewer than a sample has texts, so that a mark names no text.
@@ -56,12 +56,6 @@ class Summary(NamedTuple):
     def features(self, source: str) -> np.ndarray:
         """Gives each text its group's mean."""
         return self.means[source].astype(np.float32).repeat(self.marks.shape[1], axis=0)
-
-    def joined(self, more: "Summary") -> "Summary":
-        """Adds groups. Past the size of a sample, the oldest go."""
-        newest = slice(-SAMPLE // GROUP, None)
-        means = {name: np.vstack([self.means[name], x])[newest] for name, x in more.means.items()}
-        return Summary(means, np.vstack([self.marks, more.marks])[newest])
 
     def without(self, texts: Sequence[Text]) -> "Summary | None":
         """Drops every group that could have one of the texts."""
@@ -107,6 +101,20 @@ def pile_readers(sources: Sources, features: Arrays, summary: Summary | None) ->
     """Picks the sources that learn from a pile, of those that have the examples' `features`."""
     names = (name for name in sources if name in features and sources[name].blocks)
     return {name: sources[name] for name in names if not summary or name in summary.means}
+
+
+def summarise(
+    sources: Sources, features: Arrays, pile: Sequence[Text], earlier: Summary | None
+) -> Summary | None:
+    """Adds a pile to the `earlier` summary. Past the size of a sample, the oldest groups go."""
+    if len(pile) < GROUP:
+        return earlier
+    new = Summary.of(pile_readers(sources, features, earlier), pile)
+    if not earlier:
+        return new
+    newest = slice(-SAMPLE // GROUP, None)
+    means = {name: np.vstack([earlier.means[name], x])[newest] for name, x in new.means.items()}
+    return Summary(means, np.vstack([earlier.marks, new.marks])[newest])
 
 
 def read_pile(sources: Sources, pile: Sequence[Text]) -> Arrays:

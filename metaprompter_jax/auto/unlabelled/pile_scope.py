@@ -7,14 +7,15 @@ from jaxtyping import Float, Int
 from scipy.special import expit, logit, softmax
 
 from metaprompter_jax.auto.unlabelled.space import Points
-from metaprompter_jax.auto.views import Labels, unit_rows
+from metaprompter_jax.auto.views import EncodedLabels, unit_rows
 
-_WEIGHT = 8
+_WEIGHT = 8  # Of each term, as of the examples' own class means.
 # In log-odds. An off-topic text that joined a class's mean would bring its like into scope.
-_STRICTNESS, _TYPICAL = 3, 2
+_STRICTNESS = 3
+_TYPICAL = 2  # The mean log-odds of being in scope, below which a cluster may be off topic.
 # A cluster with no example is off topic if its size would have given it this many.
 _EXPECTED = 2
-_USUAL_PRODUCT = 0.2
+_USUAL_PRODUCT = 0.2  # A text that is less like every such cluster is not held to be near one.
 
 
 class Guesses(NamedTuple):
@@ -38,7 +39,7 @@ class Clusters(NamedTuple):
 
     @classmethod
     def of(cls, points: Points, classes: int) -> "Clusters":
-        """By a few rounds of spherical k-means. The pile's order is already random."""
+        """Clusters by a few rounds of spherical k-means. The pile's order is already random."""
         centres = unit_rows(points[: max(min(2 * classes, len(points) // 10), 1)])
         for _ in range(5):
             ids, sums = (points @ centres.T).argmax(axis=1), np.zeros_like(centres)
@@ -52,8 +53,9 @@ def scope_terms(
     points: Points,
     clusters: Clusters,
     examples: Float[np.ndarray, "examples directions"],
-    labels: Labels,
+    labels: EncodedLabels,
 ) -> list[Nearest]:
+    """Returns two terms: for being near a class's guessed mean, and against a stray cluster."""
     odds = logit(guesses.in_scope.clip(1e-9, 1 - 1e-9))
     shares = softmax(2 * guesses.scores, axis=1) ** 2 * expit(odds - _STRICTNESS)[:, None]
     means = unit_rows(shares.T.astype(np.float32) @ points + labels.sums(examples))

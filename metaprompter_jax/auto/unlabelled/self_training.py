@@ -13,47 +13,43 @@ from numpy.linalg import norm
 from scipy.special import expit, logit, softmax
 
 from metaprompter_jax.auto.ensemble import full_class_factor
-from metaprompter_jax.auto.lineup import Combined, Sources, combine, learn_scope, learn_views
-from metaprompter_jax.auto.recipe import AutoRecipe
+from metaprompter_jax.auto.hyperparameters import Hyperparameters
 from metaprompter_jax.auto.scope import Evidence, Probe
-from metaprompter_jax.auto.sources.base import Lesson
+from metaprompter_jax.auto.selection import Combined, FittedViews
+from metaprompter_jax.auto.sources.base import Sources, TrainingSet
 from metaprompter_jax.auto.unlabelled.pile import Summary, pile_readers, read_pile, with_cache
 from metaprompter_jax.auto.unlabelled.pile_scope import Clusters, Guesses, Nearest, scope_terms
 from metaprompter_jax.auto.unlabelled.space import Points, Space
-from metaprompter_jax.auto.views import Labels, LinearFit, Prior, View
+from metaprompter_jax.auto.views import EncodedLabels, LinearFit, Prior, View
 from metaprompter_jax.auto.weighing import Views
 from metaprompter_jax.errors import notify
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.storage.folders import Arrays
 
-_FEWEST = 20
+_FEWEST = 20  # Fewer texts show no structure.
 # Past this share of the examples' spread, their offset shows that the pile is of another kind.
 _MOST_OFFSET = 0.15
-_ROUNDS = 4
-_SHARPNESS = 2
-# The weights of the class means and of the ridge regression, and the latter's penalty.
-_MEANS = 20
-_RIDGE = 5
-_PENALTY = 0.01
+_ROUNDS = 4  # Of guessing and refitting.
+_SHARPNESS = 2  # Multiplies the scores before each round's softmax.
+_MEANS = 20  # The weight of the guessed class means.
+_RIDGE = 5  # The weight of the ridge regression on the guesses.
+_PENALTY = 0.01  # That regression's.
 # The divergence of the classes' sizes from even ones, from which they are believed.
 _SKEWED = 0.06
 # An example has had its say in the guesses, so here it only steadies a class that the pile lacks.
 _EXAMPLE = 0.6
 # A text guides the guesses if it is this much surer to be in scope than a prediction needs.
 _STRICTNESS = 2
-# The guesses' weight beside the examples' views, and the texts a class that give half of it.
-_WEIGHT = 2
-_HALF = 30
+_WEIGHT = 2  # Of the guesses, beside the examples' views.
+_HALF = 30  # The texts a class that give them half of that weight.
 # The deviation of that weight's prior, as a share of its mean.
 _DOUBT = 0.2
-_TAG_PRIOR = Prior(0.1, 0.3)
+_TAG_PRIOR = Prior(0.1, 0.3)  # Guessed tags count for little, unless the examples back them.
 # In standard deviations of a sign test.
 _CHANCE = 1.5
-# For `has_drifted`. A normal cloud that is cut in half has a gap of 1.32. With more classes than
-# these, the two likeliest are often close even where the guesses are good.
-_LEAST_CORRELATION = 0.75
-_LEAST_GAP = 1.65
-_MOST_CLASSES = 5
+_LEAST_CORRELATION = 0.75  # Of the first guesses with the last, below which they have strayed.
+_LEAST_GAP = 1.65  # A normal cloud that is cut in half has a gap of 1.32.
+_MOST_CLASSES = 5  # With more, the two likeliest are often close even where the guesses are good.
 
 
 class PileViews(NamedTuple):
@@ -65,52 +61,50 @@ class PileViews(NamedTuple):
 
 
 def pile_views(
-    sources: Sources,
-    features: Arrays,
-    views: Views,
-    lesson: Lesson,
-    pile: Sequence[Text],
-    summary: Summary | None,
-    recipe: AutoRecipe,
+    offered: FittedViews, training_set: TrainingSet, pile: Sequence[Text], summary: Summary | None
 ) -> PileViews:
-    """Gives the pile's views, or none where it could not help. `views` are the examples'."""
+    """Returns views to add to the examples' `offered` ones, or none if the pile cannot help."""
     size = len(pile) + (summary.size if summary else 0)
     if not size:
         return PileViews([], {})
-    if size < max(_FEWEST, len(lesson.texts)):
+    if size < max(_FEWEST, len(training_set.texts)):
         notify(
             f"Fitting without the unlabelled texts. It takes {_FEWEST} different ones, and more "
             f"than there are examples, but there are {size:,}."
         )
         return PileViews([], {})
-    readers = with_cache(pile_readers(sources, features, summary))
+    readers = with_cache(pile_readers(offered.sources, offered.features, summary))
     read = read_pile(readers, pile)
     if summary:
         read = {name: np.vstack([summary.features(name), x]) for name, x in read.items()}
-    learned = learn_from_pile(readers, {x: features[x] for x in read}, lesson, read, recipe)
-    sizes = {name: len(view.fit.weights) for name, view in views}
+    features = {name: offered.features[name] for name in read}
+    learned = learn_from_pile(readers, features, training_set, read, offered.hparams)
+    sizes = {name: len(view.fit.weights) for name, view in offered.views}
     placed = [(x, view._replace(fit=view.fit.placed(0, sizes[x]))) for x, view in learned.views]
     return learned._replace(views=placed)
 
 
 def learn_from_pile(
-    sources: Sources, features: Arrays, lesson: Lesson, pile: Arrays, recipe: AutoRecipe
+    sources: Sources,
+    features: Arrays,
+    training_set: TrainingSet,
+    pile: Arrays,
+    hparams: Hyperparameters,
 ) -> PileViews:
-    """`features` are the examples', and `pile` has the same for the unlabelled texts."""
-    space, labels = Space.of(sources, pile), lesson.labels
+    """Self-trains on the `pile`'s features, starting from the examples' `features`."""
+    space, labels = Space.of(sources, pile), training_set.labels
     points, examples = space(pile), space(features)
-
     if _offset(examples) > _MOST_OFFSET:
         notify("Fitting without the unlabelled texts, since they are unlike the examples.")
         return PileViews([], {})
-
     clusters = Clusters.of(points, labels.classes)
 
     def fit(rows: np.ndarray) -> tuple[Guesses, np.ndarray, np.ndarray, list[Nearest]]:
-        taught, known = lesson.at(rows, every_class=True), {x: features[x][rows] for x in pile}
-        guesses = _guess(sources, known, taught, pile, recipe)
-        terms = scope_terms(guesses, points, clusters, examples[rows], taught.labels)
-        return guesses, *_refine(guesses, points, space, examples[rows], taught.labels), terms
+        fold = training_set.at(rows, every_class=True)
+        known = {name: features[name][rows] for name in pile}
+        guesses = _guess(FittedViews.of(sources, known, fold, hparams), pile)
+        terms = scope_terms(guesses, points, clusters, examples[rows], fold.labels)
+        return guesses, *_refine(guesses, points, space, examples[rows], fold.labels), terms
 
     # Each source has its own term of a point's place, and so an equal part in every constant.
     count = len(pile)
@@ -129,10 +123,10 @@ def learn_from_pile(
     guesses, weights, bias, terms = fit(np.arange(len(labels.ids)))
     learned, prior, is_sound = PileViews([], {}), _TAG_PRIOR, True
     if labels.tags is None:
-        more = points @ weights + bias
+        pile_scores = points @ weights + bias
         # Class names alone are too weak a guide to hold the guesses to.
-        is_sound = not (len(examples) and has_drifted(guesses, more))
-        learned = PileViews([], {}, _temperature(guesses, more))
+        is_sound = not (len(examples) and has_drifted(guesses, pile_scores))
+        learned = PileViews([], {}, _temperature(guesses, pile_scores))
         prior = Prior(mean := learned.discount / full_class_factor(labels), _DOUBT * mean)
     for name, scores, near in zip(pile, held_out, nearness, strict=True):
         linear = LinearFit(*space.linear(name, weights, bias / count), scores)
@@ -145,24 +139,24 @@ def learn_from_pile(
     return learned if is_sound else PileViews([], learned.evidence)
 
 
-def has_drifted(guesses: Guesses, more: Float[np.ndarray, "texts classes"]) -> bool:
-    """Whether the guesses have left the examples behind, and found no gap between the classes.
+def has_drifted(guesses: Guesses, pile_scores: Float[np.ndarray, "texts classes"]) -> bool:
+    """Tells whether the guesses left the examples behind, and found no gap between classes.
 
     So it goes where classes are steps on a scale, such as ratings: one of them takes over a topic.
     The gap is the mean of the texts' margins, over their standard deviation.
     """
-    if not 2 <= more.shape[1] <= _MOST_CLASSES:
+    if not 2 <= pile_scores.shape[1] <= _MOST_CLASSES:
         return False
     real = guesses.in_scope >= np.median(guesses.in_scope) / 2
-    margins = np.diff(np.sort((guesses.scores + more)[real], axis=1)[:, -2:])
-    centred = (x - x.mean(axis=1, keepdims=True) for x in (guesses.scores[real], more[real]))
+    margins = np.diff(np.sort((guesses.scores + pile_scores)[real], axis=1)[:, -2:])
+    centred = (x - x.mean(axis=1, keepdims=True) for x in (guesses.scores[real], pile_scores[real]))
     first, last = (x - x.mean(axis=0) for x in centred)
     strays = np.vdot(first, last) < _LEAST_CORRELATION * norm(first) * norm(last)
     return bool(strays and margins.mean() < _LEAST_GAP * margins.std())
 
 
-def better(alone: Combined, helped: Combined, labels: Labels) -> Combined:
-    """Without the pile, if it costs more left-out examples than chance explains."""
+def better(alone: Combined, helped: Combined, labels: EncodedLabels) -> Combined:
+    """Keeps the pile's views, unless by a sign test they lose more examples than chance would."""
     targets, real = labels.targets, labels.in_scope[labels.checked]
     before, after = (targets[real, x.held_out[real].argmax(axis=1)] for x in (alone, helped))
     lost, won = np.sum(before & ~after), np.sum(after & ~before)
@@ -170,8 +164,8 @@ def better(alone: Combined, helped: Combined, labels: Labels) -> Combined:
     return helped if has_a_say and lost - won <= _CHANCE * np.sqrt(lost + won) else alone
 
 
-def folds(labels: Labels) -> list[Int[np.ndarray, " _places"]]:
-    """Places among the checked examples. Each class is dealt round them, so none is emptied."""
+def folds(labels: EncodedLabels) -> list[Int[np.ndarray, " _places"]]:
+    """Deals the checked examples' places into folds, class by class, so that none is emptied."""
     order = np.random.default_rng(0).permutation(len(labels.checked))
     order = order[np.argsort(labels.truth[order], kind="stable")]
     count = min(len(order), 10 if len(labels.ids) <= 500 else 4)
@@ -179,28 +173,24 @@ def folds(labels: Labels) -> list[Int[np.ndarray, " _places"]]:
 
 
 def _offset(examples: Points) -> float:
-    """How far their mean is from the pile's, beyond what chance gives so few."""
+    """Measures how far their mean is from the pile's, beyond what chance gives so few."""
     if not len(examples):
         return 0.0
     spread = np.mean(np.square(examples), axis=0).sum() + 1e-9
     return float(np.square(examples.mean(axis=0)).sum() / spread - 1 / len(examples))
 
 
-def _guess(
-    sources: Sources, features: Arrays, lesson: Lesson, pile: Arrays, recipe: AutoRecipe
-) -> Guesses:
-    """What a classifier of those examples says of the pile."""
-    sources, views = learn_views(sources, features, lesson, recipe)
-    ensemble = combine(features, sources, views, lesson.labels, recipe).ensemble
-    scope, _ = learn_scope({x: sources[x] for x in pile}, features, views, lesson.labels)
-    inputs = {name: sources[name].as_inputs(x) for name, x in pile.items()}
+def _guess(offered: FittedViews, pile: Arrays) -> Guesses:
+    """Scores the pile with the classifier that those views make."""
+    ensemble, (scope, _) = offered.combine().ensemble, offered.scope(pile, more={})
+    inputs = {name: offered.sources[name].as_inputs(x) for name, x in pile.items()}
     scores = ensemble.scores(inputs)
     in_scope = expit(logit(scope(inputs)) - _STRICTNESS) if scope else np.ones(len(scores))
     return Guesses(scores, in_scope)
 
 
-def _temperature(guesses: Guesses, more: Float[np.ndarray, "texts classes"]) -> float:
-    """The factor on the summed scores that leaves the classifier as sure as it was.
+def _temperature(guesses: Guesses, pile_scores: Float[np.ndarray, "texts classes"]) -> float:
+    """Finds the factor on the summed scores that leaves the classifier as sure as it was.
 
     Guesses agree with one another, whether or not they are right, and so are no ground for more.
     """
@@ -209,7 +199,7 @@ def _temperature(guesses: Guesses, more: Float[np.ndarray, "texts classes"]) -> 
         return softmax(scores, axis=1).max(axis=1) @ guesses.in_scope
 
     factors = np.geomspace(0.02, 1, 16)
-    reached = [confidence(factor * (guesses.scores + more)) for factor in factors]
+    reached = [confidence(factor * (guesses.scores + pile_scores)) for factor in factors]
     return float(np.interp(confidence(guesses.scores), reached, factors))
 
 
@@ -218,9 +208,9 @@ def _refine(
     points: Points,
     space: Space,
     examples: Float[np.ndarray, "examples directions"],
-    labels: Labels,
+    labels: EncodedLabels,
 ) -> tuple[Float[np.ndarray, "directions classes"], Float[np.ndarray, " classes"]]:
-    """Class means and a ridge regression of the guesses, which improve the guesses in turn.
+    """Fits class means and a ridge regression to the guesses, which they improve in turn.
 
     As in EM for a mixture, the classes' sizes are learned too, so they need not be even.
     """

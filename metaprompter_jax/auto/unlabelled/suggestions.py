@@ -10,10 +10,10 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
-from metaprompter_jax.auto.lineup import combine, learn_views
-from metaprompter_jax.auto.recipe import AutoRecipe
+from metaprompter_jax.auto.hyperparameters import Hyperparameters
 from metaprompter_jax.auto.repeats import wording
-from metaprompter_jax.auto.sources.base import Lesson, Source
+from metaprompter_jax.auto.selection import FittedViews
+from metaprompter_jax.auto.sources.base import Source, TrainingSet
 from metaprompter_jax.auto.unlabelled.pile import SAMPLE, shuffled_rows, with_cache
 from metaprompter_jax.auto.unlabelled.space import Space
 from metaprompter_jax.auto.views import Inputs, unit_rows
@@ -42,7 +42,7 @@ class Shortlist:
         return len(self._features)
 
     def encode(self, most: int | None = None) -> None:
-        """That many more texts, or all that are left."""
+        """Encodes that many more texts, or all that are left."""
         rows = self._rows[self.encoded : self.size][:most]
         if rows:
             more = self._source.read_examples([self._texts[row] for row in rows]).features
@@ -55,10 +55,10 @@ class Shortlist:
             self.size = min(self.size + SAMPLE, len(self._rows))
 
     def suggest(
-        self, lesson: Lesson | None, count: int, skipped: Collection[Text] = ()
+        self, training_set: TrainingSet | None, count: int, skipped: Collection[Text] = ()
     ) -> list[int]:
-        """Rows of the pile, best first, from among those that are encoded so far."""
-        known = lesson.texts if lesson else []
+        """Returns rows of the pile, best first, from among those that are encoded so far."""
+        known = training_set.texts if training_set else []
         taken = {wording(text) for text in (*known, *skipped)}
         self.make_room(taken, count)
         if not (free := self._free(self.encoded, taken)):
@@ -67,7 +67,7 @@ class Shortlist:
             self._space = Space.of({_NAME: self._source}, {_NAME: self._features})
         features, examples = self._features[free], self._source.read_examples(known).features
         points, covered = (unit_rows(self._space({_NAME: x})) for x in (features, examples))
-        doubts = self._doubts(features[:SAMPLE], examples, lesson)
+        doubts = self._doubts(features[:SAMPLE], examples, training_set)
         return [self._rows[free[place]] for place in cover(points, covered, doubts, count)]
 
     def _free(self, end: int, taken: Collection[str]) -> list[int]:
@@ -75,28 +75,31 @@ class Shortlist:
         return [place for place, row in rows if wording(self._texts[row]) not in taken]
 
     def _doubts(
-        self, features: Float[np.ndarray, "texts size"], examples: Inputs, lesson: Lesson | None
+        self, pile: np.ndarray, examples: Inputs, training_set: TrainingSet | None
     ) -> Float[np.ndarray, " texts"]:
-        """Near 1 for a text that lies between two classes, or far from all of them."""
-        if lesson is None or lesson.labels.classes < (2 if lesson.labels.tags is None else 1):
-            return np.ones(len(features))
-        recipe, known, labels = AutoRecipe.shipped("accurate"), {_NAME: examples}, lesson.labels
-        sources, views = learn_views({_NAME: self._source}, known, lesson, recipe)
-        ensemble = combine(known, sources, views, labels, recipe).ensemble
-        chances = ensemble.probabilities({_NAME: sources[_NAME].as_inputs(features)})
-        if labels.tags is None:
+        """Returns (1 - margin)², which is near 1 between two classes or far from them all."""
+        are_tags = training_set is not None and training_set.labels.tags is not None
+        if training_set is None or training_set.labels.classes < (1 if are_tags else 2):
+            return np.ones(len(pile))
+        hparams = Hyperparameters.shipped("accurate")
+        offered = FittedViews.of({_NAME: self._source}, {_NAME: examples}, training_set, hparams)
+        inputs = {_NAME: offered.sources[_NAME].as_inputs(pile)}
+        chances = offered.combine().ensemble.probabilities(inputs)
+        if not are_tags:
             margins = np.diff(np.sort(chances, axis=1)[:, -2:])[:, 0]
         else:
             margins = np.abs(2 * chances - 1).min(axis=1) * chances.max(axis=1)
         return (1 - margins) ** 2 + 1e-3
 
 
-def suggest(source: Source, texts: Sequence[Text], lesson: Lesson | None, count: int) -> list[int]:
-    """Encodes all that it needs first."""
+def suggest(
+    source: Source, texts: Sequence[Text], training_set: TrainingSet | None, count: int
+) -> list[int]:
+    """Encodes as much of the pile as it needs, and returns the rows to label, best first."""
     shortlist = Shortlist(source, texts)
-    shortlist.make_room(set(map(wording, lesson.texts if lesson else [])), count)
+    shortlist.make_room(set(map(wording, training_set.texts if training_set else [])), count)
     shortlist.encode()
-    return shortlist.suggest(lesson, count)
+    return shortlist.suggest(training_set, count)
 
 
 def cover(
@@ -105,9 +108,10 @@ def cover(
     weights: Float[np.ndarray, " weighed"],
     count: int,
 ) -> Int[np.ndarray, " chosen"]:
-    """Of unit vectors. The first `points`, which have `weights`, are the ones to stand for.
+    """Picks unit vectors S greedily, to maximise Σ_j weights_j max(0, max_{i in S} cos(i, j)).
 
-    A text's gain only falls as others are chosen, so most gains need not be worked out again.
+    S starts as `covered`, and j runs over the first `points`. A text's gain only falls as others
+    are chosen, so most gains need not be worked out again (Minoux, 1978).
     """
     others, weights = points[: len(weights)], weights.astype(np.float32)
     likeness = points @ others.T

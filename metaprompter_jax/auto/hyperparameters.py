@@ -1,6 +1,6 @@
-"""What `auto` knows before it sees an example: penalties, priors and prices, learned on many tasks.
+"""`auto`'s hyperparameters, which were meta-learned on many tasks.
 
-Each source states defaults for its views. The recipe holds the factors that correct them.
+Each source states defaults for its views. These are the factors that correct them.
 """
 
 import dataclasses
@@ -12,15 +12,15 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
-from metaprompter_jax.auto.views import Labels, Prior
+from metaprompter_jax.auto.views import EncodedLabels, Prior
 
 Traits = Float[np.ndarray, "4"]
 
 
-def traits(labels: Labels, transformers: int = 1) -> Traits:
-    """A constant, the classes, their size, and whether a second transformer reads the texts.
+def traits(labels: EncodedLabels, transformers: int = 1) -> Traits:
+    """Describes a task as (1, log(classes / 6), log(shots / 8), whether it has two transformers).
 
-    Both counts are held within what the recipe was learned on.
+    Both counts are held within the range that the hyperparameters were learned on.
     """
     shots = labels.in_scope[labels.distinct].sum() / max(int(np.count_nonzero(labels.sizes)), 1)
     counts = np.clip([labels.classes, shots], 2, [100, 32])
@@ -28,8 +28,8 @@ def traits(labels: Labels, transformers: int = 1) -> Traits:
 
 
 @dataclasses.dataclass(frozen=True)
-class AutoRecipe:
-    """Views are known as `source.view`."""
+class Hyperparameters:
+    """Its fields are the keys of `recipes.json`. Views are known as `source.view`."""
 
     penalties: dict[str, float] = dataclasses.field(default_factory=dict)
     """The factor on a view's ridge penalty."""
@@ -38,9 +38,7 @@ class AutoRecipe:
     sharpening: list[float] = dataclasses.field(default_factory=lambda: [0.0] * 4)
     """The same for the factor on a new text's scores."""
     prices: dict[str, list[float]] = dataclasses.field(default_factory=dict)
-    """What a line-up of transformers adds to its sources' own costs."""
-    omitted: list[str] = dataclasses.field(default_factory=list)
-    """Views to do without."""
+    """For each subset of transformers, the two coefficients of its `subset_penalty`."""
 
     @classmethod
     @functools.cache
@@ -49,17 +47,18 @@ class AutoRecipe:
         return cls(**json.loads(text)[preset])
 
     def penalties_of(self, source: str) -> dict[str, float]:
-        found = ((key.partition("."), factor) for key, factor in self.penalties.items())
-        return {view: factor for (own, _, view), factor in found if own == source}
+        keys = ((key.partition("."), factor) for key, factor in self.penalties.items())
+        return {view: factor for (name, _, view), factor in keys if name == source}
 
     def prior(self, view: str, default: Prior, task: Traits) -> Prior:
+        """Returns a view's mean and deviation for a task: default * exp(coefficients @ traits)."""
         logs = np.array(self.priors.get(view, np.zeros((2, len(task))))) @ task
         return Prior(*(np.exp(logs) * default).tolist())
 
-    def price(self, lineup: str, least_loss: float) -> float:
-        """Most of it grows with the trial's least loss, since so does the trial's noise.
+    def subset_penalty(self, subset: str, least_loss: float) -> float:
+        """Returns constant + share * the trial's least loss, with which the trial's noise grows.
 
         Where a trial is all but perfect, only the sources' costs are left, and one model wins.
         """
-        constant, share = self.prices.get(lineup, (0, 0))
+        constant, share = self.prices.get(subset, (0, 0))
         return constant + share * least_loss

@@ -1,0 +1,159 @@
+"""Fits a subset of the sources, and chooses the subset by a trial on some of the examples."""
+
+import dataclasses
+import itertools
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from metaprompter_jax.auto.ensemble import Ensemble
+from metaprompter_jax.auto.hyperparameters import Hyperparameters, traits
+from metaprompter_jax.auto.scope import Evidence, Scope
+from metaprompter_jax.auto.sources.base import FeatureBatch, Sources, TrainingSet, features_of
+from metaprompter_jax.auto.tagging import for_tags
+from metaprompter_jax.auto.views import EncodedLabels, Prior
+from metaprompter_jax.auto.weighing import Views, weigh_views
+from metaprompter_jax.storage.folders import Arrays
+from metaprompter_jax.threads import map_in_threads
+
+Subset = tuple[str, ...]
+"""The names of some sources."""
+Costs = Mapping[str, float | None]
+
+_MOST_TRANSFORMERS = 2  # Each one more slows every prediction.
+_TRIAL = 96  # Examples that every source reads, before any is dropped.
+
+
+def candidate_subsets(sources: Sources, costs: Costs) -> list[Subset]:
+    """Lists the subsets that have every free source, and at least one that can lead."""
+    choices = ([True] if cost is None else [False, True] for cost in costs.values())
+    every = (tuple(itertools.compress(costs, kept)) for kept in itertools.product(*choices))
+    led = (subset for subset in every if subset and sources[subset[0]].leads)
+    return [subset for subset in led if len(transformers(sources, subset)) <= _MOST_TRANSFORMERS]
+
+
+def transformers(sources: Sources, subset: Collection[str]) -> list[str]:
+    return [name for name in subset if sources[name].models]
+
+
+def trial_rows(labels: EncodedLabels) -> Int[np.ndarray, " rows"]:
+    """Picks several examples of each of the largest classes: leave-one-out needs classmates."""
+    rows = labels.distinct[labels.in_scope[labels.distinct] | (labels.tags is not None)]
+    # A text's tags cannot be drawn one by one.
+    ids = labels.ids[rows] if labels.tags is None else labels.in_scope[rows]
+    classes, sizes = np.unique(ids, return_counts=True)
+    rng, quota = np.random.default_rng(0), max(8, _TRIAL // len(classes))
+    largest = classes[np.lexsort((rng.random(len(classes)), -sizes))][:_TRIAL]
+    by_class = [rng.permutation(rows[ids == class_id])[:quota] for class_id in largest]
+    return np.sort(np.concatenate(by_class)[:_TRIAL])
+
+
+class Combined(NamedTuple):
+    views: Views
+    weights: Float[np.ndarray, " views"]
+    ensemble: Ensemble
+    held_out: Float[np.ndarray, "checked classes"]
+
+
+class FittedViews(NamedTuple):
+    """The views that sources offer once they have learned from the examples, before weighing."""
+
+    sources: Sources
+    features: Arrays
+    """The examples'. A source that has none here has not learned, and offers no view."""
+    views: Views
+    labels: EncodedLabels
+    hparams: Hyperparameters
+
+    @classmethod
+    def of(
+        cls, sources: Sources, features: Arrays, training_set: TrainingSet, hparams: Hyperparameters
+    ) -> Self:
+        learned, views = dict(sources), []
+        for name in (name for name in sources if name in features):
+            penalised = dataclasses.replace(training_set, penalties=hparams.penalties_of(name))
+            learned[name], offered = sources[name].learn(features[name], penalised)
+            views += [(name, view) for view in offered]
+        return cls(learned, features, views, labels=training_set.labels, hparams=hparams)
+
+    def within(self, subset: Collection[str]) -> Views:
+        """Picks a subset's views, and gives each the prior that it has in that subset."""
+        count = len(transformers(self.sources, subset))
+        if self.labels.tags is not None:
+            return [(name, for_tags(view, count)) for name, view in self.views if name in subset]
+        task, kept = traits(self.labels, count), []
+        for name, view in self.views:
+            if name in subset:
+                share = np.prod([self.sources[other].discount for other in subset if other != name])
+                mean, deviation = self.hparams.prior(f"{name}.{view.key}", view.prior, task)
+                kept.append((name, view._replace(prior=Prior(float(share * mean), deviation))))
+        return kept
+
+    def combine(
+        self, flattens: bool = True, more: Views | tuple[()] = (), discount: float = 1.0
+    ) -> Combined:
+        """Weighs the views and sums them into an ensemble.
+
+        `more` views bring their own priors. Those of the others are multiplied by `discount`.
+        """
+        labels, count = self.labels, len(transformers(self.sources, self.features))
+        views = [
+            (name, view._replace(prior=Prior(*np.multiply(discount, view.prior))))
+            for name, view in self.within(self.features)
+        ]
+        views += [(name, view if labels.tags is None else for_tags(view, 1)) for name, view in more]
+        weighing = weigh_views(views, labels)
+        sharpening = float(np.exp(traits(labels, count) @ self.hparams.sharpening))
+        ensemble, held_out = Ensemble.of(views, weighing, labels, sharpening, flattens)
+        return Combined(views=views, weights=weighing.weights, ensemble=ensemble, held_out=held_out)
+
+    def scope(
+        self, subset: Collection[str], more: Mapping[str, list[Evidence]]
+    ) -> tuple[Scope | None, Float[np.ndarray, " checked"] | None]:
+        """Fits a scope, and gives the left-out examples' chances of being in it, unless pairs."""
+        evidence = {}
+        for name in subset:
+            offered = {view.key: view for source, view in self.views if source == name}
+            if terms := self.sources[name].scope(self.features[name], self.labels, offered):
+                evidence[name] = [*terms, *more.get(name, ())]
+        return Scope.of(evidence, self.labels) if evidence else (None, None)
+
+
+def choose_subset(trial: FittedViews, costs: Costs) -> Subset:
+    """Returns the subset with the least sum of log loss on the `trial`, penalty and cost."""
+    candidates = candidate_subsets(trial.sources, costs)
+    losses = {subset: weigh_views(trial.within(subset), trial.labels).cost for subset in candidates}
+
+    def total(subset: Subset) -> float:
+        key = "+".join(transformers(trial.sources, subset))
+        penalty = trial.hparams.subset_penalty(key, min(losses.values()))
+        return losses[subset] + penalty + sum(costs[name] or 0 for name in subset)
+
+    return min(losses, key=total)
+
+
+def read_best_subset(
+    sources: Sources, training_set: TrainingSet, hparams: Hyperparameters
+) -> Arrays:
+    """Returns the examples' features, for the chosen sources. The others read only the trial."""
+    texts, labels = training_set.texts, training_set.labels
+    rows = trial_rows(labels) if labels.in_scope.any() else np.zeros(0, int)
+    costs = {name: source.cost([texts[row] for row in rows]) for name, source in sources.items()}
+    candidates = candidate_subsets(sources, costs)
+    if len(candidates) == 1 or not len(rows):
+        # With no example to judge by, the first source stands alone among those that cost.
+        subset = min((names for names in candidates if names[0] == next(iter(sources))), key=len)
+        return features_of({name: sources[name].read_examples(texts) for name in subset})
+    trial, rest = training_set.at(rows), np.setdiff1d(np.arange(len(texts)), rows)
+    # Side by side, since much of a first fit is compiling.
+    read = map_in_threads(lambda x: x.read_examples(trial.texts), sources.values(), len(sources))
+    tried = dict(zip(sources, read, strict=True))
+    trial_features = {name: batch.features for name, batch in tried.items()}
+    batches, order = {}, np.argsort([*rows, *rest])
+    for name in choose_subset(FittedViews.of(sources, trial_features, trial, hparams), costs):
+        others = sources[name].read_examples([texts[row] for row in rest])
+        features = np.concatenate([trial_features[name], others.features])[order]
+        batches[name] = FeatureBatch(features, [*tried[name].cuts, *others.cuts])
+    return features_of(batches)
