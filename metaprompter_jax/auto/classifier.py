@@ -131,7 +131,7 @@ class FittedAuto:
         if examples.tagged:
             rule = tag_rule(held_out, labels, other_column)
         scope, in_scope = offered.scope(ensemble.weights, from_pile.evidence)
-        if other_column is not None:
+        if other_column is not None and in_scope is not None:
             held_out = with_other(held_out, in_scope, other_column, examples.tagged)
         report: dict[str, Any] = {"method": "auto"}
         for role in MODEL_ROLES:

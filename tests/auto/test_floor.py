@@ -2,6 +2,7 @@
 
 Its six classes are three topics, each praised or faulted in much the same words, so a classifier
 needs both the topic and the tone. It learns from 4 examples of each, and is tested on 8.
+The topic alone gives an accuracy of 0.5 at most, and even guesses a log loss of 1.79.
 """
 
 import csv
@@ -29,7 +30,7 @@ def accuracy_and_loss(preset):
 
 
 @pytest.mark.parametrize(
-    ("preset", "least_accuracy", "most_loss"), [("accurate", 0, 9), ("fast", 0, 9)]
+    ("preset", "least_accuracy", "most_loss"), [("accurate", 0.55, 1.2), ("fast", 0.45, 1.4)]
 )
 def test_the_default_models_tell_topic_and_tone(preset, least_accuracy, most_loss):
     accuracy, loss = accuracy_and_loss(preset)

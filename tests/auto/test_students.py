@@ -155,7 +155,7 @@ def test_fine_tuning_learns_word_order_which_a_head_cannot(models, monkeypatch, 
     monkeypatch.setattr(distill, "_TOLERATED", 1)
     frozen = teacher.distill(pile)
     monkeypatch.setattr(distill, "_TOLERATED", -1)
-    monkeypatch.setattr(distill, "_RATE", 3e-3)
+    monkeypatch.setattr(distill, "_LEARNING_RATE", 3e-3)
     monkeypatch.setattr(distill, "_EPOCHS", 10)
     tuned = teacher.distill(pile)
     assert tuned.report_["fine_tuned"] and not frozen.report_["fine_tuned"]
