@@ -9,34 +9,31 @@ import importlib.resources
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import metaprompter_jax
 from metaprompter_jax.cli.flags import Flags
+from metaprompter_jax.cli.inputs import load_saved, open_inputs, saved_outline, spooled
 from metaprompter_jax.cli.output import print_json, print_table
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.settings.classifier import MODEL_ROLES
+from metaprompter_jax.runtime.decision import DecisionRule
 from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.storage.locations import enable_compilation_cache
-from metaprompter_jax.storage.outputs import check_file_target, check_outside
+from metaprompter_jax.storage.outputs import check_file_target
 from metaprompter_jax.tables.columns import Columns
+from metaprompter_jax.tables.formats import Row
+from metaprompter_jax.tables.labelled import read_examples, read_inputs, read_labelled
+from metaprompter_jax.tables.reader import Table
+from metaprompter_jax.tables.writers import WithByteOrderMark, check_output
 
-if TYPE_CHECKING:
-    from metaprompter_jax.cli.inputs import Outline
-
-VERBALIZER = "The module:Name of a verbalizer of your own that a saved folder uses."
 _SAVED = "Default: what fit --precision saved."
 
 
 def demo_flags(flags: Flags) -> None:
-    flags.add_model("roberta-base")
-    flags.add("sentence_model", "The sentence encoder. Default: all-mpnet-base-v2")
+    flags.add_arguments("model", "sentence_model")
 
 
 def demo(**models: Any) -> None:
-    from metaprompter_jax.runtime.decision import DecisionRule
-    from metaprompter_jax.tables.labelled import read_examples
-
     enable_compilation_cache()
     folder = importlib.resources.files("metaprompter_jax") / "demo"
     train, test = (read_examples(str(folder / f"{name}.csv"))[0] for name in ("train", "test"))
@@ -51,7 +48,7 @@ def demo(**models: Any) -> None:
 
 
 def predict_flags(flags: Flags) -> None:
-    classifier_flags(flags)
+    flags.add_classifier()
     flags.add("input", "A table, or one text on each line. Default: standard input.", exists=True)
     flags.add(
         "output", "A csv, tsv, json, jsonl, xlsx or parquet file. Default: CSV on standard output."
@@ -79,10 +76,6 @@ def predict(
     scope: bool = False,
     **options: Any,
 ) -> None:
-    from metaprompter_jax.cli.inputs import open_inputs
-    from metaprompter_jax.tables.labelled import read_inputs
-    from metaprompter_jax.tables.writers import WithByteOrderMark, check_output
-
     if top_k is not None and top_k < 1:
         raise InputError(f"--top_k must be 1 or more, not {top_k}.")
     if bom and not output:
@@ -92,17 +85,32 @@ def predict(
     if input == "-" and sys.stdin.isatty():
         raise InputError("Give --input=FILE, or pipe texts to standard input.")
     columns, form = Columns.take(options), FileFormat.take(options)
-    outline = saved_outline(classifier, options, {"--output": output})
-    with open_inputs(input, columns, form, outline) as (table, chosen):
-        total = sum(1 for _ in read_inputs(table, chosen, outline.read))  # Finds broken rows first.
+    outline = saved_outline(classifier, options, {"--output": output, "Standard output": "-"})
+
+    def cells_and_input(table: Table, row: Row, chosen: Columns) -> tuple[Any, Any]:
+        return row[1], outline.read_input(table, row, chosen)
+
+    with (
+        open_inputs(input, columns, form, outline) as (table, chosen),
+        spooled(read_inputs(table, chosen, cells_and_input)) as (rows, total),
+    ):
         with _without_collecting():
             from metaprompter_jax.estimators.files import predict_file
             from metaprompter_jax.estimators.predictor import Predictor
 
             enable_compilation_cache()
-            loaded = Predictor.load(classifier, **options)
+            predictor = Predictor.load(classifier, **options)
         predict_file(
-            loaded, table, chosen, total, target, min_confidence, explain, top_k or 0, scope
+            predictor,
+            table,
+            chosen,
+            rows,
+            total,
+            target,
+            min_confidence=min_confidence,
+            explain=explain,
+            top_k=top_k or 0,
+            scope=scope,
         )
 
 
@@ -118,7 +126,7 @@ def _without_collecting() -> Iterator[None]:
 
 
 def evaluate_flags(flags: Flags) -> None:
-    classifier_flags(flags)
+    flags.add_classifier()
     flags.add("input", "A labelled file.", required=True, exists=True)
     flags.add("plot", "A png, svg or pdf file for a picture of the errors and of the coverage.")
     flags.add("min_confidence", f"Report precision and coverage at this one. {_SAVED}", float)
@@ -136,27 +144,25 @@ def evaluate(
     skip_unlabelled: bool = False,
     **options: Any,
 ) -> None:
-    from metaprompter_jax.tables.labelled import read_labelled
-
     picture = Path(plot).expanduser() if plot else None
     if picture and not (picture.suffix in (".png", ".svg", ".pdf") and picture.parent.is_dir()):
         raise InputError(f"--plot must be a png, svg or pdf file in a folder that exists: {plot}")
     if picture:
         check_file_target(picture)
     columns, form = Columns.take(options), FileFormat.take(options)
-    outline = saved_outline(classifier, options, {"--plot": plot})
+    outline = saved_outline(classifier, options, {"--plot": plot, "Standard output": "-"})
     file = read_labelled(
         input,
         columns,
         form,
         outline.expected,
-        read=outline.read,
-        tags=bool(outline.tags),
+        read=outline.read_input,
+        tags=bool(outline.has_tags),
         skip_unlabelled=skip_unlabelled,
     )
     from metaprompter_jax.estimators.files import evaluate_file
 
-    report = evaluate_file(load(classifier, options), file, columns, picture, min_confidence)
+    report = evaluate_file(load_saved(classifier, options), file, columns, picture, min_confidence)
     if json:
         print_json(report)
         return
@@ -168,29 +174,3 @@ def evaluate(
         print(line.format(precision, **report))
     for rows in filter(None, (report["classes"], report["curve"])):
         print_table(list(rows[0]), (row.values() for row in rows))
-
-
-def load(folder: str, options: dict[str, Any]) -> Any:
-    """Loads a classifier, and takes the models' places and any verbalizer from `options`."""
-    given = {name: options.pop(name, None) for name in (*MODEL_ROLES, "verbalizer")}
-    enable_compilation_cache()
-    return metaprompter_jax.load(folder, **given)
-
-
-def saved_outline(
-    folder: str, options: dict[str, Any], outputs: dict[str, str | None]
-) -> "Outline":
-    """Reads a classifier's outline, and refuses outputs that could harm its models."""
-    from metaprompter_jax.cli.inputs import Outline
-
-    outline = Outline.saved(folder, options)
-    check_outside(outputs | {"Standard output": "-"}, outline.models)
-    return outline
-
-
-def classifier_flags(flags: Flags, made_by: str = "fit or distill") -> None:
-    flags.add("classifier", f"A folder from {made_by}.", required=True, exists=True)
-    flags.add("model", "Where the classifier's model is now, if it has moved.")
-    flags.add("sentence_model", "The same for its sentence encoder.")
-    flags.add("second_sentence_model", "The same for its second one.")
-    flags.add("verbalizer", VERBALIZER)

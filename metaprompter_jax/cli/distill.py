@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from metaprompter_jax.cli.classify import classifier_flags, load, saved_outline
 from metaprompter_jax.cli.flags import Flags
+from metaprompter_jax.cli.inputs import load_saved, read_texts, saved_outline
 from metaprompter_jax.cli.output import print_json, printable
 from metaprompter_jax.errors import InputError, check_choice
 from metaprompter_jax.settings.classifier import STUDENTS
 from metaprompter_jax.settings.files import FileFormat
+from metaprompter_jax.storage import folders
 from metaprompter_jax.tables.columns import Columns
 
 
 def distill_flags(flags: Flags) -> None:
-    classifier_flags(flags, "fit")
+    flags.add_classifier("fit")
     flags.add("input", "Unlabelled texts, as for predict.", required=True, exists=True)
     flags.add("output", "The folder to save the student in.", required=True)
     flags.add("size", "small, a MiniLM-sized encoder, or tiny, no transformer. Default: small")
@@ -32,17 +33,14 @@ def distill(
     json: bool = False,
     **options: Any,
 ) -> None:
-    from metaprompter_jax.cli.inputs import read_texts
-    from metaprompter_jax.storage import folders
-
     check_choice("--size", size, STUDENTS)
     folders.check_target(output, "classifier")
     columns, form = Columns.take(options), FileFormat.take(options)
-    outline = saved_outline(classifier, options, {"--output": output})
+    outline = saved_outline(classifier, options, {"--output": output, "Standard output": "-"})
     if outline.task != "text":
         raise InputError("distill needs a classifier of texts, not one for Word-in-Context.")
     texts = read_texts(input, columns, form, outline)
-    student = load(classifier, options).distill(texts, size, student_model)
+    student = load_saved(classifier, options).distill(texts, size, student_model)
     student.save(output, include_models)
     if json:
         print_json(student.report_)

@@ -1,21 +1,29 @@
 """The `fit` command. It imports JAX late, to report a wrong flag or a bad file at once."""
 
-import csv
+import dataclasses
 import os
-from dataclasses import replace
 from typing import Any
 
-from metaprompter_jax.cli.classify import VERBALIZER, load
-from metaprompter_jax.cli.flags import Flags
+from metaprompter_jax.cli.flags import LABEL_WORDS, VERBALIZER, Flags, split_labels
+from metaprompter_jax.cli.inputs import load_saved, read_texts, saved_outline
 from metaprompter_jax.cli.output import print_json, print_table
+from metaprompter_jax.data.examples import MAX_FIT_ROWS, as_examples, check_trainable
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.escaping import printable
-from metaprompter_jax.settings.classifier import MODEL_ROLES, check_precision
+from metaprompter_jax.estimators.outline import TASKS, Outline, check_two_labels
+from metaprompter_jax.settings.classifier import (
+    MODEL_ROLES,
+    Arguments,
+    as_label_words,
+    check_precision,
+)
 from metaprompter_jax.settings.files import FileFormat
+from metaprompter_jax.storage import folders
 from metaprompter_jax.storage.locations import enable_compilation_cache
-from metaprompter_jax.storage.outputs import check_outside
 from metaprompter_jax.tables.columns import Columns
+from metaprompter_jax.tables.labelled import Labelled, read_labelled
 
+# Of the confused pairs and the doubtful examples. --json has them all.
 _MOST_SHOWN = 5
 
 
@@ -35,49 +43,17 @@ def fit_flags(flags: Flags) -> None:
     flags.add("forget", "With --classifier: a file of the texts to remove.", exists=True)
     flags.add("unlabelled", "Texts with no labels, as for predict, to learn from too.", exists=True)
     flags.add("skip_unlabelled", "Rows of --train that have no label are such texts.", bool)
-    flags.add("preset", "accurate, or fast for smaller models. Default: accurate")
     flags.add(
-        "clean", "Strip HTML markup and quoted replies, in predictions too. Default: on", bool
+        "task",
+        "text, or wic: does a word mean the same in two sentences? wic has --method=similarity "
+        "and --similarity=auto by default, and the methods from pet on. Default: text",
     )
-    flags.add("task", "text, or wic: does a word mean the same in two sentences? Default: text")
-    flags.add(
-        "method",
-        "auto, metaprompter, repverb, similarity, warp, protoverb or module:Name; and, for wic "
-        "too, pet, p_tuning, autoprompt, in_context or finetune. "
-        "Default: auto, or similarity for wic",
-    )
-    flags.add(
-        "similarity",
-        "cosine, pruned_cosine or spearman; for wic, also auto. Default: cosine, and auto for wic",
-    )
-    flags.add("pool", "A folder from meta-train. It sets the model and template.", exists=True)
+    flags.add_arguments(*(name for name in Arguments.__dataclass_fields__ if name != "label_words"))
+    flags.add("label_words", f"{LABEL_WORDS} With --labels or --classifier, a description will do.")
     flags.add("verbalizer", VERBALIZER)
-    flags.add_model(
-        "bert-base-uncased for the methods from metaprompter to module:Name, gpt2 for in_context, "
-        "and otherwise, as for wic, roberta-base. With --model=none, auto does without"
-    )
-    flags.add("sentence_model", "auto's sentence encoder. Default: all-mpnet-base-v2")
-    flags.add(
-        "second_sentence_model",
-        "Another for auto to try, or none. Default: e5-base-v2, beside the default",
-    )
-    flags.add("language", "english or multilingual default models. Default: as the examples are")
-    flags.add("template", "Has {text}, {mask} and, optionally, {text_pair} and {prompt}.")
-    flags.add_label_words(" With --labels or --classifier, a label may have a description instead.")
-    flags.add("max_length", "Tokens kept of a text. Default: 128 to 256, by the method.", int)
-    flags.add("seed", "Fixes all that is random, such as a fresh pool's values. Default: 0", int)
-    flags.add("steps", "Of fine-tuning, or autoprompt's rounds. Default: by the examples.", int)
-    flags.add("learning_rate", "Of fine-tuning. Default: 3e-5 for a base-sized model.", float)
-    flags.add("batch_size", "Texts in a step or a round. Default: by the examples.", int)
-    flags.add("ensemble_size", "Models that pet tunes. Default: one for each template.", int)
-    flags.add("distill_steps", "Steps that pet takes on unlabelled texts. Default: up to 250", int)
-    flags.add("candidates", "Words that autoprompt tries in a round. Default: 10", int)
-    flags.add("dtype", "float32, or bfloat16, which is faster on a GPU or TPU. Default: float32")
     flags.add("include_models", "Copy the models into the folder, for use offline.", bool)
     flags.add("json", "Print the report as one JSON object.", bool)
     flags.add("weight_column", "The column that says how much each example counts: 0 or more.")
-    flags.add("other_label", 'The label that means "none of these".')
-    flags.add("precision", "Save a threshold for this share of right answers, such as 0.95", float)
     flags.add_file_format(tags=True)
 
 
@@ -95,9 +71,6 @@ def fit(
     skip_unlabelled: bool = False,
     **options: Any,
 ) -> None:
-    from metaprompter_jax.cli.inputs import Outline, read_texts, read_training
-    from metaprompter_jax.storage import folders
-
     if forget and not classifier:
         raise InputError("--forget needs --classifier, whose texts it removes.")
     if options.get("precision") == 0 and classifier:
@@ -117,53 +90,52 @@ def fit(
         raise InputError(f"--{'skip_' * skip_unlabelled}unlabelled needs --train.")
     if train and labels:
         raise InputError("--labels is for classes with no examples. It cannot go with --train.")
-    if options.get("task", "text") not in ("text", "wic"):
-        raise InputError(f"--task must be 'text' or 'wic', not {options['task']!r}.")
+    if (task := options.get("task", "text")) not in TASKS:
+        raise InputError(f"--task must be 'text' or 'wic', not {task!r}.")
     if (labels or classifier) and isinstance(words := options.get("label_words"), dict):
-        # A string describes a class, as it does for from_labels.
-        options["label_words"] = {x: [w] if isinstance(w, str) else w for x, w in words.items()}
+        options["label_words"] = as_label_words(words)
     folders.check_target(output, "classifier")
     columns, form = Columns.take(options), FileFormat.take(options)
-    task = options.get("task", "text")
     may_tag = task == "text" and options.get("method", "auto") == "auto" and "pool" not in options
-    outline = Outline(task, tags=None if may_tag else False)
+    outline = Outline(task, has_tags=None if may_tag else False)
     if classifier:
-        outline = Outline.saved(classifier, options)
-        if os.path.realpath(output) != os.path.realpath(classifier):
-            check_outside({"--output": output}, outline.models)
+        is_in_place = os.path.realpath(output) == os.path.realpath(classifier)
+        outline = saved_outline(classifier, options, {} if is_in_place else {"--output": output})
     for name, value in (("forget", forget), ("labels", labels), ("weight_column", weight_column)):
         if value and outline.task == "wic":
             raise InputError(f"--task=wic cannot use --{name}.")
     file, pile = None, []
-    gone = read_texts(forget, columns, form, outline) if forget else []
+    forgotten = read_texts(forget, columns, form, outline) if forget else []
     if train:
-        file = read_training(
+        file = read_labelled(
             train,
             columns,
             form,
-            outline,
-            adding=bool(classifier),
+            outline.expected,
+            MAX_FIT_ROWS,
+            read=outline.read_input,
             weight_column=weight_column,
-            other=options.get("other_label"),
+            tags=outline.has_tags,
             skip_unlabelled=skip_unlabelled,
         )
+        _check_examples(file, outline.task, options.get("other_label"), is_first=not classifier)
         if unlabelled:
-            pile = read_texts(unlabelled, columns, form, replace(outline, columns=file.columns))
+            like_train = dataclasses.replace(outline, columns=file.columns)
+            pile = read_texts(unlabelled, columns, form, like_train)
     from metaprompter_jax.auto.classifier import FittedAuto
-    from metaprompter_jax.auto.repeats import wording
     from metaprompter_jax.estimators.files import add_file, fit_file
 
-    count, sizes, removed, others = 0, dict[Any, int](), 0, set(map(wording, gone))
+    count, sizes, done = 0, dict[Any, int](), []
     if classifier:
-        fitted = load(classifier, options)
-        action = "Removing examples" if gone else "Adding examples" if train else "--precision"
-        earlier = list(map(wording, fitted.fitted_with(FittedAuto, action).examples.texts))
-        removed, others = sum(text in others for text in earlier), others.difference(earlier)
+        fitted = load_saved(classifier, options)
+        action = "Removing examples" if forget else "Adding examples" if train else "--precision"
+        earlier = fitted.fitted_with(FittedAuto, action).examples.texts
+        done = _removals(earlier, forgotten) if forget else []
         _change(fitted, options)
         if file:
-            count, sizes = add_file(fitted, file, pile, relabel, forget=gone)
-        elif gone:
-            fitted.forget(gone)
+            count, sizes = add_file(fitted, file, pile, relabel, forget=forgotten)
+        elif forgotten:
+            fitted.forget(forgotten)
         if "precision" in options:
             fitted.set_precision(options["precision"])
     elif file:
@@ -172,37 +144,42 @@ def fit(
         fitted = _zero_shot(_new(options), labels or "", columns.label_separator)
         sizes = dict.fromkeys(fitted.classes_, 0)
     fitted.save(output, include_models or outline.holds_models)
-    least = fitted.min_confidence_
     if json:
-        print_json(fitted.report_ | ({} if least is None else {"min_confidence": least}))
+        threshold = fitted.min_confidence_
+        print_json(fitted.report_ | ({} if threshold is None else {"min_confidence": threshold}))
         return
-    if "views" in fitted.report_:
-        _print_report(fitted.report_)
-    else:
-        print_table(["label", "texts"], sizes.items())
-    if triggers := fitted.report_.get("triggers"):
-        words = (" ".join(filter(None, row)) for row in fitted.report_["label_words"])
-        print_table(["label", "label words"], zip(fitted.classes_, words, strict=True))
-        print(printable(f"Triggers: {' '.join(word or '{mask}' for word in triggers)}"))
-    if least is not None:
-        precision = fitted.keeps_promise and fitted.precision
-        promise = f"For a precision of {100 * precision:.4g}%" if precision else "As before"
-        print(f"{promise}, predict answers from a confidence of {least:.3f}.")
-    classes = (
-        f"with {len(sizes)} tag{'s' * (len(sizes) != 1)}"
-        if fitted.tag_form_
-        else f"in {len(sizes)} classes"
-    )
-    counts = f"{count}{' more' * bool(classifier)} texts {classes}"
-    done = [f"Removed {removed} example{'s' * (removed != 1)}."] if forget else []
-    done += [f"Unlabelled texts forgotten: {len(others):,}."] if others else []
-    done += [f"Fitted {fitted.method_} on {counts}."] if count or sizes else []
-    if "views" in fitted.report_ and fitted.report_["texts"]:
-        print("The folder holds the texts of its labelled examples, and no others.")
+    _print_fit(fitted, sizes)
+    if count or sizes:
+        tags = f"with {len(sizes)} tag{'s' * (len(sizes) != 1)}"
+        classes = tags if fitted.tag_form_ else f"in {len(sizes)} classes"
+        more = " more" if classifier else ""
+        done.append(f"Fitted {fitted.method_} on {count}{more} texts {classes}.")
     print(*done, f"Saved to {output}")
 
 
+def _check_examples(file: Labelled, task: str, other: str | None, is_first: bool) -> None:
+    """Makes the classifier's own checks of the examples, without waiting for JAX."""
+    labels = [tag for tags in file.labels for tag in tags] if file.tagged else file.labels
+    if task == "wic":
+        check_two_labels(sorted(set(labels)))
+    elif not file.tagged:
+        as_examples(file.inputs, labels)
+    if is_first:
+        check_trainable([*labels, *filter(None, [other])], len(file.inputs), file.tagged)
+
+
+def _removals(examples: list[Any], forgotten: list[Any]) -> list[str]:
+    """Returns the sentences that say what --forget removes."""
+    from metaprompter_jax.auto.repeats import wording
+
+    earlier, gone = list(map(wording, examples)), set(map(wording, forgotten))
+    removed, unlabelled = sum(text in gone for text in earlier), len(gone.difference(earlier))
+    sentences = [f"Removed {removed} example{'s' * (removed != 1)}."]
+    return [*sentences, f"Unlabelled texts forgotten: {unlabelled:,}."] if unlabelled else sentences
+
+
 def _new(options: dict[str, Any]) -> Any:
+    """Returns the unfitted classifier that the flags describe."""
     from metaprompter_jax.estimators.loading import ESTIMATORS
     from metaprompter_jax.estimators.registry import method_choices
     from metaprompter_jax.features.recipes import import_verbalizer
@@ -222,7 +199,7 @@ def _new(options: dict[str, Any]) -> Any:
 
 
 def _zero_shot(unfitted: Any, labels: str, separator: str | None) -> Any:
-    names = [name.strip() for name in next(csv.reader([labels], skipinitialspace=True))]
+    names = split_labels(labels)
     fitted = unfitted.from_labels(names, tags=bool(separator), **unfitted.get_params())
     return fitted.remember_columns(Columns(label_separator=separator)) if separator else fitted
 
@@ -237,10 +214,27 @@ def _change(classifier: Any, options: dict[str, Any]) -> None:
         classifier.set_params(label_words={**(classifier.label_words or {}), **words})
 
 
-def _print_report(report: dict[str, Any]) -> None:
+def _print_fit(classifier: Any, sizes: dict[Any, int]) -> None:
+    report, threshold = classifier.report_, classifier.min_confidence_
+    if "views" in report:
+        _print_auto_report(report)
+    else:
+        print_table(["label", "texts"], sizes.items())
+    if triggers := report.get("triggers"):
+        words = (" ".join(filter(None, row)) for row in report["label_words"])
+        print_table(["label", "label words"], zip(classifier.classes_, words, strict=True))
+        print(printable(f"Triggers: {' '.join(word or '{mask}' for word in triggers)}"))
+    if threshold is not None:
+        precision = classifier.keeps_promise and classifier.precision
+        promise = f"For a precision of {100 * precision:.4g}%" if precision else "As before"
+        print(f"{promise}, predict answers from a confidence of {threshold:.3f}.")
+    if "views" in report and report["texts"]:
+        print("The folder holds the texts of its labelled examples, and no others.")
+
+
+def _print_auto_report(report: dict[str, Any]) -> None:
     names = ["label", "texts", *["precision"] * ("tag_threshold" in report), "recall"]
-    rows: Any = ([row[name] for name in names] for row in report["classes"])
-    print_table(names, rows)
+    print_table(names, ([row[name] for name in names] for row in report["classes"]))
     if report["no_estimate"]:
         print(printable(f"Accuracy cannot be estimated. {report['no_estimate']}"))
     elif "tag_threshold" in report:
@@ -259,13 +253,11 @@ def _print_report(report: dict[str, Any]) -> None:
     if report.get("unlabelled"):
         used = "Learned from" if report["pile_is_used"] else "Gained nothing from"
         print(f"{used} {report['unlabelled']:,} unlabelled texts.")
-    rows = (view.values() for view in report["views"] if view["weight"] > 0)
-    print_table(["way of reading a text", "weight", "accuracy alone"], rows)
+    views = (view.values() for view in report["views"] if view["weight"] > 0)
+    print_table(["way of reading a text", "weight", "accuracy alone"], views)
     for role in MODEL_ROLES:
-        if report.get(role) and not report[f"{role}_is_used"]:
-            print(
-                printable(f"Predictions do without {report[role]}: it would not pay for its time.")
-            )
+        if (model := report.get(role)) and not report[f"{role}_is_used"]:
+            print(printable(f"Predictions do without {model}: it would not pay for its time."))
     if confused := report["confused"][:_MOST_SHOWN]:
         print_table(["confused label", "taken for", "texts"], (row.values() for row in confused))
     if suspects := report["mislabelled"][:_MOST_SHOWN]:

@@ -1,24 +1,25 @@
 """Each command's own absl flags, most of them made from the settings' definitions."""
 
 import collections
+import csv
 import dataclasses
 import itertools
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
 from metaprompter_jax.errors import InputError, notify
-from metaprompter_jax.settings.classifier import MODEL_ROLES
-from metaprompter_jax.settings.declaration import Settings
+from metaprompter_jax.settings.classifier import MODEL_ROLES, Arguments
+from metaprompter_jax.settings.declaration import Settings, help_text, value_type
 from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.settings.meta_training import explained
 from metaprompter_jax.storage.outputs import check_distinct
 
-_DEFINE: dict[type, Any] = {
+_DEFINE: dict[type, Callable[..., object]] = {
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     bool: flags.DEFINE_boolean,
@@ -26,13 +27,15 @@ _DEFINE: dict[type, Any] = {
     list: flags.DEFINE_multi_string,
 }
 
+VERBALIZER = "The module:Name of a verbalizer of your own that a saved folder uses."
+LABEL_WORDS = "A JSON file, or JSON, that maps labels to lists of words."
 _OUTPUTS = ("output", "plot")
 # These are inputs too, where they name something on disk.
 _MAYBE_PATHS = (*MODEL_ROLES, "label_words")
 
 
 class Flags:
-    """A flag that is not given is left out, so that defaults live in the library alone."""
+    """A command's flags. One that is not given is left out, so the library has the defaults."""
 
     def __init__(self) -> None:
         self.values = flags.FlagValues()
@@ -65,6 +68,20 @@ class Flags:
         for field in (field for group in groups for field in dataclasses.fields(group)):
             self.add(field.name, explained(field), type(field.default))
 
+    def add_arguments(self, *names: str, prefix: str = "") -> None:
+        """Adds a flag for each of these arguments of a classifier."""
+        for name in names:
+            field = Arguments.__dataclass_fields__[name]
+            self.add(name, prefix + help_text(field), value_type(field), exists=name == "pool")
+
+    def add_classifier(self, made_by: str = "fit or distill") -> None:
+        """Adds the flags that load a saved classifier."""
+        self.add("classifier", f"A folder from {made_by}.", required=True, exists=True)
+        self.add("model", "Where the classifier's model is now, if it has moved.")
+        self.add("sentence_model", "The same for its sentence encoder.")
+        self.add("second_sentence_model", "The same for its second one.")
+        self.add("verbalizer", VERBALIZER)
+
     def add_file_format(self, labelled: bool = True, tags: bool = False) -> None:
         self.add("text_column", "The column of texts. Repeat it to join several.", list)
         self.add("text_pair_column", "The column with the second text of each pair.")
@@ -78,12 +95,6 @@ class Flags:
             self.add("empty_is_no_tag", "A text whose label is empty has none of the tags.", bool)
         self.add_settings(FileFormat)
 
-    def add_model(self, default: str = "bert-base-uncased") -> None:
-        self.add("model", f"A Hugging Face name or a folder. Default: {default}")
-
-    def add_label_words(self, more: str = "") -> None:
-        self.add("label_words", f"A JSON file, or JSON, that maps labels to lists of words.{more}")
-
     def help(self) -> str:
         lines = [
             f"  --{'[no]' if self.values[name].boolean else ''}{name}\n      {meaning}"
@@ -92,15 +103,18 @@ class Flags:
         return "\n".join([*lines, "  --flagfile\n      A file with more flags, one on each line."])
 
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
+        """Returns the flags that were given, after checking their paths."""
         try:
             _, *stray = self.values(["metaprompter", *arguments])
         except flags.Error as error:
             raise InputError(str(error).removeprefix("ERROR:: ")) from error
         if stray:
             raise InputError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value.")
-        given = {k: v for k, v in self.values.flag_values_dict().items() if v is not None}
+        values = self.values.flag_values_dict()
+        given = {name: value for name, value in values.items() if value is not None}
         # Overriding a flag file is usual, but two --train flags look as if both were read.
-        for flag, count in collections.Counter(a.partition("=")[0] for a in arguments).items():
+        counts = collections.Counter(argument.partition("=")[0] for argument in arguments)
+        for flag, count in counts.items():
             if count > 1 and flag[:2] == "--" and not isinstance(given.get(flag[2:], []), list):
                 notify(f"{flag} is given {count} times. Only the last is used.")
         # A shell leaves the tilde in --name=~/path alone.
@@ -129,6 +143,11 @@ class Flags:
             if flag in ("--flagfile", "-flagfile"):
                 check_distinct(outputs, {flag: os.path.expanduser(path or following)})
         check_distinct(outputs | {"Standard output": "-"}, inputs)
+
+
+def split_labels(flag: str) -> list[str]:
+    """Splits the value of --labels at its commas. Quotation marks keep a name in one piece."""
+    return [name.strip() for name in next(csv.reader([flag], skipinitialspace=True))]
 
 
 def _read_label_words(value: str) -> Any:

@@ -1,112 +1,44 @@
-"""Checks of a command's files that need neither JAX nor a model, and so come first."""
+"""Opens a command's files and classifier. What needs neither JAX nor a model is checked first."""
 
 import contextlib
-import dataclasses
 import os
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
-from metaprompter_jax.data.examples import MAX_FIT_ROWS, as_examples, check_trainable, is_empty
-from metaprompter_jax.errors import InputError, listed
-from metaprompter_jax.estimators.migration import migrated_fields
+import metaprompter_jax
+from metaprompter_jax.errors import InputError
+from metaprompter_jax.estimators.outline import Outline
 from metaprompter_jax.runtime.template import Text
+from metaprompter_jax.settings.classifier import MODEL_ROLES
 from metaprompter_jax.settings.files import FileFormat
-from metaprompter_jax.storage import folders
-from metaprompter_jax.storage.outputs import PathLike
+from metaprompter_jax.storage.locations import enable_compilation_cache
+from metaprompter_jax.storage.outputs import PathLike, check_outside
 from metaprompter_jax.tables.columns import Columns
-from metaprompter_jax.tables.labelled import (
-    SENTENCE_COLUMNS,
-    Labelled,
-    Read,
-    read_inputs,
-    read_labelled,
-    read_word_pair,
-)
+from metaprompter_jax.tables.labelled import read_inputs
 from metaprompter_jax.tables.reader import Table, open_table
-from metaprompter_jax.text.usages import WordPair
 
-_ROLES = {
-    "model": "model",
-    "sentence_model": "sentence encoder",
-    "second_sentence_model": "second sentence encoder",
-}
+# Most files stay in memory. A larger one goes to a file with no name, which a kill cannot leave.
+_SPOOL_BYTES = 2**23
 
 
-@dataclasses.dataclass(frozen=True)
-class Outline:
-    """What is known of a classifier before it is loaded or fitted."""
-
-    task: str = "text"
-    columns: Columns | None = None
-    models: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    """The folders that may hold its models, by a name for messages."""
-    tags: bool | None = False
-    """Whether a text has a list of labels. None where a file may decide that."""
-    holds_models: bool = False
-
-    @classmethod
-    def saved(cls, folder: str, options: Mapping[str, Any]) -> Self:
-        """Reads the manifest alone. `options` may say where the models have moved."""
-        place, models = folders.as_path(folder), {}
-        with folders.reporting_damage(place, "classifier"):
-            fields = migrated_fields(folders.read_manifest(place, "classifier"))
-            for role, name in _ROLES.items():
-                if moved := options.get(role):
-                    models[f"--{role}"] = os.path.expanduser(moved)
-                if copy := fields.get(f"{role}_folder"):
-                    part = folders.part(place, "classifier", copy, folders.MODEL_COPY)
-                    models[f"the classifier's copy of its {name}"] = os.fspath(part)
-                if role in fields and not fields[role].get("commit"):
-                    models[f"the classifier's {name}"] = os.fspath(fields[role]["name"])
-            columns = fields["columns"]
-            columns = columns and Columns(**columns | {"text": tuple(columns["text"])})
-            is_zero_shot = fields.get("recipe", {}).get("texts") == []
-            tags = True if fields["tag_form"] else None if is_zero_shot else False
-            holds_models = any(fields.get(f"{role}_folder") for role in _ROLES)
-            return cls(fields["task"], columns, models, tags, holds_models)
-
-    @property
-    def expected(self) -> Columns | None:
-        return self.columns or (SENTENCE_COLUMNS if self.task == "wic" else None)
-
-    @property
-    def read(self) -> Read:
-        return read_word_pair if self.task == "wic" else Table.text
+def saved_outline(
+    folder: str, options: Mapping[str, Any], outputs: dict[str, str | None]
+) -> Outline:
+    """Reads a classifier's outline, and refuses outputs that could harm its models."""
+    outline = Outline.read(folder)
+    roles = filter(options.get, MODEL_ROLES)
+    moved = {f"--{role}": os.path.expanduser(options[role]) for role in roles}
+    check_outside(outputs, moved | outline.model_folders)
+    return outline
 
 
-def read_training(
-    path: PathLike,
-    columns: Columns,
-    form: FileFormat,
-    outline: Outline,
-    adding: bool,
-    weight_column: str | None = None,
-    other: str | None = None,
-    skip_unlabelled: bool = False,
-) -> Labelled:
-    """Reads the examples for `fit`, and checks that they are enough."""
-    inputs, labels, _ = file = read_labelled(
-        path,
-        columns,
-        form,
-        outline.expected,
-        MAX_FIT_ROWS,
-        read=outline.read,
-        weight_column=weight_column,
-        tags=outline.tags,
-        skip_unlabelled=skip_unlabelled,
-    )
-    if file.tagged:
-        labels = [tag for tags in labels for tag in tags]
-    elif outline.task == "text":
-        as_examples(inputs, labels)
-    elif len(classes := sorted(set(labels))) > 2:
-        raise InputError(
-            f"Word-in-Context has two labels, for same and different, not {listed(classes)}."
-        )
-    if not adding:
-        check_trainable([*labels, *filter(None, [other])], len(inputs), file.tagged)
-    return file
+def load_saved(folder: str, options: dict[str, Any]) -> Any:
+    """Loads a classifier, and takes the models' places and any verbalizer from `options`."""
+    given = {name: options.pop(name, None) for name in (*MODEL_ROLES, "verbalizer")}
+    enable_compilation_cache()
+    return metaprompter_jax.load(folder, **given)
 
 
 @contextlib.contextmanager
@@ -121,12 +53,19 @@ def open_inputs(
 def read_texts(path: PathLike, columns: Columns, form: FileFormat, outline: Outline) -> list[Text]:
     """Reads the texts that are not empty, from any file that `predict` takes."""
     with open_inputs(path, columns, form, outline) as (table, chosen):
-        texts = list(filter(_is_filled, read_inputs(table, chosen, outline.read)))
+        texts = list(filter(None, read_inputs(table, chosen, outline.read_input)))
     if not texts:
         raise InputError(f"{table.source} has no texts.")
     return texts
 
 
-def _is_filled(given: Any) -> bool:
-    """Says whether an input has text. An empty row of Word-in-Context has been read as None."""
-    return isinstance(given, WordPair) or (given is not None and not is_empty(given))
+@contextlib.contextmanager
+def spooled(rows: Iterable[Any]) -> Iterator[tuple[Iterator[Any], int]]:
+    """Reads all the rows, so that a broken one is met before any work. Gives their count too."""
+    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+        count = 0
+        for row in rows:
+            pickle.dump(row, spool)
+            count += 1
+        spool.seek(0)
+        yield (pickle.load(spool) for _ in range(count)), count

@@ -1,20 +1,21 @@
 """The `label` command. The page works before JAX is imported."""
 
 import contextlib
-import csv
 import math
 import os
 import sys
 from typing import Any
 
-from metaprompter_jax.cli.flags import Flags
+from metaprompter_jax.cli.flags import Flags, split_labels
 from metaprompter_jax.errors import InputError, require_extra
 from metaprompter_jax.escaping import printable
 from metaprompter_jax.interrupts import Terminated
 from metaprompter_jax.settings.classifier import MODEL_ROLES, Arguments
 from metaprompter_jax.settings.files import FileFormat
+from metaprompter_jax.storage import folders
 from metaprompter_jax.storage.outputs import check_distinct, check_outside
 from metaprompter_jax.tables.columns import Columns
+from metaprompter_jax.text.language import with_language
 
 PORT = 8001
 # A request needs the interpreter back after each call to the system. At the usual 5 ms a turn,
@@ -31,15 +32,7 @@ def label_flags(flags: Flags) -> None:
     flags.add("port", f"0 picks a free one. Default: {PORT}", int)
     flags.add("labels", "Class names between commas, to start with. The page can add more.")
     flags.add("other_label", 'The label for "none of these". Default: other')
-    flags.add("preset", "accurate, or fast for smaller models and less waiting. Default: accurate")
-    flags.add("language", "english or multilingual, as for fit.")
-    flags.add_model("as for fit. none does without a masked model")
-    flags.add("sentence_model", "The sentence encoder, which also chooses the texts to label.")
-    flags.add("second_sentence_model", "Another sentence encoder, or none, as for fit.")
-    flags.add("max_length", "Tokens kept of a text, as for fit.", int)
-    flags.add(
-        "clean", "Show and classify texts without HTML markup and quoted replies. Default: on", bool
-    )
+    flags.add_arguments("preset", "language", *MODEL_ROLES, "max_length", "clean")
     flags.add_file_format(tags=True)
 
 
@@ -58,12 +51,10 @@ def label(
     from metaprompter_jax.labelling.routes import Page
     from metaprompter_jax.labelling.store import OTHER, check_labels_file, open_store
     from metaprompter_jax.serving.process import SECONDS_TO_FINISH, listen, run
-    from metaprompter_jax.text.language import with_language
 
     columns, form = Columns.take(options), FileFormat.take(options)
     arguments = Arguments(**options)
-    given = next(csv.reader([" ".join(labels.split())], skipinitialspace=True))
-    classes = [name.strip() for name in given]
+    classes = split_labels(" ".join(labels.split()))
     for name in classes:
         check_name(name, "--labels: ")
     if other_label is not None:
@@ -103,8 +94,6 @@ def label(
 
 
 def _check_places(input: str, output: str, folder: str, options: dict[str, Any]) -> None:
-    from metaprompter_jax.storage import folders
-
     folders.check_target(folder, "classifier")
     inputs = {f"--{role}": os.path.expanduser(options.get(role, "")) for role in MODEL_ROLES}
     inputs["--input"] = input

@@ -5,12 +5,11 @@ import contextlib
 import gc
 import io
 import os
+import pkgutil
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
-from metaprompter_jax.cli import classify, distill, export, fit, label, meta, serve, suggest
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, Notice, TextsCut
 from metaprompter_jax.escaping import printable
@@ -19,25 +18,19 @@ from metaprompter_jax.progress import show_progress
 from metaprompter_jax.storage.locations import drop_damaged_entries
 from metaprompter_jax.version import __version__
 
-
-class Command(NamedTuple):
-    summary: str
-    define: Callable[[Flags], None]
-    run: Callable[..., None]
-
-
+# Each command's summary and function. Beside the function, NAME_flags defines its flags.
 COMMANDS = {
-    "demo": Command("Fit and predict on a small example.", classify.demo_flags, classify.demo),
-    "label": Command("Label texts on a local page.", label.label_flags, label.label),
-    "suggest": Command("Choose rows to label.", suggest.suggest_flags, suggest.suggest),
-    "fit": Command("Fit a classifier to a labelled file.", fit.fit_flags, fit.fit),
-    "predict": Command("Label each row of a file.", classify.predict_flags, classify.predict),
-    "evaluate": Command("Score on a labelled file.", classify.evaluate_flags, classify.evaluate),
-    "distill": Command("Teach a faster student.", distill.distill_flags, distill.distill),
-    "export": Command("Write a folder that runs without JAX.", export.export_flags, export.export),
-    "serve": Command("Answer requests over HTTP.", serve.serve_flags, serve.serve),
-    "meta-train": Command("Meta-learn a prompt pool.", meta.train_flags, meta.train),
-    "meta-test": Command("Score a pool on sampled tasks.", meta.test_flags, meta.test),
+    "demo": ("Fit and predict on a small example.", "classify:demo"),
+    "label": ("Label texts on a local page.", "label:label"),
+    "suggest": ("Choose rows to label.", "suggest:suggest"),
+    "fit": ("Fit a classifier to a labelled file.", "fit:fit"),
+    "predict": ("Label each row of a file.", "classify:predict"),
+    "evaluate": ("Score on a labelled file.", "classify:evaluate"),
+    "distill": ("Teach a faster student.", "distill:distill"),
+    "export": ("Write a folder that runs without JAX.", "export:export"),
+    "serve": ("Answer requests over HTTP.", "serve:serve"),
+    "meta-train": ("Meta-learn a prompt pool.", "meta:train"),
+    "meta-test": ("Score a pool on sampled tasks.", "meta:test"),
 }
 _HELP = {"-h", "-help", "--help", "help"}
 
@@ -76,19 +69,19 @@ def _run(arguments: list[str]) -> None:
     name, *rest = arguments or ["--help"]
     if name in _HELP:
         print("usage: metaprompter COMMAND [--flag=value ...]\n")
-        print("\n".join(f"  {name:<12}{command.summary}" for name, command in COMMANDS.items()))
+        print("\n".join(f"  {name:<12}{summary}" for name, (summary, _) in COMMANDS.items()))
         print("\nRun `metaprompter COMMAND --help` for a command's flags.")
     elif name == "--version":
         print(__version__)
     elif name not in COMMANDS:
         raise InputError(f"Unknown command {name!r}. The commands are {', '.join(COMMANDS)}.")
     else:
-        command, flags = COMMANDS[name], Flags()
-        command.define(flags)
+        summary, function = COMMANDS[name]
+        pkgutil.resolve_name(f"metaprompter_jax.cli.{function}_flags")(flags := Flags())
         if (_HELP - {"help"}) & set(rest):
-            print(f"metaprompter {name}: {command.summary}\n\n{flags.help()}")
+            print(f"metaprompter {name}: {summary}\n\n{flags.help()}")
             return
-        command.run(**flags.parse(rest))
+        pkgutil.resolve_name(f"metaprompter_jax.cli.{function}")(**flags.parse(rest))
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 import metaprompter_jax
-from metaprompter_jax.cli.flags import Flags
+from metaprompter_jax.cli.flags import LABEL_WORDS, Flags
 from metaprompter_jax.cli.output import print_json
 from metaprompter_jax.cli.processes import joined
 from metaprompter_jax.data.catalog import DATASETS
@@ -71,8 +71,8 @@ def test(json: bool = False, **options: Any) -> None:
 def _shared_flags(flags: Flags) -> None:
     flags.add("dataset", f"One of: {', '.join(DATASETS)}.")
     flags.add("raw_dir", "The dataset's raw files. Default: download them.", exists=True)
-    flags.add_model()
-    flags.add_label_words()
+    flags.add("model", "A Hugging Face name or a folder. Default: bert-base-uncased")
+    flags.add("label_words", LABEL_WORDS)
     flags.add_file_format()
     flags.add_settings(
         meta_training.Recipe,

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from metaprompter_jax.escaping import as_json, printable
 
+# A column narrower than this, such as that of the labels, is not wrapped.
 _WIDEST_WHOLE = 28
 
 
@@ -18,7 +19,7 @@ def print_json(result: dict[str, Any]) -> None:
 
 
 def print_table(names: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
-    """Only the widest column gives way to a narrow terminal, so that labels stay in one piece."""
+    """Prints a table whose widest column alone gives way to a narrow terminal."""
     cells = [list(map(_cell, row)) for row in rows]
     widths = [max((row[i].cell_len for row in cells), default=0) for i in range(len(names))]
     table = Table(box=box.SIMPLE_HEAD)
@@ -30,6 +31,6 @@ def print_table(names: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
 
 
 def _cell(value: Any) -> Text:
-    """Users' text is never markup, and its control characters never reach the terminal."""
+    """Returns a value as plain text, with no markup or control character left to act."""
     text = f"{value:.3f}" if isinstance(value, float) else "" if value is None else str(value)
     return Text(printable(text))

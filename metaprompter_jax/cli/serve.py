@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from metaprompter_jax.cli.classify import classifier_flags, load
 from metaprompter_jax.cli.flags import Flags
 from metaprompter_jax.errors import InputError, require_extra
 from metaprompter_jax.settings.classifier import MODEL_ROLES
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def serve_flags(flags: Flags) -> None:
-    classifier_flags(flags, "fit, distill or export")
+    flags.add_classifier("fit, distill or export")
     flags.add("port", "0 picks a free one. Default: 8000", int)
     flags.add("host", "The address to listen on. Default: 127.0.0.1, for this machine only.")
     flags.add(
@@ -54,11 +53,12 @@ def opener(folder: str, moved: dict[str, Any]) -> Callable[[], "Predictor"]:
             raise InputError(f"--{min(moved)} cannot go with an export, which holds its models.")
         require_extra("export", "onnxruntime")
         return functools.partial(_open_export, folder)
-    from metaprompter_jax.cli.inputs import Outline
+    from metaprompter_jax.cli.inputs import load_saved
+    from metaprompter_jax.estimators.outline import Outline
 
-    if Outline.saved(folder, moved).task == "wic":
+    if Outline.read(folder).task == "wic":
         raise InputError(f"{folder} is a Word-in-Context classifier, which serve does not take.")
-    return functools.partial(load, folder, moved)
+    return functools.partial(load_saved, folder, moved)
 
 
 def _open_export(folder: str) -> "Predictor":

@@ -5,14 +5,18 @@ import os
 import warnings
 from typing import Any
 
-from metaprompter_jax.cli.classify import VERBALIZER, load, saved_outline
-from metaprompter_jax.cli.flags import Flags
+import metaprompter_jax
+from metaprompter_jax.cli.flags import VERBALIZER, Flags
+from metaprompter_jax.cli.inputs import load_saved, saved_outline
 from metaprompter_jax.data.examples import as_string, check_count
 from metaprompter_jax.errors import InputError, Notice
 from metaprompter_jax.settings.classifier import MODEL_ROLES, Arguments
 from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.storage.locations import enable_compilation_cache
 from metaprompter_jax.tables.columns import Columns
+from metaprompter_jax.tables.reader import open_table
+from metaprompter_jax.tables.writers import check_output, write_table
+from metaprompter_jax.text.language import with_language
 
 
 def suggest_flags(flags: Flags) -> None:
@@ -22,11 +26,8 @@ def suggest_flags(flags: Flags) -> None:
     flags.add("count", "How many rows to choose, up to 5,000. Default: 20", int)
     flags.add("output", "A new file for them, as for predict. Default: CSV on standard output.")
     flags.add("classifier", "A folder from fit, for choosing what it still lacks.", exists=True)
-    flags.add("preset", "With no --classifier: accurate, or fast. Default: accurate")
-    flags.add("language", "With no --classifier: english or multilingual, as for fit.")
-    flags.add("max_length", "With no --classifier: tokens kept of a text, as for fit.", int)
-    flags.add(
-        "clean", "With no --classifier: strip HTML markup and quoted replies. Default: on", bool
+    flags.add_arguments(
+        "preset", "language", "max_length", "clean", prefix="Without --classifier: "
     )
     flags.add("sentence_model", "The sentence encoder, or where the classifier's is now.")
     flags.add("model", "Where the classifier's masked model is now, if it has moved.")
@@ -44,7 +45,6 @@ def suggest(
 ) -> None:
     from metaprompter_jax.labelling.pile import read_pile
     from metaprompter_jax.labelling.store import OTHER
-    from metaprompter_jax.tables.writers import check_output, write_table
 
     check_count(count, "--count")
     check_output(output)
@@ -52,7 +52,7 @@ def suggest(
     if classifier:
         if stray := set(options) - {*MODEL_ROLES, "verbalizer"}:
             raise InputError(f"--{min(stray)} cannot change a saved classifier.")
-        outline = saved_outline(classifier, options, {"--output": output})
+        outline = saved_outline(classifier, options, {"--output": output, "Standard output": "-"})
         if outline.task != "text":
             raise InputError("suggest needs a classifier of texts, not one for Word-in-Context.")
         earlier = outline.columns
@@ -64,7 +64,7 @@ def suggest(
     if output and os.path.isfile(output) and os.path.getsize(output):
         _check_untouched(output, pile)
     free = [item for key, item in pile.items.items() if key not in pile.labels]
-    chooser = load(classifier, options) if classifier else _from_labels_in(pile, options)
+    chooser = load_saved(classifier, options) if classifier else _from_labels_in(pile, options)
     rows = chooser.suggest([item.text for item in free], count)
     write_table(output, pile.names, ([*free[row].cells, ""] for row in rows))
     if output:
@@ -73,8 +73,6 @@ def suggest(
 
 def _check_untouched(output: str, pile: Any) -> None:
     """Refuses to replace anything but a round of suggestions in which nobody has written."""
-    from metaprompter_jax.tables.reader import open_table
-
     copied = {item.text: item.cells for item in pile.items.values()}
     advice = "which would be lost. Choose another --output."
     try:
@@ -95,15 +93,12 @@ def _check_untouched(output: str, pile: Any) -> None:
 
 def _from_labels_in(pile: Any, options: dict[str, Any]) -> Any:
     """Fits a chooser to the pile's labels. It needs no model but the first sentence encoder."""
-    from metaprompter_jax import FewShotClassifier
-    from metaprompter_jax.text.language import with_language
-
     enable_compilation_cache()
     arguments = dataclasses.replace(
         Arguments(**options), model="none", second_sentence_model="none"
     )
     arguments = with_language(arguments, [item.text for item in pile.items.values()])
-    chooser = FewShotClassifier(**vars(arguments))
+    chooser = metaprompter_jax.FewShotClassifier(**vars(arguments))
     tags = list(pile.labels.values())
     if len(set(tags)) > 1:
         labels = [row[0] if max(map(len, tags)) == 1 else set(row) for row in tags]

@@ -39,13 +39,17 @@ _TEMPLATES = {
     "wic": "{text} {text_pair} {word} {prompt} {mask}.",
 }
 _TRIGGERS = {"text": 3, "pair": 4, "wic": 3}
-_LABEL_WORDS, _CANDIDATES = 3, 10
-_TEXTS_AT_ONCE, _TEXTS_FOR_LABELS = 32, 512
+_LABEL_WORDS = 3  # For each class.
+_CANDIDATES = 10  # Each costs a pass over the round's texts.
+_TEXTS_AT_ONCE = 32  # Bounds the gradient's memory.
+_TEXTS_FOR_LABELS = 512  # Enough for the linear classifier that chooses label words.
 # From this many examples on, a fifth of them is kept out of the search, to choose among prompts.
-_ENOUGH_TO_HOLD_OUT, _MOST_HELD_OUT = 200, 256
+_ENOUGH_TO_HOLD_OUT = 200
+_MOST_HELD_OUT = 256
 
 
 def fit_autoprompt(arguments: Arguments, examples: Examples, classes: list[Label]) -> FittedCloze:
+    """Chooses label words, searches for triggers, and keeps the most accurate of those tried."""
     pattern, kind = Pattern.of(arguments, examples.texts[0], _TEMPLATES), kind_of(examples.texts[0])
     backbone, rng = chosen_backbone(arguments), np.random.default_rng(arguments.seed)
     tokenizer, count, class_ids = backbone.tokenizer, len(examples.texts), examples.class_ids
@@ -67,25 +71,26 @@ def fit_autoprompt(arguments: Arguments, examples: Examples, classes: list[Label
     candidates = arguments.candidates or _CANDIDATES
     order, held = rng.permutation(count), min(count // 5, _MOST_HELD_OUT)
     dev, train = np.split(order, [held]) if count >= _ENOUGH_TO_HOLD_OUT else (order, order)
-    found = [masks, *_search(backbone, pieces, masks, *part(train), rounds, size, candidates, rng)]
+    search = _search(backbone, pieces, masks, *part(train), rounds, size, candidates, rng)
+    tried = [masks, *search]
 
     def member(triggers: list[int]) -> Cloze:
         return Cloze(TunedModel(backbone, {}), pattern, pieces, vectors[triggers], summed=True)
 
     texts, truth = part(dev)
-    accuracies = [np.mean(member(own).scores(texts).argmax(axis=1) == truth) for own in found]
-    best = max(range(len(found)), key=lambda index: (accuracies[index], index))
-    words = [list(map(tokenizer.whole_word, own)) for own in chosen]
+    # Of equally accurate prompts, the latest wins.
+    best = max(tried[::-1], key=lambda ids: np.sum(member(ids).scores(texts).argmax(1) == truth))
+    words = [list(map(tokenizer.whole_word, ids)) for ids in chosen]
     report = {"method": "autoprompt", "steps": rounds, "batch_size": size, "candidates": candidates}
-    triggers = [None if x == tokenizer.mask_id else tokenizer.whole_word(x) for x in found[best]]
+    triggers = [None if token in masks else tokenizer.whole_word(token) for token in best]
     report |= {"triggers": triggers, "label_words": words, "templates": [pattern.template]}
-    return FittedCloze([member(found[best])], [1.0], classes, report)
+    return FittedCloze([member(best)], [1.0], classes, report)
 
 
 def search_loss(
     prompt: Prompt, encoder: Encoder, pieces: LabelPieces, batch: Batch
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
-    """The mean of -log Σ p(w) over the right class's words, and the accuracy."""
+    """Returns the mean of -log Σ p(w) over the right class's words, and the accuracy."""
     states = prompted_states(encoder, prompt, batch.packed)
     scores = class_scores(encoder, states, pieces, summed=True)
     right = jnp.take_along_axis(scores, batch.targets[:, None], axis=1)[:, 0]
@@ -117,7 +122,7 @@ def _search(
     )
 
     def merit(batches: list[Batch], tried: list[int]) -> tuple[float, float]:
-        """On a few texts accuracies often tie, and the loss then decides."""
+        """Ranks triggers by accuracy, and then by loss: on a few texts, accuracies often tie."""
         results = [_loss(vectors[tried], encoder, pieces, batch) for batch in batches]
         loss, accuracy = np.mean(jax.device_get(results), axis=0)
         return round(float(accuracy), 5), -float(loss)
@@ -126,9 +131,10 @@ def _search(
         for _ in range(rounds):
             place = int(rng.integers(len(triggers)))
             old, fresh = (list(itertools.islice(stream, parts)) for _ in range(2))
-            slope = sum(np.asarray(_gradient(vectors[triggers], encoder, pieces, x)) for x in old)
+            prompt = vectors[triggers]
+            gradient = sum(np.asarray(_gradient(prompt, encoder, pieces, batch)) for batch in old)
             # To first order, a swap changes the loss by its vector's product with the gradient.
-            gains = vectors @ -np.asarray(slope)[place]
+            gains = vectors @ -np.asarray(gradient)[place]
             words = _best_words(backbone.tokenizer, gains, {*labels, triggers[place]})
             swaps = [
                 [*triggers[:place], word, *triggers[place + 1 :]]
@@ -143,9 +149,9 @@ def _search(
 def _given_words(
     tokenizer: Tokenizer, classes: list[Label], words: WordsByLabel
 ) -> list[list[int]]:
-    """Probabilities are summed, so a word in several pieces would count several times."""
-    pieces = {word: tokenizer.word_pieces(word) for own in words.values() for word in own}
-    if split := [word for word, own in pieces.items() if len(own) != 1]:
+    """Returns the tokens of the user's label words. A split one would count several times."""
+    pieces = {word: tokenizer.word_pieces(word) for word in itertools.chain(*words.values())}
+    if split := [word for word, ids in pieces.items() if len(ids) != 1]:
         raise InputError(
             f"method='autoprompt' needs label words of one token each, unlike {listed(split)}."
         )
@@ -159,18 +165,18 @@ def _label_words(
     class_ids: Int[np.ndarray, " texts"],
     given: list[list[int]],
 ) -> list[list[int]]:
-    """For the classes that were given none.
+    """Chooses label words for the classes that were given none.
 
     A linear classifier of the head's vector at the mask scores the words' own vectors.
     """
     from sklearn.linear_model import LogisticRegression  # Slow to import, and only for fitting.
 
-    encoder, chosen = backbone.encoder, [list(own) for own in given]
+    encoder, chosen = backbone.encoder, list(map(list, given))
     x = in_blocks(lambda h: _head_states(encoder, h), cloze_states(encoder, prompt, tokens))
     weights: Any = LogisticRegression(C=0.01, max_iter=1000).fit(x, class_ids).coef_
     weights = np.vstack([-weights, weights]) if len(weights) == 1 else weights
     vectors, taken = np.asarray(encoder.words.embedding[...]), set(itertools.chain(*given))
-    for row in [row for row, own in enumerate(given) if not own] * _LABEL_WORDS:
+    for row in [row for row, ids in enumerate(given) if not ids] * _LABEL_WORDS:
         scores = vectors @ weights[row].astype("f4")
         chosen[row] += itertools.islice(_best_words(backbone.tokenizer, scores, taken), 1)
         taken.update(chosen[row])
@@ -182,6 +188,6 @@ def _label_words(
 def _best_words(
     tokenizer: Tokenizer, scores: Float[np.ndarray, " vocabulary"], barred: Collection[int]
 ) -> Iterator[int]:
-    """Whole words, which a template could hold, from the highest score down."""
+    """Yields whole words, which a template could hold, from the highest score down."""
     ranked = np.argsort(-scores, kind="stable").tolist()
     return (token for token in ranked if token not in barred and tokenizer.whole_word(token))

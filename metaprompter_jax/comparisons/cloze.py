@@ -37,7 +37,7 @@ Scores = Float[np.ndarray, "inputs classes"]
 def prompted_states(
     encoder: Encoder, prompt: Prompt | None, packed: PackedTexts, key: PRNGKeyArray | None = None
 ) -> Float[Array, "texts hidden"]:
-    """h, with the same prompt in every text."""
+    """Returns the last layer's vector at each mask, with the same prompt in every text."""
     prompts = None if prompt is None else jnp.tile(prompt[None], (len(packed.grid), 1, 1))
     return encoder.mask_states(packed, prompts, key)
 
@@ -46,7 +46,7 @@ def prompted_states(
 def class_scores(
     encoder: Encoder, states: Float[Any, "texts hidden"], pieces: LabelPieces, summed: bool = False
 ) -> Float[Array, "texts classes"]:
-    """The mean of a class's logits or, if `summed`, the log of the sum of their exponentials."""
+    """Scores a class by the mean of its words' logits z or, if `summed`, by log Σ exp z."""
     logits = encoder.word_logits(states, pieces.ids)
     if summed:
         return jax.nn.logsumexp(logits, axis=-1, where=pieces.weights[None] > 0)
@@ -56,7 +56,7 @@ def class_scores(
 def cloze_losses(
     encoder: Encoder, prompt: Prompt | None, packed: PackedTexts, targets: Any
 ) -> Float[Array, " texts"]:
-    """Cross-entropy over the classes' scores. It needs no other word's logit."""
+    """Returns the cross-entropy of the classes' scores, which needs no other word's logit."""
     class_ids, pieces, key = targets
     scores = class_scores(encoder, prompted_states(encoder, prompt, packed, key), pieces)
     return optax.softmax_cross_entropy_with_integer_labels(scores, class_ids)
@@ -65,7 +65,7 @@ def cloze_losses(
 def distinct_pieces(
     tokenizer: Tokenizer, classes: list[Label], words: WordsByLabel | None
 ) -> LabelPieces:
-    """Labels such as -1 and 1 have the same words, and are then spelled in full."""
+    """Tokenizes the label words. Labels with the same words, as -1 and 1, are spelled out."""
     pieces = label_pieces(tokenizer, classes, words)
     if len(np.unique(pieces.ids, axis=0)) < len(classes):
         spelled = {label: [str(label)] for label in classes}
@@ -83,8 +83,8 @@ def cloze_states(
     if prompt is None:
         return mask_features(encoder, tokens)
 
-    def run(own: Encoder, _: np.ndarray, packed: PackedTexts) -> Array:
-        return _prompted_states(own, prompt, packed)
+    def run(network: Encoder, _: np.ndarray, packed: PackedTexts) -> Array:
+        return _prompted_states(network, prompt, packed)
 
     return collect(run, encoder, tokens, encoder.config.hidden, len(prompt))
 
@@ -105,11 +105,11 @@ class Cloze(NamedTuple):
     def scores(self, tokens: Sequence[Tokens]) -> Scores:
         encoder = self.model.encoder
         states = cloze_states(encoder, self.prompt, tokens)
-        return in_blocks(lambda x: class_scores(encoder, x, self.pieces, self.summed), states)
+        return in_blocks(lambda h: class_scores(encoder, h, self.pieces, self.summed), states)
 
 
 def pooled(scores: Sequence[Scores], weights: Sequence[float]) -> Scores:
-    """An ensemble's logits: its models' weighted mean. With no weight at all, the plain mean."""
+    """Returns an ensemble's logits, Σ wᵢ sᵢ / Σ wᵢ, or their plain mean if every weight is 0."""
     return np.average(np.array(scores, float), axis=0, weights=weights if any(weights) else None)
 
 
@@ -134,21 +134,22 @@ class FittedCloze:
 
     def stored(self) -> tuple[Fields, Arrays]:
         members, arrays = [], Arrays()
-        for index, own in enumerate(self.members):
-            members.append({"pattern": own.pattern._asdict(), "summed": own.summed})
-            parts = grouped(layers=own.model.layers, pieces=own.pieces._asdict())
-            parts |= {} if own.prompt is None else {"prompt": own.prompt}
+        for index, member in enumerate(self.members):
+            members.append({"pattern": member.pattern._asdict(), "summed": member.summed})
+            parts = grouped(layers=member.model.layers, pieces=member.pieces._asdict())
+            parts |= {} if member.prompt is None else {"prompt": member.prompt}
             arrays |= grouped(**{str(index): parts})
         return {"members": members, "weights": self.weights, "report": self.report}, arrays
 
     @classmethod
     def restore(cls, models: Models, classes: list[Label], fields: Fields, arrays: Arrays) -> Self:
         members = []
-        for index, own in enumerate(fields["members"]):
+        for index, member in enumerate(fields["members"]):
             parts = group(arrays, str(index))
             model = TunedModel(models["model"].model, group(parts, "layers"))
-            pattern, pieces = Pattern(**own["pattern"]), LabelPieces(**group(parts, "pieces"))
-            members.append(Cloze(model, pattern, pieces, parts.get("prompt"), bool(own["summed"])))
+            pattern, pieces = Pattern(**member["pattern"]), LabelPieces(**group(parts, "pieces"))
+            prompt, summed = parts.get("prompt"), bool(member["summed"])
+            members.append(Cloze(model, pattern, pieces, prompt, summed))
         if not 0 < len(members) == len(fields["weights"]):
             raise ValueError("members")
         return cls(members, fields["weights"], classes, fields["report"])

@@ -67,7 +67,7 @@ class FittedHead:
         report: Fields,
         temperature: float = 1.0,
     ) -> Self:
-        """`targets` has each input's probabilities, at that temperature."""
+        """Fine-tunes a new head and the model towards `targets`: probabilities at `temperature`."""
         kind, length = kind_of(inputs[0]), arguments.max_length or MAX_LENGTH
         tokens, columns = _encode(backbone.tokenizer, kind, inputs, length)
         rng, encoder = np.random.default_rng(arguments.seed), backbone.encoder
@@ -91,8 +91,8 @@ class FittedHead:
         tokens, columns = _encode(self.model.backbone.tokenizer, self.kind, inputs, self.max_length)
 
         def run(encoder: Encoder, rows: np.ndarray, packed: PackedTexts) -> Array:
-            own = np.pad(columns[rows], ((0, len(packed.grid) - len(rows)), (0, 0)))
-            return _frozen_features(encoder, packed, own)
+            padded = np.pad(columns[rows], ((0, len(packed.grid) - len(rows)), (0, 0)))
+            return _frozen_features(encoder, packed, padded)
 
         features = collect(run, self.model.encoder, tokens, self.head.weights.shape[1])
         return self.head.probabilities(features.astype(float))
@@ -112,7 +112,7 @@ class FittedHead:
 def head_losses(
     encoder: Encoder, head: Logistic, packed: PackedTexts, targets: Any
 ) -> Float[Array, " texts"]:
-    """T² times the cross-entropy at temperature T, so that the gradient's size ignores T."""
+    """Returns -T² Σ q log softmax(z / T), the loss of distillation (Hinton et al., 2015)."""
     (wanted, columns), temperature, key = targets
     logits = _features(encoder, packed, columns, key) @ head.weights.T + head.bias[None]
     return temperature**2 * optax.softmax_cross_entropy(logits / temperature, wanted)
@@ -124,7 +124,7 @@ def _features(
     columns: Int[Array, "texts places"],
     key: PRNGKeyArray | None = None,
 ) -> Float[Array, "texts features"]:
-    """The last layer at those places of each text, side by side."""
+    """Returns the last layer at those places of each text, side by side."""
     if columns.shape[1] == 1:  # The last layer then works on that token alone.
         return encoder.mask_states(packed, None, key)
     rows = jnp.take_along_axis(packed.grid, columns, axis=1)
@@ -137,7 +137,7 @@ _frozen_features = TunedJit(_features)
 def _encode(
     tokenizer: Tokenizer, kind: str, inputs: Sequence[Any], max_length: int
 ) -> tuple[list[Tokens], Int[np.ndarray, "inputs places"]]:
-    """With the places that the head reads: the first token, and any target words."""
+    """Tokenizes inputs, with the places that the head reads: the start, and any target words."""
     if len(inputs) and kind_of(inputs[0]) != kind:
         wanted = "single texts" if kind == "text" else "pairs of texts"
         raise InputError(f"This classifier takes {wanted}.")
@@ -148,12 +148,12 @@ def _encode(
         plain: Any = tokenizer.plain if kind == "text" else tokenizer.plain_pair
         tokens = [plain(given, max_length) for given in inputs]
     report_cuts(tokens)
-    places = np.array([(0, own.mask_at, own.prompt_at) for own in tokens], np.int32).reshape(-1, 3)
+    places = np.array([(0, row.mask_at, row.prompt_at) for row in tokens], np.int32).reshape(-1, 3)
     return tokens, places if kind == "wic" else places[:, :1]
 
 
 def _encode_word_pair(tokenizer: Tokenizer, max_length: int, pair: WordPair) -> Tokens:
-    """There is no mask or prompt, so their two places mark the words' first pieces."""
+    """Tokenizes both sentences. The places of the mask and the prompt mark the word in each."""
     ids, starts = [tokenizer.start_id], []
     for before, target, after in pair:
         ids += tokenizer.pieces(before.strip())

@@ -40,7 +40,8 @@ _TEMPLATES = {
 # Attention's memory grows with the square of this, and some models allow far more.
 _MOST_TOKENS = 1024
 
-_read_prefix, _last_states = TunedJit(Gpt2.prefix), TunedJit(Gpt2.last_states)
+_read_prefix = TunedJit(Gpt2.prefix)
+_last_states = TunedJit(Gpt2.last_states)
 _word_logits = TunedJit(lambda network, states, ids: network.word_logits(states, ids))
 
 
@@ -57,6 +58,7 @@ class FittedInContext:
 
     @classmethod
     def fit(cls, arguments: Arguments, examples: Examples, classes: list[Label]) -> Self:
+        """Writes out as many solved examples as the model has room for, the classes by turns."""
         first = examples.texts[0]
         pattern = Pattern.of(arguments, first, _TEMPLATES)
         if not pattern.filled("word").asks_last:
@@ -78,10 +80,10 @@ class FittedInContext:
             question = _question(tokenizer, pattern.encode(tokenizer, examples.texts[row]))
             answer = answers[examples.class_ids[row]]
             # GPT-2 gets an empty line between examples.
-            own = [*question, *answer, *answer[-1:] * tokenizer.causal]
-            if (room := room - len(own)) < 0:
+            example = [*question, *answer, *answer[-1:] * tokenizer.causal]
+            if (room := room - len(example)) < 0:
                 break
-            solved.append(own)
+            solved.append(example)
         if len(solved) < len(examples.texts):
             # The classes take turns, so each has one example among the first few.
             unseen = [classes[i] for i in examples.class_ids[order[len(solved) : len(classes)]]]
@@ -105,22 +107,21 @@ class FittedInContext:
 
     def probabilities(self, inputs: Sequence[Any]) -> Float[np.ndarray, "inputs classes"]:
         tokenizer, spare = self.backbone.tokenizer, len(self.shown) + max(map(len, self.answers))
-        questions = [
-            _question(tokenizer, x) for x in self.pattern.encode_all(tokenizer, inputs, spare)
-        ]
+        encoded = self.pattern.encode_all(tokenizer, inputs, spare)
+        questions = [_question(tokenizer, tokens) for tokens in encoded]
 
         def logits(begun: list[int], choices: list[int]) -> np.ndarray:
-            states, ids = self._states([own + begun for own in questions]), np.array(choices)
-            return in_blocks(lambda x: _word_logits(self.backbone.network, x, ids), states)
+            states, ids = self._states([asked + begun for asked in questions]), np.array(choices)
+            return in_blocks(lambda h: _word_logits(self.backbone.network, h, ids), states)
 
         return answer_probabilities(self.answers, logits, len(inputs))
 
     def _states(self, texts: list[list[int]]) -> Float[np.ndarray, "texts hidden"]:
-        """From which the model predicts each text's next token."""
+        """Returns the vectors from which the model predicts each text's next token."""
         network, tokenizer = self.backbone.network, self.backbone.tokenizer
         if isinstance(network, Gpt2):
             return collect(
-                lambda own, _, packed: _last_states(own, packed, self._prefix),
+                lambda gpt2, _, packed: _last_states(gpt2, packed, self._prefix),
                 network,
                 [_tokens(ids, 1) for ids in texts],
                 network.config.hidden,
@@ -141,7 +142,7 @@ class FittedInContext:
 
     @classmethod
     def restore(cls, models: Models, classes: list[Label], fields: Fields, arrays: Arrays) -> Self:
-        answers = [list(map(int, own)) for own, _ in zip(fields["answers"], classes, strict=True)]
+        answers = [list(map(int, ids)) for ids, _ in zip(fields["answers"], classes, strict=True)]
         pattern, shown = Pattern(**fields["pattern"]), arrays["shown"].tolist()
         return cls(models["model"].model, pattern, shown, answers, classes, fields["report"])
 
@@ -153,7 +154,7 @@ class FittedInContext:
 def answer_probabilities(
     answers: list[list[int]], logits: Callable[[list[int], list[int]], np.ndarray], inputs: int
 ) -> Float[np.ndarray, "inputs classes"]:
-    """The chance of writing each answer, token by token, if nothing else may be written.
+    """Returns the chance of writing each answer, token by token, if nothing else may be written.
 
     `logits(begun, choices)` scores the next tokens. It is asked only where answers part ways.
     """
@@ -171,18 +172,18 @@ def answer_probabilities(
 
 
 def _answers(tokenizer: Tokenizer, classes: list[Label], words: WordsByLabel) -> list[list[int]]:
-    """A class's first label word, or its name. The end mark tells `card` from `card lost`."""
+    """Tokenizes each class's first label word or name, with an end mark to tell `a` from `a b`."""
     end = tokenizer.pieces("\n") if tokenizer.causal else [tokenizer.end_id]
-    names = (words[x][0] if x in words else str(x).replace("_", " ") for x in classes)
+    names = (words.get(label, [str(label).replace("_", " ")])[0] for label in classes)
     answers = [tokenizer.word_pieces(" ".join(name.split())) + end for name in names]
     counts = collections.Counter(map(tuple, answers))
-    if alike := [x for x, own in zip(classes, answers, strict=True) if counts[tuple(own)] > 1]:
+    if alike := [label for label, ids in zip(classes, answers, strict=True) if counts[(*ids,)] > 1]:
         raise InputError(f"The model cannot tell {listed(alike)} apart. Set label_words for them.")
     return answers
 
 
 def _question(tokenizer: Tokenizer, tokens: Tokens) -> list[int]:
-    """All that comes before the answer."""
+    """Returns all that comes before the answer."""
     return (tokens.ids if tokenizer.causal else tokens.ids[1 : tokens.mask_at]).tolist()
 
 

@@ -47,7 +47,7 @@ class Affine(NamedTuple):
 
 
 def lstm(gates: Affine, inputs: Float[Array, "length size"]) -> Float[Array, "length units"]:
-    """`gates` maps an input and the last output to the input, forget, cell and output gates."""
+    """Runs an LSTM. `gates` maps [xₜ, hₜ₋₁] to the input, forget, cell and output gates."""
     output = cell = jnp.zeros(len(gates.bias) // 4)
     outputs = []
     for x in inputs:
@@ -84,6 +84,7 @@ _prompt = TunedJit(PromptEncoder.prompt)
 
 
 def fit_p_tuning(arguments: Arguments, examples: Examples, classes: list[Label]) -> FittedCloze:
+    """Tunes the prompt's encoder and the model together, on the label words at the mask."""
     pattern, kind = Pattern.of(arguments, examples.texts[0], _TEMPLATES), kind_of(examples.texts[0])
     words = answer_words(classes, "No", "Yes") if kind == "wic" else arguments.label_words
     backbone, rng = chosen_backbone(arguments), np.random.default_rng(arguments.seed)

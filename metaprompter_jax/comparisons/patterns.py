@@ -1,7 +1,7 @@
 """How the comparison systems read an input: a text, a pair of texts, or a word in two sentences."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Int
@@ -20,9 +20,9 @@ _SAME = ("same", "true", "t", "yes", "y", "1", "1.0")
 
 
 def kind_of(example: Text | WordPair) -> str:
-    return (
-        "wic" if isinstance(example, WordPair) else "text" if isinstance(example, str) else "pair"
-    )
+    if isinstance(example, WordPair):
+        return "wic"
+    return "text" if isinstance(example, str) else "pair"
 
 
 def chosen_backbone(arguments: Arguments, default: str | None = None) -> Backbone:
@@ -37,13 +37,13 @@ class Pattern(NamedTuple):
     max_length: int
 
     @classmethod
-    def of(cls, arguments: Arguments, example: Any, defaults: dict[str, str]) -> "Pattern":
-        """The user's template, or the default for that kind of input."""
+    def of(cls, arguments: Arguments, example: Text | WordPair, defaults: dict[str, str]) -> Self:
+        """Returns the user's template, or the default for that kind of input."""
         given = arguments.template
         if isinstance(given, list | tuple) and given:
             raise InputError("template must be one text. Only method='pet' takes several.")
         template = defaults[kind_of(example)] if given is None else given
-        if kind_of(example) != "wic":
+        if not isinstance(example, WordPair):
             Template(template).render(example)  # A wrong one fails before a model is loaded.
         return cls(template, arguments.max_length or MAX_LENGTH)
 
@@ -55,8 +55,8 @@ class Pattern(NamedTuple):
     def takes_pairs(self) -> bool:
         return self.filled("word").takes_pairs
 
-    def encode(self, tokenizer: Tokenizer, given: Any, spare: int = 0) -> Tokens:
-        """`spare` of the model's positions stay free, as for a prompt."""
+    def encode(self, tokenizer: Tokenizer, given: Text | WordPair, spare: int = 0) -> Tokens:
+        """Tokenizes an input in the template, and leaves `spare` positions free for a prompt."""
         if not isinstance(given, WordPair):
             return tokenizer.encode(given, self.filled(), self.max_length, spare)
         template = self.filled(given.first.target)
@@ -81,13 +81,16 @@ def around_targets(pair: WordPair, encode: Callable[[WordPair], Tokens]) -> Toke
         if not reach:
             raise InputError(f"The word {pair.first.target!r:.40} does not fit in {limit} tokens.")
         reach = reach * 3 // 4
-        narrowed = (Usage(a[max(0, len(a) - reach) :], word, b[:reach]) for a, word, b in pair)
+        narrowed = (
+            Usage(before[max(0, len(before) - reach) :], target, after[:reach])
+            for before, target, after in pair
+        )
         tokens = encode(WordPair(*narrowed))
     return tokens._replace(cut_to=limit)
 
 
 def answer_words(classes: list[Label], different: str, same: str) -> dict[Label, list[str]]:
-    """For Word-in-Context, where a question's answer depends on which label means "the same"."""
+    """Returns Word-in-Context's label words: `same` for the label that means "the same"."""
     meant = next((label for label in classes if fold(label) in _SAME), None)
     if meant is None:
         meant = classes[1]
@@ -98,9 +101,9 @@ def answer_words(classes: list[Label], different: str, same: str) -> dict[Label,
 def by_turns(
     class_ids: Int[np.ndarray, " texts"], rng: np.random.Generator
 ) -> Int[np.ndarray, " texts"]:
-    """A random order in which the classes take turns, so that any start of it is balanced."""
+    """Returns a random order in which the classes take turns, so any start of it is balanced."""
     turns = np.zeros(len(class_ids))
     for class_id in np.unique(class_ids):
-        own = class_ids == class_id
-        turns[own] = rng.permutation(own.sum()) + rng.random()
+        members = class_ids == class_id
+        turns[members] = rng.permutation(members.sum()) + rng.random()
     return np.argsort(turns)

@@ -51,7 +51,7 @@ _WIC = {
 def fit_pet(
     arguments: Arguments, examples: Examples, classes: list[Label], pile: Sequence[Any] = ()
 ) -> FittedCloze | FittedHead:
-    """With no unlabelled inputs, the ensemble itself is the classifier."""
+    """Tunes a model on each pattern. They teach a classifier on `pile`, or are one without it."""
     if arguments.distill_steps and not pile:
         raise InputError("distill_steps needs unlabelled texts (--unlabelled).")
     patterns = _patterns(arguments, examples.texts[0], classes)
@@ -60,7 +60,7 @@ def fit_pet(
     if arguments.template is not None and (unused := len(patterns[count:])):
         notify(f"With ensemble_size={count}, the last {unused} of the templates go unused.")
     budget = Budget.of(arguments, len(examples.texts), encoder.config.hidden, EPOCHS)
-    lesson, teaching = _lesson(arguments, examples, pile, encoder.config.hidden)
+    taught, teaching = _distillation_plan(arguments, examples, pile, encoder.config.hidden)
     members, accuracies, logits = [], [], []
     for pattern, words in itertools.islice(itertools.cycle(patterns), count):
         pieces = distinct_pieces(backbone.tokenizer, classes, words)
@@ -72,21 +72,23 @@ def fit_pet(
         )
         member = member._replace(model=TunedModel(backbone, layers))
         if pile:  # The model can then go, which keeps one in memory at a time.
-            logits.append(member.scores(member.tokens(lesson)))
+            logits.append(member.scores(member.tokens(taught)))
         else:
             members.append(member)
     report = {"method": "pet", **budget._asdict(), "accuracy_before_tuning": accuracies}
     report["templates"] = [pattern.template for pattern, _ in patterns[:count]]
     if not pile:
         return FittedCloze(members, accuracies, classes, report)
-    report |= {"distill_steps": teaching.steps, "taught": len(lesson)}
+    report |= {"distill_steps": teaching.steps, "taught": len(taught)}
     targets = scipy.special.softmax(pooled(logits, accuracies) / TEMPERATURE, axis=1)
     return FittedHead.taught(
-        arguments, backbone, teaching, lesson, targets, classes, report, TEMPERATURE
+        arguments, backbone, teaching, taught, targets, classes, report, TEMPERATURE
     )
 
 
-def restore_pet(models: Models, classes: list[Label], fields: Fields, arrays: Arrays) -> Any:
+def restore_pet(
+    models: Models, classes: list[Label], fields: Fields, arrays: Arrays
+) -> FittedCloze | FittedHead:
     restore = FittedCloze.restore if "members" in fields else FittedHead.restore
     return restore(models, classes, fields, arrays)
 
@@ -94,27 +96,23 @@ def restore_pet(models: Models, classes: list[Label], fields: Fields, arrays: Ar
 def _patterns(
     arguments: Arguments, example: Any, classes: list[Label]
 ) -> list[tuple[Pattern, Any]]:
-    """Each with its label words."""
+    """Returns the patterns, each with its label words."""
     if (kind := kind_of(example)) == "wic":
-        return [(Pattern(x, MAX_LENGTH), answer_words(classes, *own)) for x, own in _WIC.items()]
+        return [(Pattern(text, MAX_LENGTH), answer_words(classes, *_WIC[text])) for text in _WIC]
     given: Any = _TEMPLATES[kind] if arguments.template is None else arguments.template
     templates = given if isinstance(given, list | tuple) and given else [given]
-    each = (dataclasses.replace(arguments, template=template) for template in templates)
-    return [(Pattern.of(own, example, {kind: ""}), arguments.label_words) for own in each]
+    variants = (dataclasses.replace(arguments, template=template) for template in templates)
+    return [(Pattern.of(one, example, {kind: ""}), arguments.label_words) for one in variants]
 
 
-def _lesson(
+def _distillation_plan(
     arguments: Arguments, examples: Examples, pile: Sequence[Any], hidden: int
 ) -> tuple[list[Any], Budget]:
-    """The inputs for the ensemble to label: no more than the classifier's steps will reach."""
+    """Returns the inputs for the ensemble to label, and the budget whose steps will reach them."""
     if 0 < len(pile) < _ENOUGH_UNLABELLED:
         notify(f"With only {len(pile)} unlabelled texts, pet may do better without them.")
-    budget = Budget.of(
-        dataclasses.replace(arguments, steps=None),
-        len(examples.texts) + len(pile),
-        hidden,
-        finetune.EPOCHS,
-    )
+    count = len(examples.texts) + len(pile)
+    budget = Budget.of(dataclasses.replace(arguments, steps=None), count, hidden, finetune.EPOCHS)
     budget = budget._replace(steps=arguments.distill_steps or min(budget.steps, FEW_SHOT_STEPS))
     reached = budget.steps * budget.batch_size
     rows = np.random.default_rng(arguments.seed).permutation(len(pile))[:reached]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from metaprompter_jax.auto.thresholds import routed
 from metaprompter_jax.data.tags import indicators
@@ -13,8 +13,6 @@ from metaprompter_jax.runtime.decision import DecisionRule
 from metaprompter_jax.storage.folders import PathLike
 
 _THRESHOLDS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-
-Given = Bool[np.ndarray, "texts classes"]
 
 
 def evaluate(
@@ -37,12 +35,12 @@ def evaluate(
     padding = ((0, 0), (0, len(unseen)))
     real = true & (np.arange(true.shape[1]) != rule.other)[None]
 
-    def point(least: float | None) -> dict[str, Any]:
-        sent = np.pad(routed(rule, probabilities, least), padding)
+    def curve_point(threshold: float | None) -> dict[str, float | None]:
+        sent = np.pad(routed(rule, probabilities, threshold), padding)
         count, right = int(sent.sum()), int((sent & real).sum())
         covered = right if rule.has_tags else int((sent.any(axis=1) & real.any(axis=1)).sum())
         return {
-            "min_confidence": rule.tag_threshold if least is None else least,
+            "min_confidence": rule.tag_threshold if threshold is None else threshold,
             "precision": right / count if count else None,
             "coverage": covered / max(int(real.sum()), 1),
         }
@@ -63,26 +61,19 @@ def evaluate(
             )
         ],
         "unseen_labels": unseen,
-        "curve": [point(least) for least in _THRESHOLDS[rule.has_tags :]],
+        "curve": [curve_point(threshold) for threshold in _THRESHOLDS[rule.has_tags :]],
     }
     if rule.other is not None:
         report["other_label"] = names[rule.other]
     if rule.has_tags:
         report["micro_f1"] = float(metrics.f1_score(true, given, average="micro", zero_division=0))
     if rule.has_tags or rule.min_confidence is not None:
-        report |= point(rule.min_confidence)
-    if plot:
-        _draw(report, true[:, present], given[:, present], labels).savefig(plot)
+        report |= curve_point(rule.min_confidence)
+    if plot:  # Matplotlib is slow to import.
+        from metaprompter_jax.plots.confusion import plot_confusion
+        from metaprompter_jax.plots.coverage import plot_tags
+
+        confusion = true[:, present].T.astype(int) @ given[:, present]
+        figure = plot_tags(report) if rule.has_tags else plot_confusion(confusion, labels, report)
+        figure.savefig(plot)
     return report
-
-
-def _draw(report: dict[str, Any], true: Given, given: Given, labels: list[str]) -> Any:
-    # Matplotlib is slow to import.
-    from metaprompter_jax.plots.confusion import plot_confusion
-    from metaprompter_jax.plots.coverage import plot_tags
-
-    if "micro_f1" in report:
-        return plot_tags(report)
-    counts = np.zeros((len(labels), len(labels)), int)
-    np.add.at(counts, (true.argmax(axis=1), given.argmax(axis=1)), 1)
-    return plot_confusion(counts, labels, report)

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import traceback
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -10,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float, Int
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags as EstimatorTags
 
 from metaprompter_jax.auto.classifier import FittedAuto, as_lesson
 from metaprompter_jax.auto.repeats import wording
@@ -26,20 +26,25 @@ from metaprompter_jax.data.examples import (
     check_count,
     check_not_continuous,
     check_trainable,
-    fold,
 )
 from metaprompter_jax.data.tags import TagForm, as_tags, or_other
 from metaprompter_jax.errors import InputError, Notice, check_choice, listed, notify
 from metaprompter_jax.estimators.model_copies import copies_named
+from metaprompter_jax.estimators.other_label import (
+    check_alike,
+    check_none_stands_alone,
+    find_other,
+    with_other,
+)
 from metaprompter_jax.estimators.predictor import Predictor
-from metaprompter_jax.estimators.registry import METHODS, Method, Scopes, fit_method, method_name
+from metaprompter_jax.estimators.registry import Scopes, fit_method, method_name
 from metaprompter_jax.estimators.saving import Promise
 from metaprompter_jax.features.cache import empty_disk_cache
 from metaprompter_jax.features.forward import every_shape
 from metaprompter_jax.interrupts import interruptible
-from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.settings.classifier import STUDENTS, Arguments
+from metaprompter_jax.settings.classifier import STUDENTS, Arguments, TextArguments, as_label_words
+from metaprompter_jax.settings.declaration import with_documented_arguments
 from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.text.labels import (
     WordsByLabel,
@@ -51,45 +56,9 @@ from metaprompter_jax.text.labels import (
 from metaprompter_jax.text.language import needs_multilingual, with_language
 
 
-class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
+@with_documented_arguments
+class FewShotClassifier(TextArguments, Predictor, ClassifierMixin, BaseEstimator):
     """Classifies texts, or pairs of texts, from a few examples. By default, no model is tuned.
-
-    Args:
-        method: `auto` weighs several views of a text by how well they predict the examples.
-            `repverb` compares a text's feature at the mask with each class's mean.
-            `metaprompter` also adapts a prompt pool to the examples, and mixes in label words.
-            `similarity` fits a logistic regression to a text's similarities to those means.
-            `warp` and `protoverb` learn each class's vector. A `Verbalizer`, or its
-            `module:Name`, takes their place. `pet`, `p_tuning`, `autoprompt`, `in_context` and
-            `finetune` are the systems that Similarity Prompting was compared with.
-        model: The masked language model: a Hugging Face name or a local folder. With `none`,
-            `auto` does without one.
-        sentence_model: The same for `auto`'s sentence encoder.
-        language: Chooses the default models: `english`, `multilingual`, or `auto` to follow the
-            examples.
-        pool: A folder written by `meta_train`. Without one, `metaprompter` starts a fresh pool.
-        template: Has `{text}`, `{mask}` and, optionally, `{text_pair}` and `{prompt}`. `pet` also
-            takes a list of them.
-        label_words: Maps a label to a list of words. The default is the words of its name.
-        similarity: `cosine`, `pruned_cosine` or `spearman`, for the method of that name.
-        max_length: Tokens kept of each text.
-        seed: Fixes all that is random, such as a fresh pool's starting values or the batches.
-        preset: `accurate`, or `fast` for smaller default models.
-        clean: Strip HTML markup and quoted replies from every text, in fitting and predicting.
-        second_sentence_model: Another sentence encoder, which `auto` may use beside the first or
-            in its place. `none` turns off the default one, as naming a `sentence_model` does.
-        other_label: The label that means "none of these". Its examples need not be alike.
-        precision: The share of answers that should be right. Each fit then finds the
-            `min_confidence` for it, which `predict` applies, or fails if there is none.
-        steps: Of fine-tuning, for `pet`, `p_tuning` and `finetune`, or rounds of `autoprompt`'s
-            search. The default follows from the number of examples.
-        learning_rate: Adam's highest, in fine-tuning. The default follows from the model's width.
-        batch_size: The texts in each of those steps or rounds.
-        ensemble_size: How many models `pet` tunes. The default is one for each template.
-        distill_steps: Those of the classifier that `pet` teaches, if it has unlabelled texts.
-        candidates: The words that `autoprompt` tries in each round.
-        dtype: `float32`, or `bfloat16` for the frozen models' layers, which a GPU or a TPU runs
-            several times as fast.
 
     Attributes:
         classes_: The sorted labels, or the columns of a data frame of tags in their order.
@@ -108,55 +77,6 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
 
     task = "text"
 
-    def __init__(
-        self,
-        *,
-        method: str | Verbalizer = "auto",
-        model: PathLike | None = None,
-        sentence_model: PathLike | None = None,
-        language: str = "auto",
-        pool: PathLike | None = None,
-        template: str | None = None,
-        label_words: WordsByLabel | None = None,
-        similarity: str = "cosine",
-        max_length: int | None = None,
-        seed: int = 0,
-        preset: str = "accurate",
-        clean: bool = True,
-        second_sentence_model: PathLike | None = None,
-        other_label: Label | None = None,
-        precision: float | None = None,
-        steps: int | None = None,
-        learning_rate: float | None = None,
-        batch_size: int | None = None,
-        ensemble_size: int | None = None,
-        distill_steps: int | None = None,
-        candidates: int | None = None,
-        dtype: str = "float32",
-    ) -> None:
-        self.method = method
-        self.model = model
-        self.sentence_model = sentence_model
-        self.language = language
-        self.pool = pool
-        self.template = template
-        self.label_words = label_words
-        self.similarity = similarity
-        self.max_length = max_length
-        self.seed = seed
-        self.preset = preset
-        self.clean = clean
-        self.second_sentence_model = second_sentence_model
-        self.other_label = other_label
-        self.precision = precision
-        self.steps = steps
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.ensemble_size = ensemble_size
-        self.distill_steps = distill_steps
-        self.candidates = candidates
-        self.dtype = dtype
-
     def fit(
         self, texts: Any, labels: Any, sample_weight: Any = None, unlabelled: Any = None
     ) -> Self:
@@ -172,9 +92,10 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         Returns:
             The classifier itself.
         """
-        examples, named, form = self._examples(texts, labels, sample_weight)
+        examples, classes, form = self._examples(texts, labels, sample_weight)
         check_not_continuous([label for tags in examples.tags for label in tags])
-        return self._fit(examples, self._with_other(named), form, self._pile(unlabelled, examples))
+        classes = with_other(classes, self.other_label)
+        return self._fit(examples, classes, form, self._pile(unlabelled, examples))
 
     def partial_fit(
         self,
@@ -209,29 +130,30 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
             ['paint', 'sport']
         """
         is_first = not hasattr(self, "_fitted")
-        gone = [] if forget is None else self._known_texts(forget)
+        forgotten = [] if forget is None else self._texts_to_forget(forget)
         if is_first and classes is None:
             return self.fit(texts, labels, sample_weight, unlabelled)
-        earlier = None if is_first else self.tag_form_
-        more, new, form = self._examples(texts, labels, sample_weight, earlier)
-        pile = self._pile(unlabelled, more)
-        named = [] if classes is None else self._with_other(as_classes(classes))
+        earlier_form = None if is_first else self.tag_form_
+        added, added_classes, form = self._examples(texts, labels, sample_weight, earlier_form)
+        pile = self._pile(unlabelled, added)
+        named = [] if classes is None else with_other(as_classes(classes), self.other_label)
         if named and form and form.kind == "frame":
-            named = list(dict.fromkeys([*new, *named]))
-        if stray := [label for label in more.classes if named and label not in named]:
+            named = list(dict.fromkeys([*added_classes, *named]))
+        if stray := [label for label in added.classes if named and label not in named]:
             raise InputError(f"The labels {listed(stray)} are not among classes, {listed(named)}.")
         if is_first:
-            if named != more.classes and not self._method.zero_shot:
+            if named != added.classes and not self._is_auto:
                 raise InputError("A class with no example needs method='auto'.")
-            return self._fit(more, named, form, pile)
-        fitted, new = self.fitted_with(FittedAuto, "partial_fit"), named or new
-        if form and not earlier and fitted.examples.texts:
+            return self._fit(added, named, form, pile)
+        fitted, added_classes = self.fitted_with(FittedAuto, "partial_fit"), named or added_classes
+        if form and not earlier_form and fitted.examples.texts:
             raise InputError("These labels are tags, but each earlier text has one. Use fit.")
-        _check_alike(new, fitted.classes, "the earlier")
-        form = earlier if earlier and fitted.examples.texts else form
+        check_alike(added_classes, fitted.classes, "the earlier")
+        form = earlier_form if earlier_form and fitted.examples.texts else form
         if pile is not None:
             fitted = fitted.with_pile(pile, keep=keep_unlabelled)
-        return self._update(fitted, more, new, form, gone, more.texts if relabel else [])
+        relabelled = added.texts if relabel else []
+        return self._update(fitted, form, added, added_classes, forgotten, relabelled)
 
     def forget(self, texts: Any) -> Self:
         """Removes examples and unlabelled texts, and all features from the cache on disk.
@@ -248,8 +170,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         """
         fitted = self.fitted_with(FittedAuto, "forget")
         if not (fitted.is_student and (fitted.examples.texts or fitted.pile)):
-            gone = self._known_texts(texts)
-            return self._update(fitted, Examples([], []), [], self.tag_form_, gone)
+            return self._update(fitted, self.tag_form_, forgotten=self._texts_to_forget(texts))
         # An earlier release's student holds texts, none of which it needs to predict.
         self._inputs(texts)
         self._fitted = fitted.without(examples=fitted.examples.texts, unlabelled=fitted.pile)
@@ -320,12 +241,12 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
             ['fruit', 'sport']
         """
         if isinstance(labels, Mapping):
-            described = {x: [text] if isinstance(text, str) else text for x, text in labels.items()}
-            arguments["label_words"] = described | dict(arguments.get("label_words") or {})
+            given = dict(arguments.get("label_words") or {})
+            arguments["label_words"] = as_label_words(labels) | given
             labels = list(labels)
         classifier, names = cls(**arguments), as_classes(labels)
-        check_trainable(classes := classifier._with_other(names), tags=tags)
-        if not classifier._method.zero_shot or classifier.pool is not None:
+        check_trainable(classes := with_other(names, classifier.other_label), tags=tags)
+        if not classifier._is_auto or classifier.pool is not None:
             raise InputError("Zero-shot prediction needs method='auto', and no pool.")
         check_label_words(classifier.label_words, classes)
         if not names_have_meaning(names, classifier.label_words):
@@ -384,7 +305,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         return np.array([row["in_scope"] for row in rows], float)
 
     def threshold_for(self, precision: float) -> float:
-        """The `min_confidence` from which that share of the answers, or tags, should be right.
+        """Finds the `min_confidence` from which that share of answers, or tags, should be right.
 
         Args:
             precision: Between 0 and 1.
@@ -418,7 +339,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
 
     @property
     def keeps_promise(self) -> bool:
-        """Whether `min_confidence_` follows from `precision`, and was not set by hand."""
+        """Says whether `min_confidence_` follows from `precision`, and was not set by hand."""
         return self._promise == (self.precision, self.min_confidence_)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -488,18 +409,19 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         teacher = self.fitted_with(Scopes, "distill")
         arguments = student_arguments(teacher, self._arguments, student_model)
         with interruptible():
-            taught: Any = distill(teacher, self._inputs(texts), size, arguments)
-        copies = copies_named(arguments, taught.models)
-        least = self.min_confidence_ and for_student(taught.left_out, self.min_confidence_)
+            student: Any = distill(teacher, self._inputs(texts), size, arguments)
         precision, promised = self._promise
+        min_confidence, promised = (
+            threshold and for_student(student.left_out, threshold)
+            for threshold in (self.min_confidence_, promised)
+        )
         return type(self)(**vars(arguments))._adopt(
-            taught,
+            student,
             self.method_,
             columns=self.columns_,
-            copies=copies,
-            form=self.tag_form_,
-            min_confidence=least,
-            promise=Promise(precision, promised and for_student(taught.left_out, promised)),
+            tag_form=self.tag_form_,
+            min_confidence=min_confidence,
+            promise=Promise(precision, promised),
         )
 
     def warm_up(self) -> Self:
@@ -514,7 +436,7 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
             self.predict_proba([(text, text) if self.takes_pairs_ else text])
         return self
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> EstimatorTags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
@@ -524,8 +446,8 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         return Arguments(**self.get_params(deep=False))
 
     @property
-    def _method(self) -> Method:
-        return METHODS[method_name(self._arguments.method, self.task)]
+    def _is_auto(self) -> bool:
+        return method_name(self._arguments.method, self.task) == "auto"
 
     def _fit(
         self,
@@ -534,16 +456,10 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         form: TagForm | None,
         pile: Sequence[Text] | None = None,
     ) -> Self:
-        arguments, fitted = self._new_fit(examples, classes, pile or (), self.label_words)
-        promise = self._promise_for(fitted)
+        fitted = self._new_fit(examples, classes, pile or (), self.label_words)
+        method, promise = method_name(self.method, self.task), self._promise_for(fitted)
         return self._adopt(
-            fitted,
-            method_name(self.method, self.task),
-            columns=None,
-            copies=copies_named(arguments, fitted.models),
-            form=form,
-            min_confidence=promise.threshold,
-            promise=promise,
+            fitted, method, tag_form=form, min_confidence=promise.threshold, promise=promise
         )
 
     def _new_fit(
@@ -552,66 +468,75 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         classes: list[Label],
         pile: Sequence[Text],
         words: WordsByLabel | None,
-    ) -> tuple[Arguments, Any]:
+    ) -> Any:
+        """Returns what the method learns from scratch. The classifier itself does not change."""
         check_trainable(classes, len(examples.texts), examples.tagged)
-        other = self._other_among(classes)
+        other = find_other(classes, self.other_label, self.label_words)
         arguments = dataclasses.replace(self._arguments, other_label=other, label_words=words)
         texts = examples.texts or pile or list(map(" ".join, words_for(classes, words)))
-        arguments = with_language(arguments, texts)
-        return arguments, fit_method(self.task, arguments, examples, classes, pile)
+        return fit_method(self.task, with_language(arguments, texts), examples, classes, pile)
 
     def _update(
         self,
         fitted: FittedAuto,
-        more: Examples,
-        new: list[Label],
         form: TagForm | None,
-        forgotten: Sequence[Text],
+        added: Examples | None = None,
+        added_classes: Sequence[Label] = (),
+        forgotten: Sequence[Text] = (),
         relabelled: Sequence[Text] = (),
     ) -> Self:
         """Changes the examples in one step, so that a failure changes nothing."""
+        added = dataclasses.replace(Examples([], []) if added is None else added, tagged=bool(form))
         kept = fitted.without(examples=[*forgotten, *relabelled], unlabelled=forgotten)
         # A class goes with its last example, unless it has a column of a matrix to fill.
-        emptied = set(fitted.examples.classes) - {*kept.examples.classes, *new, fitted.other}
+        emptied = {*fitted.examples.classes} - {
+            *kept.examples.classes,
+            *added_classes,
+            fitted.other,
+        }
         if form and form.kind in ("matrix", "sparse"):
             emptied = set()
-        classes = [
-            label for label in dict.fromkeys([*fitted.classes, *new]) if label not in emptied
-        ]
+        every_class = dict.fromkeys([*fitted.classes, *added_classes])
+        classes = [label for label in every_class if label not in emptied]
         classes = classes if form and form.kind == "frame" else as_classes(classes)
-        check_trainable(classes, len(kept.examples.texts) + len(more.texts), bool(form))
+        check_trainable(classes, len(kept.examples.texts) + len(added.texts), bool(form))
         words, copies = self.label_words, self.model_copies_
         if emptied and words:
             words = {label: words[label] for label in words if label not in emptied}
-        more = dataclasses.replace(more, tagged=bool(form))
         # A source that has no example to learn from would keep its last ones as landmarks.
         is_cleared = forgotten and not kept.examples.texts
-        if is_cleared if fitted.examples.texts else self._needs_other_models(more):
+        if is_cleared if fitted.examples.texts else self._needs_other_models(added):
             fitted.check_learns("add examples")
-            fitted.check_kind(more.texts)
+            fitted.check_kind(added.texts)
             if kept.summary:
                 notify("Fitting anew, without the earlier unlabelled texts. Give them again.")
-            arguments, grown = self._new_fit(more, classes, kept.pile, words)
-            copies = copies_named(arguments, grown.models)
+            updated = self._new_fit(added, classes, kept.pile, words)
+            copies = copies_named(self, updated.models)
         else:
             with interruptible():
-                grown = kept.extended(more, classes, words_by_label(words, classes))
-        promise, threshold = self._promise, self.min_confidence_
+                updated = kept.extended(added, classes, words_by_label(words, classes))
+        promise, min_confidence = self._promise, self.min_confidence_
         if self.keeps_promise or self.precision != promise.precision:
-            promise = self._promise_for(grown)
-            threshold = promise.threshold
+            promise = self._promise_for(updated)
+            min_confidence = promise.threshold
         if forgotten:
             empty_disk_cache()
-        if (
-            fitted.summary
-            and (left := kept.summary.size if kept.summary else 0) < 0.9 * fitted.summary.size
-        ):
+        before, left = (fit.summary.size if fit.summary else 0 for fit in (fitted, kept))
+        if left < 0.9 * before:
             notify(
-                f"Of {fitted.summary.size:,} unlabelled texts, {left:,} still count: the rest were "
+                f"Of {before:,} unlabelled texts, {left:,} still count: the rest were "
                 "saved in groups with forgotten ones. To learn from more, give the pile again."
             )
         self.label_words = words
-        return self._adopt(grown, self.method_, self.columns_, copies, form, threshold, promise)
+        return self._adopt(
+            updated,
+            self.method_,
+            columns=self.columns_,
+            copies=copies,
+            tag_form=form,
+            min_confidence=min_confidence,
+            promise=promise,
+        )
 
     def _for_export(self) -> Self:
         """Gives itself, or a copy that has learned again if an earlier release fitted it."""
@@ -619,25 +544,25 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         if not isinstance(fitted, FittedAuto) or fitted.is_student or not fitted.holds_single_texts:
             return self
         with warnings.catch_warnings(action="ignore", category=Notice):
-            again = copy.copy(self)._update(fitted, Examples([], []), [], self.tag_form_, [])
+            refitted = copy.copy(self)._update(fitted, self.tag_form_)
         notify(
             "An earlier release fitted this classifier, with weights that give its texts away. "
             "The export has learned from its examples again, so its answers may differ a little."
         )
-        return again
+        return refitted
 
     def _needs_other_models(self, first: Examples) -> bool:
         """Says whether its first examples are in another language than class names may be."""
         is_open = self.language == "auto" and self._arguments.uses_a_default_model
         return is_open and needs_multilingual(first.texts)
 
-    def _promise_for(self, fitted: Any) -> Promise:
+    def _promise_for(self, fitted: FittedAuto) -> Promise:
         if self.precision is None:
             return Promise()
         return Promise(self.precision, threshold_for(fitted.left_out, self.precision))
 
-    def _known_texts(self, given: Any) -> list[Text]:
-        """Checks the texts to forget."""
+    def _texts_to_forget(self, given: Any) -> list[Text]:
+        """Returns the texts, after checking that the fit can forget them."""
         fitted, texts = self.fitted_with(FittedAuto, "forget"), self._inputs(given)
         fitted.check_learns("forget texts")
         known = set(map(wording, [*fitted.examples.texts, *fitted.pile]))
@@ -670,70 +595,8 @@ class FewShotClassifier(Predictor, ClassifierMixin, BaseEstimator):
         if (tags := as_tags(labels, len(given), earlier)) is None:
             examples = Examples(self._inputs(given), as_examples(texts, labels).labels)
             return (examples := examples.weighted(weights)), examples.classes, None
-        self._check_other(tags.classes)
-        for text, row in zip(given, tags.rows, strict=True):
-            if self.other_label in row and len(row) > 1:
-                raise InputError(
-                    f"The text {text!r:.60} has the tags {listed(row)}, but "
-                    f"{self.other_label!r} means none of the others."
-                )
+        check_none_stands_alone(given, tags, self.other_label)
         examples = Examples(self._inputs(given), or_other(tags.rows, self.other_label), tagged=True)
         examples = examples.weighted(weights)
         named = [*tags.classes, *examples.classes] if tags.form.is_table else examples.classes
         return examples, list(dict.fromkeys(named)), tags.form
-
-    def _other_among(self, classes: list[Label]) -> Label | None:
-        """Finds `other_label`, even where scikit-learn has numbered the sorted labels from 0."""
-        if not self._is_numbered(classes):
-            return self.other_label
-        named = {*(self.label_words or ()), self.other_label}
-        names = sorted(named, key=lambda x: (isinstance(x, str), x))
-        if classes == list(range(len(names))):
-            return names.index(self.other_label)
-        notify(
-            f"scikit-learn has numbered the labels, so {self.other_label!r} cannot be found. It is "
-            "learned as an ordinary class. To keep it apart, give label_words for every class."
-        )
-        return None
-
-    def _is_numbered(self, classes: list[Label]) -> bool:
-        # A fold may lack some of the classes.
-        are_numbers = [type(label) is int and 0 <= label < 2 * len(classes) for label in classes]
-        if self.other_label is None or not classes or not all(are_numbers):
-            return False
-        return isinstance(self.other_label, str) or _is_cross_validating_probabilities()
-
-    def _with_other(self, classes: list[Label]) -> list[Label]:
-        if self.other_label in (None, *classes) or self._is_numbered(classes):
-            return classes
-        self._check_other(classes)
-        notify(
-            f"No example has the label {self.other_label!r}. It is given to texts that are far "
-            "less like any class than the examples are."
-        )
-        every = [*classes, *as_classes([self.other_label])]
-        return sorted(every) if classes == sorted(classes) else every
-
-    def _check_other(self, classes: list[Label]) -> None:
-        if self.other_label is None or self.other_label in classes:
-            return
-        _check_alike(as_classes([self.other_label]), classes, "the label")
-        if twins := [label for label in classes if fold(label) == fold(self.other_label)]:
-            raise InputError(
-                f"other_label is {self.other_label!r}, but the labels have {twins[0]!r}."
-            )
-
-
-def _is_cross_validating_probabilities() -> bool:
-    """Says whether `cross_val_predict` has numbered the labels, which no argument shows."""
-    frames = (frame for frame, _ in traceback.walk_stack(None))
-    folds = (frame for frame in frames if frame.f_code.co_name == "_fit_and_predict")
-    return any(x.f_locals.get("method", "predict") != "predict" for x in folds)
-
-
-def _check_alike(new: list[Label], known: list[Label], name: str) -> None:
-    if new and known and isinstance(new[0], str) != isinstance(known[0], str):
-        raise InputError(
-            f"The label {new[0]!r} and {name} {known[0]!r} differ: "
-            "use only strings or only numbers."
-        )

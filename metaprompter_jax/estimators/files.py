@@ -8,45 +8,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metaprompter_jax.data.examples import Label, as_string, fold, is_empty
+from metaprompter_jax.data.examples import Label, as_string, fold
 from metaprompter_jax.data.tags import or_other
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.estimators.evaluation import evaluate
+from metaprompter_jax.estimators.outline import Outline
 from metaprompter_jax.estimators.predictor import Predictor
 from metaprompter_jax.estimators.registry import METHODS, Explains, Scopes, method_name
 from metaprompter_jax.progress import bar, no_bars
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.tables.columns import Columns, column_key, known_names
-from metaprompter_jax.tables.formats import Row
-from metaprompter_jax.tables.labelled import (
-    SENTENCE_COLUMNS,
-    Labelled,
-    Read,
-    read_word_pair,
-)
+from metaprompter_jax.tables.labelled import Labelled
 from metaprompter_jax.tables.reader import Table
 from metaprompter_jax.tables.spellings import label_key
 from metaprompter_jax.tables.writers import holds_lists, write_table
 
+# Enough to fill the models' batches, and few enough that any file streams.
 _ROWS_AT_ONCE = 512
 
 
-def _read_text(table: Table, row: Row, columns: Columns) -> Text | None:
-    return None if is_empty(text := table.text(row, columns)) else text
-
-
-# For each task: what makes an input of a row, or None of an empty one, and the columns to expect.
-_READERS: dict[str, Read] = {"text": _read_text, "wic": read_word_pair}
-_USUAL_COLUMNS = {"text": None, "wic": SENTENCE_COLUMNS}
-
-
-class Counted(NamedTuple):
+class ExampleCounts(NamedTuple):
     texts: int
-    sizes: dict[Label, int]
+    by_label: dict[Label, int]
 
 
-def fit_file(classifier: Any, file: Labelled, pile: Sequence[Any] = ()) -> Counted:
+def fit_file(classifier: Any, file: Labelled, pile: Sequence[Any] = ()) -> ExampleCounts:
     """Fits in place to a file's examples, remembering its columns."""
     options: dict[str, Any] = {} if file.weights is None else {"sample_weight": file.weights}
     method = METHODS[method_name(classifier.method, classifier.task)]
@@ -61,19 +48,25 @@ def fit_file(classifier: Any, file: Labelled, pile: Sequence[Any] = ()) -> Count
 
 
 def add_file(
-    classifier: Any, file: Labelled, pile: Sequence[Text], relabel: bool, forget: Sequence[Text]
-) -> Counted:
+    classifier: Any,
+    file: Labelled,
+    pile: Sequence[Text],
+    relabel: bool,
+    forget: Sequence[Text],
+) -> ExampleCounts:
     """Adds a file's examples to a fit. Its rows with no label join the fit's pile."""
     _check_pairs(classifier, file.columns)
     classes, usual = classifier.classes_, classifier.columns_
     known = {as_string(label): label for label in classes.tolist()}
     respell = _speller([*known])
-    typed = {x: known.get(respell(x), _typed(x, classes)) for x in _labels_in(file)}
-    labels: list[Any] = [list(map(typed.get, x)) if file.tagged else typed[x] for x in file.labels]
+    typed = {name: known.get(respell(name), _typed(name, classes)) for name in _labels_in(file)}
+    labels: list[Any] = [
+        [*map(typed.get, row)] if file.tagged else typed[row] for row in file.labels
+    ]
     if file.tagged and classifier.tag_form_ and classifier.tag_form_.is_table:
         labels = list(map(set, labels))  # Lists of 0 and 1 would pass for the rows of a matrix.
     if words := classifier.label_words:  # JSON's keys are text too.
-        classifier.set_params(label_words={_typed(x, classes): words[x] for x in words})
+        classifier.set_params(label_words={_typed(name, classes): words[name] for name in words})
     if new := sorted(set(typed.values()) - set(known.values()), key=str):
         notify(f"New classes: {listed(new, 20)}.")
     classifier.partial_fit(
@@ -92,7 +85,7 @@ def _labels_in(file: Labelled) -> set[str]:
     return set(itertools.chain(*file.labels) if file.tagged else file.labels)
 
 
-def _counted(classifier: Predictor, file: Labelled, labels: list[Any]) -> Counted:
+def _counted(classifier: Predictor, file: Labelled, labels: list[Any]) -> ExampleCounts:
     """Counts the file's examples, and tells the report where its doubtful ones are."""
     places, labels = (
         list(itertools.compress(given, file.weights or itertools.repeat(1)))
@@ -103,21 +96,23 @@ def _counted(classifier: Predictor, file: Labelled, labels: list[Any]) -> Counte
         row = suspect["index"] - earlier
         suspect["place"] = places[row] if row >= 0 else None
     sizes = collections.Counter(itertools.chain(*labels) if file.tagged else labels)
-    return Counted(len(places), dict(sorted(sizes.items())))
+    return ExampleCounts(len(places), dict(sorted(sizes.items())))
 
 
 def predict_file(
     classifier: Predictor,
     table: Table,
     columns: Columns,
+    rows: Iterator[tuple[Sequence[Any], Any]],
     total: int,
     output: PathLike | None,
+    *,
     min_confidence: float | None = None,
     explain: bool = False,
     top_k: int = 0,
     scope: bool = False,
 ) -> None:
-    """Streams the table's `total` rows to `output`, each with a prediction and its confidence."""
+    """Streams a table's `total` rows, each given as its cells and its input, to `output`."""
     rule = classifier.rule(min_confidence)  # Refuses a bad value before any work.
     _check_pairs(classifier, columns)
     separator = None if holds_lists(output) else _separator(classifier)
@@ -141,12 +136,11 @@ def predict_file(
             ranked = [cell for name, value in top for cell in (name, _cell(value))]
             yield [label, _cell(row["confidence"]), *ranked, *rest]
 
-    read = _READERS[classifier.task]
-    answers = _each(answer, ((row[1], read(table, row, columns)) for row in table), total)
-    rows = ([*cells, *(ours or [None] * len(added))] for cells, ours in answers)
+    answers = _in_blocks(answer, rows, total)
+    answered = ([*cells, *(ours or [None] * len(added))] for cells, ours in answers)
     names = _output_names(table.header.names, [*added])
     parquet = table.file if table.kind == "parquet" else None
-    write_table(output, names, rows, like=[*added.values()], parquet=parquet)
+    write_table(output, names, answered, like=[*added.values()], parquet=parquet)
 
 
 def evaluate_file(
@@ -161,32 +155,34 @@ def evaluate_file(
     `asked` are the columns that flags named, and `plot` is a file for a picture of the figures.
     """
     rule = classifier.rule(min_confidence)
-    inputs, written, chosen = file
+    inputs, written, chosen = file.inputs, file.labels, file.columns
     _check_pairs(classifier, chosen)
     names = [as_string(label) for label in classifier.classes_.tolist()]
     respell = _speller(names)
     truth = [sorted(set(map(respell, given if rule.has_tags else [given]))) for given in written]
     truth = or_other(truth, None if rule.other is None else names[rule.other])
-    every = set(itertools.chain(*truth))
-    known = known_names(asked, _expected(classifier))
+    true_labels = set(itertools.chain(*truth))
+    known = known_names(asked, Outline(classifier.task, classifier.columns_).expected)
     is_guess = chosen.label and column_key(chosen.label) not in known
-    if is_guess and every.isdisjoint(names):
+    if is_guess and true_labels.isdisjoint(names):
         raise InputError(
             f"No value in the column {chosen.label!r} is one of the classes {listed(names)}. "
             "Add a column of labels, or choose it with --label_column."
         )
-    if unseen := sorted(every - set(names)):
+    if unseen := sorted(true_labels - set(names)):
         counted = "They count as missed." if rule.has_tags else "Their rows count as wrong."
         notify(f"Training never saw the labels {listed(unseen)}. {counted}")
-    rows = _each(classifier.predict_proba, (((), x) for x in inputs), len(inputs))
+    rows = _in_blocks(classifier.predict_proba, (((), text) for text in inputs), len(inputs))
     return evaluate(truth, names, np.array([scores for _, scores in rows]), rule, plot)
 
 
 def _speller(names: Sequence[str]) -> Callable[[str], str]:
-    """Turns a label into the class that it means, where there is one."""
+    """Returns a function that turns a label into the class that it means, if there is one."""
     exact = set(names)
     folded, keyed = ({key(name): name for name in names} for key in (fold, label_key))
-    return lambda x: x if x in exact else folded.get(fold(x)) or keyed.get(label_key(x), x)
+    return lambda label: (
+        label if label in exact else folded.get(fold(label)) or keyed.get(label_key(label), label)
+    )
 
 
 def _separator(classifier: Predictor) -> str | None:
@@ -204,10 +200,6 @@ def _typed(label: Any, classes: np.ndarray) -> Label:
     return label
 
 
-def _expected(classifier: Predictor) -> Columns | None:
-    return classifier.columns_ or _USUAL_COLUMNS[classifier.task]
-
-
 def _check_pairs(classifier: Predictor, columns: Columns) -> None:
     if classifier.takes_pairs_ and columns.text_pair is None:
         raise InputError("The classifier takes pairs of texts. Give --text_pair_column.")
@@ -217,17 +209,18 @@ def _check_pairs(classifier: Predictor, columns: Columns) -> None:
         )
 
 
-def _each(
+def _in_blocks(
     answer: Callable[[list[Any]], Iterable[Any]], rows: Iterator[tuple[Any, Any]], total: int
 ) -> Iterator[tuple[Any, Any]]:
-    """Takes each row's cells and input. Yields the cells and the answer, or None for no input."""
+    """Yields each row's cells with the answer to its input, or with None if it has no input."""
     empty = 0
     with bar("Predicting", total) as advance:
         while block := list(itertools.islice(rows, _ROWS_AT_ONCE)):
             inputs = [given for _, given in block if given is not None]
             with no_bars():  # Each model's pass would count to the end once more.
                 results = iter(list(answer(inputs)))
-            yield from ((cells, None if x is None else next(results)) for cells, x in block)
+            for cells, given in block:
+                yield cells, None if given is None else next(results)
             empty += len(block) - len(inputs)
             advance(len(block))
     if empty:
@@ -238,7 +231,7 @@ def _cell(value: float | list[Any]) -> float | str:
     if not isinstance(value, list):
         return round(float(value), 6)
     if value and isinstance(value[0], dict):
-        return " | ".join(f"{as_string(x['label'])}: {x['text']!s:.200}" for x in value)
+        return " | ".join(f"{as_string(row['label'])}: {row['text']!s:.200}" for row in value)
     return ", ".join(value)
 
 

@@ -3,9 +3,8 @@
 from typing import Any
 
 from metaprompter_jax.estimators.few_shot import FewShotClassifier
-from metaprompter_jax.estimators.migration import migrated_fields
+from metaprompter_jax.estimators.outline import Outline
 from metaprompter_jax.estimators.word_in_context import WordInContextClassifier
-from metaprompter_jax.storage import folders
 from metaprompter_jax.storage.folders import PathLike
 
 ESTIMATORS: dict[str, Any] = {"text": FewShotClassifier, "wic": WordInContextClassifier}
@@ -36,7 +35,5 @@ def load(
         >>> load("classifier").predict(["golf polo"]).tolist()
         ['sport']
     """
-    place = folders.as_path(folder)
-    with folders.reporting_damage(place, "classifier"):
-        kind = ESTIMATORS[migrated_fields(folders.read_manifest(place, "classifier"))["task"]]
-    return kind.load(folder, model, sentence_model, second_sentence_model, verbalizer)
+    estimator = ESTIMATORS[Outline.read(folder).task]
+    return estimator.load(folder, model, sentence_model, second_sentence_model, verbalizer)

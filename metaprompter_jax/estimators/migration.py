@@ -27,7 +27,7 @@ def migrated(manifest: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
 
 
 def _sources_of_today(recipe: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
-    """Earlier sources scored by single texts, and format 1's read only some of the features."""
+    """Marks the sources that score by single texts, and widens the features of format 1's."""
     sources = []
     for name, fields in recipe["sources"]:
         if name in ("sentence", "mask") and fields.get("whole") is False:
@@ -52,7 +52,10 @@ def _with_later_features(
         if key in arrays:
             wider[key] = np.insert(arrays[key], [size] * added, 0, axis=0)
     if scope := recipe.get("scope"):
-        probes = [[x, w, at + added * (x == name and at >= size)] for x, w, at in scope["probes"]]
+        probes = [
+            [source, weight, column + added * (source == name and column >= size)]
+            for source, weight, column in scope["probes"]
+        ]
         recipe = recipe | {"scope": scope | {"probes": probes}}
     return recipe, arrays | wider
 
@@ -75,15 +78,16 @@ def _with_scope(recipe: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
 
 
 def _auto_by_source(old: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
-    """Format 1 had a matrix for each kind of feature, where format 2 has one for each source."""
+    """Regroups format 1's matrices, one for each kind of feature, into one for each source."""
     known, weighed = group(arrays, "features"), group(arrays, "weights")
     kind = "pair" if "pair" in known else "sentence"
     features, weights = {"sentence": known[kind]}, {"sentence": weighed[kind]}
-    for source, parts in {"mask": ("mask", "head"), "pool": ("start", "adapted")}.items():
-        if parts[0] in known:
-            features[source] = np.concatenate([known[part] for part in parts], axis=1)
+    for source, kinds in {"mask": ("mask", "head"), "pool": ("start", "adapted")}.items():
+        if kinds[0] in known:
+            features[source] = np.concatenate([known[name] for name in kinds], axis=1)
     if used := [weighed[part] for part in ("mask", "head") if part in weighed]:
-        weights["mask"] = np.concatenate([weighed.get(x, 0 * used[0]) for x in ("mask", "head")])
+        zeros = 0 * used[0]
+        weights["mask"] = np.concatenate([weighed.get("mask", zeros), weighed.get("head", zeros)])
     if "pool" in weighed:
         weights["pool"] = weighed["pool"]
 
@@ -100,11 +104,7 @@ def _auto_by_source(old: Fields, arrays: Arrays) -> tuple[Fields, Arrays]:
     sources = [["sentence", sentence], ["pool", old["pool"]] if old["pool"] else ["mask", mask]]
     scorer = group(arrays, "scorer")
     pool = grouped(head=scorer, start=group(arrays, "start"), pool=scorer)
-    return old | {"sources": sources, "weights": None, "preset": "accurate"}, {
-        "bias": arrays["bias"]
-    } | grouped(
-        sources=grouped(pool=pool),
-        features=features,
-        weights=weights,
-        novelty=group(arrays, "doubt"),
-    )
+    recipe = old | {"sources": sources, "weights": None, "preset": "accurate"}
+    novelty = group(arrays, "doubt")
+    parts = grouped(sources=grouped(pool=pool), features=features, weights=weights, novelty=novelty)
+    return recipe, {"bias": arrays["bias"]} | parts

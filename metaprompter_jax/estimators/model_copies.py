@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from metaprompter_jax.errors import InputError, notify
+from metaprompter_jax.estimators.outline import copy_folder
 from metaprompter_jax.models.backbone import ModelId
 from metaprompter_jax.models.references import ModelRef
 from metaprompter_jax.storage import folders
 from metaprompter_jax.storage.derived import derived
-from metaprompter_jax.storage.folders import Fields
+from metaprompter_jax.storage.folders import Fields, PathLike
 from metaprompter_jax.storage.outputs import atomic_write, scratch_folder
 
 Digests = dict[str, str]
@@ -30,10 +31,14 @@ class Copy(NamedTuple):
     digests: Digests | None
     """Format 1 has none."""
     original: ModelId
-    argument: Any
+    argument: PathLike | None
     """What the classifier's constructor was given for this model."""
 
+    def is_at(self, place: PathLike | None) -> bool:
+        return place is not None and Path(place).resolve() == self.folder.resolve()
+
     def check(self) -> None:
+        """Refuses a copy whose files are not the ones that were saved."""
         if not self.folder.is_dir():
             raise InputError(f"{self.folder} is missing. Save the classifier again.")
         if self.digests is None:
@@ -57,20 +62,20 @@ class Copy(NamedTuple):
 
 
 def find_copy(folder: Path, fields: Fields, role: str) -> Copy | None:
-    if not (name := fields.get(f"{role}_folder")):
+    """Returns the copy that a manifest names for one model, if it names one."""
+    if not (place := copy_folder(folder.resolve(), fields, role)):
         return None
-    place = folders.part(folder.resolve(), "classifier", name, folders.MODEL_COPY)
     original, argument = ModelId(**fields[role]), fields["parameters"].get(role)
     return Copy(place, fields.get(f"{role}_files"), original, argument)
 
 
-def copies_named(arguments: Any, roles: Iterable[str]) -> dict[str, Copy]:
+def copies_named(arguments: object, roles: Iterable[str]) -> dict[str, Copy]:
+    """Returns the saved copies that the arguments point to, as those of a clone may."""
     copies = {role: _copy_at(getattr(arguments, role, None)) for role in roles}
     return {role: copy for role, copy in copies.items() if copy}
 
 
-def _copy_at(place: Any) -> Copy | None:
-    """Whether a model that was given by its path is a saved classifier's copy, as a clone's is."""
+def _copy_at(place: PathLike | None) -> Copy | None:
     if place is None or not re.fullmatch(folders.MODEL_COPY, (path := Path(place).resolve()).name):
         return None
     with contextlib.suppress(InputError), folders.opened(path.parent, "classifier") as (fields, _):
@@ -82,7 +87,7 @@ def _copy_at(place: Any) -> Copy | None:
 def model_fields(
     folder: Path, role: str, ref: ModelRef, copy: Copy | None, include: bool
 ) -> Fields:
-    """What the manifest says of one model. With `include`, it is copied into `folder`."""
+    """Returns what the manifest says of one model. With `include`, it is copied into `folder`."""
     identity = copy.original if copy else ref.model.id if ref.place else ref.id
     is_replaced = copy and copy.folder.parent == folder.resolve()
     if is_replaced and not (include or identity.commit or Path(identity.name).is_dir()):
@@ -98,7 +103,7 @@ def model_fields(
 
 
 def _copy(model: Any, folder: Path) -> tuple[str, Digests]:
-    """The name follows from the contents, so an earlier save stays whole until it is replaced."""
+    """Copies a model to a folder named after its contents, so that an earlier save stays whole."""
     digests = {name: _digest(model.folder / name) for name in sorted(model.files)}
     target = folder / f"classifier-model-{hashlib.sha256(repr(digests).encode()).hexdigest()[:16]}"
     if not Copy(target, digests, model.id, None).is_whole:

@@ -1,6 +1,7 @@
 """What any fitted classifier can do. It needs no scikit-learn, which is slow to import."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from metaprompter_jax.data.examples import as_texts
 from metaprompter_jax.data.tags import TagForm
 from metaprompter_jax.data.word_pairs import as_word_pairs
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.estimators.model_copies import Copy
+from metaprompter_jax.estimators.model_copies import Copy, copies_named
 from metaprompter_jax.estimators.registry import Explains, Fitted, Scopes
 from metaprompter_jax.estimators.saving import Promise, Saved, read_classifier, write_classifier
 from metaprompter_jax.export.folder import check_target
@@ -18,7 +19,7 @@ from metaprompter_jax.features.recipes import import_verbalizer
 from metaprompter_jax.models.backbone import check_not_forked
 from metaprompter_jax.runtime.cleaning import cleaned
 from metaprompter_jax.runtime.decision import DecisionRule, answer_rows
-from metaprompter_jax.runtime.template import Text
+from metaprompter_jax.settings.classifier import MODEL_ROLES
 from metaprompter_jax.storage import folders
 from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.tables.columns import Columns
@@ -31,10 +32,10 @@ class Predictor:
 
     task = ""
     """`text` or `wic`, as `fit --task` has it."""
-    get_params: Any
-    set_params: Any
+    get_params: Callable[..., dict[str, Any]]
+    set_params: Callable[..., Self]
 
-    def __init__(self, clean: bool = False, **for_fitting: Any) -> None:
+    def __init__(self, clean: bool = False, **arguments_for_fitting: object) -> None:
         self.clean = clean
 
     @classmethod
@@ -48,11 +49,7 @@ class Predictor:
     ) -> Self:
         """Does what `metaprompter_jax.load` does, for a folder of this kind of classifier."""
         import_verbalizer(verbalizer)
-        places = {
-            "model": model,
-            "sentence_model": sentence_model,
-            "second_sentence_model": second_sentence_model,
-        }
+        places = dict(zip(MODEL_ROLES, (model, sentence_model, second_sentence_model), strict=True))
         with folders.opened(folder, "classifier") as (manifest, arrays):
             saved = read_classifier(folder, manifest, arrays, places)
             if cls.task not in ("", saved.task):
@@ -65,7 +62,7 @@ class Predictor:
             saved.method,
             columns=saved.columns,
             copies=saved.copies,
-            form=saved.tag_form,
+            tag_form=saved.tag_form,
             min_confidence=saved.min_confidence,
             promise=saved.promise,
         )
@@ -128,8 +125,8 @@ class Predictor:
     def rule(self, min_confidence: float | None = None, unknown: Any = None) -> DecisionRule:
         """Gives the fit's decision rule, with `min_confidence_` unless another is given."""
         rule = getattr(self._ready(), "rule", DecisionRule())
-        least = self.min_confidence_ if min_confidence is None else min_confidence
-        return dataclasses.replace(rule, min_confidence=least, unknown=unknown)
+        threshold = self.min_confidence_ if min_confidence is None else min_confidence
+        return dataclasses.replace(rule, min_confidence=threshold, unknown=unknown)
 
     def answer(
         self,
@@ -153,39 +150,40 @@ class Predictor:
         """
         rule, given = self.rule(min_confidence), self._inputs(inputs)
         if scope:
-            probabilities, more = self.fitted_with(Scopes, "in_scope").scoped(given, explain)
+            probabilities, extras = self.fitted_with(Scopes, "in_scope").scoped(given, explain)
         elif explain:
-            probabilities, more = self.fitted_with(Explains, "explain").explain(given)
+            probabilities, extras = self.fitted_with(Explains, "explain").explain(given)
         else:
-            probabilities, more = self._fitted.probabilities(given), [{}] * len(given)
-        return answer_rows(rule, self.classes_, probabilities, top_k, more)
+            probabilities, extras = self._fitted.probabilities(given), [{}] * len(given)
+        return answer_rows(rule, self.classes_, probabilities, top_k, extras)
 
-    def fitted_with(self, ability: Any, action: str) -> Any:
-        """Gives the fit, if it follows that protocol."""
+    def fitted_with(self, ability: type, action: str) -> Any:
+        """Returns the fit, if it is of the class or protocol that the action needs."""
         if not isinstance(fitted := self._ready(), ability):
-            able = "similarity" if (self.task, ability) == ("wic", Explains) else "auto"
-            raise InputError(f"{action} needs method={able!r}, not {self.method_!r}.")
+            needed = "similarity" if (self.task, ability) == ("wic", Explains) else "auto"
+            raise InputError(f"{action} needs method={needed!r}, not {self.method_!r}.")
         return fitted
 
     def _adopt(
         self,
         fitted: Fitted,
         method: str,
-        columns: Columns | None,
-        copies: dict[str, Copy],
-        form: TagForm | None = None,
+        columns: Columns | None = None,
+        copies: dict[str, Copy] | None = None,
+        tag_form: TagForm | None = None,
         min_confidence: float | None = None,
         promise: Promise | None = None,
     ) -> Self:
-        """Takes on all of a fit's state at once."""
-        self._fitted, self.model_copies_ = fitted, copies
+        """Takes on all of a fit's state at once. `copies` default to those that arguments name."""
+        self.model_copies_ = copies_named(self, fitted.models) if copies is None else copies
+        self._fitted = fitted
         # Objects, so that predictions are the very strings that were given.
-        named = isinstance(fitted.classes[0], str)
-        self.classes_ = np.array(fitted.classes, dtype=object if named else None)
+        are_strings = isinstance(fitted.classes[0], str)
+        self.classes_ = np.array(fitted.classes, dtype=object if are_strings else None)
         self.method_ = method
         self.report_: dict[str, Any] = getattr(fitted, "report", {"method": method})
         self.takes_pairs_: bool = fitted.takes_pairs
-        self.columns_, self.tag_form_, self.min_confidence_ = columns, form, min_confidence
+        self.columns_, self.tag_form_, self.min_confidence_ = columns, tag_form, min_confidence
         self._promise = promise or Promise()
         return self
 
@@ -193,6 +191,7 @@ class Predictor:
         return self
 
     def _ready(self) -> Fitted:
+        """Returns the fit, if there is one and this process can run it."""
         if not hasattr(self, "_fitted"):
             from sklearn.exceptions import NotFittedError
 
@@ -201,9 +200,7 @@ class Predictor:
         return self._fitted
 
     def _inputs(self, given: Any) -> list[Any]:
-        return as_word_pairs(given) if self.task == "wic" else checked_texts(given, self.clean)
-
-
-def checked_texts(given: Any, clean: bool) -> list[Text]:
-    texts = as_texts(given)
-    return list(map(cleaned, texts)) if clean else texts
+        """Returns the checked inputs, as the fit reads them."""
+        if self.task == "wic":
+            return as_word_pairs(given)
+        return list(map(cleaned, as_texts(given))) if self.clean else as_texts(given)

@@ -48,28 +48,24 @@ class Explains(Protocol):
     explains: tuple[str, ...]
 
     def explain(self, inputs: Sequence[Any], /) -> tuple[np.ndarray, list[dict[str, Any]]]:
-        """The probabilities, and for each input its reasons, under the keys in `explains`."""
+        """Returns the probabilities, and each input's reasons under the keys in `explains`."""
 
 
 @runtime_checkable
 class Scopes(Protocol):
     def scoped(self, texts: Sequence[Any], explain: bool) -> tuple[np.ndarray, list[dict]]:
-        """The probabilities, and for each text its `in_scope`, with the reasons if asked for."""
+        """Returns the probabilities, and each text's `in_scope`, with its reasons if asked for."""
 
 
 class Method(NamedTuple):
-    """`fit` and `restore` each give a `Fitted`."""
+    """How a method fits, how its fit is read back, and what it can use."""
 
     fit: Callable[..., Any]
-    """Of the `Arguments`, the `Examples` and the classes."""
+    """Makes a `Fitted` from the `Arguments`, the `Examples` and the classes."""
     restore: Callable[[Models, list[Label], Fields, Arrays], Any]
     takes: tuple[str, ...] = ()
     """Which it can use of the arguments that only some methods take."""
     tasks: tuple[str, ...] = ("text",)
-    zero_shot: bool = False
-    weighs: bool = False
-    """Whether it can use the examples' weights."""
-    tags: bool = False
     learns_from_pile: bool = False
     """Whether `fit` also takes unlabelled inputs, as `pile`."""
 
@@ -84,15 +80,7 @@ _SEARCH = ("steps", "batch_size", "candidates", "label_words")
 _BOTH = ("text", "wic")
 # Saved folders have these names.
 METHODS = {
-    "auto": Method(
-        fit_auto,
-        FittedAuto.restore,
-        _AUTO,
-        zero_shot=True,
-        weighs=True,
-        tags=True,
-        learns_from_pile=True,
-    ),
+    "auto": Method(fit_auto, FittedAuto.restore, _AUTO, learns_from_pile=True),
     "metaprompter": Method(
         FittedVerbalizer.adapt, FittedVerbalizer.restore, ("pool", "label_words", "dtype")
     ),
@@ -110,7 +98,7 @@ METHODS = {
     "in_context": Method(FittedInContext.fit, FittedInContext.restore, ("label_words",), _BOTH),
     "finetune": Method(FittedHead.fit, FittedHead.restore, _TUNING, _BOTH),
 }
-OWN_VERBALIZER = "verbalizer"
+CUSTOM_VERBALIZER = "verbalizer"
 
 
 def method_choices(task: str) -> dict[str, str]:
@@ -118,14 +106,14 @@ def method_choices(task: str) -> dict[str, str]:
     return {
         "similarity" if name == "word_in_context" else name: name
         for name, method in METHODS.items()
-        if task in method.tasks and name != OWN_VERBALIZER
+        if task in method.tasks and name != CUSTOM_VERBALIZER
     }
 
 
 def method_name(method: Any, task: str) -> str:
     """Gives the table's entry for what a user gave as `method`."""
     if task == "text" and (isinstance(method, Verbalizer) or ":" in str(method)):
-        return OWN_VERBALIZER
+        return CUSTOM_VERBALIZER
     choices = method_choices(task)
     if isinstance(method, str) and method in PRESETS and method not in choices:
         raise InputError(
@@ -142,14 +130,16 @@ def fit_method(
     """Fits by the method that the arguments name. Refuses anything that it cannot use."""
     method = METHODS[name := method_name(arguments.method, task)]
     arguments.refuse_all_but(method.takes)
-    if examples.weights and not method.weighs:
+    if examples.weights and name != "auto":
         raise InputError(f"Weights other than 0 and 1 need method='auto', not {name!r}.")
-    if examples.tagged and not method.tags:
+    if examples.tagged and name != "auto":
         raise InputError(f"Several labels for a text need method='auto', not {name!r}.")
     if pile and not method.learns_from_pile:
         choices = method_choices(task).items()
-        able = " or ".join(repr(x) for x, entry in choices if METHODS[entry].learns_from_pile)
-        raise InputError(f"Unlabelled texts need method={able}, not {arguments.method!r}.")
+        able = (repr(choice) for choice, entry in choices if METHODS[entry].learns_from_pile)
+        raise InputError(
+            f"Unlabelled texts need method={' or '.join(able)}, not {arguments.method!r}."
+        )
     words = words_by_label(arguments.label_words, classes)
     arguments = dataclasses.replace(arguments, label_words=words)
     with interruptible():

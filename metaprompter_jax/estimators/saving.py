@@ -1,7 +1,7 @@
 """The folder that a classifier is saved as."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,8 @@ from metaprompter_jax.data.tags import TagForm
 from metaprompter_jax.errors import InputError, check_choice
 from metaprompter_jax.estimators.migration import migrated
 from metaprompter_jax.estimators.model_copies import Copy, find_copy, model_fields
-from metaprompter_jax.estimators.registry import METHODS, OWN_VERBALIZER, Fitted
+from metaprompter_jax.estimators.outline import saved_columns
+from metaprompter_jax.estimators.registry import CUSTOM_VERBALIZER, METHODS, Fitted
 from metaprompter_jax.features.recipes import build_verbalizer
 from metaprompter_jax.models.backbone import ModelId, reload_backbone
 from metaprompter_jax.models.references import ModelRef
@@ -22,7 +23,7 @@ from metaprompter_jax.storage import folders
 from metaprompter_jax.storage.folders import Arrays, Fields, PathLike
 from metaprompter_jax.tables.columns import Columns
 
-_RELOADERS: dict[str, Any] = {
+_RELOADERS: dict[str, Callable[..., Any]] = {
     "model": reload_backbone,
     "sentence_model": reload_sentence_model,
     "second_sentence_model": reload_sentence_model,
@@ -42,7 +43,7 @@ class Saved(NamedTuple):
     task: str
     method: str
     parameters: dict[str, Any]
-    """The classifier's constructor's."""
+    """The arguments of the classifier's constructor."""
     fitted: Fitted
     copies: dict[str, Copy]
     columns: Columns | None
@@ -57,12 +58,13 @@ def write_classifier(folder: PathLike, saved: Saved, include_models: bool) -> di
     if include_models and folders.is_remote(folder):
         raise InputError("include_models needs a local folder, since models are read from one.")
     (recipe, arrays), copies = saved.fitted.stored(), saved.copies
-    named = {role: x for role, x in copies.items() if _is_at(saved.parameters.get(role), x.folder)}
-    parameters = saved.parameters | {role: copy.argument for role, copy in named.items()}
+    named = {role: copy for role, copy in copies.items() if copy.is_at(saved.parameters.get(role))}
+    originals: dict[str, Any] = {role: copy.argument for role, copy in named.items()}
+    parameters = saved.parameters | originals
     if words := parameters.get("label_words"):
         # As pairs, because JSON would turn a numeric label into a string if it were a key.
         parameters["label_words"] = list(words.items())
-    if saved.method == OWN_VERBALIZER:
+    if saved.method == CUSTOM_VERBALIZER:
         parameters["method"] = recipe["verbalizer"]
     fields = {
         "task": saved.task,
@@ -83,11 +85,7 @@ def write_classifier(folder: PathLike, saved: Saved, include_models: bool) -> di
         return models
 
     folders.save(folder, "classifier", fields, arrays, copy_models)
-    return {role: copy.argument for role, copy in named.items() if not copy.folder.exists()}
-
-
-def _is_at(place: PathLike | None, folder: Path) -> bool:
-    return place is not None and Path(place).resolve() == folder.resolve()
+    return {role: originals[role] for role, copy in named.items() if not copy.folder.exists()}
 
 
 def read_classifier(
@@ -95,14 +93,14 @@ def read_classifier(
 ) -> Saved:
     """Reads what `folders.opened` gave, in any format. `places` says where models have moved."""
     fields, arrays = migrated(manifest, arrays)
-    method, parameters, columns = METHODS[fields["method"]], fields["parameters"], fields["columns"]
+    method, parameters = METHODS[fields["method"]], fields["parameters"]
     if fields["task"] not in method.tasks:
         raise ValueError("task")
     if parameters.get("label_words"):
         parameters["label_words"] = dict(parameters["label_words"])
     check_choice("A saved dtype", parameters["dtype"], DTYPES)
     models, copies = {}, {}
-    of_sources = {role: x for kind in SOURCES.values() for role, x in kind.reloads.items()}
+    of_sources = dict(entry for source in SOURCES.values() for entry in source.reloads.items())
     for role, reload in (_RELOADERS | of_sources).items():
         place, copy = places.get(role), find_copy(folders.as_path(folder), fields, role)
         if place is not None:
@@ -119,7 +117,7 @@ def read_classifier(
     if as_classes(classes) != (sorted(classes) if fields["tag_form"] else classes):
         raise ValueError("classes")
     fitted = method.restore(models, classes, fields["recipe"], arrays)
-    if fields["method"] == OWN_VERBALIZER:
+    if fields["method"] == CUSTOM_VERBALIZER:
         parameters["method"] = build_verbalizer(Recipe(**fields["recipe"]))
     elif ":" in str(parameters.get("method")):  # The next fit would import it.
         raise ValueError("method")
@@ -129,7 +127,7 @@ def read_classifier(
         parameters=parameters,
         fitted=fitted,
         copies=copies,
-        columns=columns and Columns(**columns | {"text": tuple(columns["text"])}),
+        columns=saved_columns(fields),
         tag_form=TagForm(**fields["tag_form"]) if fields["tag_form"] else None,
         min_confidence=DecisionRule(fields["min_confidence"]).min_confidence,
         promise=Promise(*fields["promise"]),

@@ -5,38 +5,24 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
 
 from metaprompter_jax.data.examples import Examples, as_labels, check_trainable
 from metaprompter_jax.data.word_pairs import as_word_pairs
-from metaprompter_jax.errors import InputError, listed
-from metaprompter_jax.estimators.model_copies import copies_named
+from metaprompter_jax.errors import InputError
+from metaprompter_jax.estimators.outline import check_two_labels
 from metaprompter_jax.estimators.predictor import Predictor
 from metaprompter_jax.estimators.registry import fit_method, method_name
-from metaprompter_jax.settings.classifier import Arguments
-from metaprompter_jax.storage.folders import PathLike
+from metaprompter_jax.settings.classifier import Arguments, WordInContextArguments
+from metaprompter_jax.settings.declaration import with_documented_arguments
 
 
-class WordInContextClassifier(Predictor, ClassifierMixin, BaseEstimator):
+@with_documented_arguments
+class WordInContextClassifier(WordInContextArguments, Predictor, ClassifierMixin, BaseEstimator):
     """Compares what a frozen model would put beside a word in each of two sentences.
 
     A row maps `sentence1`, `sentence2`, and either the word's spans in characters (`start1`,
     `end1`, `start2`, `end2`) or `word`. Spans win, and other keys are ignored.
-
-    Args:
-        model: A Hugging Face name or a local folder. By default, roberta-base, or GPT-2 for
-            `in_context`.
-        similarity: `cosine`, `pruned_cosine` and `spearman` are the paper's. `auto` is our most
-            accurate recipe, which asks with several templates.
-        seed: Fixes all that is random in the other methods. `similarity` draws nothing.
-        method: `similarity`, or a system that it was compared with: `pet`, `p_tuning`,
-            `autoprompt`, `in_context` or `finetune`. These read both sentences at once.
-        steps: As for `FewShotClassifier`, and so are the rest.
-        learning_rate: For `pet`, `p_tuning` and `finetune`.
-        batch_size: For those and `autoprompt`.
-        ensemble_size: For `pet`.
-        distill_steps: For `pet`.
-        candidates: For `autoprompt`.
-        dtype: For `similarity`.
 
     Attributes:
         classes_: The two labels, sorted.
@@ -51,33 +37,6 @@ class WordInContextClassifier(Predictor, ClassifierMixin, BaseEstimator):
     """
 
     task = "wic"
-
-    def __init__(
-        self,
-        *,
-        model: PathLike | None = None,
-        similarity: str = "auto",
-        seed: int = 0,
-        method: str = "similarity",
-        steps: int | None = None,
-        learning_rate: float | None = None,
-        batch_size: int | None = None,
-        ensemble_size: int | None = None,
-        distill_steps: int | None = None,
-        candidates: int | None = None,
-        dtype: str = "float32",
-    ) -> None:
-        self.model = model
-        self.similarity = similarity
-        self.seed = seed
-        self.method = method
-        self.steps = steps
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.ensemble_size = ensemble_size
-        self.distill_steps = distill_steps
-        self.candidates = candidates
-        self.dtype = dtype
 
     def fit(self, rows: Any, labels: Any, unlabelled: Any = None) -> Self:
         """Learns how alike two uses of a word are when they mean the same.
@@ -98,15 +57,11 @@ class WordInContextClassifier(Predictor, ClassifierMixin, BaseEstimator):
         arguments = Arguments(**given, language="english")
         pairs: list[Any] = as_word_pairs(rows)
         labels = as_labels(labels, len(pairs))
-        if len(classes := sorted(set(labels))) > 2:
-            raise InputError(
-                f"Word-in-Context has two labels, for same and different, not {listed(classes)}."
-            )
+        check_two_labels(classes := sorted(set(labels)))
         check_trainable(labels)
         pile = [] if unlabelled is None else as_word_pairs(unlabelled, "unlabelled")
         fitted = fit_method(self.task, arguments, Examples(pairs, labels), classes, pile)
-        copies = copies_named(arguments, fitted.models)
-        return self._adopt(fitted, method_name(self.method, self.task), columns=None, copies=copies)
+        return self._adopt(fitted, method_name(self.method, self.task))
 
     def predict_proba(self, rows: Any) -> Float[np.ndarray, "rows 2"]:
         """Gives each label's probability. A result does not depend on the other rows.
@@ -146,7 +101,7 @@ class WordInContextClassifier(Predictor, ClassifierMixin, BaseEstimator):
         """
         return self.answer(rows, explain=True)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags

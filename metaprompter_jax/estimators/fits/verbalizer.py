@@ -35,37 +35,34 @@ class FittedVerbalizer:
 
     @classmethod
     def fit(cls, arguments: Arguments, examples: Examples, classes: list[Label]) -> Self:
-        """`arguments.method` is a verbalizer, or names one."""
-        own = arguments.method if isinstance(arguments.method, Verbalizer) else None
-        if own and not names_have_meaning(classes, arguments.label_words):
-            own = without_names(own)
-        alone = {"mix": 1.0, "inner_steps": 0, "verbalizer": None if own else arguments.method}
+        """Fits the verbalizer that `arguments.method` is or names, with no pool."""
+        custom = arguments.method if isinstance(arguments.method, Verbalizer) else None
+        if custom and not names_have_meaning(classes, arguments.label_words):
+            custom = without_names(custom)
+        alone = {"mix": 1.0, "inner_steps": 0, "verbalizer": None if custom else arguments.method}
         model = arguments.defaults.papers
         backbone, recipe, _ = starting_point(arguments, examples.texts[0], classes, model, **alone)
         pieces = label_pieces(backbone.tokenizer, classes, arguments.label_words)
-        features = mask_features(
-            backbone.encoder, _tokenize(backbone, recipe, examples.texts, False)
-        )
-        head = VerbalizerHead(backbone, recipe, pieces, features, examples.class_ids, own)
+        tokens = _tokenize(backbone, recipe, examples.texts, prompted=False)
+        features = mask_features(backbone.encoder, tokens)
+        head = VerbalizerHead(backbone, recipe, pieces, features, examples.class_ids, custom)
         return cls(head, None, classes)
 
     @classmethod
     def adapt(cls, arguments: Arguments, examples: Examples, classes: list[Label]) -> Self:
+        """Adapts a prompt pool to the examples, and fits the verbalizer to what it gives."""
         model, words = arguments.defaults.papers, arguments.label_words
         backbone, recipe, pool = starting_point(arguments, examples.texts[0], classes, model)
-        pieces, preset = (
-            label_pieces(backbone.tokenizer, classes, words),
-            build_preset(backbone, recipe),
-        )
+        pieces = label_pieces(backbone.tokenizer, classes, words)
+        preset = build_preset(backbone, recipe)
         if recipe.mix < 1:
             report_shared_words(classes, pieces)
         support = adaptation.with_names(examples, recipe, words)
-        tokens = _tokenize(backbone, recipe, support.texts, True)
+        tokens = _tokenize(backbone, recipe, support.texts, prompted=True)
         start = pool or preset.start(pieces, arguments.seed)
         pool = adaptation.adapted_pool(preset, start, tokens, support.class_ids, pieces)
-        head = VerbalizerHead(
-            backbone, recipe, pieces, preset.encode(pool, tokens), support.class_ids
-        )
+        features = preset.encode(pool, tokens)
+        head = VerbalizerHead(backbone, recipe, pieces, features, support.class_ids)
         return cls(head, pool, classes)
 
     @property

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 
+from metaprompter_jax.comparisons.patterns import chosen_backbone
 from metaprompter_jax.data.examples import Label
 from metaprompter_jax.errors import check_choice
 from metaprompter_jax.features.cache import FeatureCache
@@ -14,7 +15,7 @@ from metaprompter_jax.features.forward import top_words
 from metaprompter_jax.features.senses import SenseEmbedder, Vectors
 from metaprompter_jax.methods.logistic import Logistic, Scores, fit_logistic, fit_platt
 from metaprompter_jax.methods.similarity import MEASURES, compare, dominant_dimension
-from metaprompter_jax.models.backbone import Backbone, load_backbone
+from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.ops import in_blocks
 from metaprompter_jax.models.references import ModelRef, Models
 from metaprompter_jax.settings.classifier import Arguments
@@ -63,7 +64,7 @@ class FittedWordPairs:
         scores, states = self._compared(pairs)
         words = top_words(self.senses.backbone, states, [use.target for use in _usages(pairs)])
         reasons = zip(scores[:, 0].tolist(), words[::2], words[1::2], strict=True)
-        named = [dict(zip(self.explains, own, strict=True)) for own in reasons]
+        named = [dict(zip(self.explains, row, strict=True)) for row in reasons]
         return self.head.probabilities(scores), named
 
     def stored(self) -> tuple[Fields, Arrays]:
@@ -87,11 +88,9 @@ class FittedWordPairs:
 
 
 def fit_word_pairs(arguments: Arguments, examples: Any, classes: list[Label]) -> FittedWordPairs:
-    """The examples' texts are `WordPair`s."""
+    """Fits to examples whose texts are `WordPair`s."""
     check_choice("similarity", arguments.similarity, ("auto", *MEASURES))
-    backbone = load_backbone(
-        arguments.defaults.auto if arguments.model is None else arguments.model
-    ).in_dtype(arguments.dtype)
+    backbone = chosen_backbone(arguments).in_dtype(arguments.dtype)
     return FittedWordPairs.fit(backbone, arguments.similarity, examples.texts, examples.labels)
 
 
@@ -101,4 +100,4 @@ def _usages(pairs: Sequence[WordPair]) -> list[Usage]:
 
 def _similarities(measure: str, dominant: int, vectors: Vectors) -> Scores:
     pairs = vectors.reshape(-1, 2, vectors.shape[1])
-    return in_blocks(lambda x: compare(measure, x[:, :1], x[:, 1:], dominant), pairs)
+    return in_blocks(lambda block: compare(measure, block[:, :1], block[:, 1:], dominant), pairs)
