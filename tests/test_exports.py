@@ -18,10 +18,9 @@ EXPORTS = {x: getattr(metaprompter_jax, x) for x in metaprompter_jax.__all__ if 
 def documented(exported):
     """It, and the public methods that this package gives it."""
     members = inspect.getmembers(exported, inspect.isroutine) if inspect.isclass(exported) else []
-    own = (
-        x for name, x in members if name[0] != "_" and "metaprompter" in str(inspect.getmodule(x))
-    )
-    return [exported, *own]
+    public = (member for name, member in members if name[0] != "_")
+    ours = (member for member in public if "metaprompter" in str(inspect.getmodule(member)))
+    return [exported, *ours]
 
 
 @pytest.mark.parametrize("name", EXPORTS)
@@ -46,14 +45,14 @@ def test_each_argument_of_an_export_is_explained(name):
 
 
 @pytest.mark.parametrize(
-    ("function", "own"),
+    ("function", "groups"),
     [
         (meta_train, (meta_training.Schedule, meta_training.Running)),
         (meta_test, (meta_training.Trial,)),
     ],
 )
-def test_every_setting_is_a_keyword_of_its_type(function, own):
+def test_every_setting_is_a_keyword_of_its_type(function, groups):
     keywords = inspect.signature(function).parameters
-    for field in (field for group in (*SHARED, *own) for field in dataclasses.fields(group)):
+    for field in (field for group in (*SHARED, *groups) for field in dataclasses.fields(group)):
         keyword = keywords[field.name]
         assert (keyword.default, keyword.annotation) == (None, type(field.default) | None)

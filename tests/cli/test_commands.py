@@ -82,10 +82,8 @@ def test_our_columns_have_fixed_types_whatever_the_input(run, classifier, tmp_pa
     assert pq.read_schema(tmp_path / "out.parquet") == pa.schema({"text": pa.string()} | OUR_TYPES)
 
 
-@pytest.mark.parametrize(("command", "passes"), [("predict", 2), ("evaluate", 1)])
-def test_a_file_is_read_through_no_more_than_it_must_be(
-    run, classifier, tmp_path, monkeypatch, command, passes
-):
+@pytest.mark.parametrize("command", ["predict", "evaluate"])
+def test_a_file_is_read_through_once(run, classifier, tmp_path, monkeypatch, command):
     lines, ends = File.lines, []
 
     def counted(file, *arguments, **options):
@@ -95,7 +93,16 @@ def test_a_file_is_read_through_no_more_than_it_must_be(
     monkeypatch.setattr(File, "lines", counted)
     path = tiny.write_csv(tmp_path / "a.csv", TEXTS * 5, LABELS * 5)
     run(command, "--classifier", classifier, "--input", path)
-    assert len(ends) == passes
+    assert len(ends) == 1
+
+
+def test_rows_that_wait_on_disk_come_out_as_those_in_memory(run, classifier, tmp_path, monkeypatch):
+    path = tiny.write_csv(tmp_path / "a.csv", TEXTS, LABELS)
+    flags = ["--classifier", classifier, "--input", path]
+    in_memory = run("predict", *flags).out
+    monkeypatch.setattr("metaprompter_jax.cli.inputs._SPOOL_BYTES", 100)
+    assert run("predict", *flags).out == in_memory
+    assert [row[0] for row in rows(in_memory)[1:]] == TEXTS
 
 
 def test_the_flags_that_settle_a_file_and_one_for_excel(run, classifier, tmp_path):
@@ -109,7 +116,7 @@ def test_the_flags_that_settle_a_file_and_one_for_excel(run, classifier, tmp_pat
 
 def test_predict_imports_nothing_that_only_a_fit_or_a_first_load_needs(classifier):
     code = (
-        "import sys; from metaprompter_jax import derived; derived.SETTLING_SECONDS = 0; "
+        "import sys; from metaprompter_jax.storage import derived; derived.SETTLING_SECONDS = 0; "
         "from metaprompter_jax.cli.main import main; "
         f"assert main(['predict', '--classifier', {str(classifier)!r}]) == 0; "
         "print(*sys.modules, file=sys.stderr)"
@@ -246,6 +253,7 @@ def test_explain_and_the_confusion_matrix(run, classifier, tmp_path):
     assert "--plot must be" in run("evaluate", *flags, "--plot=a.doc", code=1).err
 
 
+@pytest.mark.real_models
 def test_the_readmes_first_screen(run, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     [examples], [program] = snippets("README.md", "csv"), snippets("README.md")
@@ -260,6 +268,7 @@ def test_the_readmes_first_screen(run, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out == "['delivery']\n"
 
 
+@pytest.mark.real_models
 def test_the_demo_gets_most_right_with_real_weights(run):
     right, total = map(int, re.search(r"(\d+) of (\d+) are right", run("demo").out).groups())
     assert right >= 0.75 * total
@@ -291,6 +300,11 @@ def test_a_mistake_gets_one_line(run, arguments, message):
 def test_help_shows_only_the_commands_own_flags(run, command):
     out = run(command, "--help").out
     assert "--model" in out and ("--ways" in out) == command.startswith("meta-")
+
+
+def test_fit_has_a_flag_for_each_argument_of_the_classifier(run):
+    flags = set(re.findall(r"^  --(?:\[no\])?(\w+)", run("fit", "--help").out, re.MULTILINE))
+    assert flags >= FewShotClassifier().get_params().keys() >= {"method", "clean", "candidates"}
 
 
 def test_help_and_mistyped_flags_load_nothing_heavy():

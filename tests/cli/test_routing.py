@@ -33,19 +33,19 @@ def fit(run, models, tmp_path, monkeypatch):
 def test_tags_between_separators_come_back_so_and_are_scored(run, fit, tmp_path):
     write("train.csv", TEXTS, map("|".join, TAGS))
     assert "Estimated micro-F1" in fit("--train=train.csv", *BARS).out
-    found = rows(run("predict", "--classifier=saved", "--input=train.csv"))
-    assert [row["prediction"] for row in found] == list(map("|".join, TAGS))
+    predicted = rows(run("predict", "--classifier=saved", "--input=train.csv"))
+    assert [row["prediction"] for row in predicted] == list(map("|".join, TAGS))
     wrong = [["sport", "zinc"], *TAGS[:-1]]
     write("test.csv", TEXTS, map(" | ".join, wrong))
     flags = ["--classifier=saved", "--input=test.csv", "--json", "--plot=tags.png", *BARS[1:]]
     report = json.loads(run("evaluate", *flags).out)
-    both = [indicators(own, ["animal", "fruit", "sport", "zinc"]) for own in (wrong, TAGS)]
+    both = [indicators(tags, ["animal", "fruit", "sport", "zinc"]) for tags in (wrong, TAGS)]
     for average in ("micro", "macro"):
         assert report[f"{average}_f1"] == pytest.approx(f1_score(*both, average=average))
     assert (tmp_path / "tags.png").stat().st_size > 10_000
 
 
-@pytest.mark.parametrize("cell", [json.dumps, repr, lambda own: repr(set(own))])
+@pytest.mark.parametrize("cell", [json.dumps, repr, lambda tags: repr(set(tags))])
 def test_lists_in_a_file_are_tags(run, fit, tmp_path, cell):
     lines = (json.dumps({"text": x, "label": y}) for x, y in zip(TEXTS, TAGS, strict=True))
     (tmp_path / "train.jsonl").write_text("\n".join(lines))

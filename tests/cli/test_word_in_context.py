@@ -54,11 +54,11 @@ def test_the_usual_header_serves_a_classifier_fitted_on_another(run, model, tmp_
     how = ["--task=wic", "--method=similarity", "--similarity=spearman", f"--model={model}"]
     columns = ["--text_column=a", "--text_pair_column=b"]
     run("fit", f"--train={tmp_path}/train.csv", f"--output={tmp_path}/out", *how, *columns)
-    own, usual = (
+    renamed, usual = (
         run("evaluate", f"--classifier={tmp_path}/out", f"--input={tmp_path}/{name}.csv").out
         for name in ("train", "new")
     )
-    assert own == usual
+    assert renamed == usual
 
 
 def test_mistakes_are_named(run, saved, tmp_path):

@@ -40,12 +40,12 @@ def test_pet_weighs_logits_by_accuracy_and_softens_them_at_2(model, backbone, mo
     for template in templates:
         states = mask_features(backbone.encoder, encoded(backbone, template))
         logits.append(np.asarray(backbone.encoder.word_logits(states))[:, WORD_IDS])
-    a, b = (np.mean(own.argmax(axis=1) == CLASS_IDS) for own in logits)
+    a, b = (np.mean(scores.argmax(axis=1) == CLASS_IDS) for scores in logits)
     assert a != b
     expected = (a * logits[0] + b * logits[1]) / (a + b)
     classifier = FewShotClassifier(method="pet", model=model, template=templates, steps=0)
-    found = classifier.fit(TEXTS, LABELS).predict_proba(TEXTS)
-    np.testing.assert_allclose(found, softmax(expected, axis=1), atol=1e-5)
+    actual = classifier.fit(TEXTS, LABELS).predict_proba(TEXTS)
+    np.testing.assert_allclose(actual, softmax(expected, axis=1), atol=1e-5)
 
     monkeypatch.setattr(pet.FittedHead, "taught", lambda *given: given)
     examples = Examples(TEXTS, LABELS)
@@ -64,12 +64,12 @@ def test_the_heads_loss_is_scaled_cross_entropy(backbone, temperature):
     assert [tiny.VOCABULARY[i] for i in tokens.ids[columns[0]]] == ["[CLS]", "card", "card"]
     packed, wanted = pack([tokens], Shape(24, 1, 24)), np.array([[0.25, 0.75]])
     head = Logistic(rng.normal(0, 0.1, (2, 3 * tiny.HIDDEN)), np.array([0.0, 1.0]))
-    states = np.asarray(jax.jit(lambda own: own(packed))(backbone.encoder))
+    states = np.asarray(jax.jit(lambda encoder: encoder(packed))(backbone.encoder))
     logits = head.weights @ states[[0, 1, 11]].ravel() + head.bias
     targets = ((wanted, columns), temperature, None)
-    [found] = jax.jit(finetune.head_losses)(backbone.encoder, head, packed, targets)
+    [actual] = jax.jit(finetune.head_losses)(backbone.encoder, head, packed, targets)
     expected = -(temperature**2) * wanted[0] @ log_softmax(logits / temperature)
-    assert found == pytest.approx(expected, rel=1e-4)
+    assert actual == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_loop_takes_adams_steps_on_its_schedule():
@@ -128,7 +128,7 @@ def test_autoprompts_loss_and_its_gradient(backbone):
     def loss(vectors):
         states = cloze_states(encoder, vectors.astype(np.float32), tokens)
         chances = softmax(np.asarray(encoder.word_logits(states), float), axis=1)
-        sums = np.stack([chances[:, own[own > 0]].sum(axis=1) for own in words], axis=1)
+        sums = np.stack([chances[:, ids[ids > 0]].sum(axis=1) for ids in words], axis=1)
         return -np.log(sums[np.arange(24), CLASS_IDS]).mean(), np.mean(sums.argmax(1) == CLASS_IDS)
 
     assert autoprompt._loss(prompt, encoder, pieces, batch) == pytest.approx(loss(prompt), rel=1e-4)
@@ -140,15 +140,15 @@ def test_autoprompts_loss_and_its_gradient(backbone):
 
 def test_autoprompts_triggers_help_and_can_be_written_into_a_template(model):
     words = {"animal": ["f"], "fruit": ["l"], "sport": ["w"]}
-    found = FewShotClassifier(method="autoprompt", model=model, label_words=words, steps=0)
-    before = found.fit(TEXTS, LABELS).score(TEXTS, LABELS)
-    triggers = found.set_params(steps=12).fit(TEXTS, LABELS).report_["triggers"]
-    assert found.score(TEXTS, LABELS) > before
+    searched = FewShotClassifier(method="autoprompt", model=model, label_words=words, steps=0)
+    before = searched.fit(TEXTS, LABELS).score(TEXTS, LABELS)
+    triggers = searched.set_params(steps=12).fit(TEXTS, LABELS).report_["triggers"]
+    assert searched.score(TEXTS, LABELS) > before
     template = f"{{text}} {' '.join(triggers)} {{mask}}."
     written = FewShotClassifier(method="pet", model=model, template=template, steps=0)
     written.set_params(label_words=words)
     expected = written.fit(TEXTS, LABELS).predict_proba(TEXTS)
-    np.testing.assert_allclose(found.predict_proba(TEXTS), expected, atol=1e-5)
+    np.testing.assert_allclose(searched.predict_proba(TEXTS), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("length", [0, 9])
@@ -165,10 +165,10 @@ def test_a_cached_prefix_gives_what_the_whole_text_gives(length):
         return Tokens(ids := np.concatenate(parts).astype(np.int32), len(ids) - 1, 0)
 
     prefix = jax.jit(Gpt2.prefix)(network, pack([tokens(shown)], Shape(12, 1, 12)))
-    packed = pack([tokens(own) for own in texts], Shape(12, 4, 6))
-    expected = layer_features(network, [tokens(shown, own) for own in texts])[:, 0]
-    found = jax.jit(Gpt2.last_states)(network, packed, prefix)[:3]
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+    packed = pack([tokens(ids) for ids in texts], Shape(12, 4, 6))
+    expected = layer_features(network, [tokens(shown, ids) for ids in texts])[:, 0]
+    actual = jax.jit(Gpt2.last_states)(network, packed, prefix)[:3]
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 def test_an_answers_chance_is_the_product_at_its_forks():
@@ -177,8 +177,8 @@ def test_an_answers_chance_is_the_product_at_its_forks():
     def logits(begun, choices):
         return np.log([[odds[tuple(begun)][token] for token in choices]])
 
-    found = answer_probabilities([[1, 0], [2, 4, 0], [1, 3, 0]], logits, 1)
-    np.testing.assert_allclose(found, [[3 / 4 * 1 / 3, 1 / 4, 3 / 4 * 2 / 3]])
+    actual = answer_probabilities([[1, 0], [2, 4, 0], [1, 3, 0]], logits, 1)
+    np.testing.assert_allclose(actual, [[3 / 4 * 1 / 3, 1 / 4, 3 / 4 * 2 / 3]])
 
 
 def test_yes_goes_to_the_label_that_means_the_same():

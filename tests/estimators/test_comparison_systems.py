@@ -18,21 +18,58 @@ pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.Notice")
 TOPICS = ("animal", "fruit", "sport")
 TEXTS, LABELS = tiny.corpus(8, TOPICS)
 NEW, TRUTH = tiny.corpus(8, TOPICS, seed=1)
-ROWS, SENSES = tiny.word_rows()
-METHODS = ["pet", "p_tuning", "autoprompt", "in_context", "finetune"]
+TRAINED = ["pet", "p_tuning", "autoprompt", "finetune"]
+METHODS = [*TRAINED, "in_context"]
+
+
+def word_rows(per_class, seed):
+    """The first card is always among animals, so it means the same if the second one is too."""
+    firsts, _ = tiny.corpus(2 * per_class, ("animal",), seed + 10)
+    seconds, topics = tiny.corpus(per_class, ("animal", "metal"), seed)
+    rows = [
+        {"word": "card", "sentence1": f"card {first}", "sentence2": f"card {second}"}
+        for first, second in zip(firsts, seconds, strict=True)
+    ]
+    return rows, ["same" if topic == "animal" else "different" for topic in topics]
+
+
+ROWS, SENSES = word_rows(8, seed=0)
+NEW_ROWS, NEW_SENSES = word_rows(32, seed=1)
 
 
 @pytest.fixture(scope="module")
 def fit(model):
     return functools.cache(
-        lambda x: FewShotClassifier(method=x, model=str(model)).fit(TEXTS, LABELS)
+        lambda method: FewShotClassifier(method=method, model=str(model)).fit(TEXTS, LABELS)
     )
 
 
-@pytest.mark.parametrize("method", ["pet", "p_tuning", "autoprompt", "finetune"])
-def test_the_defaults_learn_the_tiny_corpus(fit, method):
-    # AutoPrompt trains no weight, and this model's are random.
-    assert fit(method).score(NEW, TRUTH) > (0.6 if method == "autoprompt" else 0.9)
+@pytest.fixture(scope="module")
+def fit_word_rows(model, tmp_path_factory):
+    """Gives the folder that the command saves for a method."""
+    folder = tmp_path_factory.mktemp("wic")
+    pd.DataFrame(ROWS).assign(label=SENSES).to_csv(train := folder / "train.csv")
+    teaching = [f"--unlabelled={train}", "--ensemble_size=1", "--distill_steps=30"]
+
+    @functools.cache
+    def fit(method):
+        flags = [f"--method={method}", f"--model={model}", f"--output={folder / method}"]
+        flags += teaching if method == "pet" else []
+        assert main(["fit", "--task=wic", f"--train={train}", *flags]) == 0
+        return folder / method
+
+    return fit
+
+
+# AutoPrompt trains no weight, and this model's are random. Chance gives 1/3 and 1/2.
+@pytest.mark.parametrize(("method", "floor"), list(zip(TRAINED, [0.9, 0.9, 0.6, 0.9], strict=True)))
+def test_the_defaults_learn_the_tiny_corpus(fit, method, floor):
+    assert fit(method).score(NEW, TRUTH) > floor
+
+
+@pytest.mark.parametrize(("method", "floor"), list(zip(TRAINED, [0.9, 0.9, 0.7, 0.9], strict=True)))
+def test_it_learns_word_in_context(fit_word_rows, method, floor):
+    assert load(fit_word_rows(method)).score(NEW_ROWS, NEW_SENSES) > floor
 
 
 def test_autoprompt_finds_words_for_the_classes_that_have_none(model, tmp_path, capsys):
@@ -65,6 +102,7 @@ def test_a_batch_is_no_larger_than_the_examples(model):
     assert classifier.fit(TEXTS, LABELS).report_["batch_size"] == 24
 
 
+@pytest.mark.real_models
 def test_gpt2_learns_from_its_context():
     texts = ["Paris", "Berlin", "Madrid", "Tokyo", "banana", "apple", "mango", "cherry"]
     labels = ["it_is_a_city"] * 4 + ["it_is_a_fruit"] * 4
@@ -72,6 +110,17 @@ def test_gpt2_learns_from_its_context():
     assert classifier.predict(["London", "peach"]).tolist() == ["it_is_a_city", "it_is_a_fruit"]
     assert classifier.report_["examples_shown"] == 8
     assert len(pickle.dumps(classifier)) < 10_000
+
+
+@pytest.mark.real_models
+@pytest.mark.parametrize("names", [("A", "B"), ("B", "A")])
+def test_gpt2_learns_labels_that_only_the_examples_explain(names):
+    """A model with random weights reads nothing from its context, so this needs a real one."""
+    cities = ["Paris", "Berlin", "Madrid", "Tokyo", "Rome", "Vienna", "Dublin", "Moscow"]
+    numbers = ["12", "407", "95", "3", "681", "28", "750", "64"]
+    classifier = FewShotClassifier(method="in_context").fit(cities + numbers, np.repeat(names, 8))
+    new = ["London", "Oslo", "Athens", "Prague", "19", "532", "7", "86"]
+    assert classifier.score(new, np.repeat(names, 4)) > 0.8
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -134,25 +183,13 @@ def test_pet_teaches_one_classifier_on_unlabelled_texts(model, tmp_path):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_word_in_context_from_the_command(model, method, tmp_path, capsys):
-    pd.DataFrame(ROWS).assign(label=SENSES).to_csv(train := tmp_path / "train.csv")
-    flags = [
-        f"--method={method}",
-        f"--model={model}",
-        f"--train={train}",
-        f"--output={tmp_path}/out",
-    ]
-    flags += {
-        "pet": ["--steps=0", f"--unlabelled={train}", "--distill_steps=1", "--batch_size=4"],
-        "p_tuning": ["--steps=2"],
-        "finetune": ["--steps=60"],
-    }.get(method, ["--steps=0"] * (method == "autoprompt"))
-    assert main(["fit", "--task=wic", *flags]) == 0
+def test_word_in_context_from_the_command(fit_word_rows, method, tmp_path, capsys):
+    folder = fit_word_rows(method)
+    pd.DataFrame(ROWS).assign(label=SENSES).to_csv(rows := tmp_path / "rows.csv")
     capsys.readouterr()
-    assert main(["evaluate", f"--classifier={tmp_path}/out", f"--input={train}", "--json"]) == 0
-    fitted = WordInContextClassifier.load(tmp_path / "out")
-    accuracy = json.loads(capsys.readouterr().out)["accuracy"]
-    assert accuracy == fitted.score(ROWS, SENSES) and (accuracy > 0.9 or method != "finetune")
+    assert main(["evaluate", f"--classifier={folder}", f"--input={rows}", "--json"]) == 0
+    fitted = WordInContextClassifier.load(folder)
+    assert json.loads(capsys.readouterr().out)["accuracy"] == fitted.score(ROWS, SENSES)
     long = ROWS[0] | {"sentence1": "cat " * 500 + "card"}
     with pytest.warns(Notice, match="1 text was cut"):
         together = fitted.predict_proba([long, *ROWS])
@@ -160,7 +197,7 @@ def test_word_in_context_from_the_command(model, method, tmp_path, capsys):
     with pytest.raises(InputError, match=f"needs method='similarity', not '{method}'"):
         fitted.explain(ROWS)
     with pytest.raises(InputError, match="holds a WordInContextClassifier"):
-        FewShotClassifier.load(tmp_path / "out")
+        FewShotClassifier.load(folder)
 
 
 @pytest.mark.parametrize(

@@ -31,8 +31,8 @@ NEW, TRUTH = tiny.corpus(4, TOPICS, seed=1)
 
 @pytest.fixture(scope="module", params=["auto", "repverb", "metaprompter"])
 def fitted(request, models):
-    own = models if request.param == "auto" else {"model": models["model"]}
-    return FewShotClassifier(method=request.param, **own).fit(TEXTS, LABELS)
+    arguments = models if request.param == "auto" else {"model": models["model"]}
+    return FewShotClassifier(method=request.param, **arguments).fit(TEXTS, LABELS)
 
 
 def test_it_classifies_in_sorted_class_order(fitted):

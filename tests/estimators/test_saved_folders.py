@@ -178,7 +178,7 @@ def test_a_manifest_cannot_point_outside_its_folder(fitted, tmp_path, field, abs
     outside = shutil.move(folder / name, tmp_path / name)
     edit(
         folder / "classifier.json",
-        lambda own: own.update({field: str(outside) if absolute else f"../{name}"}),
+        lambda manifest: manifest.update({field: str(outside) if absolute else f"../{name}"}),
     )
     with pytest.raises(InputError, match="no part of a saved classifier"):
         load(folder)
@@ -282,10 +282,10 @@ def test_a_dropped_model_need_not_be_there_to_save(models, tmp_path):
 
 @pytest.mark.parametrize("method", ["auto", "repverb", "similarity"])
 def test_numpy_arguments_are_saved(models, tmp_path, method):
-    own = models if method == "auto" else {"model": models["model"]}
+    chosen = models if method == "auto" else {"model": models["model"]}
     numpy = {"max_length": np.int64(9), "seed": np.uint8(1), "method": np.str_(method)}
     words = {np.str_("sport"): np.array(["golf"])} if method == "auto" else None
-    fitted = FewShotClassifier(label_words=words, **numpy, **own).fit(TEXTS, np.array(LABELS))
+    fitted = FewShotClassifier(label_words=words, **numpy, **chosen).fit(TEXTS, np.array(LABELS))
     fitted.save(tmp_path)
     assert load(tmp_path).max_length == 9
     assert_same(tmp_path, fitted)
@@ -309,7 +309,7 @@ def places(value, path=()):
         else ()
     )
     return [path] * bool(path) + [
-        x for key, own in list(parts)[:12] for x in places(own, (*path, key))
+        place for key, part in list(parts)[:12] for place in places(part, (*path, key))
     ]
 
 
@@ -341,10 +341,12 @@ locations.enable_compilation_cache()
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 sys.exit(run_plainly(lambda: print(jax.jit(lambda x: x + 1)(1))))
 """
-    own = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
+    plain = {
+        name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"
+    }
 
     def run():
-        env = own | {"METAPROMPTER_CACHE": str(tmp_path)}
+        env = plain | {"METAPROMPTER_CACHE": str(tmp_path)}
         done = subprocess.run([sys.executable, "-c", job], env=env, capture_output=True, text=True)
         assert done.stdout == "2\n" and "compilation cache" not in done.stderr
 

@@ -83,12 +83,12 @@ def test_the_common_checks_that_apply_to_text(models, check):
 def test_label_words_follow_labels_that_scikit_learn_has_numbered(models):
     classifier, folds = FewShotClassifier(label_words=WORDS, **models), StratifiedKFold(2)
     with pytest.warns(Notice, match="stand for 'animal', 'fruit', 'sport'"):
-        found = cross_val_predict(classifier, TEXTS, LABELS, cv=folds, method="predict_proba")
+        scores = cross_val_predict(classifier, TEXTS, LABELS, cv=folds, method="predict_proba")
         voting = VotingClassifier([("ours", classifier)], voting="soft").fit(TEXTS, LABELS)
     texts, labels = np.array(TEXTS), np.array(LABELS)
     for train, test in folds.split(TEXTS, LABELS):
         named = clone(classifier).fit(texts[train], labels[train])
-        np.testing.assert_allclose(found[test], named.predict_proba(texts[test]), atol=1e-6)
+        np.testing.assert_allclose(scores[test], named.predict_proba(texts[test]), atol=1e-6)
     whole = classifier.fit(TEXTS, LABELS)
     np.testing.assert_allclose(voting.predict_proba(NEW), whole.predict_proba(NEW), atol=1e-6)
 

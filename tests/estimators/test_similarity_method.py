@@ -50,6 +50,7 @@ def test_separable_pairs_fit_quietly_and_round_trip(model, tmp_path):
         loaded.predict(TEXTS)
 
 
+@pytest.mark.real_models
 def test_gpt2_serves_this_method_alone():
     texts = ["A wonderful film.", "I loved it.", "A dreadful film.", "I hated it."]
     options = {"model": "openai-community/gpt2", "template": "{text} It was {mask}"}

@@ -88,6 +88,7 @@ def test_what_cannot_be_fitted_is_refused(model, arguments, labels, message):
         WordInContextClassifier(model=model, **arguments).fit(ROWS[:3], labels)
 
 
+@pytest.mark.real_models
 def test_roberta_names_substitutes_for_each_sense():
     money, river = "He robbed a bank last week.", "We fished from the muddy bank of the river."
     rows = [

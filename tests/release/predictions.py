@@ -59,7 +59,7 @@ NEW_USAGES = [
 
 
 def word_rows(usages):
-    return [dict(zip(("word", "sentence1", "sentence2"), own, strict=True)) for own in usages]
+    return [dict(zip(("word", "sentence1", "sentence2"), usage, strict=True)) for usage in usages]
 
 
 def answers(classifier, inputs):
@@ -119,7 +119,7 @@ def saved_autos():
 
 
 def new_autos():
-    return {name: answers(own, AUTO_INPUTS[name]) for name, own in fit_autos(SAVED / "pool")}
+    return {name: answers(fit, AUTO_INPUTS[name]) for name, fit in fit_autos(SAVED / "pool")}
 
 
 PARTS = {"methods": other_methods, "saved_auto": saved_autos, "new_auto": new_autos}

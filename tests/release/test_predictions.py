@@ -11,6 +11,8 @@ import jax
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.real_models
+
 RECORDED = json.loads(Path(__file__).with_name("predictions.json").read_bytes())
 NUMBERS = ("probabilities", "similarities")
 # Between AVX2 and AVX-512, the release itself moves these by 2e-5 and 4e-5, and the rest by 1e-6.
@@ -33,12 +35,12 @@ def predicted(part):
 
 def assert_as_recorded(part, name):
     for key, recorded in RECORDED[part][name].items():
-        found, where = predicted(part)[name][key], f"{name}: {key}"
+        actual, where = predicted(part)[name][key], f"{name}: {key}"
         if key in NUMBERS:
             tolerance = LOOSER.get(name, 1e-5)
-            np.testing.assert_allclose(found, recorded, 0, tolerance, err_msg=where, strict=True)
+            np.testing.assert_allclose(actual, recorded, 0, tolerance, err_msg=where, strict=True)
         else:
-            assert found == recorded, where
+            assert actual == recorded, where
 
 
 @pytest.mark.parametrize("name", RECORDED["methods"])
