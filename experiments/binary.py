@@ -28,20 +28,20 @@ class Records:
     def __init__(
         self, name: str, module: str, complete: Callable[[dict[str, Any]], dict[str, Any]] = dict
     ) -> None:
-        """`complete` fills in what a cell leaves unsaid, before two are compared."""
+        """Reads the file. `complete` fills in a cell's defaults before two are compared."""
         self.path = Path(OUTPUT.value or RESULTS / f"{name}.json")
         self._complete = complete
         self._origin = provenance.origin(module)
         self._records = json.loads(self.path.read_bytes()) if self.path.exists() else []
-        self._earlier = len(self._records)
+        self._stored_count = len(self._records)
 
     def get(
         self, cell: dict[str, Any], measure: Callable[[], dict[str, Any] | None]
     ) -> dict[str, Any] | None:
-        """The cell's figures: those on record, or else those from `measure`, if it gives any."""
+        """Returns the cell's record. If there is none, `measure` makes one, which is stored."""
         for index, record in enumerate(self._records):
             if self._complete(record["cell"]) == self._complete(cell):
-                if RUN.value and index < self._earlier:
+                if RUN.value and index < self._stored_count:
                     notify(
                         f"Results that {self.path} already holds are not measured again. "
                         "To measure them, give --output a new file."

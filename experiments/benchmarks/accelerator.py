@@ -23,7 +23,7 @@ from metaprompter_jax.storage.outputs import atomic_write, check_file_target
 
 OUTPUT = flags.DEFINE_string("output", "accelerator.json", "The JSON file for the record.")
 MINUTES = flags.DEFINE_float("minutes", 7.5, "Parts that are not done by then fail.", lower_bound=0)
-SMALL = flags.DEFINE_boolean("tiny", False, "Use very small models, to try the command itself.")
+IS_TINY = flags.DEFINE_boolean("tiny", False, "Use very small models, to try the command itself.")
 RAW_DIR = flags.DEFINE_string("raw_dir", None, "Time HWU64 and HuffPost, not random texts.")
 MODEL = flags.DEFINE_string("model", None, "A BERT to time in place of the random one.")
 SENTENCE_MODEL = flags.DEFINE_string("sentence_model", None, "The same for the sentence encoder.")
@@ -40,11 +40,18 @@ def main(argv: list[str]) -> int:
         raise app.UsageError(str(error)) from error
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The parts share a GPU.
     with tempfile.TemporaryDirectory() as folder:
-        inputs = Inputs(Path(folder), RAW_DIR.value, MODEL.value, SENTENCE_MODEL.value)
-        size = TINY if SMALL.value else BASE
+        inputs = Inputs(
+            Path(folder),
+            raw_dir=RAW_DIR.value,
+            model=MODEL.value,
+            sentence_model=SENTENCE_MODEL.value,
+        )
+        size = TINY if IS_TINY.value else BASE
         figures = Check(inputs, size, 60 * MINUTES.value, run_apart).run()
-    names = sorted({own.name for own in importlib.metadata.distributions() if own.name})
-    versions = {x: importlib.metadata.version(x) for x in names if re.fullmatch(_PACKAGES, x)}
+    names = sorted({package.name or "" for package in importlib.metadata.distributions()})
+    versions = {
+        name: importlib.metadata.version(name) for name in names if re.fullmatch(_PACKAGES, name)
+    }
     origin = provenance.origin("experiments.benchmarks.accelerator") | {
         "versions": {"python": platform.python_version(), "metaprompter": __version__} | versions,
     }

@@ -20,7 +20,9 @@ from metaprompter_jax.training.workbench import Workbench
 
 
 @dataclasses.dataclass(frozen=True)
-class Setup:
+class StepSettings:
+    """What every contender's step has in common."""
+
     dataset: str
     raw_dir: str | None
     model: str | None
@@ -42,39 +44,45 @@ def describe_device() -> dict[str, Any]:
 class Ours:
     """The step that `meta-train` takes, through the same objects."""
 
-    def __init__(self, setup: Setup, preset: str) -> None:
-        data: Any
+    def __init__(self, setup: StepSettings, preset: str) -> None:
         if setup.random_length:
-            data = random_model.corpus(setup.random_length)
+            examples = random_model.corpus(setup.random_length)
         else:
             train = load_dataset(setup.dataset, setup.raw_dir)["train"]
-            data = train.texts, train.labels
-        # Every side takes the paper's inner steps, on texts of the paper's length.
-        paper = {"inner_steps": Recipe.inner_steps, "max_length": Recipe.max_length}
-        rates = {"outer_rate": Schedule.outer_rate, "decay": False}
-        own = {name: getattr(setup, name) for name in ("dropout", "dtype", "tasks_per_step")}
-        own |= dataclasses.asdict(setup.sampling)
+            examples = train.texts, train.labels
         self._bench = Workbench(
-            data, setup.model, preset=preset, class_texts=0, **paper, **rates, **own
+            examples,
+            setup.model,
+            preset=preset,
+            class_texts=0,
+            # Every side takes the paper's inner steps, on texts of the paper's length.
+            inner_steps=Recipe.inner_steps,
+            max_length=Recipe.max_length,
+            outer_rate=Schedule.outer_rate,
+            decay=False,
+            dropout=setup.dropout,
+            dtype=setup.dtype,
+            tasks_per_step=setup.tasks_per_step,
+            **dataclasses.asdict(setup.sampling),
         )
 
     def device(self) -> dict[str, Any]:
         return describe_device()
 
     def describe(self, index: int) -> tuple:
-        """What a PyTorch step needs for the same task."""
+        """Returns a task's support texts, queries and label pieces, for a PyTorch step."""
         episode = self._bench.sampler[index]
         pieces = LabelPieces(*(part[episode.classes] for part in self._bench.build.label_pieces))
         return *self._bench.build.sides(episode), pieces
 
     def start(self) -> tuple:
+        """Returns the model's folder, and the pool's keys and values."""
         return str(self._bench.backbone.folder), *map(np.asarray, self._bench.stepper.trainable)
 
     def step(self, index: int) -> dict[str, float]:
-        report, size = (
-            self._bench.stepper(index + 1, self._bench.tasks(index + 1))._asdict(),
-            self._bench.schedule.tasks_per_step,
-        )
+        """Takes a step, and returns its loss, its seconds and the GFLOP that it needs."""
+        report = self._bench.stepper(index + 1, self._bench.tasks(index + 1))._asdict()
+        size = self._bench.schedule.tasks_per_step
         sides = [self.describe(index * size + i)[:2] for i in range(size)]
         config, recipe = self._bench.backbone.encoder.config, self._bench.recipe
         support, query = (
@@ -102,7 +110,7 @@ class Ours:
         return float(TunedJit(meta_loss)(learner, pool, *arrays))
 
     def matmul(self) -> float:
-        """GFLOP/s of a bare product, of the shape of the model's largest."""
+        """Measures the GFLOP/s of a bare product with the shape of the model's largest."""
         config, rng = self._bench.backbone.encoder.config, np.random.default_rng(0)
         x = jax.device_put(rng.standard_normal((1024, config.hidden), np.float32))
         w = jax.device_put(rng.standard_normal((config.hidden, config.intermediate), np.float32))
@@ -115,6 +123,8 @@ class Ours:
 
 
 class Theirs:
+    """The paper's step in PyTorch, from the pool that `Ours.start` returns."""
+
     def __init__(self, start: tuple, careful: bool, dropout: bool, device: str) -> None:
         import torch
 

@@ -20,13 +20,13 @@ Runner = Callable[..., tuple[Any, float]]
 
 # TF32 rounds by up to 5e-4 and bfloat16 by 4e-3, so the features' limit lies below both.
 FEATURE_GAP = 1e-4
-RESULT_GAP = 1e-3
-BFLOAT16_GAP = 0.05
-LEAST_ACCURACY = 0.8
+RESULT_GAP = 1e-3  # For a probability or a loss in float32.
+BFLOAT16_GAP = 0.05  # As a share of the value in float32.
+LEAST_ACCURACY = 0.8  # The texts are easy: no two classes share a word.
 
 
 class Check:
-    """A part's entry has a `status`: `passed`, `failed` with `errors`, or `skipped`."""
+    """Runs the parts, and gives each a `status`: `passed`, `failed` or `skipped`."""
 
     def __init__(self, inputs: parts.Inputs, size: Size, seconds: float, run: Runner) -> None:
         self._inputs, self._size, self._runner = inputs, size, run
@@ -37,7 +37,7 @@ class Check:
         self.work = parts.ON_CPU
 
     def run(self, side_by_side: bool = True) -> dict[str, Any]:
-        """On an accelerator, the parts of a stage compile side by side, and are timed in turn."""
+        """Runs every part. On an accelerator, those of one stage compile side by side."""
         stages: list[dict[str, Callable[[str], None]]] = [
             {"models": self._models},
             {"cold_run": self._cold_run},
@@ -157,10 +157,10 @@ class Check:
         """Compares like with like, wherever both sides ran."""
         for peer, ours in (("careful_pytorch", "paper"), ("expert_pytorch", "paper_bfloat16")):
             if {peer, ours} <= self.values.keys():
-                theirs, seconds = (self.entries[x]["step_seconds"] for x in (peer, ours))
+                theirs, seconds = (self.entries[part]["step_seconds"] for part in (peer, ours))
                 self.entries[name][f"{ours}_over_{peer}"] = theirs / seconds
         if set(pair := ("prediction", "sentence_transformers")) <= self.values.keys():
-            rate, theirs = (self.entries[x]["texts_per_second"] for x in pair)
+            rate, theirs = (self.entries[part]["texts_per_second"] for part in pair)
             self.entries[name]["_over_".join(pair)] = rate / theirs
 
     def _loss_gap(self, rounded: str, exact: str) -> float:
@@ -190,5 +190,5 @@ class Check:
 
 
 def _relative_gap(computed: np.ndarray, expected: np.ndarray) -> float:
-    """The furthest that any text's feature has moved, as a share of its length."""
+    """Returns the largest ‖computed - expected‖ / ‖expected‖ of any text's feature."""
     return np.max(np.linalg.norm(computed - expected, axis=1) / np.linalg.norm(expected, axis=1))

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import functools
 import json
 import os
 import subprocess
@@ -16,7 +17,7 @@ import jax
 import numpy as np
 
 from experiments.benchmarks import random_model
-from experiments.benchmarks.contenders import Ours, Setup, Theirs, describe_device
+from experiments.benchmarks.contenders import Ours, StepSettings, Theirs, describe_device
 from experiments.benchmarks.turns import taking_turns
 from metaprompter_jax import FewShotClassifier, Notice
 from metaprompter_jax.data.datasets import load_dataset
@@ -44,8 +45,20 @@ class Work(NamedTuple):
     cold_tasks: int
 
 
-ON_ACCELERATOR = Work(Sampling(), 50, 18_000, {"steps": 500, "patience": 10}, cold_tasks=300)
-ON_CPU = Work(Sampling(shots=2, queries=5), 2, 100, {"steps": 1, "valid_tasks": 1}, cold_tasks=1)
+ON_ACCELERATOR = Work(
+    sampling=Sampling(),
+    steps=50,
+    predictions=18_000,
+    cold_flags={"steps": 500, "patience": 10},
+    cold_tasks=300,
+)
+ON_CPU = Work(
+    sampling=Sampling(shots=2, queries=5),
+    steps=2,
+    predictions=100,
+    cold_flags={"steps": 1, "valid_tasks": 1},
+    cold_tasks=1,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +106,7 @@ def models(inputs: Inputs, size: random_model.Size) -> Outcome:
 def features(folder: Path, dtype: str, backwards: bool = False) -> dict[str, np.ndarray]:
     """Encodes some texts with each family. Backwards, each has another place in its batch."""
     order = slice(None, None, -1 if backwards else 1)
-    texts, by_family = random_model.corpus(_LENGTH, each=1)[0][order], {}
+    texts, by_family = random_model.corpus(_LENGTH, per_class=1)[0][order], {}
     for family in ("bert", "roberta"):
         backbone = load_backbone(folder / family).in_dtype(dtype)
         tokens = [backbone.tokenizer.cloze(f"{text} is about", ".") for text in texts]
@@ -178,7 +191,7 @@ def sentence_transformers(inputs: Inputs, work: Work, device: str) -> Outcome:
 
         model = SentenceTransformer(inputs.mpnet, device=device)
         model = model.half() if device == "cuda" else model
-        ways = [lambda x, size=size: model.encode(x, batch_size=size) for size in _PEER_BATCH_SIZES]
+        ways = [functools.partial(model.encode, batch_size=size) for size in _PEER_BATCH_SIZES]
         return Outcome(_prediction_speed(ways, inputs.short_texts(2 * work.predictions), wait))
 
 
@@ -189,7 +202,7 @@ def cold_run(inputs: Inputs, work: Work) -> Outcome:
         train = test = {"dataset": "hwu64", "raw_dir": inputs.raw_dir}
     else:
         with (data := folder / "texts.csv").open("w", newline="") as file:
-            texts, labels = random_model.corpus(_LENGTH, each=200)
+            texts, labels = random_model.corpus(_LENGTH, per_class=200)
             csv.writer(file).writerows([("text", "label"), *zip(texts, labels, strict=True)])
         train, test = {"train": data}, {"input": data}
     if not inputs.raw_dir or work == ON_CPU:
@@ -234,7 +247,7 @@ def on_cpu(inputs: Inputs, work: Work, features_only: bool) -> Outcome:
 
 
 def _ours(inputs: Inputs, work: Work, preset: str, dtype: str) -> Ours:
-    setup = Setup(
+    setup = StepSettings(
         dataset="hwu64",
         raw_dir=inputs.raw_dir,
         model=inputs.bert,

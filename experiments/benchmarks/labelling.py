@@ -57,7 +57,7 @@ _STOPWATCH = """() => {
 
 
 def make_pile(size: int) -> dict[str, str]:
-    """Each text's true label. A file with too few texts is filled up with pairs of classmates."""
+    """Maps each text to its true label. Joined pairs of classmates fill up a short file."""
     examples, rng = read_examples(INPUT.value)[0], random.Random(0)
     rows = list(zip(examples.texts, examples.labels, strict=True))
     rng.shuffle(rows)
@@ -99,7 +99,7 @@ def wait_for(page: Page, shown: str, failed: str) -> None:
 
 
 def press(page: Page, pile: dict[str, str]) -> tuple[float, bool]:
-    """Milliseconds to the next text, and whether this one had its likeliest classes."""
+    """Labels a text. Returns the milliseconds to the next, and whether it had probabilities."""
     time.sleep(PACE.value)
     truth = pile[page.locator("#text").inner_text().strip()]
     names = page.locator("#choices .name").all_inner_texts()

@@ -38,8 +38,8 @@ REQUESTS = flags.DEFINE_integer("requests", 3000, "Of all clients together.", lo
 TOLERANCE = flags.DEFINE_float("tolerance", 1e-3, "How far a right probability may be off.")
 
 HOST = "127.0.0.1"
-BAD_EVERY = 10
-SAMPLES = 20
+BAD_EVERY = 10  # One request in so many is bad on purpose.
+SAMPLES = 20  # Readings of the server's memory.
 SECONDS_TO_ANSWER = 120
 OPTIONS = [{}, {"top_k": 2}, {"min_confidence": 0.6}]
 
@@ -63,7 +63,7 @@ def post(body: bytes) -> bytes:
 
 
 def endless_texts(rng: random.Random) -> Iterator[str]:
-    """Each of the default ones is new, so that no cache can flatter the speed or hide a leak."""
+    """Yields texts. The default ones never repeat, so no cache can flatter the speed."""
     if INPUT.value:
         lines = Path(INPUT.value).read_text(encoding="utf-8").splitlines()
         if not (lines := [line for line in lines if line.strip()]):
@@ -78,10 +78,10 @@ def endless_texts(rng: random.Random) -> Iterator[str]:
 
 
 def plan(pairs: bool) -> list[Call]:
-    """Encoded beforehand, since the clients share the machine with the server."""
+    """Encodes every request ahead, since the clients share the machine with the server."""
     rng, limits = random.Random(0), Limits()
     bad = [
-        Call(post(body), status, [], {})
+        Call(post(body), status=status, texts=[], options={})
         for body, status in [
             (b'{"texts": ["cut short', 422),
             (b" " * (limits.max_body_bytes + 1), 413),
@@ -99,7 +99,7 @@ def plan(pairs: bool) -> list[Call]:
         [count], [options] = rng.choices([1, 2, 8], [85, 10, 5]), rng.choices(OPTIONS, [8, 1, 1])
         texts = [[next(source), next(source)] if pairs else next(source) for _ in range(count)]
         body = json.dumps({"texts": texts, **options}).encode()
-        calls.append(Call(post(body), 200, texts, options))
+        calls.append(Call(post(body), status=200, texts=texts, options=options))
     return calls
 
 
@@ -111,7 +111,7 @@ class Client:
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
 
     async def send(self, message: bytes) -> Reply | None:
-        """Gives None if the answer is lost."""
+        """Sends a request and returns its reply, or None if that is lost."""
         started = time.perf_counter()
         try:
             async with asyncio.timeout(SECONDS_TO_ANSWER):
@@ -176,24 +176,29 @@ def server(folder: str) -> Iterator[tuple[subprocess.Popen, int]]:
             process.kill()
 
 
-def difference(found: Any, expected: Any) -> float:
-    """The largest between two answers' numbers, or infinity if anything else differs."""
-    if isinstance(expected, dict) and isinstance(found, dict) and found.keys() == expected.keys():
-        found, expected = [found[key] for key in expected], list(expected.values())
-    if isinstance(expected, list) and isinstance(found, list) and len(found) == len(expected):
-        return max(map(difference, found, expected), default=0.0)
-    if isinstance(expected, float) and isinstance(found, float):
-        return abs(found - expected)
-    return 0.0 if found == expected else math.inf
+def difference(served: Any, expected: Any) -> float:
+    """Returns the largest gap between two answers' numbers, or infinity if the rest differs."""
+    if isinstance(expected, dict) and isinstance(served, dict) and served.keys() == expected.keys():
+        served, expected = [served[key] for key in expected], list(expected.values())
+    if isinstance(expected, list) and isinstance(served, list) and len(served) == len(expected):
+        return max(map(difference, served, expected), default=0.0)
+    if isinstance(expected, float) and isinstance(served, float):
+        return abs(served - expected)
+    return 0.0 if served == expected else math.inf
 
 
 def judge(classifier: Any, answered: list[tuple[Call, Reply]]) -> dict[str, Any]:
+    """Counts the replies that differ from the classifier's direct answers."""
     gaps = []
     for options in OPTIONS:
-        own = [(c, r) for c, r in answered if c.status == r.status == 200 and c.options == options]
-        texts = [text for call, _ in own for text in call.texts]
+        accepted = [
+            (call, reply)
+            for call, reply in answered
+            if call.status == reply.status == 200 and call.options == options
+        ]
+        texts = [text for call, _ in accepted for text in call.texts]
         direct = iter(classifier.answer(texts, **options) if texts else [])
-        for call, reply in own:
+        for call, reply in accepted:
             expected = {"predictions": [next(direct) for _ in call.texts]}
             gaps.append(difference(json.loads(reply.body), expected))
     wrong_status = sum(call.status != reply.status for call, reply in answered)

@@ -1,15 +1,14 @@
 """How fast each kind of classifier answers short requests. The peers need the `benchmark` extra.
 
     python -m experiments.classifier.students --raw_dir=DATA --keep=STUDENTS
-    python -m experiments.benchmarks.prediction --raw_dir=DATA --work_dir=STUDENTS --release=OLD
+    python -m experiments.benchmarks.prediction --raw_dir=DATA --work_dir=STUDENTS
 
-Each contender has its own process, and they take turns. `--release` is a checkout of release 0.1.0,
-whose command is timed beside this one. With `--output`, it also draws accuracy against speed.
+Each contender has its own process, and they take turns. With `--output`, it also draws accuracy
+against speed.
 """
 
 import contextlib
 import json
-import os
 import subprocess
 import sys
 import time
@@ -28,7 +27,8 @@ from metaprompter_jax import FewShotClassifier, Notice, load
 from metaprompter_jax.plots.style import new_figure
 from metaprompter_jax.settings.classifier import Arguments
 
-MINILM, MPNET = (Arguments(preset=own).defaults.sentence for own in ("fast", "accurate"))
+MINILM = Arguments(preset="fast").defaults.sentence
+MPNET = Arguments(preset="accurate").defaults.sentence
 FITS: dict[str, dict[str, Any]] = {
     "default": {},
     "fast": {"preset": "fast"},
@@ -37,75 +37,64 @@ FITS: dict[str, dict[str, Any]] = {
 PEER = "SetFit on MiniLM"
 
 WORK_DIR = flags.DEFINE_string("work_dir", None, "What `students --keep` wrote.", required=True)
-RELEASE = flags.DEFINE_string("release", None, "A checkout of release 0.1.0.")
 ROUNDS = flags.DEFINE_integer("rounds", 5, "Turns that each contender gets.", lower_bound=1)
 TEXTS = flags.DEFINE_integer("texts", 300, "Texts in a batch.", lower_bound=20)
 
 
 def prepare(folder: Path, texts: list, labels: list) -> dict[str, tuple]:
-    """Each contender's class and arguments."""
-    found: dict[str, tuple] = {}
+    """Fits and exports the contenders, and returns each one's class and arguments."""
+    contenders: dict[str, tuple] = {}
     for name, arguments in FITS.items():
         FewShotClassifier(**arguments).fit(texts, labels).save(folder / name)
-        found[name] = (Saved, folder / name)
+        contenders[name] = (Saved, folder / name)
     for size, name, int8 in (("small", "small, int8", True), ("tiny", "tiny, exported", False)):
         load(folder / size).export(folder / name, int8)
-        found |= {size: (Saved, folder / size), name: (Exported, folder / name)}
-    return found | {
+        contenders |= {size: (Saved, folder / size), name: (Exported, folder / name)}
+    return contenders | {
         PEER: (SetFit, MINILM, texts, labels),
         "MPNet in PyTorch": (SentenceTransformers, MPNET),
     }
 
 
 def warm(contenders: dict[str, tuple], texts: list) -> dict[str, dict[str, list[float]]]:
-    figures: dict[str, Any] = {x: {"texts_per_second": [], "one_text_ms": []} for x in contenders}
+    """Times each contender on a batch and on single texts, after one turn that warms it up."""
+    figures = {name: {"texts_per_second": [], "one_text_ms": []} for name in contenders}
     with contextlib.ExitStack() as stack:
-        asks = {name: stack.enter_context(worker(*own)) for name, own in contenders.items()}
+        asks = {name: stack.enter_context(worker(*contenders[name])) for name in contenders}
         for turn in range(-1, ROUNDS.value):
             for name, ask in asks.items():
-                batch, singles = (
-                    ask("seconds", [texts])[0],
-                    ask("seconds", [[x] for x in texts[:20]]),
-                )
+                [batch] = ask("seconds", [texts])
+                singles = ask("seconds", [[text] for text in texts[:20]])
                 if turn >= 0:
                     figures[name]["texts_per_second"].append(round(len(texts) / batch, 1))
                     figures[name]["one_text_ms"].append(round(1000 * float(np.mean(singles)), 3))
     return figures
 
 
-def cold(folder: Path, texts: list, labels: list) -> dict[str, list[float]]:
-    """Seconds from starting a process to its answer, with whatever an earlier run has cached."""
+def cold(folder: Path, text: str) -> dict[str, list[float]]:
+    """Times each command from its start to its answer, after one turn that fills the caches."""
 
-    def run(checkout: Any, *arguments: Any) -> float:
-        started, place = time.perf_counter(), os.environ | {"PYTHONPATH": str(checkout)}
-        line, text = [sys.executable, *map(str, arguments)], texts[0].encode()
-        subprocess.run(line, input=text, env=place, cwd=folder, check=True, capture_output=True)
+    def seconds(arguments: list[str]) -> float:
+        started = time.perf_counter()
+        command = [sys.executable, *arguments]
+        subprocess.run(command, input=text.encode(), check=True, capture_output=True)
         return round(time.perf_counter() - started, 2)
 
-    command, here = ("-m", "metaprompter_jax"), Path(binary.__file__).parents[1]
-    lines = {"predict": (here, *command, "predict", "--classifier=default")}
-    lines |= {
-        name: ("", folder / name / "predict.py") for name in ("small, int8", "tiny, exported")
+    commands = {"predict": ["-m", "metaprompter_jax", "predict", f"--classifier={folder}/default"]}
+    commands |= {
+        name: [f"{folder}/{name}/predict.py"] for name in ("small, int8", "tiny, exported")
     }
-    if RELEASE.value:
-        rows = [{"text": text, "label": label} for text, label in zip(texts, labels, strict=True)]
-        (folder / "train.json").write_text(json.dumps(rows))
-        run(RELEASE.value, *command, "fit", "--train=train.json", "--output=released")
-        lines["predict, release 0.1.0"] = (
-            RELEASE.value,
-            *command,
-            "predict",
-            "--classifier=released",
-        )
-    turns = [[run(*line) for line in lines.values()] for _ in range(ROUNDS.value + 1)]
-    return dict(zip(lines, np.transpose(turns[1:]).tolist(), strict=True))
+    turns = [list(map(seconds, commands.values())) for _ in range(ROUNDS.value + 1)]
+    return dict(zip(commands, np.transpose(turns[1:]).tolist(), strict=True))
 
 
 def draw(speeds: dict[str, Any], path: Path) -> None:
-    """The accuracies are means over the tasks of `students`."""
+    """Plots each contender's mean accuracy on the tasks of `students` against its speed."""
     runs = json.loads((binary.RESULTS / "students.json").read_bytes())
     sets = {run["cell"]["set"] for run in runs}
-    accuracy = {x: np.mean([run[x] for run in runs]) for x in ("small", "small, int8", "tiny")}
+    accuracy = {
+        name: np.mean([run[name] for run in runs]) for name in ("small", "small, int8", "tiny")
+    }
     accuracy["default"] = np.mean([run["teacher"] for run in runs])
     accuracy["tiny, exported"] = accuracy["tiny"]
     draws = {run["cell"]["draw"] for run in runs}
@@ -118,8 +107,8 @@ def draw(speeds: dict[str, Any], path: Path) -> None:
         ]
     )
     figure, [axes] = new_figure(7, 4)
-    for name, own in accuracy.items():
-        point = np.median(speeds[name]["texts_per_second"]), 100 * own
+    for name, mean in accuracy.items():
+        point = np.median(speeds[name]["texts_per_second"]), 100 * mean
         axes.scatter(*point, color="C0")
         above = -14 if "," in name else 7
         axes.annotate(name, point, (0, above), textcoords="offset points", ha="center")
@@ -136,7 +125,7 @@ def main() -> None:
     train, folder = pool.at(suite.draw(pool, 8, 0)), Path(WORK_DIR.value, "hwu64").resolve()
     figures = {
         "warm": warm(prepare(folder, train.texts, train.labels), test.texts[: TEXTS.value]),
-        "cold_seconds": cold(folder, train.texts, train.labels),
+        "cold_seconds": cold(folder, train.texts[0]),
     }
     packages = ["jax", "onnxruntime", "torch", "setfit", "sentence-transformers"]
     provenance.report("experiments.benchmarks.prediction", packages, figures, binary.OUTPUT.value)

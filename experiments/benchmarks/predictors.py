@@ -6,45 +6,46 @@ from pathlib import Path
 from typing import Any
 
 
-class Predictor:
+class Contender:
     predict: Callable[[list], Any]
 
     def seconds(self, calls: list[list]) -> list[float]:
-        found = []
+        """Times one prediction for each list of texts."""
+        durations = []
         for texts in calls:
             started = time.perf_counter()
             self.predict(texts)
-            found.append(time.perf_counter() - started)
-        return found
+            durations.append(time.perf_counter() - started)
+        return durations
 
 
-class Saved(Predictor):
+class Saved(Contender):
     def __init__(self, folder: Path) -> None:
         from metaprompter_jax import load
 
         self.predict = load(folder).predict
 
 
-class Exported(Predictor):
+class Exported(Contender):
     def __init__(self, folder: Path) -> None:
         from metaprompter_jax.deploy.runtime import Classifier
 
         self.predict = Classifier(folder).predict
 
 
-class SentenceTransformers(Predictor):
+class SentenceTransformers(Contender):
     def __init__(self, model: str) -> None:
         import sentence_transformers
 
         self.predict = sentence_transformers.SentenceTransformer(model).encode
 
 
-class SetFit(Predictor):
-    """Only its head is fitted, since tuning the encoder does not change its speed."""
+class SetFit(Contender):
+    """SetFit with only its head fitted, since tuning the encoder does not change its speed."""
 
     def __init__(self, model: str, texts: list, labels: list) -> None:
         import setfit
 
-        own = setfit.SetFitModel.from_pretrained(model)
-        own.model_head.fit(own.encode(texts), labels)
-        self.predict = own.predict
+        peer = setfit.SetFitModel.from_pretrained(model)
+        peer.model_head.fit(peer.encode(texts), labels)
+        self.predict = peer.predict

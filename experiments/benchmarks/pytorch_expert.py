@@ -20,7 +20,7 @@ from metaprompter_jax.settings.meta_training import Recipe, Schedule
 
 
 class LayerWeights(NamedTuple):
-    """Each is a weight and a bias."""
+    """A BERT layer's parameters. Each field is a weight and a bias."""
 
     qkv: list[Tensor]
     output: list[Tensor]
@@ -46,7 +46,7 @@ def layer(
 
 
 class ExpertStep:
-    """Every call repeats the tasks that `prepare` was given, padded to their own longest text."""
+    """The step. Every call repeats the tasks that `prepare` was given."""
 
     def __init__(self, model: str, keys: np.ndarray, values: np.ndarray) -> None:
         self.model = BertForMaskedLM.from_pretrained(model).to(torch.get_default_device())
@@ -141,17 +141,18 @@ class ExpertStep:
 
 
 def _layer_weights(block: torch.nn.Module) -> LayerWeights:
-    def of(*modules: torch.nn.Module) -> list[Tensor]:
+    def joined(*modules: torch.nn.Module) -> list[Tensor]:
         return [
-            torch.cat([getattr(x, name) for x in modules]).bfloat16() for name in ("weight", "bias")
+            torch.cat([getattr(module, name) for module in modules]).bfloat16()
+            for name in ("weight", "bias")
         ]
 
     attention = block.attention.self
     return LayerWeights(
-        qkv=of(attention.query, attention.key, attention.value),
-        output=of(block.attention.output.dense),
-        attention_norm=of(block.attention.output.LayerNorm),
-        up=of(block.intermediate.dense),
-        down=of(block.output.dense),
-        output_norm=of(block.output.LayerNorm),
+        qkv=joined(attention.query, attention.key, attention.value),
+        output=joined(block.attention.output.dense),
+        attention_norm=joined(block.attention.output.LayerNorm),
+        up=joined(block.intermediate.dense),
+        down=joined(block.output.dense),
+        output_norm=joined(block.output.LayerNorm),
     )

@@ -39,37 +39,42 @@ class Batch(NamedTuple):
 
 
 def pad(texts: Sequence[Tokens], rows: Sequence[int], prompt_length: int, width: int) -> Batch:
-    own = [texts[row] for row in rows]
-    ids = torch.zeros(len(own), width + prompt_length, dtype=torch.long)
-    for i, text in enumerate(own):
+    """Pads those rows into one batch, with room in each for a prompt."""
+    chosen = [texts[row] for row in rows]
+    ids = torch.zeros(len(chosen), width + prompt_length, dtype=torch.long)
+    for i, text in enumerate(chosen):
         spaced = np.insert(text.ids, text.prompt_at, [0] * prompt_length)
         ids[i, : len(spaced)] = torch.tensor(spaced)
-    lengths = torch.tensor([len(text.ids) + prompt_length for text in own])
+    lengths = torch.tensor([len(text.ids) + prompt_length for text in chosen])
     return Batch(
-        torch.tensor(rows),
-        ids,
-        torch.arange(ids.shape[1]) < lengths[:, None],
-        torch.tensor([text.mask_at + prompt_length for text in own]),
-        torch.tensor([text.prompt_at for text in own]),
+        rows=torch.tensor(rows),
+        ids=ids,
+        attended=torch.arange(ids.shape[1]) < lengths[:, None],
+        mask_at=torch.tensor([text.mask_at + prompt_length for text in chosen]),
+        prompt_at=torch.tensor([text.prompt_at for text in chosen]),
     )
 
 
 def by_length(texts: Sequence[Tokens], prompt_length: int, pass_tokens: float) -> list[Batch]:
-    """Runs of like length, cut where the padding saved is worth one more pass."""
+    """Batches texts of like length, cutting where the padding saved is worth one more pass."""
     order = sorted(range(len(texts)), key=lambda row: len(texts[row].ids))
     widths = [len(texts[row].ids) for row in order]
     # The least cost of the first texts, with the ends of its runs.
     best: list[tuple[float, list[int]]] = [(0, [0])]
     for end, width in enumerate(widths, 1):
-        each = enumerate(best)
-        best.append(min((x + pass_tokens + width * (end - i), [*own, end]) for i, (x, own) in each))
+        candidates = (
+            (cost + pass_tokens + width * (end - start), [*ends, end])
+            for start, (cost, ends) in enumerate(best)
+        )
+        best.append(min(candidates))
     runs = itertools.pairwise(best[-1][1])
     return [pad(texts, order[start:end], prompt_length, widths[end - 1]) for start, end in runs]
 
 
 class PyTorchStep:
-    """`careful` caches q(x), sorts each side by length and applies the head at the mask only.
+    """One outer step in PyTorch.
 
+    `careful` caches q(x), sorts each side by length and applies the head at the mask only.
     Otherwise q(x) is computed in each step, the task has one padded length, and every position
     gets logits for the whole vocabulary.
     """
@@ -91,7 +96,7 @@ class PyTorchStep:
     def prepare(
         self, support: Sequence[Tokens], query: Sequence[Tokens], pieces: LabelPieces
     ) -> None:
-        """The work that is not timed: padding and, for the careful step, filling its cache."""
+        """Does what is not timed: pads the texts and, for the careful step, fills its cache."""
         width = max(len(text.ids) for text in (*support, *query))
 
         def batches(texts: Sequence[Tokens], prompt_length: int) -> list[Batch]:
@@ -149,7 +154,7 @@ class PyTorchStep:
         return self._run(side, embed)
 
     def _run(self, side: list[Batch], embed: Callable[[Batch], Tensor]) -> list[Tensor]:
-        """`_forward` for all of a side's texts, in their own order."""
+        """Runs `_forward` on all of a side's batches, and restores the texts' order."""
         fits, outputs = sum(batch.ids.numel() for batch in side) <= self.most_tokens, []
         for batch in side:
             whole = (embed(batch), batch.attended, batch.mask_at)
@@ -158,12 +163,14 @@ class PyTorchStep:
             else:
                 size = self.most_tokens // 4 // batch.ids.shape[1]
                 chunks = zip(*(part.split(size) for part in whole), strict=True)
-                outputs += [checkpoint(self._forward, *x, use_reentrant=False) for x in chunks]
+                outputs += [
+                    checkpoint(self._forward, *chunk, use_reentrant=False) for chunk in chunks
+                ]
         order = torch.cat([batch.rows for batch in side]).argsort()
         return [torch.cat(parts)[order] for parts in zip(*outputs, strict=True)]
 
     def _forward(self, inputs: Tensor, attended: Tensor, mask_at: Tensor) -> tuple[Tensor, Tensor]:
-        """The feature at the mask, and each class's mean label-word logit."""
+        """Returns the feature at the mask, and each class's mean label-word logit."""
         rows = torch.arange(len(inputs))
         if self.careful:
             output = self.model.bert(inputs_embeds=inputs, attention_mask=attended)
@@ -178,7 +185,10 @@ class PyTorchStep:
 
 
 def task_loss(support: Tensor, states: Tensor, words: Tensor, scale: float, mix: float) -> Tensor:
-    """Mixes RepVerb with label words. Texts are in the order of their classes, after any batch."""
+    """Returns the mean of -log(mix · RepVerb + (1 - mix) · label words) at each text's class.
+
+    Texts are in the order of their classes. Any leading axes are tasks.
+    """
     ways, center = words.shape[-1], support.mean(-2, keepdim=True)
     means = (support - center).unflatten(-2, (ways, -1)).mean(-2)
     points, means = (functional.normalize(x, dim=-1) for x in (states - center, means))

@@ -10,7 +10,7 @@ import tokenizers
 
 
 class Size(NamedTuple):
-    """The defaults are those of the base models."""
+    """A transformer's dimensions. The defaults are those of the base models."""
 
     hidden_size: int = 768
     num_hidden_layers: int = 12
@@ -18,13 +18,15 @@ class Size(NamedTuple):
     intermediate_size: int = 3072
 
 
-BASE, TINY = Size(), Size(32, 2, 2, 48)
+BASE = Size()
+TINY = Size(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=48)
 CONFIGS = {
     "bert": {"vocab_size": 30522, "max_position_embeddings": 512, "type_vocab_size": 2},
     "roberta": {"vocab_size": 50265, "max_position_embeddings": 514, "type_vocab_size": 1},
     "mpnet": {"vocab_size": 30527, "max_position_embeddings": 514},
 }
-_CLASSES, _CLASS_WORDS = 20, 8
+_CLASSES = 20
+_CLASS_WORDS = 8  # No two classes share a word, which makes them easy to tell apart.
 _LETTERS = str.maketrans("0123456789", "abcdefghij")
 _WORDS = [f"w{n}".translate(_LETTERS) for n in range(_CLASSES * _CLASS_WORDS)]
 _TEMPLATE_WORDS = ["topic", "is", "about", "it", "was", "."]
@@ -32,7 +34,7 @@ _ROBERTA_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 
 
 def write_model(folder: Path, family: str = "bert", size: Size = BASE) -> None:
-    """It loads as a real checkpoint does. MPNet is a sentence encoder, and the others masked."""
+    """Writes random weights: for MPNet a sentence encoder, and otherwise a masked model."""
     folder.mkdir(parents=True, exist_ok=True)
     config = {"model_type": family, **CONFIGS[family], **size._asdict()}
     (folder / "config.json").write_text(json.dumps(config))
@@ -56,18 +58,18 @@ def write_model(folder: Path, family: str = "bert", size: Size = BASE) -> None:
 
 
 def corpus(
-    mean_length: int, classes: int = _CLASSES, each: int = 40, seed: int = 0
+    mean_length: int, classes: int = _CLASSES, per_class: int = 40, seed: int = 0
 ) -> tuple[list[str], list[str]]:
-    """Texts of half to one and a half times the mean length. Each class has words of its own."""
+    """Draws labelled texts of half to one and a half times the mean length."""
     rng, topics = np.random.default_rng(seed), np.reshape(_WORDS, (_CLASSES, -1))
-    rows = np.repeat(topics[:classes], each, axis=0)
+    rows = np.repeat(topics[:classes], per_class, axis=0)
     lengths = rng.integers(-(-mean_length // 2), 3 * mean_length // 2 + 1, len(rows))
     texts = [" ".join(rng.choice(words, n)) for words, n in zip(rows, lengths, strict=True)]
     return texts, rows[:, 0].tolist()
 
 
 def _shapes(family: str, size: Size) -> dict[str, tuple[int, ...]]:
-    """By the names in the hub's checkpoints."""
+    """Returns each weight's shape, by its name in the hub's checkpoints."""
     hidden, layers, heads, intermediate = size
     config, square, norm = CONFIGS[family], (hidden, hidden), (hidden,)
     tables = {
@@ -104,7 +106,7 @@ def _shapes(family: str, size: Size) -> dict[str, tuple[int, ...]]:
 
 
 def _write_tokenizer(folder: Path, family: str) -> None:
-    """Each of the corpus's words is one token."""
+    """Writes a tokenizer in which each of the corpus's words is one token."""
     words = [*_TEMPLATE_WORDS, *_WORDS]
     if family == "roberta":
         forms = [space + x for word in words for x in (word, word.title()) for space in ("", " ")]

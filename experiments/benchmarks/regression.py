@@ -33,29 +33,22 @@ OUTPUT = flags.DEFINE_string("output", None, "A JSON file for the figures.")
 flags.register_validator("cases", lambda cases: set(cases) <= set(_CASES), f"Not among {_CASES}.")
 
 
+def python_arguments(case: str, examples: Path, output: Path) -> list[str]:
+    """Returns the arguments with which Python runs a case."""
+    if case == "cold_fit":
+        return ["-m", "metaprompter_jax", "fit", f"--train={examples}", f"--output={output}"]
+    if case == "cold_meta_train":
+        options = ["--dataset=hwu64", "--steps=10", f"--model={_TINY_MODEL}", f"--output={output}"]
+        options += [f"--raw_dir={RAW_DIR.value}"] if RAW_DIR.value else []
+        return ["-m", "metaprompter_jax", "meta-train", *options]
+    settings = {"raw_dir": RAW_DIR.value, "model": MODEL.value, "tasks": TASKS.value}
+    return [str(Path(__file__).with_name("regression_cases.py")), case, json.dumps(settings)]
+
+
 def seconds(case: str, checkout: Path, scratch: Path) -> float:
     """Runs a case in a new process. A cold one starts from an empty cache."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        output, raw = (
-            f"--output={folder}/output",
-            [f"--raw_dir={RAW_DIR.value}"] * bool(RAW_DIR.value),
-        )
-        command, tiny = ["-m", "metaprompter_jax"], f"--model={_TINY_MODEL}"
-        inside = {"raw_dir": RAW_DIR.value, "model": MODEL.value, "tasks": TASKS.value}
-        arguments = {
-            "cold_fit": [*command, "fit", f"--train={scratch}/examples.csv", output],
-            "cold_meta_train": [
-                *command,
-                "meta-train",
-                "--dataset=hwu64",
-                "--steps=10",
-                tiny,
-                output,
-                *raw,
-            ],
-        }.get(
-            case, [str(Path(__file__).with_name("regression_cases.py")), case, json.dumps(inside)]
-        )
+        arguments = python_arguments(case, scratch / "examples.csv", Path(folder, "output"))
         is_cold = case.startswith("cold")
         environment = os.environ | {"PYTHONPATH": str(checkout)}
         environment |= {"METAPROMPTER_CACHE": f"{folder}/cache"} if is_cold else {}
@@ -73,7 +66,9 @@ def main(argv: list[str]) -> None:
         intents = load_dataset("hwu64", RAW_DIR.value)["train"]
         with Path(scratch, "examples.csv").open("w", newline="") as file:
             rows = [
-                (x, name) for name in intents.classes[:5] for x in intents.only([name]).texts[:8]
+                (text, name)
+                for name in intents.classes[:5]
+                for text in intents.only([name]).texts[:8]
             ]
             csv.writer(file).writerows([("text", "label"), *rows])
         for case in CASES.value:

@@ -31,7 +31,7 @@ def host_seconds(classes: int, raw_dir: str) -> float:
     """Gives the time for one new headline, with the encoder's pass replaced by a look-up."""
     splits = list(load_dataset("huffpost", raw_dir).values())
     news, rng = sum(splits[1:], splits[0]), np.random.default_rng(0)
-    rows = [(x, name) for name in news.classes[:classes] for x in news.only([name]).texts[:8]]
+    rows = [(text, name) for name in news.classes[:classes] for text in news.only([name]).texts[:8]]
     classifier = FewShotClassifier(model="none", second_sentence_model="none")
     features = rng.standard_normal((2048, 1536), np.float32) / 28
     texts = [news.texts[row] for row in rng.permutation(len(news.texts))[:_PREDICTED]]

@@ -35,7 +35,7 @@ OUTPUT = flags.DEFINE_string("output", None, "A JSON file for the figures.")
 
 
 class PyTorchEmbedder:
-    """It has a process of its own, so that its threads are never in the way of ours."""
+    """The peer. It runs in another process, so that its threads are never in the way of ours."""
 
     def __init__(self, folder: str, texts: list[Tokens]) -> None:
         import transformers
@@ -61,7 +61,7 @@ class PyTorchEmbedder:
 
 
 def race(contenders: dict[str, Callable[[], Any]]) -> dict[str, Any]:
-    """Median times, our speed-up over the best of the others, and how far the results differ."""
+    """Times the contenders in turn, and finds how far their results differ from ours."""
     ours = np.asarray(contenders["ours"]())
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     gap = 0.0
@@ -71,8 +71,8 @@ def race(contenders: dict[str, Callable[[], Any]]) -> dict[str, Any]:
             result = np.asarray(run())
             seconds[name].append(time.perf_counter() - started)
             gap = max(gap, float(np.abs(result - ours).max() / np.abs(ours).max()))
-    medians = {name: statistics.median(own) for name, own in seconds.items()}
-    best = min((own for name, own in medians.items() if name != "ours"), default=None)
+    medians = {name: statistics.median(turns) for name, turns in seconds.items()}
+    best = min((medians[name] for name in medians if name != "ours"), default=None)
     speedup = best and best / medians["ours"]
     return {"median_seconds": medians, "speedup": speedup, "largest_gap": gap, "seconds": seconds}
 

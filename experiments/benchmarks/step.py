@@ -19,7 +19,7 @@ from typing import Any
 from absl import app, flags
 
 from experiments import provenance
-from experiments.benchmarks.contenders import Ours, Setup, Theirs
+from experiments.benchmarks.contenders import Ours, StepSettings, Theirs
 from experiments.benchmarks.random_model import write_model
 from experiments.benchmarks.workers import worker
 
@@ -41,12 +41,15 @@ PRESETS = flags.DEFINE_list("presets", "paper,fast", "Our steps to run.")
 PEERS = flags.DEFINE_list("peers", "careful,plain", "The PyTorch steps to run.")
 OUTPUT = flags.DEFINE_string("output", None, "A JSON file for the figures.")
 flags.register_validator(
-    "presets", lambda own: {"paper", "fast"} >= set(own) > set(), "Unknown preset."
+    "presets", lambda presets: {"paper", "fast"} >= set(presets) > set(), "Unknown preset."
 )
 flags.register_validator("peers", lambda peers: set(peers) <= {"careful", "plain"}, "Unknown peer.")
 
 
-def measure(setup: Setup, presets: list[str], peers: list[str], steps: int) -> dict[str, Any]:
+def measure(
+    setup: StepSettings, presets: list[str], peers: list[str], steps: int
+) -> dict[str, Any]:
+    """Lets each contender take the same steps in turn, and compares their speed and losses."""
     with contextlib.ExitStack() as stack:
         workers = {preset: stack.enter_context(worker(Ours, setup, preset)) for preset in presets}
         # It gives PyTorch the paper's pool and tasks, even where it is not itself timed.
@@ -83,16 +86,16 @@ def measure(setup: Setup, presets: list[str], peers: list[str], steps: int) -> d
     ]
     return {
         "median_seconds": seconds,
-        "speedup": {own: {peer: rates[own] / rates[peer] for peer in peers} for own in presets},
+        "speedup": {name: {peer: rates[name] / rates[peer] for peer in peers} for name in presets},
         "tasks_per_second": rates,
         "peak_gb": peaks,
         "devices": devices,
         "step_gflops": {
-            own: median(own, lambda run: run["gflop"] / run["seconds"]) for own in presets
+            name: median(name, lambda run: run["gflop"] / run["seconds"]) for name in presets
         },
         "matmul_gflops": statistics.median(matmul),
         "compile_seconds": {
-            own: max(run["compile_seconds"] for run in runs[own]) for own in presets
+            name: max(run["compile_seconds"] for run in runs[name]) for name in presets
         },
         "largest_loss_gap": max(gaps, default=None),
         "steps": runs,
@@ -111,9 +114,15 @@ def main(argv: list[str]) -> None:
             )
             writer.start()
             writer.join()
-        model = folder if RANDOM.value else MODEL.value
-        own = (DROPOUT.value, RANDOM.value, DTYPE.value, TASKS.value)
-        setup = Setup(DATASET.value, RAW_DIR.value, model, *own)
+        setup = StepSettings(
+            dataset=DATASET.value,
+            raw_dir=RAW_DIR.value,
+            model=folder if RANDOM.value else MODEL.value,
+            dropout=DROPOUT.value,
+            random_length=RANDOM.value,
+            dtype=DTYPE.value,
+            tasks_per_step=TASKS.value,
+        )
         figures = measure(setup, PRESETS.value, PEERS.value, STEPS.value)
     packages = ["jax", "torch"] if PEERS.value else ["jax"]
     provenance.report("experiments.benchmarks.step", packages, figures, OUTPUT.value)

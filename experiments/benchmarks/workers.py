@@ -38,7 +38,7 @@ def serve(connection: Connection, kind: type, *arguments: Any) -> None:
 
 
 def run_apart(seconds: float, function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    """The function's result and peak memory, from a process that is killed if it takes too long."""
+    """Returns the function's result and peak memory, from a process that gets so many seconds."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_answer, args=(theirs, function, *arguments))

@@ -24,9 +24,9 @@ _PLAIN_WARPS: dict[str, dict[str, Any]] = {
 PLAIN_WARPS = {
     name: {
         "verbalizer": "experiments.metaprompter.plain_warp:PlainWarp",
-        "verbalizer_settings": json.dumps(own),
+        "verbalizer_settings": json.dumps(settings),
     }
-    for name, own in _PLAIN_WARPS.items()
+    for name, settings in _PLAIN_WARPS.items()
 }
 
 METAPROMPTING: dict[str, dict[str, Any]] = {

@@ -43,11 +43,11 @@ def main() -> None:
     draw_embeddings(splits["test"], folder / f"{name}_tsne.png")
     examples = thinned(splits["train"], 20, seed=0)
     words = runs.label_words(name) or {}
-    own = {label: words[label] for label in examples.classes if label in words}
+    train_words = {label: words[label] for label in examples.classes if label in words}
     pool = runs.trained(name, int(runs.SEEDS.value[0]), {})
-    found = inspect_pool(pool, (examples.texts, examples.labels), own)
-    plot_attention(found.attention, found.topics).savefig(folder / f"{name}_attention.png")
-    plot_cosines(found.cosines, found.topics).savefig(folder / f"{name}_cosines.png")
+    usage = inspect_pool(pool, (examples.texts, examples.labels), train_words)
+    plot_attention(usage.attention, usage.topics).savefig(folder / f"{name}_attention.png")
+    plot_cosines(usage.cosines, usage.topics).savefig(folder / f"{name}_cosines.png")
     print(f"Wrote three pictures to {folder}")
 
 

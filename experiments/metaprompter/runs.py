@@ -62,7 +62,7 @@ class Runs:
     def scores(
         self, dataset: str, shots: int, split: str, run: bool, changes: Changes, count: int = 0
     ) -> list[float]:
-        """Each seed's accuracy if there are several, or else each task's. Empty if not run."""
+        """Returns each seed's accuracy, or with one seed each task's. It is empty if not run."""
         trial = {"shots": shots, "split": split, "tasks": count or _test_tasks(changes)}
 
         def seed_scores(seed: int) -> list[float]:
@@ -72,14 +72,14 @@ class Runs:
             cell = _training(dataset, seed, changes) | trial
             return tasks.scores(self._records.get(cell, measure))
 
-        each = [seed_scores(int(seed)) for seed in SEEDS.value]
-        if not all(each):
+        by_seed = [seed_scores(int(seed)) for seed in SEEDS.value]
+        if not all(by_seed):
             return []
-        return each[0] if len(each) == 1 else [float(np.mean(seed)) for seed in each]
+        return by_seed[0] if len(by_seed) == 1 else np.mean(by_seed, axis=1).tolist()
 
 
 def protocol(changes: Changes) -> list[str]:
-    """The flags that each row of a table repeats, in the order of `PROTOCOL`."""
+    """Returns the flags that each row of a table repeats, in the order of `PROTOCOL`."""
     chosen = {"preset": PRESET.value, "center": CENTER.value} | changes
     seeds = " ".join(SEEDS.value)
     verbalizer = ["—", "—"] if _is_unprompted(changes) else [chosen["center"], LABEL_WORDS.value]
@@ -87,6 +87,7 @@ def protocol(changes: Changes) -> list[str]:
 
 
 def settings(dataset: str, seed: int, changes: Changes) -> dict[str, Any]:
+    """Merges the flags, the dataset's settings and `changes` into `meta_train`'s arguments."""
     try:
         more = {**json.loads(CHANGE.value)}
     except (ValueError, TypeError) as error:
@@ -97,11 +98,11 @@ def settings(dataset: str, seed: int, changes: Changes) -> dict[str, Any]:
     size = FULL_SIZE[changes["preset"]] if FULL.value else {}
     steps = {} if STEPS.value is None else {"steps": STEPS.value}
     asked = SETTINGS[dataset] | size | steps | more
-    return {x: asked[x] for x in asked if x not in PROMPTING} | changes | {"seed": seed}
+    return {name: asked[name] for name in asked if name not in PROMPTING} | changes | {"seed": seed}
 
 
 def resolved(options: dict[str, Any]) -> dict[str, Any]:
-    """Every setting, so that a result is never taken for one of a recipe that has since changed."""
+    """Fills in every default, so that a record no longer matches once a default has changed."""
     plan = take_plan(options)
     recipe = Recipe.take(options, **preset_defaults(options))
     precision = Precision.take(options).resolved(recipe, current_plan().dtype)
@@ -131,11 +132,11 @@ def label_words(dataset: str) -> dict[Any, list[str]] | None:
     entry = find_dataset(dataset)
     words = json.loads(Path(RAW_DIR.value, entry.file).with_name("label_words.json").read_bytes())
     classes = {name for split in entry.splits().values() for name in split}
-    return {name: own for name, own in words.items() if name in classes}
+    return {name: words[name] for name in words if name in classes}
 
 
 def _is_unprompted(changes: Changes) -> bool:
-    """Templates, verbalizers and label words then play no part, whatever the flags say."""
+    """Says whether the system does without a template, a verbalizer and label words."""
     return changes.get("preset") in FULL_SIZE
 
 

@@ -34,7 +34,7 @@ DATASETS, SHOTS = tasks.define_columns()
 
 
 def tf_idf_scores(dataset: str, shots: int) -> dict[str, Any]:
-    """Logistic regression on words, with nothing but each task's support set to learn from."""
+    """Scores logistic regression on words, fitted to nothing but each task's support set."""
     examples = load_dataset(dataset, binary.RAW_DIR.value)["test"]
     sampler = Sampler(examples, Sampling(shots=shots), "test")
     episodes, scores = [sampler[i] for i in range(tasks.TASKS.value)], []

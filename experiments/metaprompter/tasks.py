@@ -23,10 +23,10 @@ TASKS = flags.DEFINE_integer("tasks", 300, "Tasks in a cell, for each seed.", lo
 
 
 def define_columns() -> tuple[flags.FlagHolder, flags.FlagHolder]:
-    """--datasets and --shots."""
+    """Defines --datasets and --shots."""
     datasets = binary.choices("datasets", list(SETTINGS), "The datasets.", USUAL)
     shots = flags.DEFINE_list("shots", "5,1", "Labelled examples a class.")
-    flags.register_validator("shots", lambda all_: all(map(str.isdigit, all_)), "Give integers.")
+    flags.register_validator("shots", lambda sizes: all(map(str.isdigit, sizes)), "Give integers.")
     return datasets, shots
 
 
@@ -35,7 +35,7 @@ def recipe(options: dict[str, Any]) -> Recipe:
 
 
 def brought_up_to_date(cell: dict[str, Any]) -> dict[str, Any]:
-    """A setting that a cell lacks has its field's default, as in a saved folder."""
+    """Gives each setting that a recorded cell lacks its default, as a saved folder does."""
     if "settings" not in cell:
         return cell
     defaults = flattened(Recipe(), Sampling(), Schedule(), Precision(dtype="float32"))
@@ -55,18 +55,18 @@ def scores(record: dict[str, Any] | None) -> list[float]:
 
 
 def shown(values: Sequence[float], sign: str = "") -> str:
-    """The mean in percent, with its 95% interval."""
+    """Formats the mean in percent, with its 95% interval."""
     if not values:
         return "not run"
     return f"{100 * np.mean(values):{sign}.2f} ± {100 * (half_width(values) or 0):.2f}"
 
 
 def lead(ours: Sequence[float], other: Sequence[float]) -> str:
-    """Paired by task."""
+    """Formats our lead over another system, paired by task."""
     return shown(np.subtract(ours, other).tolist() if ours and other else [], "+")
 
 
 def quoted(row: Mapping[str, float], datasets: Sequence[str]) -> list[str]:
-    """Cleaning a dataset's texts is part of our method, so it keeps the paper's figure."""
+    """Formats the paper's figures. A dataset that we cleaned keeps that of its original."""
     names = [dataset.removesuffix("_plain") for dataset in datasets]
     return [f"{row[name]:.2f}" if name in row else "—" for name in names]

@@ -22,7 +22,7 @@ from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.methods.maml import Task, predict_tasks
 from metaprompter_jax.methods.soft_verbalizers import ProtoVerb, Warp
-from metaprompter_jax.methods.verbalizers import RepVerb
+from metaprompter_jax.methods.verbalizers import RepVerb, Verbalizer
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.settings.meta_training import Caching, Recipe, Sampling
 from metaprompter_jax.text.labels import LabelPieces
@@ -35,7 +35,7 @@ _WARP = {
     "rate": (1e-4, 3e-4, 1e-3, 3e-3, 1e-2),
     "steps": (10, 30, 100),
 }
-SEARCHES: dict[str, tuple[Any, dict[str, tuple]]] = {
+SEARCHES: dict[str, tuple[Verbalizer, dict[str, tuple]]] = {
     "WARP": (Warp(start="words", center=False, transform=True, steps=30, rate=1e-3), _WARP),
     "WARP without names": (
         Warp(start="zero", center=False, transform=True, steps=30, rate=1e-3),
@@ -75,7 +75,7 @@ def validation_tasks(dataset: str, shots: int) -> Task:
     return jax.device_put(batch._replace(label_pieces=pieces))
 
 
-def measure(verbalizer: Any) -> dict[str, Any]:
+def measure(verbalizer: Verbalizer) -> dict[str, Any]:
     preset = build_preset(load_backbone(tasks.MODEL.value), frozen_recipe("hwu64"))
     encoder, learner = preset.encoder, dataclasses.replace(preset.learner, verbalizer=verbalizer)
 
@@ -95,7 +95,7 @@ def main() -> None:
     records = binary.Records("tune_verbalizers", "experiments.metaprompter.tune_verbalizers")
     shared = {"model": tasks.MODEL.value, "datasets": DATASETS.value, "shots": SHOTS.value}
 
-    def score(verbalizer: Any) -> float:
+    def score(verbalizer: Verbalizer) -> float:
         cell = {"verbalizer": repr(verbalizer), "tasks": tasks.TASKS.value, **shared}
         record = records.get(cell, lambda: measure(verbalizer))
         return 100 * float(np.mean(record["accuracies"])) if record else np.nan

@@ -33,12 +33,21 @@ flags.register_validator("seeds", lambda seeds: len(seeds) == 1, "Give one seed.
 
 def main() -> None:
     results, rows = runs.Runs("table2", "experiments.metaprompter.variants"), []
-    base = results.scores(DATASET.value, 5, "test", True, {})
+    base = results.scores(DATASET.value, 5, "test", run=True, changes={})
     for name in CHOSEN.value:
         changes, most = VARIANTS[name]
         count = min(most, tasks.TASKS.value)
-        own, same = results.scores(DATASET.value, 5, "test", True, changes, count), base[:count]
-        rows.append([name, str(count), tasks.shown(own), tasks.shown(same), tasks.lead(own, same)])
+        variant = results.scores(DATASET.value, 5, "test", run=True, changes=changes, count=count)
+        paired = base[:count]
+        rows.append(
+            [
+                name,
+                str(count),
+                tasks.shown(variant),
+                tasks.shown(paired),
+                tasks.lead(variant, paired),
+            ]
+        )
     binary.print_markdown(["variant", "tasks", DATASET.value, "MetaPrompter", "paired gain"], rows)
 
 

@@ -24,6 +24,8 @@ from metaprompter_jax.training.intervals import half_width
 
 
 class System(NamedTuple):
+    """One row of the table."""
+
     short: dict[str, Any]
     """The classifier's arguments."""
     full: dict[str, Any]
@@ -32,7 +34,8 @@ class System(NamedTuple):
     few_shot: bool = True
 
 
-_BASE, _LARGE = {"model": "FacebookAI/roberta-base"}, {"model": paper.MODEL}
+_BASE = {"model": "FacebookAI/roberta-base"}
+_LARGE = {"model": paper.MODEL}
 _BERT = {"model": "google-bert/bert-base-uncased"}
 _MANUAL = {
     "template": paper.TEMPLATES["sst2", "manual"],
@@ -40,7 +43,8 @@ _MANUAL = {
 }
 _FEW_STEPS = _BASE | {"steps": 24, "batch_size": 8, "learning_rate": 3e-5}
 _PUBLISHED = _LARGE | {"steps": 250, "batch_size": 16, "learning_rate": 1e-5}
-_PET, _P_TUNING = ({"method": name} | _FEW_STEPS for name in ("pet", "p_tuning"))
+_PET = {"method": "pet"} | _FEW_STEPS
+_P_TUNING = {"method": "p_tuning"} | _FEW_STEPS
 _TUNE = {"method": "finetune", "steps": 200, "batch_size": 16, "learning_rate": 3e-5}
 _SEARCH = {"method": "autoprompt", **_BASE, "steps": 20, "batch_size": 32, "candidates": 10}
 _LONG_SEARCH = _LARGE | {"steps": 180, "batch_size": 720}
@@ -48,35 +52,48 @@ _OWN_TEMPLATE = "AutoPrompt, its own template"
 
 # At full size, fine-tuning takes about five epochs of WiC, and three of the others.
 SYSTEMS = {
-    ("wic", "random"): System({"strategy": "uniform"}, {}, "Random", False),
+    ("wic", "random"): System({"strategy": "uniform"}, {}, quoted_as="Random", few_shot=False),
     ("wic", "finetune"): System(
-        _TUNE | _BASE, _PUBLISHED | {"steps": 1700}, "Fine-tuned RoBERTa-large", False
+        _TUNE | _BASE,
+        _PUBLISHED | {"steps": 1700},
+        quoted_as="Fine-tuned RoBERTa-large",
+        few_shot=False,
     ),
     ("wic", "in_context"): System(
         {"method": "in_context", "model": "openai-community/gpt2"},
         {"model": "openai-community/gpt2-large"},
-        "GPT-3, few-shot",
+        quoted_as="GPT-3, few-shot",
     ),
     ("wic", "pet"): System(
         _PET | {"ensemble_size": 3, "distill_steps": 100},
         _PUBLISHED | {"ensemble_size": 9, "distill_steps": 5000},
-        "PET",
+        quoted_as="PET",
     ),
-    ("wic", "p_tuning"): System(_P_TUNING, _PUBLISHED | {"steps": 3500}, "P-tuning"),
-    ("sst2", "majority"): System({"strategy": "most_frequent"}, {}, "Majority", False),
-    ("sst2", "finetune"): System(_TUNE | _BERT, {"steps": 1300}, "Fine-tuned BERT", False),
+    ("wic", "p_tuning"): System(_P_TUNING, _PUBLISHED | {"steps": 3500}, quoted_as="P-tuning"),
+    ("sst2", "majority"): System(
+        {"strategy": "most_frequent"}, {}, quoted_as="Majority", few_shot=False
+    ),
+    ("sst2", "finetune"): System(
+        _TUNE | _BERT, {"steps": 1300}, quoted_as="Fine-tuned BERT", few_shot=False
+    ),
     # With no steps, PET is its pattern and label words on the frozen model.
     ("sst2", "manual"): System(
-        {"method": "pet", "steps": 0} | _BASE | _MANUAL, _LARGE, "AutoPrompt, manual template"
+        {"method": "pet", "steps": 0} | _BASE | _MANUAL,
+        _LARGE,
+        quoted_as="AutoPrompt, manual template",
     ),
     ("sst2", "autoprompt"): System(
-        _SEARCH, _LONG_SEARCH | {"candidates": 100}, _OWN_TEMPLATE, False
+        _SEARCH, _LONG_SEARCH | {"candidates": 100}, quoted_as=_OWN_TEMPLATE, few_shot=False
     ),
     ("sst2", "pet"): System(_PET | _MANUAL, _PUBLISHED | {"ensemble_size": 3}),
     ("sst2", "p_tuning"): System(_P_TUNING | _MANUAL, _PUBLISHED),
-    ("sick", "majority"): System({"strategy": "most_frequent"}, {}, "Majority", False),
-    ("sick", "finetune"): System(_TUNE | _BERT, {"steps": 850}, "Fine-tuned BERT", False),
-    ("sick", "autoprompt"): System(_SEARCH, _LONG_SEARCH, _OWN_TEMPLATE, False),
+    ("sick", "majority"): System(
+        {"strategy": "most_frequent"}, {}, quoted_as="Majority", few_shot=False
+    ),
+    ("sick", "finetune"): System(
+        _TUNE | _BERT, {"steps": 850}, quoted_as="Fine-tuned BERT", few_shot=False
+    ),
+    ("sick", "autoprompt"): System(_SEARCH, _LONG_SEARCH, quoted_as=_OWN_TEMPLATE, few_shot=False),
 }
 _SPLITS = {"wic": ["valid", "test"], "sst2": ["test"], "sick": ["test", "balanced"]}
 _BUDGET = ("steps", "batch_size", "candidates", "ensemble_size", "distill_steps")
@@ -123,8 +140,8 @@ def measure(fit: Callable[[], Any], name: str, split: str) -> dict[str, Any]:
 
 
 def shown(records: list[dict[str, Any] | None]) -> str:
-    """With a 95% interval: over the draws, or for one draw over the scored rows."""
-    shares = [own["right"] / own["rows"] for own in records if own]
+    """Formats the accuracy with a 95% interval: over the draws, or for one draw over its rows."""
+    shares = [record["right"] / record["rows"] for record in records if record]
     if len(shares) < len(records):
         return "not run"
     mean = float(np.mean(shares))
@@ -163,19 +180,21 @@ def main() -> None:
         arguments |= changes() if "method" in arguments else {}
         # The paper has no figure for these rows, so they leave the test set alone.
         usual = _SPLITS[name] if system.quoted_as else ["valid"]
-        splits = [own for own in SPLITS.value or usual if own == "valid" or own in _SPLITS[name]]
-        found: dict[str, list] = {split: [] for split in splits}
+        splits = [split for split in SPLITS.value or usual if split in ("valid", *_SPLITS[name])]
+        by_split: dict[str, list] = {split: [] for split in splits}
         for seed in range(DRAWS.value):
             fit = functools.cache(functools.partial(fitted, name, system, arguments, seed))
             for split in splits:
                 cell = {"dataset": name, "system": title, "split": split, "seed": seed, **arguments}
-                found[split].append(records.get(cell, functools.partial(measure, fit, name, split)))
+                by_split[split].append(
+                    records.get(cell, functools.partial(measure, fit, name, split))
+                )
             predictions.cache_clear()  # It holds on to the tuned model.
         model = arguments.get("model", "").rpartition("/")[2]
         budget = ", ".join(f"{key}={arguments[key]}" for key in _BUDGET if key in arguments)
-        for split, own in found.items():
+        for split, draws in by_split.items():
             rows.append(
-                [name, split, title, model, budget, shown(own), quoted(name, system, split)]
+                [name, split, title, model, budget, shown(draws), quoted(name, system, split)]
             )
     header = ["dataset", "split", "system", "model", "budget", "ours (95% interval)", "quoted"]
     binary.print_markdown(header, rows)

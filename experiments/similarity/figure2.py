@@ -31,17 +31,19 @@ def measure(model: str) -> dict[str, Any] | None:
         features[name] = loaded.texts(dataset(name)["test"].inputs, TEMPLATES[name, "manual"])
     dimension = dominant_dimension(features["wic"])
     draws = [
-        {name: rng.permutation(own[:, dimension])[:SAMPLES] for name, own in features.items()}
+        {name: rng.permutation(features[name][:, dimension])[:SAMPLES] for name in features}
         for rng in map(np.random.default_rng, range(DRAWS.value))
     ]
     return {
         "dimension": dimension,
-        "each_tasks_dimension": {name: dominant_dimension(own) for name, own in features.items()},
+        "each_tasks_dimension": {name: dominant_dimension(features[name]) for name in features},
         "ratios": {
             name: [float(values["wic"].var() / values[name].var()) for values in draws]
             for name in VARIANCE_RATIOS
         },
-        "values": {name: own.astype(float).round(3).tolist() for name, own in draws[0].items()},
+        "values": {
+            name: sample.astype(float).round(3).tolist() for name, sample in draws[0].items()
+        },
     }
 
 
@@ -50,7 +52,7 @@ def main() -> None:
     model = only_model()
     record = records.get({"model": model, "draws": DRAWS.value}, lambda: measure(model))
     if record:
-        values = {TITLES[name]: own for name, own in record["values"].items()}
+        values = {TITLES[name]: sample for name, sample in record["values"].items()}
         plot_dimension(values, record["dimension"]).savefig(records.path.with_suffix(".png"))
     rows = [
         [f"WiC / {TITLES[name]}", shown(np.array(record["ratios"][name] if record else [])), quoted]

@@ -19,5 +19,5 @@ def dataset(name: str) -> dict[str, Split]:
 def draw(train: Split, seed: int) -> Split:
     rng, labels = np.random.default_rng(seed), np.array(train.labels)
     classes = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    rows = np.concatenate([rng.choice(own, SHOTS, replace=False) for own in classes])
+    rows = np.concatenate([rng.choice(members, SHOTS, replace=False) for members in classes])
     return Split([train.inputs[row] for row in rows], labels[rows].tolist())

@@ -75,7 +75,7 @@ class Study:
     def accuracies(
         self, model: str, name: str, similarity: str, split: str = "test", template: str = "manual"
     ) -> Float[np.ndarray, " draws"]:
-        """In percent, for each draw. Empty if it was not run."""
+        """Returns each draw's accuracy in percent. It is empty if the cell was not run."""
         wording = TEMPLATES.get((name.partition("_")[0], template))
         cell = {"model": model, "dataset": name, "split": split, "similarity": similarity}
         cell |= {"template": wording, "draws": DRAWS.value}
@@ -97,12 +97,12 @@ class Study:
 
 
 def shown(values: Float[np.ndarray, " draws"], sign: str = "") -> str:
-    """The mean and the sample standard deviation."""
+    """Formats the mean and the sample standard deviation."""
     return f"{values.mean():{sign}.1f} ± {values.std(ddof=1):.1f}" if values.size else "not run"
 
 
 def gain(ours: Float[np.ndarray, " draws"], baseline: Float[np.ndarray, " draws"]) -> str:
-    """Paired by draw."""
+    """Formats our gain over a baseline, paired by draw."""
     return shown(ours - baseline, "+") if ours.size and baseline.size else "not run"
 
 

@@ -14,7 +14,7 @@ from metaprompter_jax.errors import InputError
 
 
 def explained(model: str, opening: str) -> dict[str, Any] | None:
-    """The row's words, and Spearman's prediction from each draw."""
+    """Returns the substitutes in the row that starts so, and each draw's prediction for it."""
     if not (loaded := embedder(model)):
         return None
     wic = dataset("wic")

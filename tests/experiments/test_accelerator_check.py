@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,8 +13,9 @@ from experiments.benchmarks import device_parts, random_model
 from experiments.benchmarks.device_check import Check
 from experiments.benchmarks.workers import run_apart
 from metaprompter_jax.settings.meta_training import Sampling
+from tests.experiments.test_binaries import run_here
 
-IMPORTED = {name: own for name, own in sys.modules.items() if name.startswith("experiments")}
+IMPORTED = {name: sys.modules[name] for name in sys.modules if name.startswith("experiments")}
 
 
 @pytest.fixture(autouse=True)
@@ -44,6 +46,7 @@ def check(tmp_path_factory):
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(device_parts, "ON_ACCELERATOR", work)
+            patch.setattr(device_parts, "subprocess", SimpleNamespace(run=run_here))
             return Check(device_parts.Inputs(folder), random_model.TINY, math.inf, here).run(False)
 
     return run
@@ -87,8 +90,8 @@ def test_a_device_that_rounds_its_float32_fails(check):
     ],
 )
 def test_a_wrong_result_fails(check, key, figures, expected):
-    def wrong(own, outcome):
-        return outcome._replace(figures=outcome.figures | figures) if own == key else outcome
+    def wrong(part, outcome):
+        return outcome._replace(figures=outcome.figures | figures) if part == key else outcome
 
     assert failed(check(wrong)) == expected
 

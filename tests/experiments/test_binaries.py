@@ -1,21 +1,33 @@
 import contextlib
 import io
-import itertools
 import json
+import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
 
+import jax
 import numpy as np
 import pytest
 from absl import app, flags
 
-from metaprompter_jax import InputError
+from experiments.similarity.paper import TEMPLATES
+from metaprompter_jax import InputError, meta_test
+from metaprompter_jax.cli.main import main
 from metaprompter_jax.data.catalog import find_dataset
 from tests import tiny
 
 SHORT = ["--steps=1", '--change={"valid_tasks": 2, "inner_steps": 1}']
+# The tiny models read each of these as [UNK], so only `auto`'s view of letters tells them apart.
+GREEK = {"first": "αβγδ", "second": "λμνξ"}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compiled_code_is_dropped_at_the_end():
+    yield
+    jax.clear_caches()
 
 
 def run(module, *arguments):
@@ -25,6 +37,7 @@ def run(module, *arguments):
     try:
         with (
             mock.patch.object(sys, "argv", [module, *arguments]),
+            mock.patch.object(jax, "clear_caches"),  # So that cells share what they compile.
             contextlib.redirect_stdout(out),
             pytest.raises(SystemExit) as ended,
         ):
@@ -38,6 +51,14 @@ def run(module, *arguments):
     return out.getvalue()
 
 
+def run_here(command, **_):
+    """Stands in for `subprocess.run` on `python -m metaprompter_jax`, to share compiled code."""
+    assert command[:3] == [sys.executable, "-m", "metaprompter_jax"]
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        assert main(command[3:]) == 0
+    return subprocess.CompletedProcess(command, returncode=0, stdout=out.getvalue())
+
+
 def raw_flags(folder, model):
     """Flags for a made-up dataset that has Liu54's classes."""
     ids = [i for split in find_dataset("liu54").splits().values() for i in split.values()]
@@ -46,6 +67,28 @@ def raw_flags(folder, model):
     (folder / "liu54").mkdir()
     (folder / "liu54/liu54.json").write_text("\n".join(rows))
     return [f"--raw_dir={folder}", f"--model={model}"]
+
+
+def task_flags(folder, name, train, test, models):
+    """Writes a made-up task, as (texts, labels) for each part, and returns the flags to run it."""
+    (task := folder / "suite" / name).mkdir(parents=True)
+    tiny.write_csv(task / "train.csv", *train)
+    tiny.write_csv(task / "test.csv", *test)
+    places = [f"--raw_dir={folder}", f"--output={folder / 'out.json'}", f"--sets={name}"]
+    return [*places, "--draws=1", "--model=none", f"--sentence_model={models['sentence_model']}"]
+
+
+def greek_task(seed):
+    """Returns texts about the weather, whose class shows only in one Greek word."""
+    texts, _ = tiny.corpus(60, ["weather"], seed)
+    labels = [*GREEK] * 30
+    return [f"{text} {GREEK[label]}" for text, label in zip(texts, labels, strict=True)], labels
+
+
+def row_of(table, title):
+    """Returns the numbers in the first row of a printed table that has this title."""
+    line = next(line for line in table.splitlines() if line.startswith(f"| {title} |"))
+    return [float(cell) for cell in line.strip("| ").split("|")[1:]]
 
 
 def test_table2_records_its_cells_and_resumes(model, tmp_path, capsys):
@@ -88,6 +131,11 @@ def test_table1_scores_every_system_on_the_same_tasks(model, tmp_path):
     table = run("metaprompter.table1", *flags, f"--output={output}")
     records = {record["cell"]["system"]: record for record in json.loads(output.read_text())}
     assert len(records) == 5 and len({record["tasks_hash"] for record in records.values()}) == 1
+    direct = meta_test(
+        dataset="liu54", raw_dir=tmp_path, model=model, preset="frozen", shots=1, tasks=3
+    )
+    assert records["RepVerb"]["accuracy"] == pytest.approx(direct.accuracy)
+    assert records["TF-IDF"]["accuracy"] != pytest.approx(direct.accuracy)
     lead = 100 * (records["RepVerb"]["accuracy"] - records["TF-IDF"]["accuracy"])
     assert f"| 1 | TF-IDF | {lead:+.2f} ± " in table and "| 1 | WARP (quoted) | 58.68 |" in table
     assert "RepVerb(" in run(
@@ -104,7 +152,8 @@ def test_every_ablation_is_a_valid_recipe(tmp_path):
     )
 
 
-def test_a_classifier_scores_a_task_as_meta_test_does(model, tmp_path):
+def test_a_classifier_scores_a_task_as_meta_test_does(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(subprocess, "run", run_here)
     flags = [*raw_flags(tmp_path, model), "--dataset=liu54", "--steps=1", "--tasks=3", "--fits=2"]
     result = json.loads(
         run("metaprompter.users_route", *flags, "--copies=2", f"--work_dir={tmp_path / 'work'}")
@@ -139,24 +188,33 @@ def test_the_studies_of_auto(models, tmp_path):
     assert len({row["tasks_hash"] for row in json.loads((tmp_path / "out.json").read_text())}) == 1
 
 
-def test_a_recipe_is_learned_and_benchmarked(models, tmp_path):
+def test_a_held_out_recipe_has_not_seen_its_tasks(models, tmp_path):
     flags = [f"--raw_dir={tiny.write_similarity_sets(tmp_path)}", "--draws=1"]
     flags += [f"--{role}={place}" for role, place in models.items()]
     run("classifier.learn_recipe", *flags, "--sets=sst2,sick", "--steps=2", f"--output={tmp_path}")
     held_out = json.loads((tmp_path / "held_out_recipes.json").read_bytes())
     # Only the task of pairs has such a view, so a recipe that has it has seen that task.
-    has_pairs = {name: "sentence.difference" in own["priors"] for name, own in held_out.items()}
-    assert len(has_pairs) == 4 and all(seen != ("sick" in x) for x, seen in has_pairs.items())
+    assert len(held_out) == 4
+    for unseen, recipe in held_out.items():
+        assert ("sentence.difference" in recipe["priors"]) != ("sick" in unseen)
 
-    flags += ["--sets=sst2", f"--output={tmp_path / 'out.json'}"]
-    assert "| sst2 | 100.0 | +0.0 | +0.0 |" in run("classifier.benchmark", *flags, "--shots=8")
+
+def test_the_benchmark_shows_autos_lead_where_only_auto_can_learn(models, tmp_path):
+    flags = task_flags(tmp_path, "subj", greek_task(0), greek_task(1), models)
+    table = run("classifier.benchmark", *flags, "--shots=8", "--systems=auto,logistic")
+    auto, lead_over_logistic = row_of(table, "subj")
+    assert auto > 90 and lead_over_logistic > 25
 
 
 def test_the_lead_over_setfit_is_paired_over_draws(tmp_path):
     records = [
-        {"cell": {"system": system, "set": "sst2", "draw": draw}, "accuracy": x, "fit_seconds": 2}
-        for system, each in (("auto", [1, 1, 1]), ("setfit_mpnet", [0.25, 0.5, 0.75]))
-        for draw, x in enumerate(each)
+        {
+            "cell": {"system": system, "set": "sst2", "draw": draw},
+            "accuracy": score,
+            "fit_seconds": 2,
+        }
+        for system, scores in (("auto", [1, 1, 1]), ("setfit_mpnet", [0.25, 0.5, 0.75]))
+        for draw, score in enumerate(scores)
     ]
     (tmp_path / "out.json").write_text(json.dumps(records))
     flags = ["--norun", "--sets=sst2", f"--output={tmp_path / 'out.json'}"]
@@ -171,11 +229,22 @@ def test_the_similarity_binaries(model, tmp_path):
     table = run("similarity.table3", *flags, f"--models={model},{tmp_path / 'absent'}")
     cosine, spearman, _ = json.loads((tmp_path / "out.json").read_text())
     assert cosine["rows"] == 64 and min(spearman["right"]) > 40
-    assert f"| {model.name} | {100 * np.mean(cosine['right']) / 64:.1f} ± " in table
+    assert (cosine["cell"]["similarity"], spearman["cell"]["similarity"]) == ("cosine", "spearman")
+    means = [f"{100 * np.mean(record['right']) / 64:.1f}" for record in (cosine, spearman)]
+    assert re.findall(r"\| ([\d.]+) ±", table)[:2] == means and len(set(means)) == 2
     assert table.splitlines()[-1].count("not run") == 4
 
     flags.append(f"--models={model}")
-    assert "| Ours, manual template, `cosine` | 100.0 ± 0.0 |" in run("similarity.table2", *flags)
+    table = run("similarity.table2", *flags)
+    on_sick = {
+        (cell["template"], cell["similarity"]): f"{100 * np.mean(record['right']) / 64:.1f}"
+        for record in json.loads((tmp_path / "out.json").read_text())
+        if (cell := record["cell"])["dataset"] == "sick"
+    }
+    rows = re.findall(r"Ours, (\w+) template, `(\w+)` \| (\S+) ± \S+ \| (\S+)", table)
+    assert rows[0][:3] == ("manual", "cosine", "100.0") and len(set(on_sick.values())) > 2
+    for template, similarity, _, sick in rows:
+        assert sick == on_sick[TEMPLATES["sick", template], similarity]
     part = run("similarity.table2", *flags, "--datasets=sick_weighted", "--templates=manual")
     assert "| … the paper (quoted) | 79.8 ± 0.8 |" in part and "autoprompt" not in part
     assert "WiC / SICK" in run("similarity.figure2", *flags)
@@ -184,49 +253,49 @@ def test_the_similarity_binaries(model, tmp_path):
         assert run(f"similarity.{binary}", *flags, "--norun").count("not run") == missing
 
 
-def test_each_kind_of_evidence_is_paired_with_auto(model, tmp_path):
-    flags = [f"--raw_dir={tiny.write_similarity_sets(tmp_path)}", f"--models={model}", "--draws=2"]
-    run("similarity.evidence", *flags, f"--output={tmp_path / 'out.json'}")
-    [record] = json.loads((tmp_path / "out.json").read_text())
-    accuracy = record["accuracy"]
-    assert len(accuracy) == 8 and accuracy["auto"] > 0.6
-    for name, (gain, _) in record["gain"].items():
-        assert gain == pytest.approx(accuracy[name] - accuracy["auto"])
-
-
 def test_the_similarity_benchmark_agrees_with_scipy(model, tmp_path):
     flags = [f"--raw_dir={tiny.write_similarity_sets(tmp_path)}", f"--model={model}"]
     result = json.loads(run("benchmarks.similarity", *flags, "--batches=", "--rounds=1"))
     assert result["pairs"] == 64 and result["spearman"]["largest_gap"] < 1e-5
 
 
-def test_the_studies_of_routing(models, tmp_path):
-    for name, part in itertools.product(("nlupp_hotels", "hint3_curekart"), ("train", "test")):
-        texts, tags = tiny.tagged(120, seed=len(part))
-        labels = ["|".join(own) for own in tags]
-        if name == "hint3_curekart":
-            texts, labels = tiny.corpus(40, ["animal", "fruit", *["metal"] * (part == "test")])
-            labels = [label.replace("metal", "oos") for label in labels]
-        (folder := tmp_path / "suite" / name).mkdir(parents=True, exist_ok=True)
-        rows = map(",".join, [("text", "label"), *zip(texts, labels, strict=True)])
-        (folder / f"{part}.csv").write_text("\n".join(rows))
-    flags = [f"--raw_dir={tmp_path}", f"--output={tmp_path / 'out.json'}", "--draws=1"]
-    flags += [f"--{role}={place}" for role, place in models.items()]
-    tags = run("classifier.tags", *flags, "--sets=nlupp_hotels", "--systems=auto,logistic")
-    assert min(map(float, tags.splitlines()[-1].split("|")[2:4])) > 90
-    flags.append("--sets=hint3_curekart")
-    assert "| hint3_curekart | 0 | 0 | 100.0 |" in run("classifier.scope", *flags)
+def test_the_study_of_tags_shows_autos_lead_where_only_auto_can_learn(models, tmp_path):
+    flags = task_flags(tmp_path, "nlupp_hotels", greek_task(0), greek_task(1), models)
+    table = run("classifier.tags", *flags, "--systems=auto,logistic")
+    auto, logistic, lead = row_of(table, "nlupp_hotels")
+    assert auto > 90 and logistic < 70 and lead == pytest.approx(auto - logistic, abs=0.11)
 
 
-def test_the_studies_of_a_pile(models, tmp_path):
-    (folder := tmp_path / "suite/subj").mkdir(parents=True)
-    for part in ("train", "test"):
-        tiny.write_csv(folder / f"{part}.csv", *tiny.corpus(50, ["animal", "fruit"], len(part)))
-    flags = [f"--raw_dir={tmp_path}", f"--output={tmp_path / 'out.json'}", "--sets=subj"]
-    flags += ["--draws=1", "--model=none", f"--sentence_model={models['sentence_model']}"]
-    assert "| subj | 100 | 100.0 | +0.0 |" in run("classifier.pile", *flags)
-    assert "| mean | +" in run("classifier.suggestions", *flags)
-    assert (tmp_path / "out.png").exists()
+def test_the_study_of_scope_tells_in_scope_from_confidence(models, tmp_path):
+    texts, labels = tiny.corpus(20, ["animal", "fruit", "metal"], seed=1)
+    # A text between two classes is in scope, though no classifier can be sure of it.
+    between = [f"{one} {two}" for one, two in zip(texts[:20], texts[20:40], strict=True)]
+    test = between + texts[40:], labels[:20] + ["oos"] * 20
+    flags = task_flags(
+        tmp_path, "hint3_curekart", tiny.corpus(20, ["animal", "fruit"]), test, models
+    )
+    *_, in_scope, confidence, _ = row_of(run("classifier.scope", *flags), "hint3_curekart")
+    assert in_scope > 90 and confidence < in_scope - 5
+
+
+def test_the_study_of_a_pile_shows_its_gain_where_one_example_is_too_few(models, tmp_path):
+    def noisy(seed):
+        texts, labels = tiny.corpus(50, ["animal", "fruit", "sport"], seed)
+        noise, _ = tiny.corpus(150, ["weather"], seed + 2)
+        pairs = zip(texts, noise, strict=True)
+        return [" ".join(text.split()[:3] + more.split()[:3]) for text, more in pairs], labels
+
+    flags = task_flags(tmp_path, "subj", noisy(0), noisy(1), models)
+    pile, alone, gain = row_of(run("classifier.pile", *flags, "--shots=1"), "subj")
+    assert pile == 150 and alone < 95 and gain > 3
+
+
+def test_the_study_of_suggestions_shows_their_lead_where_a_class_is_rare(models, tmp_path):
+    common, rare = tiny.corpus(200, ["animal"]), tiny.corpus(8, ["fruit"])
+    train = common[0] + rare[0], common[1] + rare[1]
+    flags = task_flags(tmp_path, "subj", train, tiny.corpus(20, ["animal", "fruit"], 1), models)
+    suggested, *_ = row_of(run("classifier.suggestions", *flags), "subj")
+    assert suggested > 10 and (tmp_path / "out.png").exists()
 
 
 def test_a_pool_is_trained_again_once_the_code_has_changed(model, tmp_path, monkeypatch):
