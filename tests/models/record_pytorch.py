@@ -18,13 +18,21 @@ MODELS = [
     "google-bert/bert-base-uncased",
     "FacebookAI/roberta-base",
     "FacebookAI/xlm-roberta-base",
+    "distilbert/distilroberta-base",
     *POOLED,
 ]
 GPT2 = "openai-community/gpt2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 SENTENCE_MODELS = [
-    f"sentence-transformers/{name}"
-    for name in ("all-MiniLM-L6-v2", "all-distilroberta-v1", "all-mpnet-base-v2")
-] + ["intfloat/e5-small-v2"]
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "sentence-transformers/all-distilroberta-v1",
+    "sentence-transformers/all-mpnet-base-v2",
+    MULTILINGUAL,
+    "intfloat/e5-small-v2",
+    "intfloat/e5-base-v2",
+]
+# Its README asks for this prompt, which sentence-transformers adds only when told to.
+README_PROMPTS = {"intfloat/e5-base-v2": "query: "}
 TEMPLATE = "{text} It is {mask}."
 TEXTS = [
     "Hi!",
@@ -76,6 +84,10 @@ def write_pooled(folder, source):
     return tiny.write_modules(folder, prompt=PROMPT, include_prompt=False, size=768)
 
 
+def sentences_for(name):
+    return [*SENTENCES, "Grüße, 明天见, привет"] if name == MULTILINGUAL else SENTENCES
+
+
 def path_for(name):
     return Path(__file__).parent / "recorded" / f"{name.split('/')[-1]}.npz"
 
@@ -122,7 +134,9 @@ def record_gpt2():
 def record_sentences(name):
     from sentence_transformers import SentenceTransformer
 
-    embeddings = SentenceTransformer(name).encode(SENTENCES, normalize_embeddings=True)
+    embeddings = SentenceTransformer(name).encode(
+        sentences_for(name), prompt=README_PROMPTS.get(name), normalize_embeddings=True
+    )
     np.savez_compressed(path_for(name), embeddings=embeddings)
 
 

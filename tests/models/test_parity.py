@@ -4,11 +4,12 @@ import jax
 import numpy as np
 import pytest
 
-from metaprompter_jax.models.backbone import load_backbone
+from metaprompter_jax.models.backbone import DEFAULT_MODEL, load_backbone
 from metaprompter_jax.models.checkpoint import locate
 from metaprompter_jax.models.platforms import TunedJit, compiler_options
 from metaprompter_jax.models.sentence_model import load_sentence_model
 from metaprompter_jax.runtime.template import Template
+from metaprompter_jax.settings.classifier import LANGUAGES, PRESETS, Arguments
 from metaprompter_jax.text.packing import Shape, pack
 from tests.models.record_pytorch import (
     DIMENSIONS,
@@ -23,6 +24,7 @@ from tests.models.record_pytorch import (
     VARIANTS,
     WORDS,
     path_for,
+    sentences_for,
     write_pooled,
     write_variant,
 )
@@ -45,6 +47,7 @@ def run(encoder, packed):
     return encoder(packed), at_mask, encoder.word_logits(at_mask)
 
 
+@pytest.mark.real_models
 @pytest.mark.parametrize("name", MODELS)
 def test_a_batch_of_mixed_lengths_matches_pytorch(name):
     recorded, backbone = np.load(path_for(name)), load_backbone(name)
@@ -66,12 +69,14 @@ def unit(rows):
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
+@pytest.mark.real_models
 @pytest.mark.parametrize("name", SENTENCE_MODELS)
 def test_a_sentence_encoder_matches_sentence_transformers(name):
-    ours = unit(embed(load_sentence_model(name), SENTENCES))
+    ours = unit(embed(load_sentence_model(name), sentences_for(name)))
     assert_close(ours, np.load(path_for(name))["embeddings"])
 
 
+@pytest.mark.real_models
 @pytest.mark.parametrize("name", POOLED)
 def test_a_masked_model_pooled_after_a_prompt_matches_sentence_transformers(name, tmp_path):
     model = load_sentence_model(write_pooled(tmp_path, locate(name).folder))
@@ -87,6 +92,7 @@ def test_dense_modules_and_prompts_match_sentence_transformers(name, tmp_path):
     assert_close(unit(embed(model, TINY_TEXTS)), recorded)
 
 
+@pytest.mark.real_models
 def test_gpt2_matches_pytorch():
     recorded, backbone = np.load(path_for(GPT2)), load_backbone(GPT2)
     tokens = [backbone.tokenizer.encode(text, Template(TEMPLATE), 100) for text in TEXTS]
@@ -96,3 +102,10 @@ def test_gpt2_matches_pytorch():
     layers = top_three(backbone.network, pack(tokens, Shape(64, 4, 40)))[:3]
     assert_close(layers, recorded["layers"])
     assert_close(backbone.network.word_logits(layers[:, -1])[:, WORDS], recorded["logits"])
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_default_encoder_has_a_record(language, preset):
+    defaults = {DEFAULT_MODEL, *Arguments(language=language, preset=preset).defaults} - {None}
+    assert defaults <= {name for name in MODELS + SENTENCE_MODELS if path_for(name).exists()}
