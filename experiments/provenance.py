@@ -1,6 +1,5 @@
 """What every result file says about how it was made."""
 
-import hashlib
 import importlib.metadata
 import json
 import os
@@ -18,7 +17,7 @@ _ROOT = Path(__file__).parents[1]
 
 
 def hardware() -> str:
-    """With the CPU's family, since a virtual machine gives every generation the same name."""
+    """Names the CPU with its family, since a virtual machine gives all generations one name."""
     info = Path("/proc/cpuinfo")
     fields = dict(re.findall(r"(.+?)\s*: (.+)", info.read_text())) if info.exists() else {}
     family = f" (family {fields['cpu family']})" if "cpu family" in fields else ""
@@ -37,16 +36,18 @@ def commit() -> str | None:
 
 def code_sha256() -> str:
     """Hashes the package's and the experiments' Python, so that an edit changes it."""
-    files = sorted([*_ROOT.glob("metaprompter_jax/**/*.py"), *_ROOT.glob("experiments/**/*.py")])
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    from metaprompter_jax.features.cache import source_sha256  # A benchmark's peer may lack it.
+
+    return source_sha256(_ROOT / "metaprompter_jax", _ROOT / "experiments")
 
 
 def origin(module: str) -> dict[str, Any]:
+    """Returns the command, the commit and the hardware of this run."""
     return {"command": command(module), "commit": commit(), "hardware": hardware()}
 
 
 def peak_gb(children: bool = False) -> float:
-    """The most resident memory of this process, or of any of its finished children."""
+    """Returns the peak resident memory of this process, or of its finished children."""
     whose = resource.RUSAGE_CHILDREN if children else resource.RUSAGE_SELF
     return resident_gb(resource.getrusage(whose))
 
@@ -56,7 +57,7 @@ def resident_gb(usage: resource.struct_rusage) -> float:
 
 
 def command(module: str) -> str:
-    """This run's command line. Where files lay says nothing about the result."""
+    """Returns this run's command line, without paths: they say nothing about the result."""
     given = shlex.join(sys.argv[1:])
     given = re.sub(
         r"(--raw_dir|--work_dir|--output|--keep|--release|--baseline)[= ]\S+", r"\1=PATH", given

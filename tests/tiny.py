@@ -84,8 +84,8 @@ def write_shards(folder):
     tensors = weights()
     shards = {name: f"model-{index % 3}.safetensors" for index, name in enumerate(tensors)}
     for shard in set(shards.values()):
-        own = {name: tensor for name, tensor in tensors.items() if shards[name] == shard}
-        safetensors.numpy.save_file(own, folder / shard)
+        held = {name: tensor for name, tensor in tensors.items() if shards[name] == shard}
+        safetensors.numpy.save_file(held, folder / shard)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
     return folder
 
@@ -224,12 +224,12 @@ def write_similarity_sets(folder):
 
 def tagged(count, seed=0):
     """Different texts, each with three words for each of its tags. With none, it is of weather."""
-    rng, found = np.random.default_rng(seed), {}
-    while len(found) < count:
+    rng, tags_by_text = np.random.default_rng(seed), {}
+    while len(tags_by_text) < count:
         tags = [name for name in ("animal", "fruit", "sport") if rng.random() < 0.4]
-        words = [x for own in tags or ["weather"] for x in rng.choice(TOPICS[own].split(), 3)]
-        found[" ".join(rng.permutation(words))] = tags
-    return list(found), list(found.values())
+        words = [x for topic in tags or ["weather"] for x in rng.choice(TOPICS[topic].split(), 3)]
+        tags_by_text[" ".join(rng.permutation(words))] = tags
+    return list(tags_by_text), list(tags_by_text.values())
 
 
 def assert_same_weights(ours, theirs):

@@ -3,8 +3,6 @@
 A text is the last layer at its first token.
 """
 
-from collections.abc import Sequence
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,25 +11,26 @@ from jaxtyping import Array, Float, Int
 from metaprompter_jax.baselines.metaprompting import MetaPrompting, WholeModel
 from metaprompter_jax.baselines.unprompted import Unprompted, episode_rng, in_float32, split_sides
 from metaprompter_jax.data.episodes import Episode
-from metaprompter_jax.features.forward import TaskIndices
-from metaprompter_jax.features.presets.paper import PromptBatch
-from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.methods.maml import Key, Learner, Task
 from metaprompter_jax.methods.verbalizers import Features, LogProbs
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.runtime.tokenizer import Tokens
 
-# Unlabelled texts, and 1-shot tasks, that a step contrasts with their edited copies.
-_TEXTS, _TASKS = 2, 2
-_CLASS_TEMPERATURE, _TEXT_TEMPERATURE, _TASK_TEMPERATURE = 5.0, 7.0, 3.0
-_FIRST_CLASS_SHARE, _FADING_STEPS, _TASK_SHARE = 0.95, 10_000, 0.1
-_EDITED_SHARE = 0.1
+_TEXTS = 2  # Unlabelled texts that a step contrasts with their edited copies.
+_TASKS = 2  # The same for 1-shot tasks.
+_CLASS_TEMPERATURE = 5.0
+_TEXT_TEMPERATURE = 7.0
+_TASK_TEMPERATURE = 3.0
+_FIRST_CLASS_SHARE = 0.95  # The weight of the loss by class. The loss by text gets the rest.
+_FADING_STEPS = 10_000  # Over which that weight falls to zero.
+_TASK_SHARE = 0.1  # The weight of the loss by task.
+_EDITED_SHARE = 0.1  # Of a copy's tokens.
 
 
 def contrastive_loss(
     features: Features, groups: Int[Array, " texts"], temperature: float
 ) -> Float[Array, ""]:
-    """The mean -log P that a text picks a given one of its own group, from all other texts."""
+    """Averages -log softmax_j(x_i·x_j / temperature) over each text's partners j in its group."""
     is_other = ~jnp.eye(len(features), dtype=bool)
     is_positive = is_other & (groups[:, None] == groups[None])
     log_probs = jax.nn.log_softmax(features @ features.T / temperature, where=is_other)
@@ -39,7 +38,7 @@ def contrastive_loss(
 
 
 def edited(text: Tokens, rng: np.random.Generator) -> Tokens:
-    """In place of a paraphrase: a tenth of the tokens are swapped with others, or are deleted."""
+    """Swaps or deletes a tenth of a text's tokens, in place of a paraphrase."""
     inner = text.ids[1:-1].copy()
     if len(inner) < 2:
         return text
@@ -53,6 +52,8 @@ def edited(text: Tokens, rng: np.random.Generator) -> Tokens:
 
 
 class ContrastNet(Unprompted, MetaPrompting):
+    batch = MetaPrompting.side_batch
+
     @staticmethod
     @in_float32
     def predict(
@@ -82,7 +83,7 @@ class ContrastNet(Unprompted, MetaPrompting):
         )
 
     def other_texts(self, episode: Episode) -> list[Tokens]:
-        """The unlabelled texts and the 1-shot tasks, and then an edited copy of each text."""
+        """Draws the unlabelled texts and the 1-shot tasks, and then an edited copy of each text."""
         rng, class_ids = episode_rng(episode), self.corpus.class_ids
         rows = list(rng.choice(len(class_ids), _TEXTS, replace=False))
         for _ in range(_TASKS):
@@ -90,11 +91,6 @@ class ContrastNet(Unprompted, MetaPrompting):
             rows += [rng.choice(np.flatnonzero(class_ids == index)) for index in classes]
         texts = list(map(self.corpus.tokens, rows))
         return texts + [edited(text, rng) for text in texts]
-
-    def batch(
-        self, groups: Sequence[Sequence[Tokens]], rows: TaskIndices, size: TextSize
-    ) -> PromptBatch:
-        return self.side_batch(groups, rows, size)
 
 
 def _against_copies(pairs: Float[Array, "2 count hidden"], temperature: float) -> Float[Array, ""]:

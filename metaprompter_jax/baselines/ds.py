@@ -4,7 +4,6 @@ A token's weight in its text follows from two statistics, and not from the word 
 """
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -23,19 +22,22 @@ from metaprompter_jax.settings.meta_training import Schedule
 from metaprompter_jax.storage.folders import Arrays
 from metaprompter_jax.text.labels import LabelPieces
 
-_UNITS, _DROPOUT = 25, 0.1
-_RARE = 1e-5
-"""The frequency at which a token's rarity is a half."""
+_UNITS = 25  # Of each direction of the BiLSTM.
+_DROPOUT = 0.1
+_RARE = 1e-5  # ε: the frequency at which a token's rarity is a half.
 
 
 class DsModel(NamedTuple):
-    weights: layers.Weights
+    weights: layers.Params
     counts: Float[Array, " vocabulary"]
     """Of each token in the training classes. They are saved with the weights, but not learned."""
 
 
 def signatures(counts: Float[Array, " vocabulary"], task: Task) -> Float[Array, "tokens 2"]:
-    """Each token's rarity, and its greatest pull on any class in a ridge fit to the support."""
+    """Returns each token's rarity, ε / (ε + P(token)), and its pull, max_y |x·W_y|.
+
+    x is the token's vector, and W a ridge fit to the mean vectors of the support's texts.
+    """
     batch = task.support.batch
     rarity = _RARE / (_RARE + counts[batch.packed.ids] / jnp.maximum(counts.sum(), 1))
     filled = batch.packed.filled
@@ -52,8 +54,7 @@ def weighted_sums(
 
 
 class Ds(OnTokenVectors):
-    def features(self) -> Callable[..., Array]:
-        return weighted_sums
+    features = staticmethod(weighted_sums)
 
     @staticmethod
     @in_float32
@@ -70,7 +71,7 @@ class Ds(OnTokenVectors):
         return DsModel(attention | layers.start_ridge_head(), jnp.asarray(counts))
 
     def extra(self, episode: Episode) -> Float[np.ndarray, " vocabulary"] | None:
-        """The counts to leave out, so that a training task's classes are as new as a test's."""
+        """Returns the counts to leave out, so that a task's classes are as new as a test's."""
         has_others = len(episode.classes) < len(self._ids_by_class)
         return self._counts(episode.classes) if has_others else None
 
@@ -96,5 +97,5 @@ class Ds(OnTokenVectors):
     @functools.cached_property
     def _ids_by_class(self) -> list[Int[np.ndarray, " tokens"]]:
         class_ids, tokens, _ = self.corpus
-        rows = (np.flatnonzero(class_ids == index) for index in np.unique(class_ids))
-        return [np.concatenate([tokens(row).ids for row in own]) for own in rows]
+        by_class = (np.flatnonzero(class_ids == index) for index in np.unique(class_ids))
+        return [np.concatenate([tokens(row).ids for row in rows]) for rows in by_class]

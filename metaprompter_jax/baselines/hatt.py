@@ -3,36 +3,38 @@
 A query weighs a class's examples by their likeness to it, and the class weighs the dimensions.
 """
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from metaprompter_jax.baselines.layers import Weights, dense, drop, start_dense
+from metaprompter_jax.baselines.layers import Params, dense, drop, start_dense
 from metaprompter_jax.baselines.token_vectors import OnTokenVectors, TokenBatch
 from metaprompter_jax.baselines.unprompted import in_float32, split_sides
 from metaprompter_jax.methods.maml import Key, Learner, Task
 from metaprompter_jax.methods.verbalizers import LogProbs
 from metaprompter_jax.models.encoder import Encoder
+from metaprompter_jax.models.ops import to_grid
 from metaprompter_jax.text.labels import LabelPieces
+from metaprompter_jax.text.packing import PackedTexts
 
-_FILTERS, _WINDOW, _DROPOUT = 230, 3, 0.5
+_FILTERS = 230  # Of the convolution that encodes a text.
+_WINDOW = 3  # Tokens that a filter sees.
+_DROPOUT = 0.5
 
 
 def convolved_texts(
-    weights: Weights, encoder: Encoder, batch: TokenBatch, key: Key
+    weights: Params, encoder: Encoder, batch: TokenBatch, key: Key
 ) -> Float[Array, "texts filters"]:
-    """Each filter's greatest response over a text's tokens."""
-    responses = _convolve(weights, "encoder", batch.vectors, batch.on_grid)
+    """Returns each filter's greatest response over a text's tokens."""
+    responses = _convolve(weights, "encoder", batch.vectors, batch.packed)
     return jnp.where(batch.packed.filled[..., None], responses, 0).max(axis=1)
 
 
 def dimension_weights(
-    weights: Weights, support: Float[Array, "classes shots filters"], key: Key
+    weights: Params, support: Float[Array, "classes shots filters"], key: Key
 ) -> Float[Array, "classes filters"]:
-    """Three convolutions along a class's examples, with each dimension taken on its own."""
+    """Weighs each class's dimensions, by three convolutions along its examples."""
     classes, shots, filters = support.shape
     x = support.swapaxes(1, 2).reshape(classes * filters, shots, 1)
     x = drop(_convolve(weights, "second", _convolve(weights, "first", x)), _DROPOUT, key)
@@ -41,22 +43,25 @@ def dimension_weights(
 
 
 def prototypes(
-    weights: Weights,
+    weights: Params,
     support: Float[Array, "classes shots filters"],
     queries: Float[Array, "queries filters"],
 ) -> Float[Array, "queries classes filters"]:
+    """Averages each class's examples s for each query q, by softmax(Σ tanh(g(q) ⊙ g(s)))."""
     examples, asked = (dense(weights, "likeness", x) for x in (support, queries))
     likeness = jnp.tanh(asked[:, None, None] * examples[None]).sum(axis=-1)
     return jnp.einsum("qcs,csf->qcf", jax.nn.softmax(likeness), support)
 
 
 def _convolve(
-    weights: Weights, name: str, x: Array, on_grid: Callable[[Array], Array] = jnp.asarray
+    weights: Params, name: str, x: Array, packed: PackedTexts | None = None
 ) -> Float[Array, "rows length outputs"]:
-    """A zero-padded convolution and ReLU. It multiplies before it shifts, so `x` may be packed."""
+    """Applies a zero-padded convolution and ReLU. It multiplies first, so `x` may be packed."""
     kernel = weights[f"{name}.kernel"]
     inputs, window, outputs = kernel.shape
-    products = on_grid(x @ kernel.reshape(inputs, window * outputs))
+    products = x @ kernel.reshape(inputs, window * outputs)
+    if packed is not None:
+        products = to_grid(products, packed)
     padded = jnp.pad(products, ((0, 0), ((window - 1) // 2, window // 2), (0, 0)))
     taps = jnp.split(padded, window, axis=-1)
     total = sum(tap[:, at : at + products.shape[1]] for at, tap in enumerate(taps))
@@ -64,13 +69,12 @@ def _convolve(
 
 
 class Hatt(OnTokenVectors):
-    def features(self) -> Callable[..., Array]:
-        return convolved_texts
+    features = staticmethod(convolved_texts)
 
     @staticmethod
     @in_float32
     def predict(
-        learner: Learner, weights: Weights, encoder: Encoder, task: Task, key: Key
+        learner: Learner, weights: Params, encoder: Encoder, task: Task, key: Key
     ) -> LogProbs:
         features = learner.features(weights, encoder, task.support.batch, None)
         support, queries, _ = split_sides(task, features)
@@ -79,7 +83,7 @@ class Hatt(OnTokenVectors):
         distances = (dimension_weights(weights, support, key)[None] * gaps**2).sum(axis=-1)
         return jax.nn.log_softmax(-distances)
 
-    def start(self, pieces: LabelPieces, seed: int) -> Weights:
+    def start(self, pieces: LabelPieces, seed: int) -> Params:
         rng, shots = np.random.default_rng(seed), self.corpus.sampling.shots
         return (
             start_dense(rng, "encoder", self.encoder.config.hidden, _WINDOW, _FILTERS)

@@ -9,20 +9,20 @@ from metaprompter_jax.baselines.token_vectors import TokenBatch
 from metaprompter_jax.baselines.unprompted import split_sides
 from metaprompter_jax.methods.maml import Key, Targets, Task
 from metaprompter_jax.methods.verbalizers import Features, LogProbs
-from metaprompter_jax.models.ops import dropout, lstm_cell
+from metaprompter_jax.models.ops import dropout, lstm_cell, to_grid
 
-Weights = dict[str, Array]
+Params = dict[str, Array]
 
 
-def start_dense(rng: np.random.Generator, name: str, *shape: int) -> Weights:
-    """A kernel whose last axis is the outputs, and a bias. They start as PyTorch's do."""
+def start_dense(rng: np.random.Generator, name: str, *shape: int) -> Params:
+    """Draws a kernel, whose last axis is the outputs, and a bias, as PyTorch does."""
     bound = np.prod(shape[:-1]) ** -0.5
     shapes = {f"{name}.kernel": shape, f"{name}.bias": shape[-1:]}
-    return {x: jnp.float32(rng.uniform(-bound, bound, own)) for x, own in shapes.items()}
+    return {key: jnp.float32(rng.uniform(-bound, bound, size)) for key, size in shapes.items()}
 
 
 def dense(
-    weights: Weights, name: str, x: Float[Array, "*rows inputs"]
+    weights: Params, name: str, x: Float[Array, "*rows inputs"]
 ) -> Float[Array, "*rows outputs"]:
     product = x @ weights[f"{name}.kernel"]
     return product + jnp.broadcast_to(weights[f"{name}.bias"], product.shape)
@@ -32,27 +32,29 @@ def drop(x: Float[Array, "*shape"], rate: float, key: Key) -> Float[Array, "*sha
     return dropout(x, rate, None if key is None else jax.random.bits(key, (3,), jnp.uint32))
 
 
-def start_attention(rng: np.random.Generator, inputs: int, units: int) -> Weights:
-    """A BiLSTM with that many units a direction, and the linear layer that scores its states."""
+def start_attention(rng: np.random.Generator, inputs: int, units: int) -> Params:
+    """Draws a BiLSTM with that many units a direction, and the layer that scores its states."""
     shapes: dict[str, tuple[int, ...]] = {}
     for name in ("forward", "backward"):
         shapes[f"{name}.kernel"], shapes[f"{name}.bias"] = (inputs, 4 * units), (4 * units,)
         shapes[f"{name}.recurrent"] = (units, 4 * units)
-    lstm = {name: jnp.float32(rng.uniform(-1, 1, x) / units**0.5) for name, x in shapes.items()}
+    lstm = {
+        name: jnp.float32(rng.uniform(-1, 1, size) / units**0.5) for name, size in shapes.items()
+    }
     return lstm | start_dense(rng, "score", 2 * units, 1)
 
 
 def token_attention(
-    weights: Weights,
+    weights: Params,
     batch: TokenBatch,
     inputs: Float[Array, "tokens inputs"],
     rate: float = 0.0,
     key: Key = None,
 ) -> Float[Array, "texts width"]:
-    """A softmax over each text's tokens, from a BiLSTM that reads `inputs`. `rate` is dropout's."""
+    """Weighs each text's tokens by a softmax over a BiLSTM of `inputs`. `rate` is dropout's."""
     filled, states = batch.packed.filled, []
     for name in ("forward", "backward"):
-        gates = batch.on_grid(dense(weights, name, inputs))
+        gates = to_grid(dense(weights, name, inputs), batch.packed)
         states.append(_lstm(weights[f"{name}.recurrent"], gates, filled, name == "backward"))
     scores = dense(weights, "score", drop(jnp.concatenate(states, axis=-1), rate, key))
     return jax.nn.softmax(scores[..., 0], where=filled)
@@ -68,7 +70,7 @@ def _lstm(
         (state, cell), (gates, is_token) = carry, column
         after = lstm_cell(gates + state @ recurrent, cell)
         # Zero on padding, so that the backward direction starts afresh at a text's last token.
-        state, cell = (jnp.where(is_token[:, None], own, 0) for own in after)
+        state, cell = (jnp.where(is_token[:, None], part, 0) for part in after)
         return (state, cell), state
 
     zeros = jnp.zeros((len(filled), len(recurrent)))
@@ -79,17 +81,17 @@ def _lstm(
 def ridge(
     features: Features, targets: Targets, penalty: Float[Array, ""] | float
 ) -> Float[Array, "hidden classes"]:
-    """W = Xᵀ(XXᵀ + penalty I)⁻¹Y."""
+    """Fits a ridge regression in its dual form: W = Xᵀ(XXᵀ + penalty I)⁻¹Y."""
     gram = features @ features.T + penalty * jnp.eye(len(features))
     return features.T @ jnp.linalg.solve(gram, targets)
 
 
-def start_ridge_head() -> Weights:
-    """The base-10 logs of the penalty and of the logits' scale."""
+def start_ridge_head() -> Params:
+    """Returns the base-10 logs of the penalty and of the logits' scale."""
     return {"ridge": jnp.array([-1.0, 0.0])}
 
 
-def ridge_head(weights: Weights, task: Task, features: Float[Array, "all hidden"]) -> LogProbs:
+def ridge_head(weights: Params, task: Task, features: Float[Array, "all hidden"]) -> LogProbs:
     """Fits the support's rows of `features`, and scores the queries' rows."""
     penalty, scale = 10 ** weights["ridge"]
     support, queries, _ = split_sides(task, features)

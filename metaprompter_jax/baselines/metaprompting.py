@@ -1,6 +1,6 @@
 """MetaPrompting and fine-tuning: the backbone is trained too, so nothing can be cached."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -44,14 +44,12 @@ def whole_model_features(
 class MetaPrompting(Paper):
     """With an empty prompt, this is the `finetune` preset."""
 
+    features = staticmethod(whole_model_features)
     memory_share = 0.5  # The weights' gradients need each dense layer's input as well.
 
     @staticmethod
     def head(trainable: WholeModel, encoder: Encoder) -> Encoder:
         return trainable.encoder(encoder)
-
-    def features(self) -> Callable[..., Array]:
-        return whole_model_features
 
     def start(self, pieces: LabelPieces, seed: int) -> WholeModel:
         prompt = super().start(pieces, seed).values.reshape(-1, self.encoder.config.hidden)
@@ -78,5 +76,5 @@ class MetaPrompting(Paper):
 
 
 def _name(path: tuple[Any, ...]) -> str:
-    """Such as `layers.0.query.kernel`. The path's last part is Flax's wrapper."""
+    """Names a weight, such as `layers.0.query.kernel`. A path's last part is Flax's wrapper."""
     return jax.tree_util.keystr(path[:-1], simple=True, separator=".")

@@ -4,7 +4,6 @@ Tokens are weighed so as to classify well, without showing which classes a text 
 """
 
 import itertools
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from metaprompter_jax.baselines import layers
-from metaprompter_jax.baselines.layers import Weights
+from metaprompter_jax.baselines.layers import Params
 from metaprompter_jax.baselines.token_vectors import OnTokenVectors, TokenBatch
 from metaprompter_jax.baselines.unprompted import episode_rng, in_float32, split_sides
 from metaprompter_jax.data.episodes import Episode
@@ -23,39 +22,39 @@ from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.text.labels import LabelPieces
 
-_UNITS, _DROPOUT = 128, 0.2
-_DISCRIMINATOR = (500, 256, 64, 2)
+_UNITS = 128  # Of each direction of the BiLSTM.
+_DISCRIMINATOR = (500, 256, 64, 2)  # Its layers' widths. The first is the most tokens it reads.
+_DROPOUT = 0.2  # In the discriminator.
 
 
-def attended_texts(weights: Weights, encoder: Encoder, batch: TokenBatch, key: Key) -> Features:
+def attended_texts(weights: Params, encoder: Encoder, batch: TokenBatch, key: Key) -> Features:
     return batch.pooled(layers.token_attention(weights, batch, batch.vectors))
 
 
 def discriminator_loss(
-    weights: Weights,
+    weights: Params,
     queries: Float[Array, "queries width"],
     others: Float[Array, "others width"],
     key: Key,
 ) -> Float[Array, ""]:
-    """The cross-entropy of telling the two apart by their tokens' weights, summed over the two."""
+    """Sums the cross-entropies of telling queries from other texts by their tokens' weights."""
     x = jnp.concatenate([queries, others])[:, : _DISCRIMINATOR[0]]
     x = jnp.pad(x, ((0, 0), (0, _DISCRIMINATOR[0] - x.shape[1])))
     for index in range(len(_DISCRIMINATOR) - 1):
-        own = None if key is None else jax.random.fold_in(key, index)
-        x = layers.drop(jax.nn.relu(x) if index else x, _DROPOUT, own)
+        layer_key = None if key is None else jax.random.fold_in(key, index)
+        x = layers.drop(jax.nn.relu(x) if index else x, _DROPOUT, layer_key)
         x = layers.dense(weights, f"discriminator.{index}", x)
     log_probs = jax.nn.log_softmax(x)
     return -log_probs[: len(queries), 1].mean() - log_probs[len(queries) :, 0].mean()
 
 
 class Mlada(OnTokenVectors):
-    def features(self) -> Callable[..., Array]:
-        return attended_texts
+    features = staticmethod(attended_texts)
 
     @staticmethod
     @in_float32
     def predict(
-        learner: Learner, weights: Weights, encoder: Encoder, task: Task, key: Key
+        learner: Learner, weights: Params, encoder: Encoder, task: Task, key: Key
     ) -> LogProbs:
         features = learner.features(weights, encoder, task.support.batch, key)
         return layers.ridge_head(weights, task, features)
@@ -63,9 +62,9 @@ class Mlada(OnTokenVectors):
     @staticmethod
     @in_float32
     def loss(
-        learner: Learner, weights: Weights, encoder: Encoder, task: Task, key: Key
+        learner: Learner, weights: Params, encoder: Encoder, task: Task, key: Key
     ) -> Float[Array, ""]:
-        """The queries' loss and the discriminator's, which the BiLSTM raises."""
+        """Adds the queries' loss and the discriminator's, which the BiLSTM raises."""
         batch = task.support.batch
         shares = layers.token_attention(weights, batch, batch.vectors)
         log_probs = layers.ridge_head(weights, task, batch.pooled(shares))
@@ -74,7 +73,7 @@ class Mlada(OnTokenVectors):
         adversarial = discriminator_loss(weights, queries, others, key) if len(others) else 0.0
         return cross_entropy(log_probs, task.query.targets) + adversarial
 
-    def start(self, pieces: LabelPieces, seed: int) -> Weights:
+    def start(self, pieces: LabelPieces, seed: int) -> Params:
         if len(np.unique(self.corpus.class_ids)) == self.corpus.sampling.ways:
             notify("Every task has all of the classes, so MLADA's discriminator goes unused.")
         rng = np.random.default_rng(seed)
@@ -84,7 +83,7 @@ class Mlada(OnTokenVectors):
         return weights | layers.start_ridge_head()
 
     def other_texts(self, episode: Episode) -> list[Tokens]:
-        """As many texts of the other training classes as there are queries."""
+        """Draws as many texts of the other training classes as there are queries."""
         rows = np.flatnonzero(~np.isin(self.corpus.class_ids, episode.classes))
         count = episode.query.size if len(rows) else 0
         return list(map(self.corpus.tokens, episode_rng(episode).choice(rows, count)))

@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from metaprompter_jax.baselines.unprompted import Unprompted
 from metaprompter_jax.features.cache import Entry, Extractor
 from metaprompter_jax.features.devices import over_local_devices
 from metaprompter_jax.features.forward import TaskIndices, packed_batches
+from metaprompter_jax.features.presets.base import Side
 from metaprompter_jax.features.presets.paper import stack
 from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.ops import move_rows
+from metaprompter_jax.models.ops import to_grid
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.storage.folders import Arrays
@@ -36,14 +37,9 @@ class TokenBatch(NamedTuple):
     def vectors(self) -> Float[Array, "tokens hidden"]:
         return jnp.asarray(self.halves, jnp.float32)
 
-    def on_grid(self, rows: Float[Array, "tokens size"]) -> Float[Array, "texts width size"]:
-        """Each text's rows side by side, with zeros after its end."""
-        grid = self.packed.grid
-        return move_rows(rows, grid.ravel(), self.packed.cells).reshape(*grid.shape, -1)
-
     def pooled(self, shares: Float[Array, "texts width"]) -> Float[Array, "texts hidden"]:
-        """Each text's weighted sum of its vectors."""
-        return jnp.einsum("tw,twh->th", shares, self.on_grid(self.vectors))
+        """Returns each text's weighted sum of its vectors."""
+        return jnp.einsum("tw,twh->th", shares, to_grid(self.vectors, self.packed))
 
 
 class OnTokenVectors(Unprompted):
@@ -56,28 +52,28 @@ class OnTokenVectors(Unprompted):
     def expect(self, texts: Iterable[Tokens]) -> None:
         self.cache.fill(self.extractor, texts, self.encoder.config.hidden * np.float16().nbytes)
 
-    def batch(
-        self, groups: Sequence[Sequence[Tokens]], rows: TaskIndices, size: TextSize
-    ) -> TokenBatch:
+    def batch(self, groups: Side, rows: TaskIndices, size: TextSize) -> TokenBatch:
         shape = size.shape(len(groups[0]))
         halves = np.zeros((len(rows), shape.tokens, self.encoder.config.hidden), np.float16)
-        for own, row in zip(halves, rows, strict=True):
-            found = [entry["vectors"] for entry in self.cache.entries(self.extractor, groups[row])]
-            np.concatenate(found, out=own[: sum(map(len, found))])
+        for task_halves, row in zip(halves, rows, strict=True):
+            vectors = [
+                entry["vectors"] for entry in self.cache.entries(self.extractor, groups[row])
+            ]
+            np.concatenate(vectors, out=task_halves[: sum(map(len, vectors))])
         return TokenBatch(halves, stack([pack(groups[row], shape) for row in rows]))
 
     @staticmethod
-    def stored(trainable: Any) -> Arrays:
+    def stored(trainable: PyTree) -> Arrays:
         return trainable
 
     @staticmethod
-    def restore(arrays: Arrays) -> Any:
+    def restore(arrays: Arrays) -> PyTree:
         return {name: jnp.asarray(array) for name, array in arrays.items()}
 
 
 def _entries(encoder: Encoder, texts: Sequence[Tokens]) -> Iterator[tuple[int, Entry]]:
     results = over_local_devices(
-        lambda own, _, packed: _last_layer(own, packed), encoder, packed_batches(texts)
+        lambda copy, _, packed: _last_layer(copy, packed), encoder, packed_batches(texts)
     )
     for rows, states in results:
         ends = np.cumsum([len(texts[row].ids) for row in rows])

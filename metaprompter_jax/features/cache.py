@@ -10,23 +10,23 @@ import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import safetensors.numpy
 from jaxtyping import Float
 
-import metaprompter_jax.models
 from metaprompter_jax.errors import notify
 from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.settings.meta_training import Caching
 from metaprompter_jax.storage.locations import cache_folder, trim
 from metaprompter_jax.storage.outputs import atomic_write
 
-_TEXTS_AT_ONCE = 4096
+_TEXTS_AT_ONCE = 4096  # So that an interrupted run keeps most of its work.
+_MODELS_SOURCE = Path(__file__).parents[1] / "models"
 
 Entry = dict[str, np.ndarray]
-Rows = Float[np.ndarray, "texts ..."]
+FeatureRows = Float[np.ndarray, "texts ..."]
 
 
 class Extractor(NamedTuple):
@@ -37,30 +37,29 @@ class Extractor(NamedTuple):
     """Yields each text's index and entry, in any order."""
 
     @classmethod
-    def of_rows(cls, identity: str, encode: Callable[[Sequence[Tokens]], Rows]) -> "Extractor":
+    def of_rows(cls, identity: str, encode: Callable[[Sequence[Tokens]], FeatureRows]) -> Self:
+        """Wraps a function that gives each text one row of features."""
+
         def compute(texts: Sequence[Tokens]) -> Iterator[tuple[int, Entry]]:
-            # A part at a time, so that an interrupted run keeps most of its work.
             order = sorted(range(len(texts)), key=lambda row: len(texts[row].ids))
             for start in range(0, len(order), _TEXTS_AT_ONCE):
                 rows = order[start : start + _TEXTS_AT_ONCE]
                 vectors = encode([texts[row] for row in rows])
-                yield from ((row, {"row": x}) for row, x in zip(rows, vectors, strict=True))
+                yield from zip(rows, ({"row": vector} for vector in vectors), strict=True)
 
         return cls(f"row {identity}", compute)
 
     def name(self, text: Tokens) -> str:
-        """The token ids stand for the tokenizer, the template and the text."""
-        content = (
-            f"{_models_sha256()} {self.identity} {text.mask_at} ".encode() + text.ids.tobytes()
-        )
-        return hashlib.sha256(content).hexdigest()[:32]
+        """Names a text's entry. With the networks' code in the name, no edit to them is hidden."""
+        prefix = f"{source_sha256(_MODELS_SOURCE)[:16]} {self.identity} {text.mask_at} "
+        return hashlib.sha256(prefix.encode() + text.ids.tobytes()).hexdigest()[:32]
 
 
 @functools.cache
-def _models_sha256() -> str:
-    """Hashes the networks' code, so that an edit to a layer is not hidden by stored features."""
-    files = sorted(Path(metaprompter_jax.models.__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+def source_sha256(*folders: Path) -> str:
+    """Hashes the Python files in these folders."""
+    files = sorted(file for folder in folders for file in folder.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 class DiskStore:
@@ -94,7 +93,7 @@ class DiskStore:
         return entry
 
     def put(self, name: str, entry: Entry) -> bool:
-        """Whether the entry was kept."""
+        """Writes an entry if there is room, and says whether it did."""
         if not self.capacity:
             return False
         data = safetensors.numpy.save(entry)
@@ -128,12 +127,13 @@ class FeatureCache:
         self._lock = threading.Lock()
 
     @classmethod
-    def within(cls, caching: Caching) -> "FeatureCache":
+    def within(cls, caching: Caching) -> Self:
         size = caching.cache_disk_gb * 1e9
         disk = DiskStore(cache_folder("features"), size) if size else None
         return cls(caching.cache_memory_gb * 1e9, disk)
 
     def entries(self, extractor: Extractor, texts: Sequence[Tokens]) -> list[Entry]:
+        """Returns each text's entry, and computes those that are missing."""
         names = [extractor.name(text) for text in texts]
         with self._lock:
             known = {name: entry for name in names if (entry := self._get(name))}
@@ -141,12 +141,13 @@ class FeatureCache:
         known.update(self._add(extractor, new))
         return [known[name] for name in names]
 
-    def rows(self, extractor: Extractor, texts: Sequence[Tokens]) -> Rows:
+    def rows(self, extractor: Extractor, texts: Sequence[Tokens]) -> FeatureRows:
         return np.array([entry["row"] for entry in self.entries(extractor, texts)])
 
     def fill(self, extractor: Extractor, texts: Iterable[Tokens], token_bytes: int = 0) -> None:
         """Computes ahead, in full batches, as many of `texts` as will not push each other out."""
-        room, seen, new = ((self.disk and self.disk.capacity) or self.most_bytes) / 2, set(), {}
+        room = ((self.disk and self.disk.capacity) or self.most_bytes) / 2
+        seen, new = set(), {}
         for text in texts:
             if (name := extractor.name(text)) not in seen:
                 seen.add(name)
@@ -186,10 +187,10 @@ def empty_disk_cache() -> None:
 def cached(
     cache: FeatureCache | None,
     identity: str,
-    encode: Callable[[Sequence[Tokens]], Rows],
+    encode: Callable[[Sequence[Tokens]], FeatureRows],
     texts: Sequence[Tokens],
-) -> Rows:
-    """`encode(texts)`, by way of the cache if there is one."""
+) -> FeatureRows:
+    """Returns `encode(texts)`, by way of the cache if there is one."""
     if cache is None or not texts:
         return encode(texts)
     return cache.rows(Extractor.of_rows(identity, encode), texts)

@@ -5,10 +5,10 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Float, PyTree
@@ -19,11 +19,11 @@ HOST_MEMORY = 3.5e9
 """Bytes that one set of texts may keep for a gradient on a CPU, which reports no limit."""
 
 # For each model, its weights on the local devices after the first.
-_copies: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
+_copies: weakref.WeakKeyDictionary[nnx.Module, dict[int, nnx.Module]] = weakref.WeakKeyDictionary()
 
 
 def activation_memory() -> float:
-    """Bytes that one set of texts may keep for a gradient, on the smallest local device."""
+    """Returns the bytes that one set of texts may keep for a gradient, on any local device."""
     limits = [(device.memory_stats() or {}).get("bytes_limit") for device in jax.local_devices()]
     # A step holds two such sets. The rest is for the weights and the compiler's scratch.
     return min(limit / 5 if limit else HOST_MEMORY for limit in limits)
@@ -36,49 +36,52 @@ class Devices:
         devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
         self.count = len(devices)
         self.mesh = Mesh(np.array(devices), (TASKS,)) if self.count > 1 else None
-        self._is_own = np.array([device.process_index == jax.process_index() for device in devices])
+        self._is_local = np.array(
+            [device.process_index == jax.process_index() for device in devices]
+        )
 
     def padded(self, tasks: int) -> int:
+        """Rounds a number of tasks up, so that it divides over the devices."""
         return math.ceil(tasks / self.count) * self.count
 
-    def own_rows(self, tasks: int) -> list[int]:
-        """The tasks that this process builds. Padding repeats real ones, so shapes stay."""
-        return self._own(np.arange(self.padded(tasks)) % tasks).tolist()
+    def local_rows(self, tasks: int) -> list[int]:
+        """Lists the tasks that this process builds. Padding repeats real ones, so shapes stay."""
+        return self._local(np.arange(self.padded(tasks)) % tasks).tolist()
 
-    def own_weights(self, tasks: int) -> Float[np.ndarray, " own"]:
-        """Their weights in the mean over all tasks: zero for padding."""
-        return self._own(np.arange(self.padded(tasks)) < tasks).astype(np.float32) / tasks
+    def local_weights(self, tasks: int) -> Float[np.ndarray, " local"]:
+        """Returns the local tasks' weights in the mean over all tasks: zero for padding."""
+        return self._local(np.arange(self.padded(tasks)) < tasks).astype(np.float32) / tasks
 
     def activation_memory(self) -> float:
-        """The least that any process has, since shapes follow from it. All must ask together."""
+        """Returns the least `activation_memory` of any process. All must ask together."""
         megabytes = int(activation_memory() / 1e6)
         if jax.process_count() > 1:
             megabytes = int(multihost_utils.process_allgather(megabytes).min())
         return 1e6 * megabytes
 
-    def shard(self, own: PyTree) -> PyTree:
+    def shard(self, local: PyTree) -> PyTree:
         """Joins every process's rows, with no exchange."""
-        return self._place(own, PartitionSpec(TASKS))
+        return self._place(local, PartitionSpec(TASKS))
 
     def replicate(self, tree: PyTree) -> PyTree:
-        """Every process must give the same values."""
+        """Puts a copy on every device. Every process must give the same values."""
         if self.mesh is None:
             return jax.device_put(tree)
         return self._place(tree, PartitionSpec())
 
     def replicate_first(self, tree: PyTree) -> PyTree:
-        """Process 0's values. The others give any of the same shapes."""
+        """Puts process 0's values on every device. The others give any of the same shapes."""
         if jax.process_count() > 1:
             tree = multihost_utils.broadcast_one_to_all(tree)
         return self.replicate(tree)
 
     def first_text(self, text: str) -> str:
-        """Process 0's text. All must ask together."""
+        """Returns process 0's text. All must ask together."""
         if jax.process_count() == 1:
             return text
-        own = np.frombuffer(text.encode(), np.uint8)
-        size = int(multihost_utils.broadcast_one_to_all(np.int32(len(own))))
-        first = multihost_utils.broadcast_one_to_all(np.resize(own, size))
+        encoded = np.frombuffer(text.encode(), np.uint8)
+        size = int(multihost_utils.broadcast_one_to_all(np.int32(len(encoded))))
+        first = multihost_utils.broadcast_one_to_all(np.resize(encoded, size))
         return np.asarray(first, np.uint8).tobytes().decode()
 
     def wait(self) -> None:
@@ -91,13 +94,13 @@ class Devices:
         return np.asarray(sharded)
 
     def anyone(self, answer: bool) -> bool:
-        """Whether any process says yes. All must ask together."""
+        """Says whether any process says yes. All must ask together."""
         if jax.process_count() == 1:
             return answer
         return bool(multihost_utils.process_allgather(np.array(answer)).any())
 
-    def _own(self, rows: np.ndarray) -> np.ndarray:
-        return rows.reshape(self.count, -1)[self._is_own].ravel()
+    def _local(self, rows: np.ndarray) -> np.ndarray:
+        return rows.reshape(self.count, -1)[self._is_local].ravel()
 
     def _place(self, tree: PyTree, spec: PartitionSpec) -> PyTree:
         if self.mesh is None:
@@ -109,21 +112,18 @@ class Devices:
 
 
 def over_local_devices(
-    run: Callable[..., PyTree], network: Any, batches: Iterable[tuple[Any, Any]]
-) -> Iterator[tuple[Any, PyTree]]:
-    """For each (rows, batch), yields rows and `run(network, rows, batch)` as NumPy arrays.
+    run: Callable[..., PyTree], network: nnx.Module, batches: Iterable[tuple[np.ndarray, PyTree]]
+) -> Iterator[tuple[np.ndarray, PyTree]]:
+    """Yields each (rows, batch)'s rows, and `run(network, rows, batch)` as NumPy arrays.
 
     Batches differ in shape, so devices take them in turn. The next is packed while they work.
     """
-    devices, pending = jax.local_devices(), collections.deque[tuple[Any, PyTree]]()
+    devices, pending = jax.local_devices(), collections.deque[tuple[np.ndarray, PyTree]]()
     for index, (rows, batch) in enumerate(batches):
-        own = network
-        if turn := index % len(devices):
-            copies = _copies.setdefault(network, {})
-            if turn not in copies:
-                copies[turn] = jax.device_put(network, devices[turn])
-            own = copies[turn]
-        pending.append((rows, run(own, rows, batch)))
+        turn = index % len(devices)
+        if turn and turn not in _copies.setdefault(network, {}):
+            _copies[network][turn] = jax.device_put(network, devices[turn])
+        pending.append((rows, run(_copies[network][turn] if turn else network, rows, batch)))
         if len(pending) > len(devices):
             yield jax.device_get(pending.popleft())
     yield from map(jax.device_get, pending)

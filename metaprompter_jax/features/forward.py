@@ -25,7 +25,7 @@ from metaprompter_jax.threads import map_in_threads
 TaskIndices = Sequence[int]
 """Some of a meta-batch's tasks, perhaps with repeats."""
 
-Result = TypeVar("Result")
+PartResult = TypeVar("PartResult")
 
 # More texts' features would not stay in the host's caches.
 _PART_TEXTS = 1024
@@ -76,7 +76,7 @@ def packed_batches(
 
 @contextlib.contextmanager
 def every_shape() -> Iterator[None]:
-    """In this block, a pass also compiles for any number of texts no longer than its own."""
+    """Makes each pass in the block also compile for any number of texts no longer than its own."""
     token = _is_warming_up.set(True)
     try:
         yield
@@ -91,15 +91,16 @@ def collect(
     hidden: int,
     prompt_length: int = 0,
 ) -> Float[np.ndarray, "texts hidden"]:
-    """The vector that `run(network, indices, packed)` gives each text, in the texts' order."""
+    """Returns the vector that `run(network, indices, packed)` gives each text, in their order."""
     # Rounding depends on a text's batch. So that it does not depend on the texts' order, they are
     # sorted, and a repeat is read once.
     keys = [(text.ids.tobytes(), text.mask_at, text.prompt_at) for text in texts]
     readers = dict(zip(keys, range(len(keys)), strict=True))
     distinct = np.array([readers[key] for key in sorted(readers)], int)
     packed = packed_batches([texts[row] for row in distinct.tolist()], prompt_length)
+    indexed = ((distinct[rows], batch) for rows, batch in packed)
     features = np.empty((len(texts), hidden), np.float32)
-    for rows, result in over_local_devices(run, network, ((distinct[x], y) for x, y in packed)):
+    for rows, result in over_local_devices(run, network, indexed):
         features[rows] = result[: len(rows)]
     sources = np.array([readers[key] for key in keys], int)
     repeats = np.flatnonzero(sources != np.arange(len(texts)))
@@ -108,8 +109,8 @@ def collect(
 
 
 def in_parts(
-    function: Callable[[Sequence[Text]], Result], texts: Sequence[Text]
-) -> tuple[list[Result], Int[np.ndarray, " texts"]]:
+    function: Callable[[Sequence[Text]], PartResult], texts: Sequence[Text]
+) -> tuple[list[PartResult], Int[np.ndarray, " texts"]]:
     """Applies a function to the distinct texts, a part at a time, and gives each text's place.
 
     On an accelerator several parts are under way, so the host's work overlaps with the device's.
@@ -118,7 +119,7 @@ def in_parts(
         return [function(texts)], np.arange(len(texts))
     distinct = sorted(sorted(set(texts)), key=len)
     parts = [distinct[at : at + _PART_TEXTS] for at in range(0, len(distinct), _PART_TEXTS)]
-    results: list[Result] = []
+    results: list[PartResult] = []
     with bar("Predicting", len(distinct)) as advance, no_bars():
         for result in map_in_threads(function, parts, current_plan().host_threads):
             advance(len(parts[len(results)]))
@@ -128,19 +129,18 @@ def in_parts(
 
 
 def mask_features(encoder: Encoder, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts hidden"]:
-    """h with no prompt, which is also q(x)."""
-    return collect(
-        lambda own, _, packed: _masks(own, packed), encoder, texts, encoder.config.hidden
-    )
+    """Returns h with no prompt, which is also the query q(x) to the prompt pool."""
+    hidden = encoder.config.hidden
+    return collect(lambda copy, _, packed: _masks(copy, packed), encoder, texts, hidden)
 
 
 def layer_features(
     network: Network, texts: Sequence[Tokens], depth: int = 1
 ) -> Float[np.ndarray, "texts depth hidden"]:
-    """The top `depth` layers at each text's mask. The last is h."""
+    """Returns the top `depth` layers at each text's mask. The last is h."""
     hidden = network.config.hidden
     flat = collect(
-        lambda own, _, packed: _top_layers(own, packed, depth), network, texts, depth * hidden
+        lambda copy, _, packed: _top_layers(copy, packed, depth), network, texts, depth * hidden
     )
     return flat.reshape(len(texts), depth, hidden)
 
@@ -161,11 +161,11 @@ def top_words(
     besides: Sequence[str],
     count: int = 5,
 ) -> list[list[str]]:
-    """For each h, the likeliest whole words other than its word in `besides`."""
-    found = []
+    """Returns the likeliest whole words for each h, other than its word in `besides`."""
+    ranked_words = []
     ranked = in_blocks(lambda block: _likeliest(backbone.network, block), features)
     for ids, known in zip(ranked.tolist(), besides, strict=True):
         words = map(backbone.tokenizer.whole_word, ids)
         others = (word for word in words if word and word.casefold() != known.casefold())
-        found.append(list(itertools.islice(others, count)))
-    return found
+        ranked_words.append(list(itertools.islice(others, count)))
+    return ranked_words

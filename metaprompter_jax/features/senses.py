@@ -1,4 +1,4 @@
-"""A vector for what a word means in its sentence: the paper's, or that of our `auto` recipe."""
+"""A vector for what a word means in its sentence: the paper's, or that of our `auto` method."""
 
 import dataclasses
 import functools
@@ -28,13 +28,14 @@ _USAGES_AT_ONCE = 4096
 
 
 def auto_depth(backbone: Backbone) -> int:
+    """Counts the top layers that `auto` reads: a third of them."""
     return max(1, backbone.network.config.layers // 3)
 
 
 def top_layers(
     backbone: Backbone, texts: Sequence[Tokens], depth: int, cache: FeatureCache | None = None
 ) -> Float[np.ndarray, "texts depth hidden"]:
-    """A cache holds as many layers as any recipe reads, so that all of them share an entry."""
+    """Returns the top `depth` layers at each mask. Methods that share a cache share an entry."""
     held = max(depth, auto_depth(backbone)) if cache else depth
     encode = functools.partial(layer_features, backbone.network, depth=held)
     return cached(cache, f"top {held} {backbone.id.weights_sha256}", encode, texts)[:, -depth:]
@@ -72,9 +73,9 @@ class SenseEmbedder:
         return dataclasses.replace(self, spread=spread)
 
     def __call__(self, usages: Sequence[Usage]) -> tuple[Vectors, Vectors]:
-        """The vectors, and h under the first template, which names the word's substitutes."""
+        """Returns the vectors, and h under the first template, which names substitutes."""
         tokens = self._tokens(usages)
-        report_cuts(max(own, key=lambda text: text.cut_to or 0) for own in tokens)
+        report_cuts(max(clozes, key=lambda text: text.cut_to or 0) for clozes in tokens)
         vectors, states = np.empty((2, len(usages), self.backbone.network.config.hidden), "f")
         for part, views in enumerate(self._views(tokens)):
             rows = slice(part * _USAGES_AT_ONCE, (part + 1) * _USAGES_AT_ONCE)
@@ -86,21 +87,21 @@ class SenseEmbedder:
         return vectors, states
 
     def _tokens(self, usages: Sequence[Usage]) -> list[list[Tokens]]:
-        tokenizer = self.backbone.tokenizer
-        return [[encode_usage(tokenizer, usage, t) for t in self.templates] for usage in usages]
+        encode = functools.partial(encode_usage, self.backbone.tokenizer)
+        return [[encode(usage, template) for template in self.templates] for usage in usages]
 
     def _views(
         self, tokens: list[list[Tokens]]
     ) -> Iterator[Float[np.ndarray, "usages views hidden"]]:
-        """A part at a time, since all the views of a large file would not fit in memory."""
+        """Yields the views a part at a time, since a large file's would not fit in memory."""
         for start in range(0, len(tokens), _USAGES_AT_ONCE):
             part = tokens[start : start + _USAGES_AT_ONCE]
-            texts = [text for own in part for text in own]
+            texts = [text for clozes in part for text in clozes]
             layers = top_layers(self.backbone, texts, self.depth, self.cache)
             yield layers.reshape(len(part), -1, layers.shape[-1])
 
 
 def neutral_usages() -> list[Usage]:
-    """Model-written sentences from no dataset, each with one word in square brackets."""
+    """Reads model-written sentences from no dataset, each with one word in square brackets."""
     path = importlib.resources.files(__package__) / "neutral_usages.txt"
     return [Usage(*re.split(r"[\[\]]", line)) for line in path.read_text("utf-8").splitlines()]

@@ -23,23 +23,22 @@ class TextSize(NamedTuple):
 
     @classmethod
     def of(cls, groups: Iterable[Sequence[Tokens]], prompt_length: int) -> "TextSize":
-        """Gives the least that suits every group."""
+        """Returns the least size that holds every group."""
         lengths = [[len(text.ids) for text in group] for group in groups]
         mean = max(sum(group) / len(group) for group in lengths)
-        width = _next_multiple(
-            max(map(max, lengths)) + prompt_length, current_plan().width_multiple
-        )
+        longest = max(map(max, lengths)) + prompt_length
+        width = _next_multiple(longest, current_plan().width_multiple)
         return cls(math.ceil(4 * mean) / 4 + prompt_length, width)
 
     def holds(self, other: "TextSize") -> Any:
         return (self.tokens >= other.tokens) & (self.width >= other.width)
 
     def rounded(self) -> "TextSize":
-        """Moves up a ladder, for texts that no run has planned for."""
+        """Rounds the size up to one of a few, for texts that no run has planned for."""
         return TextSize(round_up(math.ceil(self.tokens), 16), round_up(self.width, 4))
 
     def shape(self, texts: int, parts: int = 1) -> Shape:
-        """Gives the shape of each of that many `balanced_groups` of the texts."""
+        """Returns the shape of each of that many `balanced_groups` of the texts."""
         slots = math.ceil(texts / parts)
         # Two such groups differ by less than one text.
         tokens = min((texts * self.tokens + (parts - 1) * self.width) / parts, slots * self.width)

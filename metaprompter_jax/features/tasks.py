@@ -12,9 +12,9 @@ from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.features.forward import TaskIndices
 from metaprompter_jax.features.presets.base import Preset
 from metaprompter_jax.features.presets.paper import stack
-from metaprompter_jax.features.recipes import name_texts
 from metaprompter_jax.features.sizes import TextSize
-from metaprompter_jax.methods.maml import Labelled, Task
+from metaprompter_jax.features.verbalizer_factory import name_texts
+from metaprompter_jax.methods.maml import LabelledBatch, Task
 from metaprompter_jax.runtime.template import Template, Text, halves
 from metaprompter_jax.runtime.tokenizer import Tokenizer, Tokens
 from metaprompter_jax.settings.meta_training import Recipe
@@ -29,6 +29,7 @@ _LEAST_PIECES = 8
 def tokenize(
     tokenizer: Tokenizer, recipe: Recipe, texts: Sequence[Text], prompted: bool = True
 ) -> list[Tokens]:
+    """Tokenises texts in the recipe's template, with room for its prompt if `prompted`."""
     if not recipe.has_template:
         joined = [" ".join(halves(text)) for text in texts]
         return [first for [first] in tokenizer.windows(joined, recipe.max_length, 0)]
@@ -61,21 +62,21 @@ class TaskBuilder:
 
     @property
     def texts(self) -> list[Tokens]:
-        """The classes' names, and all that have been drawn."""
+        """Lists the classes' names, and all that have been drawn."""
         return [*self._names, *self.drawn.values()]
 
     def draw(self, episodes: Sequence[Episode]) -> None:
         """Tokenises those of the episodes' texts that are new, all at once."""
-        rows = np.unique([np.hstack([episode.support, episode.query]) for episode in episodes])
+        rows = np.unique([_rows(episode) for episode in episodes])
         new = [row for row in rows.tolist() if row not in self.drawn]
         self.drawn.update(zip(new, self._tokenize([self._texts[row] for row in new]), strict=True))
 
     def need(self, episodes: Sequence[Episode]) -> TextSize:
-        """Gives the least size that holds this meta-batch."""
+        """Returns the least size that holds this meta-batch."""
         return self._preset.need(*zip(*map(self.sides, episodes), strict=True))
 
     def __call__(self, episodes: Sequence[Episode], rows: TaskIndices | None = None) -> Task:
-        """A meta-batch, or those `rows` of it: every array has a leading axis of tasks."""
+        """Builds a meta-batch, or those `rows` of it: every array has a leading axis of tasks."""
         rows = range(len(episodes)) if rows is None else rows
         sides = list(zip(*map(self.sides, episodes), strict=True))
         classes = np.stack([episodes[row].classes for row in rows])
@@ -85,7 +86,7 @@ class TaskBuilder:
             return np.tile(np.eye(ways, dtype=np.float32).repeat(count // ways, 0), (tasks, 1, 1))
 
         support, query = (
-            Labelled(batch, targets(len(side[0])))
+            LabelledBatch(batch, targets(len(side[0])))
             for batch, side in zip(self._preset.batches(*sides, rows=rows), sides[:2], strict=True)
         )
         pieces = LabelPieces(*(part[classes] for part in self.label_pieces))
@@ -95,13 +96,13 @@ class TaskBuilder:
     def stream(
         self,
         meta_batches: Iterable[Sequence[Episode]],
-        own_rows: Callable[[int], TaskIndices] = range,
+        local_rows: Callable[[int], TaskIndices] = range,
     ) -> Generator[Task, None, None]:
         """Builds this process's rows of each meta-batch, while the one before it is in use.
 
         The model fills the cache between blocks, so it never competes with a step.
         """
-        remaining = ((tasks, own_rows(len(tasks))) for tasks in meta_batches)
+        remaining = ((tasks, local_rows(len(tasks))) for tasks in meta_batches)
         with concurrent.futures.ThreadPoolExecutor(1) as thread:
             while block := list(itertools.islice(remaining, _LOOK_AHEAD)):
                 sides = (
@@ -115,11 +116,8 @@ class TaskBuilder:
                 yield ahead.result()
 
     def sides(self, episode: Episode) -> list[list[Tokens]]:
-        """The support and the queries, each class by class, and any other texts."""
-        if not self.drawn.keys() >= {
-            *episode.support.ravel().tolist(),
-            *episode.query.ravel().tolist(),
-        }:
+        """Returns the support and the queries, each class by class, and any other texts."""
+        if not self.drawn.keys() >= set(_rows(episode).tolist()):
             self.draw([episode])
         support = []
         for index, rows in zip(episode.classes, episode.support, strict=True):
@@ -129,3 +127,7 @@ class TaskBuilder:
 
     def _tokens(self, rows: np.ndarray) -> list[Tokens]:
         return [self.drawn[row] for row in rows.ravel().tolist()]
+
+
+def _rows(episode: Episode) -> np.ndarray:
+    return np.append(episode.support, episode.query)

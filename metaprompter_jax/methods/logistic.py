@@ -11,6 +11,7 @@ from metaprompter_jax.methods.similarity import compare, dominant_dimension
 from metaprompter_jax.models.ops import in_blocks
 
 Scores = Float[np.ndarray, "rows scores"]
+HostFeatures = Float[np.ndarray, "texts hidden"]
 
 
 class Logistic(NamedTuple):
@@ -26,7 +27,7 @@ def fit_logistic(
     class_ids: Int[np.ndarray, " rows"],
     shares: Float[np.ndarray, " rows"] | None = None,
 ) -> Logistic:
-    """The paper's: with an intercept, no penalty and no scaling."""
+    """Fits P(y | s) = softmax(W s + b) as the paper does, with no penalty and no scaling."""
     from sklearn.linear_model import LogisticRegression  # Slow to import, and only for fitting.
 
     model = LogisticRegression(C=np.inf, solver="newton-cg")
@@ -41,7 +42,7 @@ def fit_logistic(
 
 
 def fit_platt(scores: Scores, class_ids: Int[np.ndarray, " rows"]) -> Logistic:
-    """For two classes. Each of a class's n labels is trusted only to (n + 1) / (n + 2).
+    """Fits two classes, trusting each of a class's n labels to (n + 1) / (n + 2) (Platt, 1999).
 
     A few separable examples then give modest confidence, where `fit_logistic` gives 0 or 1.
     """
@@ -50,24 +51,24 @@ def fit_platt(scores: Scores, class_ids: Int[np.ndarray, " rows"]) -> Logistic:
     return fit_logistic(np.tile(scores, (2, 1)), both, np.concatenate([1 - doubt, doubt]))
 
 
-Features = Float[np.ndarray, "texts hidden"]
-
-
 class CentroidRule(NamedTuple):
     measure: str
     centroids: Float[np.ndarray, "classes hidden"]
     dominant: int
     head: Logistic
 
-    def probabilities(self, features: Features) -> Float[np.ndarray, "texts classes"]:
+    def probabilities(self, features: HostFeatures) -> Float[np.ndarray, "texts classes"]:
         scores = _similarities(self.measure, self.centroids, self.dominant, features)
         return self.head.probabilities(scores)
 
 
 def fit_centroids(
-    measure: str, features: Features, class_ids: Int[np.ndarray, " texts"]
+    measure: str, features: HostFeatures, class_ids: Int[np.ndarray, " texts"]
 ) -> CentroidRule:
-    """Features are averaged as they are: Spearman ranks the centroids afterwards."""
+    """Fits a logistic model on each text's similarities to the classes' mean features.
+
+    Features are averaged as they are: Spearman ranks the centroids afterwards.
+    """
     centroids = np.stack([features[class_ids == i].mean(axis=0) for i in np.unique(class_ids)])
     dominant = dominant_dimension(features)
     head = fit_logistic(_similarities(measure, centroids, dominant, features), class_ids)
@@ -75,6 +76,9 @@ def fit_centroids(
 
 
 def _similarities(
-    measure: str, centroids: Float[np.ndarray, "classes hidden"], dominant: int, features: Features
+    measure: str,
+    centroids: Float[np.ndarray, "classes hidden"],
+    dominant: int,
+    features: HostFeatures,
 ) -> Float[np.ndarray, "texts classes"]:
     return in_blocks(lambda x: compare(measure, x[:, None], centroids[None], dominant), features)

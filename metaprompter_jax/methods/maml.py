@@ -1,4 +1,4 @@
-"""MAML over any trainable pytree and any way of getting features."""
+"""MAML (Finn, Abbeel and Levine, 2017) over any trainable pytree θ and any way to features."""
 
 import dataclasses
 from collections.abc import Callable
@@ -13,11 +13,11 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Shaped
 
 from metaprompter_jax.methods.verbalizers import (
     Features,
-    Head,
     LogProbs,
     Mixture,
     Support,
     Verbalizer,
+    WordHead,
 )
 from metaprompter_jax.text.labels import LabelPieces
 
@@ -29,7 +29,7 @@ TaskKeys = Shaped[PRNGKeyArray, " tasks"] | None
 Targets = Float[Array, "texts classes"]
 
 
-class Labelled(NamedTuple):
+class LabelledBatch(NamedTuple):
     """A batch for the feature function, with one-hot classes. A row of zeros is padding."""
 
     batch: PyTree
@@ -37,8 +37,8 @@ class Labelled(NamedTuple):
 
 
 class Task(NamedTuple):
-    support: Labelled
-    query: Labelled
+    support: LabelledBatch
+    query: LabelledBatch
     label_pieces: LabelPieces
     extra: PyTree = None
     """Whatever else a preset gives a training task."""
@@ -57,7 +57,7 @@ class Learner:
 
     features: Callable[[PyTree, PyTree, PyTree, Key], Features]
     """`features(trainable, frozen, batch, key)`."""
-    head: Callable[[PyTree, PyTree], Head]
+    head: Callable[[PyTree, PyTree], WordHead]
     """`head(trainable, frozen)`."""
     verbalizer: Verbalizer
     inner_steps: int = 5
@@ -89,22 +89,23 @@ def is_finite(trainable: PyTree) -> bool:
 
 
 def cross_entropy(log_probs: LogProbs, targets: Targets) -> Float[Array, ""]:
-    """The mean of -log P(y), with each class counting equally whatever its size."""
+    """Averages -log P(y), with each class counting equally whatever its size."""
     return -jnp.mean(jnp.sum(targets * log_probs, axis=0) / targets.sum(axis=0))
 
 
 def encode_support(
     learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: Key
 ) -> Support:
+    """Computes all that a verbalizer may learn from in a task."""
     features = learner.features(trainable, frozen, task.support.batch, key)
-    return Support(
-        features, task.support.targets, task.label_pieces, learner.head(trainable, frozen)
-    )
+    head = learner.head(trainable, frozen)
+    return Support(features, task.support.targets, task.label_pieces, head)
 
 
 def support_loss(
     learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: Key
 ) -> Float[Array, ""]:
+    """Returns L_S(θ): the support's cross-entropy under a verbalizer that is fitted to it."""
     support = encode_support(learner, trainable, frozen, task, key)
     verbalizer = learner.verbalizer.for_inner_loop()
     log_probs = verbalizer.log_probs(verbalizer.fit(support), support.features)
@@ -112,7 +113,7 @@ def support_loss(
 
 
 def inner_step(learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: Key) -> PyTree:
-    """One full-batch SGD step on the support set."""
+    """Takes one step of gradient descent on the whole support: θ ← θ - inner_rate ∇L_S(θ)."""
     # First-order MAML treats the inner gradient as a constant.
     point = trainable if learner.second_order else jax.lax.stop_gradient(trainable)
     grads = jax.grad(support_loss, argnums=1)(learner, point, frozen, task, key)
@@ -120,7 +121,7 @@ def inner_step(learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, 
 
 
 def adapt(learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: Key) -> PyTree:
-    """The inner loop."""
+    """Runs the inner loop, which takes `inner_steps` such steps from θ to θ'."""
 
     def step(trainable: PyTree, key: Key) -> tuple[PyTree, None]:
         return inner_step(learner, trainable, frozen, task, key), None
@@ -155,6 +156,7 @@ def query_log_probs(
 def task_loss(
     learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: Key
 ) -> Float[Array, ""]:
+    """Returns L_Q(θ'): the queries' cross-entropy after adapting to the support."""
     return cross_entropy(query_log_probs(learner, trainable, frozen, task, key), task.query.targets)
 
 
@@ -166,10 +168,10 @@ def meta_loss(
     keys: TaskKeys,
     weights: Float[Array, " tasks"] | None = None,
 ) -> Float[Array, ""]:
-    """The mean query loss, or a weighted sum. `tasks` and `keys` have a leading axis of tasks."""
+    """Returns Σ_t w_t L_Q(θ'_t) over the leading axis of `tasks`. By default it is the mean."""
     loss = learner.loss or task_loss
-    each = jax.vmap(lambda task, key: loss(learner, trainable, frozen, task, key))(tasks, keys)
-    return each.mean() if weights is None else jnp.sum(each * weights)
+    losses = jax.vmap(lambda task, key: loss(learner, trainable, frozen, task, key))(tasks, keys)
+    return losses.mean() if weights is None else jnp.sum(losses * weights)
 
 
 @jax.jit(static_argnums=1, static_argnames="mesh")
@@ -177,14 +179,14 @@ def outer_step(
     learner: Learner,
     optimizer: optax.GradientTransformation,
     trainable: PyTree,
-    optimizer_state: Any,
+    optimizer_state: optax.OptState,
     frozen: PyTree,
     tasks: Task,
     keys: TaskKeys,
     weights: Float[Array, " tasks"] | None = None,
     mesh: Mesh | None = None,
-) -> tuple[PyTree, Any, Float[Array, ""]]:
-    """One meta-update. It is jitted, with `optimizer` and `mesh` static.
+) -> tuple[PyTree, optax.OptState, Float[Array, ""]]:
+    """Takes one optimiser step on `meta_loss`. It is jitted, with `optimizer` and `mesh` static.
 
     Args:
         learner: The features, head, verbalizer and inner loop.
@@ -208,8 +210,10 @@ def outer_step(
         (8, 3)
     """
 
-    def loss_and_grads(shared: tuple[Learner, PyTree, PyTree], own: tuple) -> tuple[Array, PyTree]:
-        results = jax.value_and_grad(meta_loss, argnums=1)(*shared, *own)
+    def loss_and_grads(
+        shared: tuple[Learner, PyTree, PyTree], local: tuple
+    ) -> tuple[Array, PyTree]:
+        results = jax.value_and_grad(meta_loss, argnums=1)(*shared, *local)
         return jax.lax.psum(results, TASKS) if mesh else results
 
     on_devices = _by_task(loss_and_grads, mesh, PartitionSpec())
@@ -222,16 +226,16 @@ def outer_step(
 def predict_tasks(
     learner: Learner, trainable: PyTree, frozen: PyTree, tasks: Task, mesh: Mesh | None = None
 ) -> Float[Array, "tasks texts classes"]:
-    """Query log-probabilities, with dropout off."""
+    """Returns the log-probabilities of each task's queries, with dropout off."""
 
-    def predict(shared: tuple[Learner, PyTree, PyTree], own: Task) -> Array:
-        return jax.vmap(lambda task: query_log_probs(*shared, task, None))(own)
+    def predict(shared: tuple[Learner, PyTree, PyTree], local: Task) -> Array:
+        return jax.vmap(lambda task: query_log_probs(*shared, task, None))(local)
 
     return _by_task(predict, mesh, PartitionSpec(TASKS))((learner, trainable, frozen), tasks)
 
 
 def _by_task(function: Callable, mesh: Mesh | None, result: PartitionSpec) -> Callable:
-    """Runs `function(shared, own)` on each device's run of tasks."""
+    """Runs `function(shared, local)` on each device's run of tasks."""
     if mesh is None:
         return function
     # Under the check, the inner loop's gradient of a shared pool would be summed over devices.

@@ -1,4 +1,4 @@
-"""MetaPrompter's prompt pool."""
+"""The prompt pool of MetaPrompter (Jiang, Zhang and Kwok, 2023)."""
 
 import math
 from typing import NamedTuple
@@ -16,7 +16,7 @@ class PromptPool(NamedTuple):
 def init_pool(
     key: PRNGKeyArray, word_vectors: Float[Array, "words hidden"], prompts: int, length: int
 ) -> PromptPool:
-    """Keys are N(0, 1). Values are drawn from `word_vectors`, with repeats only if too few."""
+    """Draws keys from N(0, 1), and values from `word_vectors`, with repeats only if too few."""
     keys_key, values_key = jax.random.split(key)
     words, hidden = word_vectors.shape
     return PromptPool(
@@ -28,12 +28,12 @@ def init_pool(
 
 
 def attention(pool: PromptPool, query: Float[Array, " hidden"]) -> Float[Array, " prompts"]:
-    """softmax(K q / sqrt(d))."""
+    """Weighs the prompts for a text: a = softmax(K q / √d), for keys K and a query q of size d."""
     return jax.nn.softmax(jnp.matmul(pool.keys, query, precision="highest") / math.sqrt(query.size))
 
 
 def instance_prompt(
     pool: PromptPool, query: Float[Array, " hidden"]
 ) -> Float[Array, "length hidden"]:
-    """The prompt for one text: the pool's values, mixed by attention to its query q(x)."""
+    """Returns one text's prompt, Σ_i a_i V_i: the pool's values V, mixed by `attention`."""
     return jnp.einsum("p,plh->lh", attention(pool, query), pool.values, precision="highest")

@@ -11,20 +11,21 @@ import jax.scipy.stats
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-Vectors = Float[ArrayLike, "*#batch hidden"]
-Scores = Float[Array, "*batch"]
+VectorsLike = Float[ArrayLike, "*#batch hidden"]
+Similarities = Float[Array, "*batch"]
 
 MEASURES = ("cosine", "pruned_cosine", "spearman")
 
 
 def unit(x: Float[Array, "*batch hidden"]) -> Float[Array, "*batch hidden"]:
+    """Scales vectors to unit length: x / |x|."""
     # The floor keeps the value and its gradient finite for a zero vector.
     return x * jax.lax.rsqrt(jnp.maximum(jnp.sum(x * x, axis=-1, keepdims=True), 1e-12))
 
 
 @jax.jit
-def cosine(a: Vectors, b: Vectors) -> Scores:
-    """a · b / (|a| |b|).
+def cosine(a: VectorsLike, b: VectorsLike) -> Similarities:
+    """Computes the cosine similarity, a · b / (|a| |b|).
 
     Args:
         a: Vectors along the last axis.
@@ -38,14 +39,13 @@ def cosine(a: Vectors, b: Vectors) -> Scores:
         >>> round(float(cosine(np.array([3.0, 4.0]), np.array([1.0, 0.0]))), 3)
         0.6
     """
-    return jnp.einsum(
-        "...h,...h->...", unit(jnp.asarray(a)), unit(jnp.asarray(b)), precision="highest"
-    )
+    a, b = unit(jnp.asarray(a)), unit(jnp.asarray(b))
+    return jnp.einsum("...h,...h->...", a, b, precision="highest")
 
 
 @jax.jit
-def pruned_cosine(a: Vectors, b: Vectors, dimension: Int[ArrayLike, ""]) -> Scores:
-    """The cosine with one dimension set to zero.
+def pruned_cosine(a: VectorsLike, b: VectorsLike, dimension: Int[ArrayLike, ""]) -> Similarities:
+    """Computes the cosine with one dimension set to zero.
 
     Args:
         a: Vectors along the last axis.
@@ -65,8 +65,8 @@ def pruned_cosine(a: Vectors, b: Vectors, dimension: Int[ArrayLike, ""]) -> Scor
 
 
 @jax.jit
-def spearman(a: Vectors, b: Vectors) -> Scores:
-    """The correlation of the ranks, which is the cosine of the centred ranks.
+def spearman(a: VectorsLike, b: VectorsLike) -> Similarities:
+    """Computes the rank correlation, cos(rank(a) - m, rank(b) - m), where m is the mean rank.
 
     Args:
         a: Vectors along the last axis.
@@ -84,13 +84,15 @@ def spearman(a: Vectors, b: Vectors) -> Scores:
 
 
 def dominant_dimension(features: Float[np.ndarray, "*batch hidden"]) -> int:
-    """The dimension with the largest mean absolute value."""
+    """Finds the dimension with the largest mean absolute value."""
     sizes = np.abs(features)
     return int(sizes.reshape(-1, sizes.shape[-1]).mean(axis=0).argmax())
 
 
-def compare(measure: str, a: Vectors, b: Vectors, dominant: Int[ArrayLike, ""]) -> Scores:
-    """One of `MEASURES`, by name. Only `pruned_cosine` uses `dominant`."""
+def compare(
+    measure: str, a: VectorsLike, b: VectorsLike, dominant: Int[ArrayLike, ""]
+) -> Similarities:
+    """Applies one of `MEASURES`, by name. Only `pruned_cosine` uses `dominant`."""
     if measure == "pruned_cosine":
         return pruned_cosine(a, b, dominant)
     return {"cosine": cosine, "spearman": spearman}[measure](a, b)
@@ -104,7 +106,7 @@ _MOST_COUNTED = 8192
 
 @jax.jit
 def centred_ranks(x: Float[ArrayLike, "*batch hidden"]) -> Float[Array, "*batch hidden"]:
-    """Each value's rank, less the mean rank. Tied values share their mean rank, as in SciPy."""
+    """Returns each value's rank less the mean rank. Ties share their mean rank, as in SciPy."""
     rows = jnp.asarray(x, float).reshape(-1, jnp.shape(x)[-1])
     if not rows.size or rows.shape[1] > _MOST_COUNTED:
         ranks = _by_sorting(rows)
@@ -112,9 +114,8 @@ def centred_ranks(x: Float[ArrayLike, "*batch hidden"]) -> Float[Array, "*batch 
         # XLA's sort on a CPU is slower than SciPy's, but comparisons fill its vector units.
         ranks = jax.lax.platform_dependent(rows, cpu=_by_counting, default=_by_sorting)
     # A NaN compares as a tie with everything, which would pass for a rank.
-    return jnp.where(jnp.isnan(rows).any(axis=1, keepdims=True), jnp.nan, ranks).reshape(
-        jnp.shape(x)
-    )
+    has_nan = jnp.isnan(rows).any(axis=1, keepdims=True)
+    return jnp.where(has_nan, jnp.nan, ranks).reshape(jnp.shape(x))
 
 
 def _by_sorting(rows: Float[Array, "rows hidden"]) -> Float[Array, "rows hidden"]:
@@ -122,7 +123,7 @@ def _by_sorting(rows: Float[Array, "rows hidden"]) -> Float[Array, "rows hidden"
 
 
 def _by_counting(rows: Float[Array, "rows hidden"]) -> Float[Array, "rows hidden"]:
-    """Half of the number of values below, less half of the number above."""
+    """Computes centred ranks as (values below - values above) / 2."""
     size, below = rows.shape[1], _count_below(rows)
     # In a row with no ties, which is usual, every other value is above and need not be counted.
     tied = below.sum(axis=1) < size * (size - 1) // 2

@@ -7,7 +7,7 @@ Saved folders rely on the defaults here, so those must not change.
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, PyTree
 
 from metaprompter_jax.methods.maml import Targets, cross_entropy
 from metaprompter_jax.methods.similarity import unit
-from metaprompter_jax.methods.verbalizers import Features, Head, LogProbs, Support, Verbalizer
+from metaprompter_jax.methods.verbalizers import Features, LogProbs, Support, Verbalizer, WordHead
 from metaprompter_jax.settings.declaration import Settings, setting
 
 # The loss between instances is quadratic in their number, so it sees an even sample.
@@ -27,7 +27,7 @@ _MOST_INSTANCES = 1024
 class WarpState(NamedTuple):
     vectors: Float[Array, "classes hidden"]
     mu: Float[Array, "1 hidden"]
-    head: Head
+    head: WordHead
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,7 +77,7 @@ class Warp(Settings, Verbalizer):
     def embed(self, state: WarpState, features: Features) -> tuple[Array, Array]:
         return self._inputs(state.head, features) - state.mu, state.vectors
 
-    def _inputs(self, head: Head, features: Features) -> Features:
+    def _inputs(self, head: WordHead, features: Features) -> Features:
         return head.head_states(features) if self.transform else features
 
 
@@ -120,20 +120,16 @@ class ProtoVerb(Settings, Verbalizer):
         mu = self.center * support.shares[None] @ features
         # NumPy promises that this stream never changes, so a saved classifier is fitted alike.
         rng = np.random.RandomState(0)
-        start = [
-            jnp.asarray(rng.uniform(-1, 1, shape) / math.sqrt(inputs), features.dtype)
-            for shape, inputs in (
-                ((features.shape[1], self.size), features.shape[1]),
-                ((targets.shape[1], self.size), self.size),
-            )
-        ]
+        hidden, classes = features.shape[1], targets.shape[1]
+        projection = rng.uniform(-1, 1, (hidden, self.size)) / math.sqrt(hidden)
+        prototypes = rng.uniform(-1, 1, (classes, self.size)) / math.sqrt(self.size)
 
-        def loss(learned: list[Array]) -> Array:
-            points, prototypes = self.embed(Prototypes(learned[0], learned[1], mu), features)
+        def loss(learned: tuple[Array, Array]) -> Array:
+            points, prototypes = self.embed(Prototypes(*learned, mu=mu), features)
             return contrastive_loss(points, prototypes, targets, self.inner_scale)
 
-        projection, prototypes = _minimise(loss, start, self.steps, self.rate)
-        return Prototypes(projection, prototypes, mu)
+        start = (jnp.asarray(projection, features.dtype), jnp.asarray(prototypes, features.dtype))
+        return Prototypes._make([*_minimise(loss, start, self.steps, self.rate), mu])
 
     def log_probs(self, state: Prototypes, features: Features) -> LogProbs:
         points, prototypes = self.embed(state, features)
@@ -152,7 +148,11 @@ def contrastive_loss(
     targets: Targets,
     scale: float,
 ) -> Float[Array, ""]:
-    """Two InfoNCE losses on unit vectors: to a text's prototype, and to its class's other texts."""
+    """Adds two InfoNCE losses on unit vectors: to a text's prototype c_y, and to its classmates.
+
+    L = -mean log softmax_y(scale x·c_y) - mean log softmax_j(scale x·x_j), where j ranges over the
+    other texts, and the second mean is over pairs of one class.
+    """
     to_prototypes = cross_entropy(jax.nn.log_softmax(scale * points @ prototypes.T), targets)
     stride = math.ceil(len(points) / _MOST_INSTANCES)
     points, targets = points[::stride], targets[::stride]
@@ -164,10 +164,11 @@ def contrastive_loss(
     return to_prototypes - jnp.sum(same * log_probs) / jnp.maximum(same.sum(), 1)
 
 
-def _minimise(loss: Callable[[Any], Array], start: PyTree, steps: int, rate: float) -> PyTree:
+def _minimise(loss: Callable[[PyTree], Array], start: PyTree, steps: int, rate: float) -> PyTree:
+    """Returns the parameters after that many steps of Adam from `start`."""
     adam, start = optax.adam(rate), jax.lax.stop_gradient(start)
 
-    def step(_: int, carry: tuple[PyTree, Any]) -> tuple[PyTree, Any]:
+    def step(_: int, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
         updates, state = adam.update(jax.grad(loss)(carry[0]), carry[1])
         return optax.apply_updates(carry[0], updates), state
 

@@ -21,7 +21,7 @@ Features = Float[Array, "texts hidden"]
 LogProbs = Float[Array, "texts classes"]
 
 
-class Head(Protocol):
+class WordHead(Protocol):
     """The model's masked-word head. It is a pytree, so a verbalizer's state may hold it."""
 
     def word_logits(
@@ -39,11 +39,11 @@ class Support(NamedTuple):
     features: Features
     targets: Float[Array, "texts classes"]
     label_pieces: LabelPieces
-    head: Head
+    head: WordHead
 
     @property
     def shares(self) -> Float[Array, " texts"]:
-        """Each text's weight in a mean where the classes count equally."""
+        """Returns each text's weight in a mean where the classes count equally."""
         return (self.targets / self.targets.sum(axis=0, keepdims=True)).mean(axis=1)
 
 
@@ -85,19 +85,20 @@ class Verbalizer(abc.ABC):
 
     @abc.abstractmethod
     def fit(self, support: Support) -> Any:
-        """A pytree that describes the classes."""
+        """Learns the classes from the support, and returns them as any pytree."""
 
     @abc.abstractmethod
-    def log_probs(self, state: Any, features: Features) -> LogProbs: ...
+    def log_probs(self, state: Any, features: Features) -> LogProbs:
+        """Returns log P(y | h) for each text's feature h, given what `fit` returned."""
 
     def for_inner_loop(self) -> "Verbalizer":
-        """The variant that scores the support set during adaptation."""
+        """Returns the variant that scores the support set during adaptation."""
         return self
 
     def embed(
         self, state: Any, features: Features
     ) -> tuple[Float[Array, "texts size"], Float[Array, "classes size"]]:
-        """Texts and labels in the space where they are compared. Only figures need it."""
+        """Returns texts and labels in the space where they are compared. Only figures need it."""
         raise NotImplementedError(f"{type(self).__name__} has no label embeddings.")
 
 
@@ -157,13 +158,13 @@ class RepVerb(Verbalizer):
 
 class WordScorer(NamedTuple):
     pieces: LabelPieces
-    head: Head
+    head: WordHead
     offsets: Float[Array, "1 classes"]
 
 
 @dataclasses.dataclass(frozen=True)
 class LabelWords(Verbalizer):
-    """Scores a class by the masked-word head's mean output over its word pieces.
+    """Scores class y by s_y = Σ_w p_yw logit_w(h): the head's mean output over its word pieces.
 
     `logits` takes the softmax of mean logits over the classes. `probabilities` is the poster's
     mean of vocabulary probabilities, which does not sum to one over the classes.

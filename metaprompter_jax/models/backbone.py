@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.models.checkpoint import Checkpoint, locate
@@ -21,6 +21,8 @@ DEFAULT_MODEL = "google-bert/bert-base-uncased"
 
 Network = Encoder | Gpt2
 """A masked language model, or one that reads from left to right."""
+
+Model = TypeVar("Model", bound="Pretrained")
 
 _first_process = functools.cache(os.getpid)
 
@@ -41,6 +43,8 @@ class ModelId:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pretrained:
+    """A network with its tokenizer, and the files that it was loaded from."""
+
     id: ModelId
     folder: Path
     files: tuple[str, ...]
@@ -50,7 +54,7 @@ class Pretrained:
     dtype: str = dataclasses.field(default="float32", kw_only=True)
 
     def in_dtype(self, dtype: str, second_order: bool = False) -> Self:
-        """Gives the model with its layers in `dtype`. Only a float32 model can be converted."""
+        """Returns the model with its layers in `dtype`. Only a float32 model can be converted."""
         if dtype == self.dtype:
             return self
         copies = vars(self).setdefault("_rounded", {})
@@ -62,11 +66,13 @@ class Pretrained:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Backbone(Pretrained):
+    """A pretrained language model."""
+
     network: Network
 
     @property
     def encoder(self) -> Encoder:
-        """The network, for methods that need a masked language model."""
+        """Returns the network, and refuses one that is not a masked language model."""
         if not isinstance(self.network, Encoder):
             raise InputError(
                 f"{self.id.name} is GPT-2, which serves only method='similarity' and "
@@ -76,7 +82,7 @@ class Backbone(Pretrained):
 
     @property
     def fingerprint(self) -> str:
-        """All that decides a feature, given the token ids."""
+        """Names all that decides a feature, given the token ids."""
         return f"{self.id.weights_sha256} {self.encoder.config} {self.dtype}"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -93,25 +99,26 @@ def load_backbone(model: PathLike | None = None, revision: str | None = None) ->
 def reload_backbone(
     recorded: ModelId, model: PathLike | None = None, dtype: str = "float32"
 ) -> Backbone:
+    """Loads the language model that a saved folder records."""
     return reloaded(load_backbone, recorded, model).in_dtype(dtype)
 
 
-def reloaded(load: Callable[..., Any], recorded: ModelId, model: PathLike | None) -> Any:
+def reloaded(load: Callable[..., Model], recorded: ModelId, model: PathLike | None) -> Model:
     """Loads the recorded model, from `model` if it has moved, and refuses any other weights."""
     is_in_place = model is None or os.fspath(model) == recorded.name
-    found = load(recorded.name, recorded.commit) if is_in_place else load(model)
-    if found.id.weights_sha256 != recorded.weights_sha256:
-        raise InputError(f"This was trained on {recorded}, and cannot be used with {found.id}.")
-    if recorded.vocabulary_sha256 not in (None, found.id.vocabulary_sha256):
+    loaded = load(recorded.name, recorded.commit) if is_in_place else load(model)
+    if loaded.id.weights_sha256 != recorded.weights_sha256:
+        raise InputError(f"This was trained on {recorded}, and cannot be used with {loaded.id}.")
+    if recorded.vocabulary_sha256 not in (None, loaded.id.vocabulary_sha256):
         raise InputError(
-            f"The vocabulary in {found.folder} is not the one that this was trained with. One of "
+            f"The vocabulary in {loaded.folder} is not the one that this was trained with. One of "
             "the tokenizer's files is damaged or has changed."
         )
-    return found
+    return loaded
 
 
 def check_not_forked() -> None:
-    """JAX's threads do not survive a fork, and a call that needs them would hang."""
+    """Refuses a forked process: JAX's threads do not survive a fork, so a call would hang."""
     if _first_process() != os.getpid():
         raise RuntimeError(
             "A model was loaded before this process was forked, and JAX cannot run after that. "
@@ -120,9 +127,13 @@ def check_not_forked() -> None:
 
 
 @functools.lru_cache(maxsize=2)
-def _load(found: Checkpoint) -> Backbone:
-    config, settings = read_settings(found, head=True)
-    network, digest = load_weights(found.weights, found.family, config, head=True)
-    tokenizer = Tokenizer(settings, config.max_tokens)
-    identity = ModelId(found.name, found.commit, digest, settings.vocabulary_sha256)
-    return Backbone(identity, found.folder, found.files, tokenizer, network)
+def _load(checkpoint: Checkpoint) -> Backbone:
+    config, settings = read_settings(checkpoint, head=True)
+    network, digest = load_weights(checkpoint.weights, checkpoint.family, config, head=True)
+    return Backbone(
+        id=ModelId(checkpoint.name, checkpoint.commit, digest, settings.vocabulary_sha256),
+        folder=checkpoint.folder,
+        files=checkpoint.files,
+        tokenizer=Tokenizer(settings, config.max_tokens),
+        network=network,
+    )

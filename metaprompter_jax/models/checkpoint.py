@@ -18,7 +18,8 @@ from metaprompter_jax.progress import say
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
 _TOKENIZER = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt")
 PROMPTS = "config_sentence_transformers.json"
-_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_WEIGHTS = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
 
 
 class Role(NamedTuple):
@@ -39,16 +40,16 @@ class Role(NamedTuple):
 
 
 LANGUAGE = Role(
-    "language",
-    "with the head that predicts words",
-    "Give a sentence encoder as sentence_model (--sentence_model) instead.",
-    "`save_pretrained(folder)` on the model and its tokenizer",
+    network="language",
+    description="with the head that predicts words",
+    advice="Give a sentence encoder as sentence_model (--sentence_model) instead.",
+    converter="`save_pretrained(folder)` on the model and its tokenizer",
 )
 SENTENCE = Role(
-    "sentence",
-    "as sentence-transformers folders",
-    "Give a language model as model (--model) instead.",
-    "`SentenceTransformer(name).save(folder)`",
+    network="sentence",
+    description="as sentence-transformers folders",
+    advice="Give a language model as model (--model) instead.",
+    converter="`SentenceTransformer(name).save(folder)`",
 )
 
 
@@ -64,7 +65,7 @@ class Checkpoint(NamedTuple):
 
     @property
     def weights(self) -> list[Path]:
-        """The transformer's safetensors: one file, or its shards."""
+        """Lists the transformer's safetensors: one file, or its shards."""
         files = [_WEIGHTS] if _WEIGHTS in self.files else _shards(self.folder)
         return [self.folder / file for file in files]
 
@@ -74,7 +75,7 @@ class _MissingFile(InputError):
 
 
 def locate(model: str, revision: str | None = None, role: Role = LANGUAGE) -> Checkpoint:
-    """Takes a folder, `NAME` or `NAME@REVISION`. A cached model needs no network."""
+    """Finds a folder, `NAME` or `NAME@REVISION`, and downloads it unless it is cached."""
     if (folder := Path(model).expanduser()).is_dir():
         return _gather(str(folder.resolve()), None, folder.resolve(), role)
     written = parse_name(model, revision)
@@ -91,11 +92,12 @@ def locate(model: str, revision: str | None = None, role: Role = LANGUAGE) -> Ch
     return _gather(name, folder.name, folder, role, Repository(name, folder.name).download)
 
 
-def with_prompts(found: Checkpoint) -> Checkpoint:
-    """A cached model can be whole but for its prompts, which are then asked for once."""
-    repository = Repository(found.name, found.commit)
-    if found.commit is None or PROMPTS in found.files or repository.has_asked_for(PROMPTS):
-        return found
+def with_prompts(checkpoint: Checkpoint) -> Checkpoint:
+    """Fetches the file of prompts, which a cached model may lack. The hub is asked only once."""
+    name, commit = checkpoint.name, checkpoint.commit
+    repository = Repository(name, commit)
+    if commit is None or PROMPTS in checkpoint.files or repository.has_asked_for(PROMPTS):
+        return checkpoint
     try:
         repository.download(PROMPTS)
     except HubError:
@@ -103,9 +105,9 @@ def with_prompts(found: Checkpoint) -> Checkpoint:
 
         if not constants.HF_HUB_OFFLINE:  # A passing failure must not give another classifier.
             raise
-        notify(f"Reading texts with no prompt: cannot ask the hub whether {found.name} has one.")
-        return found
-    return locate(found.name, found.commit, SENTENCE)
+        notify(f"Reading texts with no prompt: cannot ask the hub whether {name} has one.")
+        return checkpoint
+    return locate(name, commit, SENTENCE)
 
 
 def read_json(path: Path, kind: type = dict) -> Any:
@@ -119,15 +121,14 @@ def read_json(path: Path, kind: type = dict) -> Any:
 
 
 def sentence_modules(folder: Path) -> list[tuple[str, str]]:
-    """The kind and the subfolder of each module after the transformer. None is ever imported."""
+    """Lists the kind and subfolder of each module after the transformer. None is imported."""
     source, modules = folder / "modules.json", []
     for index, module in enumerate(read_json(source, list)):
         if not isinstance(module, dict) or not isinstance(module.get("type"), str):
             raise InputError(f"{source} is damaged: a module has no type.")
         kind = module["type"].rpartition(".")[2]
-        modules.append(
-            (kind, _inside(module.get("path", f"{index}_{kind}" if index else ""), source))
-        )
+        subfolder = module.get("path", f"{index}_{kind}" if index else "")
+        modules.append((kind, _inside(subfolder, source)))
     kinds = [kind for kind, _ in modules]
     if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= {"Dense", "Normalize"}:
         raise InputError(
@@ -149,13 +150,13 @@ def _gather(
     role: Role,
     download: Callable[[str], Path | None] = lambda file: None,
 ) -> Checkpoint:
-    """Small files come first, so that a model is refused before gigabytes are fetched for it."""
+    """Lists or downloads a model's files, the small ones first so that a refusal comes early."""
     family, files = _family(folder, name, role), ["config.json"]
 
     def has(file: str) -> bool:
-        if found := (folder / file).is_file() or download(file) is not None:
+        if exists := (folder / file).is_file() or download(file) is not None:
             files.append(file)
-        return found
+        return exists
 
     def need(file: str, remedy: str = "Download or copy the model again.") -> None:
         if not has(file):
@@ -179,7 +180,7 @@ def _gather(
         for shard in _shards(folder):
             need(shard)
     statuses = ((folder / file).stat() for file in files)
-    stamps = tuple(time for own in statuses for time in (own.st_mtime_ns, own.st_ctime_ns))
+    stamps = tuple(time for status in statuses for time in (status.st_mtime_ns, status.st_ctime_ns))
     return Checkpoint(name, commit, folder, family, tuple(files), stamps)
 
 
@@ -209,6 +210,7 @@ def _shards(folder: Path) -> list[str]:
 
 
 def _inside(path: object, source: Path) -> str:
+    """Returns a path that `source` names, and refuses one that leaves the model's folder."""
     # Windows' rules are the stricter: they know both slashes, and drives.
     parsed = PureWindowsPath(path) if isinstance(path, str) else None
     if parsed is None or parsed.anchor or ".." in parsed.parts:

@@ -25,7 +25,7 @@ class EncoderConfig:
 
     @property
     def dense_flops(self) -> int:
-        """Those of one token in one layer's dense products."""
+        """Counts the FLOPs of one token in one layer's dense products."""
         return 2 * self.hidden * (4 * self.hidden + 2 * self.intermediate)
 
     @property

@@ -8,16 +8,8 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.layer import (
-    Bias,
-    Dense,
-    Layer,
-    States,
-    embedding,
-    layer_norm,
-    precision,
-)
-from metaprompter_jax.models.ops import LayerSeeds, draw_seeds, dropout, gelu
+from metaprompter_jax.models.layer import Bias, Dense, Layer, States, embedding, layer_norm
+from metaprompter_jax.models.ops import LayerSeeds, draw_seeds, dropout, gelu, matmul_precision
 from metaprompter_jax.text.packing import PackedTexts
 
 Prompts = Float[Array, "texts length hidden"]
@@ -50,7 +42,7 @@ class Transformer(nnx.Module):
         key: PRNGKeyArray | None = None,
         bias: Bias | None = None,
     ) -> States:
-        """The last layer's state for every token."""
+        """Returns the last layer's state for every token."""
         return self.all_states(packed, prompts, key, bias)[-1]
 
     def all_states(
@@ -60,12 +52,12 @@ class Transformer(nnx.Module):
         key: PRNGKeyArray | None = None,
         bias: Bias | None = None,
     ) -> list[States]:
-        """Every token's embedding, and then its state after each layer."""
+        """Returns every token's embedding, and then its state after each layer."""
         inputs, seeds = self._inputs(packed, prompts, key, bias)
         return [*inputs, self._output(_apply(self.layers[-1], inputs[-1], packed, seeds, bias))]
 
     def middle(self, states: list[States], packed: PackedTexts) -> Float[Array, "texts hidden"]:
-        """The middle third of the layers, averaged over each text: there, form and tone show."""
+        """Averages the middle third of the layers over each text. Form and tone show there."""
         third = self.config.layers / 3
         means = jnp.stack(states[int(third) : int(2 * third) + 1]).mean(axis=0)
         grid = jnp.take(means, packed.grid, axis=0, mode="fill", fill_value=0)
@@ -78,7 +70,7 @@ class Transformer(nnx.Module):
         key: PRNGKeyArray | None = None,
         bias: Bias | None = None,
     ) -> tuple[list[States], LayerSeeds]:
-        """Each layer's input, and the last layer's dropout seeds."""
+        """Returns each layer's input, and the last layer's dropout seeds."""
         embedding_seed, seeds = draw_seeds(key, self.config.layers)
         x = self.words(packed.ids)
         if prompts is not None:
@@ -112,6 +104,8 @@ class KeptText(NamedTuple):
 
 
 class Encoder(Transformer):
+    """A masked language model: a transformer, and the head that predicts words."""
+
     def __init__(self, config: EncoderConfig, rngs: nnx.Rngs) -> None:
         super().__init__(config, rngs)
         self.head_dense = Dense(config.hidden, config.hidden, use_bias=config.biased, rngs=rngs)
@@ -125,18 +119,18 @@ class Encoder(Transformer):
         key: PRNGKeyArray | None = None,
         bias: Bias | None = None,
     ) -> Float[Array, "texts hidden"]:
-        """The feature h: the last layer at each text's mask, before the head."""
+        """Returns the feature h: the last layer at each text's mask, before the head."""
         inputs, seeds = self._inputs(packed, prompts, key, bias)
         return self._output(self.layers[-1].at_mask(inputs[-1], packed, seeds, bias))
 
     def mask_layers(self, packed: PackedTexts, depth: int) -> Float[Array, "texts depth hidden"]:
-        """The top `depth` layers at each text's mask. The last is h."""
+        """Returns the top `depth` layers at each text's mask. The last is h."""
         return self.mask_and_middle(packed, depth)[0]
 
     def mask_and_middle(
         self, packed: PackedTexts, depth: int
     ) -> tuple[Float[Array, "texts depth hidden"], Float[Array, "texts hidden"]]:
-        """`mask_layers` and `middle`, from one pass."""
+        """Returns `mask_layers` and `middle`, from one pass."""
         inputs, seeds = self._inputs(packed)
         below = [x[packed.mask_rows] for x in inputs[len(inputs) + 1 - depth :]]
         last = self.layers[-1].at_mask(inputs[-1], packed, seeds)
@@ -145,11 +139,12 @@ class Encoder(Transformer):
     def keep(
         self, packed: PackedTexts, depth: int
     ) -> tuple[Float[Array, "texts hidden"], KeptText]:
-        """h with no prompt, and each text as `resume` takes it for the top `depth` layers."""
+        """Returns h with no prompt, and what `resume` needs to rerun the top `depth` layers."""
         inputs, seeds = self._inputs(packed)
         kept = [self.layers[i].keys_and_values(inputs[i], packed) for i in range(-depth, 0)]
         width = packed.grid.shape[1]
-        return self._output(self.layers[-1].at_mask(inputs[-1], packed, seeds)), KeptText(
+        features = self._output(self.layers[-1].at_mask(inputs[-1], packed, seeds))
+        return features, KeptText(
             mask=inputs[-depth][packed.mask_rows],
             tokens=jnp.take(jnp.stack(kept, axis=1), packed.grid, axis=0, mode="clip"),
             visible=packed.filled & (jnp.arange(width)[None] != packed.mask_columns[:, None]),
@@ -158,7 +153,7 @@ class Encoder(Transformer):
     def resume(
         self, text: KeptText, prompt: Float[Array, "length hidden"], key: PRNGKeyArray | None = None
     ) -> Float[Array, " hidden"]:
-        """h for one text, from only its mask and a prompt running through the top layers."""
+        """Returns h for one text, running only its mask and a prompt through the top layers."""
         depth = text.tokens.shape[1]
         first = self.config.layers - depth
         x = jnp.concatenate([text.mask[None], self.norm_below(depth)(prompt)])
@@ -169,27 +164,27 @@ class Encoder(Transformer):
         return self._output(x[0])
 
     def norm_below(self, depth: int) -> nnx.LayerNorm:
-        """The norm that every input of the top `depth` layers has been through."""
+        """Returns the norm that every input of the top `depth` layers has been through."""
         first = self.config.layers - depth
         return self.layers[first - 1].output_norm if first else self.embedding_norm
 
     def states_below(self, packed: PackedTexts, depth: int) -> States:
-        """Every token's state on entering the top `depth` layers."""
+        """Returns every token's state on entering the top `depth` layers."""
         return self._inputs(packed)[0][-depth]
 
     def word_vectors(self, ids: Int[Array, " *words"]) -> Float[Array, "*words hidden"]:
         return self.words.embedding[...][ids]
 
     def head_states(self, states: Float[Array, "texts hidden"]) -> Float[Array, "texts hidden"]:
-        """The head's transform, whose result it compares with the word vectors."""
+        """Applies the head's transform, whose result it compares with the word vectors."""
         return self.head_norm(gelu(self.head_dense(states)))
 
     def word_logits(
         self, states: Float[Array, "texts hidden"], ids: Int[Array, " *words"] | None = None
     ) -> Float[Array, "texts *words"]:
-        """The head's logits for `ids` alone, or for the whole vocabulary."""
+        """Returns the head's logits for `ids` alone, or for the whole vocabulary."""
         vectors, bias = self.words.embedding[...], self.head_bias[...]
         if ids is not None:
             vectors, bias = vectors[ids], bias[ids]
-        states = self.head_states(states)
-        return jnp.tensordot(states, vectors, (-1, -1), precision=precision(vectors)) + bias[None]
+        states, precision = self.head_states(states), matmul_precision(vectors)
+        return jnp.tensordot(states, vectors, (-1, -1), precision=precision) + bias[None]

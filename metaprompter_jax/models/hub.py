@@ -30,7 +30,7 @@ class HubError(InputError):
 
 
 def full_name(name: str) -> str:
-    """As in sentence-transformers, a name with no owner is theirs, unless it is a legacy name."""
+    """Adds the owner to a name that has none: a legacy name's, or else sentence-transformers."""
     if "/" in name:
         return name
     owners = (owner for owner, pattern in _LEGACY.items() if re.fullmatch(pattern, name))
@@ -45,21 +45,22 @@ class Repository:
     revision: str | None = None
 
     def cached(self, file: str) -> Path | None:
-        found = self._look_up(file)
-        return Path(found) if isinstance(found, str) else None
+        """Returns the file's path in the hub's cache, or None if it is not there."""
+        path = self._look_up(file)
+        return Path(path) if isinstance(path, str) else None
 
     def has_asked_for(self, file: str) -> bool:
-        """Whether the cache holds the file, or knows that the hub has none."""
+        """Says whether the cache holds the file, or knows that the hub has none."""
         return self._look_up(file) is not None
 
     def download_config(self) -> Path:
-        """The first file. Its folder is named for the commit, and will hold the others."""
+        """Downloads config.json, into the folder that is named for the commit."""
         if config := self.download("config.json"):
             return config
         raise InputError(f"The model {self.name!r} has no config.json.")
 
     def download(self, file: str) -> Path | None:
-        """None if the model has no such file."""
+        """Downloads one file and returns its path, or None if the model has no such file."""
         from huggingface_hub import errors, hf_hub_download
 
         try:
@@ -77,7 +78,7 @@ class Repository:
             raise HubError(self._explain(file, cause)) from error
 
     def _record_absence(self, file: str) -> None:
-        """As the client does when the hub itself answers, so that it is not asked again."""
+        """Notes in the cache that a file does not exist, so that it is not asked for again."""
         if config := self.cached("config.json"):
             mark = config.parents[2] / ".no_exist" / config.parent.name / file
             with contextlib.suppress(OSError):
@@ -90,6 +91,7 @@ class Repository:
         return try_to_load_from_cache(self.name, file, revision=self.revision)
 
     def _explain(self, file: str, cause: BaseException) -> str:
+        """Says why a download failed, and what to do about it."""
         from huggingface_hub import constants, errors
 
         model, page = f"The model {self.name!r}", f"https://huggingface.co/{self.name}"
@@ -127,7 +129,7 @@ class Repository:
 
 
 def parse_name(model: str, revision: str | None = None) -> Repository:
-    """From `NAME` or `NAME@REVISION`, with the name as it was written."""
+    """Splits `NAME` or `NAME@REVISION`, and keeps the name as it was written."""
     match = _NAME.fullmatch(model)
     if not match or ".." in f"{model} {revision}" or "--" in match[1]:
         raise InputError(

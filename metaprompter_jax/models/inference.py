@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from flax import nnx
 from jaxtyping import Array
 
 from metaprompter_jax.models.platforms import TunedJit, compiler_options, platform
@@ -26,17 +27,17 @@ class FlatNetwork:
     """A network's weights in a list. Flattening its modules would take a millisecond a call."""
 
     weights: list[Array]
-    structure: Any = dataclasses.field(metadata={"static": True})
+    structure: jax.tree_util.PyTreeDef = dataclasses.field(metadata={"static": True})
 
     @property
-    def network(self) -> Any:
+    def network(self) -> nnx.Module:
         return self.structure.unflatten(self.weights)
 
 
-_flattened: weakref.WeakKeyDictionary[Any, FlatNetwork] = weakref.WeakKeyDictionary()
+_flattened: weakref.WeakKeyDictionary[nnx.Module, FlatNetwork] = weakref.WeakKeyDictionary()
 
 
-def flat(network: Any) -> FlatNetwork:
+def flat(network: nnx.Module) -> FlatNetwork:
     """Flattens a network only once, so it must never be changed in place."""
     if network not in _flattened:
         _flattened[network] = FlatNetwork(*jax.tree.flatten(network))
@@ -52,7 +53,7 @@ def frozen_jit(function: Pass) -> Pass:
     for_many, for_few = TunedJit(forward), TunedJit(forward, lambda: compiler_options() | _EIGEN)
 
     @functools.wraps(function)
-    def run(network: Any, packed: PackedTexts) -> Array:
+    def run(network: nnx.Module, packed: PackedTexts) -> Array:
         is_few = len(packed.ids) <= _FEW_TOKENS and platform() == "cpu"
         return (for_few if is_few else for_many)(flat(network), packed)
 

@@ -15,9 +15,12 @@ from metaprompter_jax.models.ops import (
     LayerSeeds,
     Seed,
     dropout,
+    from_grid,
     gelu,
-    move_rows,
+    matmul,
+    matmul_precision,
     recomputed,
+    to_grid,
 )
 from metaprompter_jax.models.platforms import has_cudnn_attention
 from metaprompter_jax.text.packing import PackedTexts
@@ -27,7 +30,7 @@ Bias = Float[Array, "#texts #heads width width"]
 Projections = Float[Array, "tokens qkv"]
 FusedAttention = Literal["cudnn", "xla"] | None
 """The implementation of `jax.nn.dot_product_attention` that a layer calls, if it calls one."""
-Network = TypeVar("Network", bound=nnx.Module)
+ModuleT = TypeVar("ModuleT", bound=nnx.Module)
 
 QKV = ("query", "key", "value")
 """The projections that a layer's `qkv` holds side by side. Stored weights name each one."""
@@ -41,7 +44,7 @@ class Blanks(nnx.Rngs):
 
 
 def _unless_blank(initialiser: Callable[..., Any]) -> Callable[..., Any]:
-    """Even tracing a model's initialisers takes longer than reading its weights."""
+    """Makes an initialiser skip `Blanks`: even tracing it takes longer than reading the weights."""
 
     def initialise(key: Any, shape: tuple[int, ...], dtype: Any) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype) if key is None else initialiser(key, shape, dtype)
@@ -50,7 +53,8 @@ def _unless_blank(initialiser: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _NORMAL = _unless_blank(nnx.initializers.normal(0.02))
-_ONES, _ZEROS = _unless_blank(nnx.initializers.ones), _unless_blank(nnx.initializers.zeros)
+_ONES = _unless_blank(nnx.initializers.ones)
+_ZEROS = _unless_blank(nnx.initializers.zeros)
 
 
 def embedding(rows: int, size: int, rngs: nnx.Rngs) -> nnx.Embed:
@@ -70,11 +74,6 @@ def layer_norm(config: EncoderConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
     )
 
 
-def precision(kernel: Array) -> jax.lax.Precision | None:
-    """Unless told otherwise, a TPU multiplies float32 as bfloat16, and a GPU as TF32."""
-    return None if kernel.dtype == jnp.bfloat16 else jax.lax.Precision.HIGHEST
-
-
 class Dense(nnx.Linear):
     """Multiplies in its kernel's dtype, which is also that of its output."""
 
@@ -85,7 +84,7 @@ class Dense(nnx.Linear):
 
     def __call__(self, inputs: Array, out_sharding: object = None) -> Array:
         kernel = self.kernel[...]
-        product = jnp.matmul(inputs.astype(kernel.dtype), kernel, precision=precision(kernel))
+        product = matmul(inputs.astype(kernel.dtype), kernel)
         if self.bias is None:
             return product
         return (product + jnp.broadcast_to(self.bias[...], product.shape)).astype(kernel.dtype)
@@ -121,7 +120,7 @@ class Layer(nnx.Module):
     def attend(
         self, x: States, packed: PackedTexts, seeds: LayerSeeds, bias: Bias | None
     ) -> States:
-        """Applies self-attention within each text, up to the output projection."""
+        """Applies self-attention, softmax(q·k / √d + bias) v, within each text."""
         grid = to_grid(self._place(self.qkv(x), packed.positions), packed)
         q, k, v = self._split(grid)
         # The fused call has no dropout, and cuDNN's wants aligned widths.
@@ -143,12 +142,12 @@ class Layer(nnx.Module):
                 scores += bias
             weights = self._weights(scores, packed.filled[:, None, None, :], seeds.weights)
             mixed = self._einsum("thqk,thkd->thqd", weights, v).swapaxes(1, 2)
-        return move_rows(mixed.reshape(-1, self.config.hidden), packed.cells, packed.grid.ravel())
+        return from_grid(mixed, packed)
 
     def at_mask(
         self, x: States, packed: PackedTexts, seeds: LayerSeeds, bias: Bias | None = None
     ) -> Float[Array, "texts hidden"]:
-        """Gives the layer's output at each text's mask, with no dense work on any other token.
+        """Returns the layer's output at each text's mask, with no dense work on any other token.
 
         With one query a text, no key or value need be formed: q·(xW) = (Wq)·x, and
         sum_i a_i (x_i W) = (sum_i a_i x_i) W. The key's bias cancels in the softmax.
@@ -172,7 +171,7 @@ class Layer(nnx.Module):
         return self._finish(masks, mixed.reshape(masks.shape), seeds)
 
     def keys_and_values(self, x: States, packed: PackedTexts) -> Float[Array, "tokens 2 hidden"]:
-        """Gives what `beside` needs of each token."""
+        """Returns what `beside` needs of each token."""
         return self.qkv(x).reshape(len(x), len(QKV), -1)[:, 1:]
 
     def beside(
@@ -184,9 +183,8 @@ class Layer(nnx.Module):
         outputs: int,
     ) -> Float[Array, "outputs hidden"]:
         """Runs the first `outputs` rows of `x`, which attend to `x` and to kept keys and values."""
-        return self._finish(
-            x[:outputs], self._attend_beside(x, kept, visible, seeds, outputs), seeds
-        )
+        attended = self._attend_beside(x, kept, visible, seeds, outputs)
+        return self._finish(x[:outputs], attended, seeds)
 
     def _attend_beside(
         self,
@@ -202,29 +200,21 @@ class Layer(nnx.Module):
         scores = [self._scores("qhd,khd->hqk", q[:outputs], keys) for keys in (k, kept_k)]
         filled = jnp.append(jnp.ones(len(x), bool), visible)[None, None]
         joined = self._weights(jnp.concatenate(scores, axis=-1), filled, seeds.weights)
-        weights = jnp.split(joined, [len(x)], axis=-1)
-        new, old = (
-            self._einsum("hqk,khd->qhd", part, values)
-            for part, values in zip(weights, (v, kept_v), strict=True)
-        )
-        return (new + old).reshape(outputs, -1)
+        weights, kept_weights = jnp.split(joined, [len(x)], axis=-1)
+        mix = functools.partial(self._einsum, "hqk,khd->qhd")
+        return (mix(weights, v) + mix(kept_weights, kept_v)).reshape(outputs, -1)
 
     def _place(self, qkv: Projections, positions: Int[Any, " tokens"]) -> Projections:
         """Marks the queries and keys with their positions, in a family whose embeddings do not."""
         return qkv
 
-    def _einsum(self, subscripts: str, left: Array, right: Array) -> Array:
-        return jnp.einsum(subscripts, left, right, precision=precision(self.qkv.kernel[...]))
+    def _einsum(self, subscripts: str, a: Array, b: Array, dtype: jnp.dtype | None = None) -> Array:
+        precision = matmul_precision(self.qkv.kernel[...])
+        return jnp.einsum(subscripts, a, b, precision=precision, preferred_element_type=dtype)
 
     def _scores(self, subscripts: str, q: Array, k: Array) -> Array:
         """Computes q·k / √d in float32: scores share a large offset, and rounding would show."""
-        product = jnp.einsum(
-            subscripts,
-            q,
-            k,
-            precision=precision(self.qkv.kernel[...]),
-            preferred_element_type=jnp.promote_types(q.dtype, jnp.float32),
-        )
+        product = self._einsum(subscripts, q, k, jnp.promote_types(q.dtype, jnp.float32))
         return product / math.sqrt(self.config.hidden // self.config.heads)
 
     def _heads(self, x: Float[Array, "... hidden"]) -> Float[Array, "... heads size"]:
@@ -236,6 +226,8 @@ class Layer(nnx.Module):
     def _weights(
         self, scores: Float[Array, "... width"], filled: Bool[Array, "..."], seed: Seed
     ) -> Float[Array, "... width"]:
+        """Turns scores into attention weights: a softmax over the filled columns, then dropout."""
+
         @recomputed
         def weigh(scores: Array) -> Array:
             weights = jax.nn.softmax(jnp.where(filled, scores, jnp.finfo(scores.dtype).min))
@@ -243,12 +235,8 @@ class Layer(nnx.Module):
 
         return weigh(scores)
 
-    def _finish(
-        self,
-        x: Float[Array, "rows hidden"],
-        attended: Float[Array, "rows hidden"],
-        seeds: LayerSeeds,
-    ) -> Float[Array, "rows hidden"]:
+    def _finish(self, x: States, attended: States, seeds: LayerSeeds) -> States:
+        """Applies the output projection and the MLP, each with its residual and its norm."""
         rate = self.config.hidden_dropout
         change = dropout(self.output(attended), rate, seeds.attended)
         attended = recomputed(self.attention_norm)(x + change)
@@ -256,7 +244,7 @@ class Layer(nnx.Module):
         return recomputed(self.output_norm)(attended + change)
 
 
-def in_bfloat16(network: Network, fuses_attention: bool) -> Network:
+def in_bfloat16(network: ModuleT, fuses_attention: bool) -> ModuleT:
     """Copies a network with its layers' kernels rounded. Embeddings, norms and heads stay.
 
     So do biases: rounded, they shift every token alike, and double the error of a gradient.
@@ -272,9 +260,3 @@ def in_bfloat16(network: Network, fuses_attention: bool) -> Network:
                 suits_cudnn = size % 8 == 0 and size <= 128 and has_cudnn_attention()
                 layer.fused_attention = "cudnn" if suits_cudnn else "xla"
     return rounded
-
-
-def to_grid(
-    x: Float[Array, "tokens size"], packed: PackedTexts
-) -> Float[Array, "texts width size"]:
-    return move_rows(x, packed.grid.ravel(), packed.cells).reshape(*packed.grid.shape, -1)

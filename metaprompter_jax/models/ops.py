@@ -9,9 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped, UInt32
 
+from metaprompter_jax.text.packing import PackedTexts
+
 Seed = UInt32[Array, "3"] | None
 """None turns dropout off."""
 
+# Rows that `in_blocks` passes at once, so that one compiled shape serves any number.
 _BLOCK = 32
 # Odd numbers that spread each axis's indices over 32 bits.
 _STRIDES = (0x00000001, 0x27D4EB2F, 0x165667B1, 0xD3A2646D)
@@ -24,9 +27,18 @@ def at_least_float32(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
+def matmul_precision(kernel: Array) -> jax.lax.Precision | None:
+    """Asks for true float32 products. By default a TPU rounds to bfloat16, and a GPU to TF32."""
+    return None if kernel.dtype == jnp.bfloat16 else jax.lax.Precision.HIGHEST
+
+
+def matmul(x: Array, kernel: Array) -> Array:
+    return jnp.matmul(x, kernel, precision=matmul_precision(kernel))
+
+
 @recomputed
 def gelu(x: Float[Array, "..."]) -> Float[Array, "..."]:
-    """The exact GELU, through erf, which is faster on a CPU than the erfc in `jax.nn.gelu`."""
+    """Computes x (1 + erf(x / √2)) / 2. On a CPU, erf is faster than `jax.nn.gelu`'s erfc."""
     exact = at_least_float32(x)
     return (0.5 * exact * (1 + jax.lax.erf(exact / math.sqrt(2)))).astype(x.dtype)
 
@@ -34,7 +46,7 @@ def gelu(x: Float[Array, "..."]) -> Float[Array, "..."]:
 def lstm_cell(
     gates: Float[Array, "*rows gates"], cell: Float[Array, "*rows units"]
 ) -> tuple[Float[Array, "*rows units"], Float[Array, "*rows units"]]:
-    """The output and the next cell, from the input, forget, cell and output gates' logits."""
+    """Returns the output and next cell, from the input, forget, cell and output gates' logits."""
     write, forget, content, show = jnp.split(gates, 4, axis=-1)
     cell = jax.nn.sigmoid(forget) * cell + jax.nn.sigmoid(write) * jnp.tanh(content)
     return jax.nn.sigmoid(show) * jnp.tanh(cell), cell
@@ -44,7 +56,7 @@ def lstm_cell(
 def move_rows(
     x: Float[Array, "old hidden"], source: Int[Array, " new"], target: Int[Array, " old"]
 ) -> Float[Array, "new hidden"]:
-    """`x[source]`, with zeros where `source` is out of range. `target` is the inverse mapping.
+    """Returns `x[source]`, with zeros where `source` is out of range. `target` is its inverse.
 
     No row is taken twice, so the gradient is another gather instead of a slow scatter-add.
     """
@@ -57,10 +69,24 @@ move_rows.defvjp(
 )
 
 
+def to_grid(
+    x: Float[Array, "tokens size"], packed: PackedTexts
+) -> Float[Array, "texts width size"]:
+    """Lays packed tokens out with a row for each text, and zeros after its end."""
+    return move_rows(x, packed.grid.ravel(), packed.cells).reshape(*packed.grid.shape, -1)
+
+
+def from_grid(
+    grid: Float[Array, "texts width ..."], packed: PackedTexts
+) -> Float[Array, "tokens size"]:
+    """Packs a grid's tokens end to end again, with their trailing axes flattened."""
+    return move_rows(grid.reshape(packed.grid.size, -1), packed.cells, packed.grid.ravel())
+
+
 def in_blocks(
     function: Callable[[np.ndarray], Array], rows: Shaped[np.ndarray, "rows ..."]
 ) -> Shaped[np.ndarray, "rows ..."]:
-    """`function(rows)`, for a function that treats each row on its own."""
+    """Computes `function(rows)` in blocks of one shape. It must treat each row separately."""
     results = []
     # Once even with no rows, to learn the result's shape.
     for start in range(0, max(1, len(rows)), _BLOCK):
@@ -77,7 +103,7 @@ class LayerSeeds(NamedTuple):
 
 
 def draw_seeds(key: PRNGKeyArray | None, layers: int) -> tuple[Seed, list[LayerSeeds]]:
-    """Seeds for the embeddings and for each layer.
+    """Draws seeds for the embeddings and for each layer.
 
     They are drawn together: on a CPU every use of a random key is a loop that is slow to compile.
     """

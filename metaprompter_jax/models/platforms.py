@@ -80,7 +80,7 @@ def platform() -> str:
 
 
 def current_plan() -> Plan:
-    """Gives the platform's plan, or the one that `METAPROMPTER_PLAN` names."""
+    """Returns the platform's plan, or the one that `METAPROMPTER_PLAN` names."""
     name = os.environ.get("METAPROMPTER_PLAN") or ("cpu" if platform() == "cpu" else "accelerator")
     check_choice("METAPROMPTER_PLAN", name, PLANS)
     return PLANS[name]
@@ -118,5 +118,5 @@ class TunedJit:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self._jitted(platform())(*arguments, **keywords)
 
-    def trace(self, *arguments: Any, **keywords: Any) -> Any:
+    def trace(self, *arguments: Any, **keywords: Any) -> jax.stages.Traced:
         return self._jitted(platform()).trace(*arguments, **keywords)

@@ -22,7 +22,7 @@ class ModelRef:
         return self.reload(self.id, self.place).in_dtype(self.dtype)
 
     def holding(self, model: Any) -> Self:
-        """For a model that is at hand already."""
+        """Returns this reference with its model set, for one that is already loaded."""
         vars(self)["model"] = model
         return self
 

@@ -15,12 +15,19 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from metaprompter_jax.errors import InputError, listed
-from metaprompter_jax.models import backbone, checkpoint
-from metaprompter_jax.models.backbone import ModelId, Pretrained
-from metaprompter_jax.models.checkpoint import PROMPTS, SENTENCE, Checkpoint, read_json
+from metaprompter_jax.models.backbone import ModelId, Pretrained, check_not_forked, reloaded
+from metaprompter_jax.models.checkpoint import (
+    PROMPTS,
+    SENTENCE,
+    Checkpoint,
+    locate,
+    read_json,
+    sentence_modules,
+    with_prompts,
+)
 from metaprompter_jax.models.encoder import Transformer
-from metaprompter_jax.models.layer import States, precision
-from metaprompter_jax.models.ops import gelu
+from metaprompter_jax.models.layer import States
+from metaprompter_jax.models.ops import gelu, matmul
 from metaprompter_jax.models.settings import read_settings
 from metaprompter_jax.models.weights import load_weights, read_safetensors
 from metaprompter_jax.runtime.tokenizer import Tokenizer
@@ -64,8 +71,7 @@ class Projection(nnx.Module):
     def __call__(self, x: Float[Array, "texts old"]) -> Float[Array, "texts new"]:
         if self.normalizes:
             x /= jnp.maximum(jnp.linalg.norm(x, axis=1, keepdims=True), 1e-12)
-        product = jnp.matmul(x, self.kernel[...], precision=precision(self.kernel[...]))
-        return ACTIVATIONS[self.activation](product + self.bias[...][None])
+        return ACTIVATIONS[self.activation](matmul(x, self.kernel[...]) + self.bias[...][None])
 
 
 class SentenceEncoder(nnx.Module):
@@ -87,7 +93,7 @@ class SentenceEncoder(nnx.Module):
         self.size = projections[-1].kernel.shape[1] if projections else pooled_size
 
     def embed(self, packed: PackedTexts) -> Float[Array, "texts size"]:
-        """The poolings side by side, then projected. It is not scaled to unit length."""
+        """Returns each text's poolings side by side, projected but not scaled to unit length."""
         return self.pool(self.transformer(packed), packed)
 
     def pool(self, last: States, packed: PackedTexts) -> Float[Array, "texts size"]:
@@ -113,7 +119,7 @@ class SentenceModel(Pretrained):
 
     @property
     def prompt(self) -> str:
-        """What `tokenizer.plain` puts before each text. Empty if there is none, or it is off."""
+        """Returns what `tokenizer.plain` puts before each text, which may be empty."""
         return self.tokenizer.prefix
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -128,12 +134,13 @@ def load_sentence_model(
 
     With `prompts`, the model's default prompt goes before each text, as in sentence-transformers.
     """
-    backbone.check_not_forked()
-    found = checkpoint.locate(os.fspath(model), revision, SENTENCE)
+    check_not_forked()
+    checkpoint = locate(os.fspath(model), revision, SENTENCE)
     if not prompts:
-        return _load(found, None)
-    found = checkpoint.with_prompts(found)
-    return _load(found, _default_prompt(found.folder / PROMPTS) if PROMPTS in found.files else "")
+        return _load(checkpoint, None)
+    checkpoint = with_prompts(checkpoint)
+    has_prompts = PROMPTS in checkpoint.files
+    return _load(checkpoint, _default_prompt(checkpoint.folder / PROMPTS) if has_prompts else "")
 
 
 def reload_sentence_model(
@@ -143,23 +150,23 @@ def reload_sentence_model(
     *,
     prompts: bool = False,
 ) -> SentenceModel:
-    """The id does not say whether a prompt was read. What recorded none must read none."""
+    """Loads the sentence encoder that a folder records. Its id does not say if it had `prompts`."""
     load = functools.partial(load_sentence_model, prompts=prompts)
-    return backbone.reloaded(load, recorded, model).in_dtype(dtype)
+    return reloaded(load, recorded, model).in_dtype(dtype)
 
 
 @functools.lru_cache(maxsize=2)
-def _load(found: Checkpoint, prompt: str | None) -> SentenceModel:
-    """With None, it reads no prompt at all."""
-    folder = found.folder
-    (_, pooler), *later = checkpoint.sentence_modules(folder)
+def _load(checkpoint: Checkpoint, prompt: str | None) -> SentenceModel:
+    """Builds the encoder. An empty `prompt` allows an undeclared one, and None allows none."""
+    folder = checkpoint.folder
+    (_, pooler), *later = sentence_modules(folder)
     pooling, pools_prompt = _pooling(folder / pooler / "config.json")
     declared = read_json(folder / "sentence_bert_config.json")
-    config, settings = read_settings(found, head=False)
+    config, settings = read_settings(checkpoint, head=False)
     most = declared.get("max_seq_length") or settings.most_tokens
     if not isinstance(most, int | float) or most < 3:
         raise InputError(f"{folder} declares a length of {most!r} tokens, which holds no text.")
-    transformer, digest = load_weights(found.weights, found.family, config, head=False)
+    transformer, digest = load_weights(checkpoint.weights, checkpoint.family, config, head=False)
     prompt = "" if prompt is None else prompt or _UNDECLARED_PROMPTS.get(digest[:16], "")
     lower_case = bool(declared.get("do_lower_case"))
     prompt = prompt.lower() if lower_case else prompt
@@ -173,17 +180,26 @@ def _load(found: Checkpoint, prompt: str | None) -> SentenceModel:
             size = projections[-1].kernel.shape[1]
     unpooled = 1 + tokenizer.prefix_length if prompt and not pools_prompt else 0
     network = SentenceEncoder(transformer, pooling, projections, unpooled)
-    hashes = _sha256(digest, network), settings.vocabulary_sha256
-    identity = ModelId(found.name, found.commit, *hashes)
-    return SentenceModel(identity, folder, found.files, tokenizer, network, lower_case)
+    digest = _sha256(digest, network)
+    return SentenceModel(
+        id=ModelId(checkpoint.name, checkpoint.commit, digest, settings.vocabulary_sha256),
+        folder=folder,
+        files=checkpoint.files,
+        tokenizer=tokenizer,
+        network=network,
+        lower_case=lower_case,
+    )
 
 
 def _sha256(of_transformer: str, network: SentenceEncoder) -> str:
-    """The same transformer, pooled or projected otherwise, is another model."""
+    """Hashes the encoder. The same transformer, pooled or projected otherwise, is another model."""
     digest = hashlib.sha256(" ".join([of_transformer, *network.pooling]).encode())
-    for own in network.projections:
-        digest.update(f"{own.activation} {own.normalizes}".encode())
-        digest.update(np.asarray(own.kernel[...]).tobytes() + np.asarray(own.bias[...]).tobytes())
+    for projection in network.projections:
+        digest.update(f"{projection.activation} {projection.normalizes}".encode())
+        digest.update(
+            np.asarray(projection.kernel[...]).tobytes()
+            + np.asarray(projection.bias[...]).tobytes()
+        )
     return digest.hexdigest()
 
 
@@ -198,7 +214,7 @@ def _default_prompt(path: Path) -> str:
 
 
 def _pooling(path: Path) -> tuple[tuple[str, ...], bool]:
-    """The poolings, and whether they take in the prompt."""
+    """Reads the poolings, and whether they take in the prompt."""
     config = read_json(path)
     switched = [name for switch, name in _SWITCHES.items() if config.get(f"pooling_mode_{switch}")]
     named = config.get("pooling_mode", switched)
@@ -217,10 +233,8 @@ def _projection(folder: Path, size: int, normalizes: bool) -> Projection:
         raise InputError(
             f"{folder} has the activation {named!r}. Supported: {listed(ACTIVATIONS)}."
         )
-    reads, writes = (config.get(f"module_{end}_name") for end in ("input", "output"))
-    if config.get("use_residual") or any(
-        x not in (None, "sentence_embedding") for x in (reads, writes)
-    ):
+    ends = (config.get("module_input_name"), config.get("module_output_name"))
+    if config.get("use_residual") or any(end not in (None, "sentence_embedding") for end in ends):
         raise InputError(
             f"{folder} has a residual, or does not act on the sentence embedding. Supported: a "
             "plain Dense module."

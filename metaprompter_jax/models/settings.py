@@ -23,20 +23,21 @@ _PATHS = {
 }
 
 
-def read_settings(found: Checkpoint, *, head: bool) -> tuple[EncoderConfig, TokenizerSettings]:
-    """Importing transformers takes seconds, so its findings are kept for the next process."""
-    _check_names_no_files(found)
-    folder, libraries = found.folder, map(importlib.util.find_spec, ("transformers", "tokenizers"))
+def read_settings(checkpoint: Checkpoint, head: bool) -> tuple[EncoderConfig, TokenizerSettings]:
+    """Reads a model's shape and tokenizer, and caches them: transformers is slow to import."""
+    _check_names_no_files(checkpoint)
+    folder, family = checkpoint.folder, checkpoint.family
+    libraries = map(importlib.util.find_spec, ("transformers", "tokenizers"))
     # Another release of either library may read the same files differently.
-    sources = [Path(own.origin) for own in libraries if own and own.origin]
+    sources = [Path(library.origin) for library in libraries if library and library.origin]
     sources += sorted(path for path in folder.iterdir() if path.is_file())
     purpose = f"settings {TokenizerSettings._fields}"
     config, tokenizer = derived(purpose, sources, lambda: _ask_transformers(folder))
-    of_head = {"tie_word_embeddings": True, **found.family.required_of_head} if head else {}
-    for key, value in (found.family.required | of_head).items():
+    of_head = {"tie_word_embeddings": True, **family.required_of_head} if head else {}
+    for key, value in (family.required | of_head).items():
         if config.get(key, value) != value:
             raise InputError(f"{folder} has {key}={config[key]!r}; only {value!r} is supported.")
-    return found.family.config(config), TokenizerSettings(*tokenizer)
+    return family.config(config), TokenizerSettings(*tokenizer)
 
 
 def _ask_transformers(folder: Path) -> tuple[dict[str, Any], TokenizerSettings]:
@@ -68,14 +69,14 @@ def _ask_transformers(folder: Path) -> tuple[dict[str, Any], TokenizerSettings]:
     return json.loads(json.dumps(config, default=str)), TokenizerSettings.of(tokenizer)
 
 
-def _check_names_no_files(found: Checkpoint) -> None:
+def _check_names_no_files(checkpoint: Checkpoint) -> None:
     for file in ("config.json", "tokenizer_config.json", "special_tokens_map.json"):
-        settings = read_json(found.folder / file) if file in found.files else {}
+        settings = read_json(checkpoint.folder / file) if file in checkpoint.files else {}
         for key, value in settings.items():
             # The map of special tokens is applied last, so it can replace any path.
             is_path = key in _PATHS or (file.startswith("special") and key.endswith("_file"))
             if is_path and value:
                 raise InputError(
-                    f"{found.folder / file} sets {key}, which can name a file outside the model's "
-                    "folder. Remove that setting."
+                    f"{checkpoint.folder / file} sets {key}, which can name a file outside the "
+                    "model's folder. Remove that setting."
                 )

@@ -7,20 +7,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
+from jax.tree_util import keystr
 
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.models.layer import QKV
+from metaprompter_jax.models.layer import QKV, ModuleT
 from metaprompter_jax.storage.folders import Arrays
 
-Weights = dict[str, Any]
+NamedWeights = dict[str, Any]
 Namer = Callable[[tuple], str]
 """Names a weight by its path in the network."""
 
 
-def named_weights(network: Any, name_of: Namer = jax.tree_util.keystr) -> Weights:
-    """Gives every weight by name, with each layer's query, key and value apart."""
-    named: Weights = {}
+def named_weights(network: nnx.Module, name_of: Namer = keystr) -> NamedWeights:
+    """Returns every weight by name, with each layer's query, key and value apart."""
+    named: NamedWeights = {}
     for path, weight in jax.tree.leaves_with_path(network):
         names = _stored_names(name_of(path))
         parts = [weight] if len(names) == 1 else jnp.split(weight, len(names), axis=-1)
@@ -28,11 +30,11 @@ def named_weights(network: Any, name_of: Namer = jax.tree_util.keystr) -> Weight
     return named
 
 
-def layer_weights(network: Any) -> Arrays:
+def layer_weights(network: nnx.Module) -> Arrays:
     return {name: weight for name, weight in named_weights(network).items() if ".layers" in name}
 
 
-def with_weights(network: Any, weights: Weights, name_of: Namer = jax.tree_util.keystr) -> Any:
+def with_weights(network: ModuleT, weights: NamedWeights, name_of: Namer = keystr) -> ModuleT:
     """Copies a network with some of its `named_weights` replaced."""
 
     def replaced(path: tuple, weight: jax.Array) -> Any:

@@ -57,7 +57,7 @@ class Family:
     """Whether a dense layer's weight is kept as [out, in]."""
 
     def sources(self, place: tuple) -> list[str]:
-        """Gives the checkpoint's names for the weights that one of our parameters holds."""
+        """Returns the checkpoint's names for the weights that one of our parameters holds."""
         leaf = "bias" if place[-1] in ("bias", "head_bias") else "weight"
         module = self.modules[place[0]]
         if place[0] != "layers":
@@ -66,8 +66,10 @@ class Family:
         return [f"{module}.{place[1]}.{self.layer_modules[part]}.{leaf}" for part in parts]
 
 
-def load_weights(paths: list[Path], family: Family, config: EncoderConfig, *, head: bool) -> tuple:
-    """The network, and a SHA-256 of its weights that does not depend on how the file names them."""
+def load_weights(
+    paths: list[Path], family: Family, config: EncoderConfig, *, head: bool
+) -> tuple[Any, str]:
+    """Returns the network, and a SHA-256 of its weights that ignores how the file names them."""
     path = paths[0] if len(paths) == 1 else paths[0].parent
     tensors = _read(paths, family, head)
     network: Any = family.language if head else family.sentence
@@ -100,7 +102,7 @@ def load_weights(paths: list[Path], family: Family, config: EncoderConfig, *, he
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:
-    """Views of the mapped file, which change if it does. Copy whatever is to be kept."""
+    """Maps a file's tensors into memory. They change if it does, so copy whatever is kept."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             parts = {name: file.get_slice(name) for name in file.offset_keys()}
@@ -108,8 +110,8 @@ def read_safetensors(path: Path) -> dict[str, np.ndarray]:
             # The library has checked that they lie end to end, up to the file's last byte.
             for name, part in reversed(parts.items()):
                 dtype, shape = np.dtype(_DTYPES[part.get_dtype()]), part.get_shape()
-                rest, own = np.split(rest, [len(rest) - dtype.itemsize * math.prod(shape)])
-                tensors[name] = own.view(dtype).reshape(shape)
+                rest, tail = np.split(rest, [len(rest) - dtype.itemsize * math.prod(shape)])
+                tensors[name] = tail.view(dtype).reshape(shape)
     except KeyError as error:
         raise InputError(f"{path} holds numbers of the unsupported type {error}.") from error
     except (safetensors.SafetensorError, OSError) as error:
@@ -144,7 +146,7 @@ def _sha256(tensors: dict[str, np.ndarray]) -> str:
 
 
 def _read(paths: list[Path], family: Family, head: bool) -> dict[str, np.ndarray]:
-    """The weights in float32, under the family's own names."""
+    """Reads the weights in float32, under the family's own names."""
     stored: dict[str, np.ndarray] = {}
     for path in paths:
         shard = read_safetensors(path)

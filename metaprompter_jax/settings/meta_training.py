@@ -52,7 +52,7 @@ class Recipe(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        defaults, fixed, *_ = PRESETS[self.preset]
+        defaults, fixed = PRESETS[self.preset].defaults, PRESETS[self.preset].fixed
         if "depth" in defaults and not self.depth:
             raise InputError("depth must be at least 1, not 0.")
         if "depth" not in defaults and self.depth:
@@ -74,7 +74,7 @@ class Recipe(Settings):
         return PRESETS[self.preset].has_template
 
 
-PROMPTING = [x.name for x in dataclasses.fields(Recipe) if x.name not in ("preset", "max_length")]
+PROMPTING = [name for name in Recipe.__annotations__ if name not in ("preset", "max_length")]
 """The settings that mean nothing to a preset with no template."""
 
 
@@ -135,7 +135,9 @@ class Running(Settings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Precision(Settings):
+class Arithmetic(Settings):
+    """The type of number that the frozen model computes in."""
+
     dtype: str = setting(
         "auto",
         "Of the frozen layers. auto is bfloat16 on a GPU or a TPU, unless the model is tuned.",
@@ -174,7 +176,7 @@ class Cluster(Settings):
 
 
 def preset_defaults(options: dict[str, Any]) -> dict[str, Any]:
-    """The defaults, for every class's `take`, of the preset that `options` names."""
+    """Returns the defaults of the preset that `options` names, for each group's `take`."""
     name = options.get("preset") or DEFAULT_PRESET
     check_choice("preset", name, PRESETS)
     return {"preset": name, **PRESETS[name].defaults}
@@ -195,7 +197,7 @@ def take_plan(settings: dict[str, Any]) -> tuple[Sampling, Schedule]:
 
 
 def explained(field: dataclasses.Field) -> str:
-    """A setting's help, with its choices and defaults."""
+    """Returns a setting's help, with its choices and defaults."""
     meaning = field.metadata["help"]
     if "choices" in field.metadata:
         meaning += f" One of: {', '.join(field.metadata['choices'])}."
@@ -204,9 +206,8 @@ def explained(field: dataclasses.Field) -> str:
         meaning += f" Default: {default}"
     if default != field.default and field.name != "preset":
         meaning += f" ({field.default} with the paper preset)"
-    if any(
-        x.defaults.get(field.name) not in (None, default, field.default) for x in PRESETS.values()
-    ):
+    by_preset = {preset.defaults.get(field.name) for preset in PRESETS.values()}
+    if by_preset - {None, default, field.default}:
         meaning += " (the baselines have their own)"
     return meaning
 

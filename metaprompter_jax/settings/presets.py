@@ -19,7 +19,7 @@ class PresetSettings(NamedTuple):
 
     @property
     def rates(self) -> tuple[str, ...]:
-        """Those that it uses. A tuned model has its own, and with no prompt nothing else learns."""
+        """Names the rates that it uses. With a tuned model and no prompt, only the model learns."""
         if not self.tunes_model:
             return ("outer_rate",)
         return ("model_rate",) if "prompt_length" in self.fixed else ("outer_rate", "model_rate")
@@ -69,11 +69,13 @@ _NO_PROMPT = ("prompt_length", "inner_steps")
 PRESETS = {
     "fast": PresetSettings(_FAST),
     "paper": PresetSettings({}),
-    "frozen": PresetSettings(_FROZEN, _NO_PROMPT),
-    "finetune": PresetSettings(_FINETUNE, ("prompts", "prompt_length"), tunes_model=True),
-    "metaprompting": PresetSettings(_METAPROMPTING, ("prompts",), tunes_model=True),
-    "ds": PresetSettings(_DS, _NO_PROMPT, has_template=False),
-    "hatt": PresetSettings(_HATT, _NO_PROMPT, has_template=False, fixes_shots=True),
-    "mlada": PresetSettings(_MLADA, _NO_PROMPT, has_template=False),
-    "contrastnet": PresetSettings(_CONTRASTNET, _NO_PROMPT, tunes_model=True, has_template=False),
+    "frozen": PresetSettings(_FROZEN, fixed=_NO_PROMPT),
+    "finetune": PresetSettings(_FINETUNE, fixed=("prompts", "prompt_length"), tunes_model=True),
+    "metaprompting": PresetSettings(_METAPROMPTING, fixed=("prompts",), tunes_model=True),
+    "ds": PresetSettings(_DS, fixed=_NO_PROMPT, has_template=False),
+    "hatt": PresetSettings(_HATT, fixed=_NO_PROMPT, has_template=False, fixes_shots=True),
+    "mlada": PresetSettings(_MLADA, fixed=_NO_PROMPT, has_template=False),
+    "contrastnet": PresetSettings(
+        _CONTRASTNET, fixed=_NO_PROMPT, tunes_model=True, has_template=False
+    ),
 }

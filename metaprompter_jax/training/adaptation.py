@@ -14,9 +14,9 @@ from jaxtyping import Array, Float, Int
 
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.errors import InputError, notify
-from metaprompter_jax.features import recipes
+from metaprompter_jax.features import verbalizer_factory
 from metaprompter_jax.features.presets.base import Preset
-from metaprompter_jax.methods.maml import Labelled, Task, inner_step, is_finite
+from metaprompter_jax.methods.maml import LabelledBatch, Task, inner_step, is_finite
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.methods.verbalizers import Features, Support, Verbalizer
 from metaprompter_jax.models.backbone import Backbone, load_backbone, reload_backbone
@@ -43,7 +43,7 @@ class StartingPoint(NamedTuple):
 def starting_point(
     arguments: Arguments, example: Text, classes: Sequence[Label], model: str, **defaults: Any
 ) -> StartingPoint:
-    """What the user's pool was trained with, or else `model` and the paper's recipe."""
+    """Loads what the user's pool was trained with, or else `model` with the paper's recipe."""
     saved = None if arguments.pool is None else load_pool(arguments.pool)
     if saved and saved.recipe.tunes_model:
         raise InputError(f"{arguments.pool} holds a whole tuned model, which only meta-test takes.")
@@ -57,9 +57,9 @@ def starting_point(
     options |= {name: value for name, value in given.items() if value is not None}
     recipe = resolve_recipe(options, example, saved)
     if recipe.center == "task":
-        notify(recipes.TEXT_BY_TEXT)
+        notify(verbalizer_factory.TEXT_BY_TEXT)
         recipe = dataclasses.replace(recipe, center="support")
-    recipe = recipes.ignore_coded_names(recipe, classes, arguments.label_words)
+    recipe = verbalizer_factory.ignore_coded_names(recipe, classes, arguments.label_words)
     if saved:
         backbone = reload_backbone(saved.model, arguments.model, arguments.dtype)
         return StartingPoint(backbone, recipe, saved.pool)
@@ -68,8 +68,8 @@ def starting_point(
 
 
 def with_names(examples: Examples, recipe: Recipe, words: WordsByLabel | None) -> Examples:
-    """Where the recipe asks for it, each class's name follows as one more example."""
-    names = recipes.name_texts(recipe, examples.classes, words)
+    """Appends each class's name as one more example, where the recipe asks for it."""
+    names = verbalizer_factory.name_texts(recipe, examples.classes, words)
     return Examples([*examples.texts, *names], [*examples.labels, *examples.classes[: len(names)]])
 
 
@@ -80,7 +80,7 @@ def adapted_pool(
     class_ids: Int[np.ndarray, " examples"],
     pieces: LabelPieces,
 ) -> PromptPool:
-    """MAML's inner loop, one jitted step at a time so that it can show progress."""
+    """Runs MAML's inner loop, one jitted step at a time so that it can show progress."""
     if not (steps := preset.recipe.inner_steps):
         return pool
     task = _support_task(preset, tokens, class_ids, pieces)
@@ -99,14 +99,14 @@ def _support_task(
     class_ids: Int[np.ndarray, " examples"],
     pieces: LabelPieces,
 ) -> Task:
-    """The examples to adapt on. If not all fit in memory, each class gives one in turn."""
+    """Builds the task to adapt on. If not all examples fit, each class gives one in turn."""
     counters: dict[int, Iterator[int]] = collections.defaultdict(itertools.count)
     turns = [next(counters[class_id]) for class_id in class_ids]
     rows = np.sort(np.argsort(turns, kind="stable")[: max(2, preset.most_texts(tokens))])
     classes, targets = np.unique(class_ids[rows], return_inverse=True)
     [batch] = preset.batches([[tokens[row] for row in rows]], rows=[0])
     only = jax.tree.map(lambda x: jax.device_put(x[0]), batch)
-    support = Labelled(only, jax.nn.one_hot(targets, len(classes)))
+    support = LabelledBatch(only, jax.nn.one_hot(targets, len(classes)))
     return Task(support, support, LabelPieces(*(part[classes] for part in pieces)))
 
 
@@ -119,11 +119,12 @@ class VerbalizerHead:
     label_pieces: LabelPieces
     features: Float[np.ndarray, "examples hidden"]
     class_ids: Int[np.ndarray, " examples"]
-    own: Verbalizer | None = None
+    custom: Verbalizer | None = None
     """Takes the place of the recipe's. It need be nameable only if it is saved."""
 
     def __post_init__(self) -> None:
-        self.verbalizer = recipes.text_by_text(self.own or recipes.build_verbalizer(self.recipe))
+        verbalizer = self.custom or verbalizer_factory.build_verbalizer(self.recipe)
+        self.verbalizer = verbalizer_factory.text_by_text(verbalizer)
         self.state = self.verbalizer.fit(self.support(self.features))
 
     def support(self, features: Float[np.ndarray, "examples hidden"]) -> Support:
@@ -138,17 +139,17 @@ class VerbalizerHead:
         return result / result.sum(axis=1, keepdims=True)
 
     def stored(self) -> tuple[Fields, Arrays]:
-        recipe = recipes.with_verbalizer(self.recipe, self.own) if self.own else self.recipe
+        recipe = self.recipe
+        if self.custom:
+            recipe = verbalizer_factory.with_verbalizer(recipe, self.custom)
+        examples = {"features": self.features, "class_ids": self.class_ids}
         pieces = {"piece_ids": self.label_pieces.ids, "piece_weights": self.label_pieces.weights}
-        return dataclasses.asdict(recipe), {
-            "features": self.features,
-            "class_ids": self.class_ids,
-        } | pieces
+        return dataclasses.asdict(recipe), examples | pieces
 
     @classmethod
     def restore(cls, backbone: Backbone, recipe: Fields, arrays: Arrays) -> Self:
         pieces = LabelPieces(arrays["piece_ids"], arrays["piece_weights"])
-        checked = recipes.check_imported(Recipe(**recipe))
+        checked = verbalizer_factory.check_imported(Recipe(**recipe))
         return cls(backbone, checked, pieces, arrays["features"], arrays["class_ids"])
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -55,7 +55,7 @@ class Checkpoints(contextlib.ExitStack):
             self.callback(self._store.manager.close)
 
     def save(self, state: TrainingResult, arrays: PyTree, metrics: Metrics) -> None:
-        """Writes what `self.state()` gave at that step. Only process 0 calls it."""
+        """Writes what `self.arrays()` gave at that step. Only process 0 calls it."""
         assert self._store
         progress = {"state": dataclasses.asdict(state), "metrics": metrics}
         self._store.write(state.steps, _on_host(arrays), progress)
@@ -65,27 +65,22 @@ class Checkpoints(contextlib.ExitStack):
 
         The metrics are for the log, so only process 0 gets them.
         """
-        stepper, devices = self._stepper, self._stepper.devices
-        saved = self._store.read(_on_host(self.state())) if self._store else None
+        stepper, devices, start = self._stepper, self._stepper.devices, self.arrays()
+        saved = self._store.read(_on_host(start)) if self._store else None
         progress = saved["progress"] if saved else {"state": {}, "metrics": []}
         state = TrainingResult(**json.loads(devices.first_text(json.dumps(progress["state"]))))
         if state.steps:
-            arrays = devices.replicate_first(saved["arrays"] if saved else _on_host(self.state()))
-            state_arrays = jax.tree.map(
-                lambda start, new: new if start.size else start, self.state(), arrays
-            )
-            stepper.trainable, stepper.optimizer_state = (
-                state_arrays["trainable"],
-                state_arrays["optimizer"],
-            )
+            arrays = devices.replicate_first(saved["arrays"] if saved else _on_host(start))
+            arrays = jax.tree.map(lambda old, new: new if old.size else old, start, arrays)
+            stepper.trainable, stepper.optimizer_state = arrays["trainable"], arrays["optimizer"]
         return state, progress["metrics"]
 
-    def state(self) -> dict[str, PyTree]:
+    def arrays(self) -> dict[str, PyTree]:
         return {"trainable": self._stepper.trainable, "optimizer": self._stepper.optimizer_state}
 
 
 def _on_host(arrays: PyTree) -> PyTree:
-    """Orbax refuses an empty array, so None takes its place."""
+    """Copies arrays to the host. Orbax refuses an empty array, so None takes its place."""
     return jax.device_get(jax.tree.map(lambda x: x if x.size else None, arrays))
 
 
@@ -109,7 +104,7 @@ class _OnDisk:
         self.manager.save(step, args=ocp.args.Composite(**parts))
 
     def read(self, like: PyTree) -> Any:
-        """The latest checkpoint's `arrays` and `progress`, or None if there is none."""
+        """Returns the latest checkpoint's `arrays` and `progress`, or None if there is none."""
         if (step := self.manager.latest_step()) is None:
             return None
         parts = {"arrays": ocp.args.StandardRestore(like), "progress": ocp.args.JsonRestore()}

@@ -9,9 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
+from flax import nnx
+from jaxtyping import Array, Float, Int, PyTree
 
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.methods.maml import is_finite
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.models.tuned import layer_weights, with_weights
 from metaprompter_jax.progress import bar
@@ -23,14 +25,14 @@ from metaprompter_jax.text.packing import PackedTexts, Shape, pack, round_up
 Losses = Callable[[Any, Any, PackedTexts, Any], Float[Array, " texts"]]
 """From the network, the head, a batch and its targets: the loss of each of its slots."""
 
-FEW_SHOT_STEPS = 250
-_BATCH_TOKENS = 512
+FEW_SHOT_STEPS = 250  # The most that a few examples get by default.
+_BATCH_TOKENS = 512  # In one batch of `fine_tune`.
 _ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
 
 
 class Batch(NamedTuple):
     packed: PackedTexts
-    targets: Any
+    targets: PyTree
     counts: Float[Any, " texts"]
     """How much each slot's loss counts. An empty one's does not."""
 
@@ -42,7 +44,7 @@ class Budget(NamedTuple):
 
     @classmethod
     def of(cls, arguments: Arguments, texts: int, hidden: int, epochs: int) -> Self:
-        """What was asked for, or else `epochs` of a few examples, and three epochs of many."""
+        """Returns what was asked for, or else `epochs` of a few examples and three of many."""
         size = min(arguments.batch_size or min(16, math.ceil(texts / 4)), texts)
         epoch = math.ceil(texts / size)
         steps = max(3 * epoch, min(epochs * epoch, FEW_SHOT_STEPS))
@@ -52,46 +54,45 @@ class Budget(NamedTuple):
 
 
 def fine_tune(
-    network: Any,
-    head: Any,
+    network: nnx.Module,
+    head: PyTree,
     losses: Losses,
     texts: Sequence[Tokens],
-    targets: Any,
+    targets: PyTree,
     epochs: int,
     rate: float,
     seed: int = 0,
-) -> tuple[Arrays, Any]:
-    """Gives the layers' weights and the head. `targets` is a tree of arrays, a row a text."""
+) -> tuple[Arrays, PyTree]:
+    """Trains by epochs, and returns the layers and the head. `targets` has a row for each text."""
     rng, lengths = np.random.default_rng(seed), np.array([len(text.ids) for text in texts])
-    plan = [batch for _ in range(epochs) for batch in _epoch(lengths, rng)]
+    shaped = [batch for _ in range(epochs) for batch in _epoch(lengths, rng)]
     # Every text counts the same, whatever the size of its batch.
-    share = len(plan) / (epochs * len(texts))
-    batches = (_batch(texts, targets, rows, shape, share) for rows, shape in plan)
-    return _descend(network, head, losses, batches, len(plan), rate)
+    share = len(shaped) / (epochs * len(texts))
+    batches = (_batch(texts, targets, rows, shape, share) for rows, shape in shaped)
+    return _descend(network, head, losses, batches, len(shaped), rate)
 
 
 def fine_tune_within(
     budget: Budget,
-    network: Any,
-    head: Any,
+    network: nnx.Module,
+    head: PyTree,
     losses: Losses,
     texts: Sequence[Tokens],
-    targets: Any,
+    targets: PyTree,
     rng: np.random.Generator,
     prompt_length: int = 0,
-    fixed: Any = None,
-) -> tuple[Arrays, Any]:
-    """As `fine_tune`, by steps. With its targets, `losses` gets `fixed` and a key for dropout."""
+    fixed: PyTree = None,
+) -> tuple[Arrays, PyTree]:
+    """Trains for a budget of steps. `losses` gets `(targets, fixed, key)` as its targets."""
     if not budget.steps:
         return {}, head
+    drawn = even_batches(texts, targets, budget.batch_size, budget.steps, rng, prompt_length)
     batches = (
         batch._replace(targets=(batch.targets, fixed, jax.random.key(rng.integers(2**31))))
-        for batch in even_batches(
-            texts, targets, budget.batch_size, budget.steps, rng, prompt_length
-        )
+        for batch in drawn
     )
     trained = _descend(network, head, losses, batches, budget.steps, budget.learning_rate)
-    if not all(np.isfinite(weight).all() for weight in jax.tree.leaves(trained)):
+    if not is_finite(trained):
         raise InputError(
             f"The weights became NaN or infinite. Lower learning_rate from {budget.learning_rate}."
         )
@@ -100,32 +101,32 @@ def fine_tune_within(
 
 def even_batches(
     texts: Sequence[Tokens],
-    targets: Any,
+    targets: PyTree,
     size: int,
     count: int,
     rng: np.random.Generator,
     prompt_length: int = 0,
 ) -> Iterator[Batch]:
-    """Random batches of up to `size` texts, epoch after epoch, all in one shape.
+    """Yields random batches of up to `size` texts, epoch after epoch, all in one shape.
 
     Each takes one text from every band of lengths, so that the shape wastes few tokens.
     """
     lengths = np.array([len(text.ids) + prompt_length for text in texts])
-    epoch, plan = math.ceil(len(texts) / size), list[np.ndarray]()
-    while len(plan) < count:
+    epoch, batch_rows = math.ceil(len(texts) / size), list[np.ndarray]()
+    while len(batch_rows) < count:
         order = np.lexsort((rng.random(len(texts)), -lengths))
-        bands = [rng.permutation(x) for x in np.split(order, range(epoch, len(order), epoch))]
-        order = np.concatenate(bands)
-        plan += [order[first::epoch] for first in rng.permutation(epoch)]
-    tokens = max(int(lengths[rows].sum()) for rows in plan)
-    shape = Shape(round_up(tokens, 8), max(map(len, plan)), round_up(int(lengths.max()), 2))
-    for rows in plan[:count]:
+        bands = np.split(order, range(epoch, len(order), epoch))
+        order = np.concatenate([rng.permutation(band) for band in bands])
+        batch_rows += [order[first::epoch] for first in rng.permutation(epoch)]
+    tokens = max(int(lengths[rows].sum()) for rows in batch_rows)
+    shape = Shape(round_up(tokens, 8), max(map(len, batch_rows)), round_up(int(lengths.max()), 2))
+    for rows in batch_rows[:count]:
         yield _batch(texts, targets, rows, shape, 1 / len(rows), prompt_length)
 
 
 def _batch(
     texts: Sequence[Tokens],
-    targets: Any,
+    targets: PyTree,
     rows: Int[np.ndarray, " rows"],
     shape: Shape,
     share: float,
@@ -133,16 +134,16 @@ def _batch(
 ) -> Batch:
     slots = np.resize(rows, shape.texts)
     return Batch(
-        pack([texts[row] for row in rows], shape, prompt_length),
-        jax.tree.map(lambda x: x[slots], targets),
-        share * (np.arange(shape.texts) < len(rows)),
+        packed=pack([texts[row] for row in rows], shape, prompt_length),
+        targets=jax.tree.map(lambda x: x[slots], targets),
+        counts=share * (np.arange(shape.texts) < len(rows)),
     )
 
 
 def _epoch(
     lengths: Int[np.ndarray, " texts"], rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, Shape]]:
-    """Shuffled batches, of one shape for each power of two, since each takes seconds to compile."""
+    """Yields shuffled batches, in one shape for each power of two, since compiling is slow."""
     widths, batches = 2 ** np.ceil(np.log2(lengths.clip(32))).astype(int), []
     for width in np.unique(widths).tolist():
         rows, tokens = rng.permutation(np.flatnonzero(widths == width)), max(_BATCH_TOKENS, width)
@@ -155,25 +156,31 @@ def _epoch(
 
 
 def _descend(
-    network: Any, head: Any, losses: Losses, batches: Iterable[Batch], steps: int, rate: float
-) -> tuple[Arrays, Any]:
-    """The one loop. Adam's rate rises over the first tenth of the steps, and then falls to zero."""
+    network: nnx.Module,
+    head: PyTree,
+    losses: Losses,
+    batches: Iterable[Batch],
+    steps: int,
+    rate: float,
+) -> tuple[Arrays, PyTree]:
+    """Runs Adam, at a rate that rises over the first tenth of the steps and then falls to zero."""
     rates = np.interp(np.arange(1, steps + 1) / (steps + 1), [0, 0.1, 1], [0, rate, 0])
     # A step overwrites its inputs, and the frozen network is shared.
     trained = jax.tree.map(jnp.copy, (layer_weights(network), head))
     state = _ADAM.init(trained)
     with bar("Fine-tuning", steps) as advance:
         for batch, step_rate in zip(batches, rates, strict=True):
-            trained, state = jax.block_until_ready(
-                _step(losses, network, trained, state, batch, step_rate)
-            )
+            trained, state = _step(losses, network, trained, state, batch, step_rate)
+            jax.block_until_ready((trained, state))
             advance(1)
     return jax.device_get(trained)
 
 
 @functools.partial(TunedJit, static_argnums=0, donate_argnums=(2, 3))
-def _step(losses: Losses, network: Any, trained: Any, state: Any, batch: Batch, rate: Any) -> Any:
-    def loss(weights: Any) -> Array:
+def _step(
+    losses: Losses, network: nnx.Module, trained: PyTree, state: PyTree, batch: Batch, rate: float
+) -> PyTree:
+    def loss(weights: PyTree) -> Array:
         layers, head = weights
         tuned = with_weights(network, layers)
         return batch.counts @ losses(tuned, head, batch.packed, batch.targets)

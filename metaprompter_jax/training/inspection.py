@@ -44,16 +44,19 @@ def embed_task(
     model: PathLike | None = None,
     **settings: Any,
 ) -> EmbeddedTask:
-    """The queries and labels of `meta_test`'s first task, on the frozen model, by verbalizer."""
+    """Embeds the queries and labels of `meta_test`'s first task, as each verbalizer sees them."""
     sampling, examples = Sampling.take(settings), read_data(input, settings)
     if (preset := settings.get("preset") or "frozen") != "frozen":
         raise InputError(f"embed_task uses the frozen model, not preset={preset!r}.")
-    setup = Setup({"test": examples}, ["test"], sampling, settings | {"preset": preset}, model)
+    setup = Setup(
+        {"test": examples}, ["test"], sampling, settings | {"preset": preset}, model=model
+    )
     [episode] = setup.episodes("test", 1)
     task = jax.tree.map(lambda part: part[0], setup.builders["test"]([episode]))
     support = encode_support(setup.preset.learner, None, setup.backbone.encoder, task, None)
     spaces = {
-        name: own.embed(own.fit(support), task.query.batch) for name, own in verbalizers.items()
+        name: verbalizer.embed(verbalizer.fit(support), task.query.batch)
+        for name, verbalizer in verbalizers.items()
     }
     classes = [examples.classes[index] for index in episode.classes]
     return EmbeddedTask(spaces, task.query.targets.argmax(-1), classes)
@@ -73,7 +76,7 @@ def inspect_pool(
     label_words: WordsByLabel | None = None,
     model: PathLike | None = None,
 ) -> PoolByTopic:
-    """`pool` is a folder from `meta_train`, and `input` a labelled file or `(texts, labels)`."""
+    """Measures how each topic of `input` uses the prompts of `pool`, a folder from `meta_train`."""
     saved, examples = load_pool(pool), read_data(input, {})
     if not isinstance(saved.pool, PromptPool):
         raise InputError(f"{pool} holds the baseline {saved.recipe.preset!r}, not a pool.")
@@ -82,9 +85,8 @@ def inspect_pool(
     encoder = backbone.encoder
 
     tokens = tokenize(backbone.tokenizer, saved.recipe, examples.texts)
-    weights = jax.vmap(attention, (None, 0))(
-        saved.pool, jnp.asarray(mask_features(encoder, tokens))
-    )
+    queries = jnp.asarray(mask_features(encoder, tokens))
+    weights = jax.vmap(attention, (None, 0))(saved.pool, queries)
     means = [weights[examples.class_ids == i].mean(axis=0) for i in range(len(examples.classes))]
 
     prompts = encoder.norm_below(depth)(saved.pool.values) if depth else saved.pool.values
@@ -96,12 +98,12 @@ def inspect_pool(
 def _topic_vectors(
     backbone: Backbone, words: list[list[str]], depth: int
 ) -> Float[jax.Array, "topics hidden"]:
-    """The mean of each topic's word embeddings, or of its states below the top `depth` layers."""
+    """Averages each topic's word embeddings, or its states below the top `depth` layers."""
     tokenizer, encoder = backbone.tokenizer, backbone.encoder
-    pieces = [tokenizer.word_pieces(" ".join(own))[: tokenizer.max_tokens - 2] for own in words]
+    pieces = [tokenizer.word_pieces(" ".join(name))[: tokenizer.max_tokens - 2] for name in words]
     texts = [Tokens(np.array([tokenizer.start_id, *ids, tokenizer.end_id]), 0, 0) for ids in pieces]
     lengths = [len(text.ids) for text in texts]
     packed = pack(texts, Shape(sum(lengths), len(texts), max(lengths)))
     states = _states_below(encoder, packed, depth) if depth else encoder.word_vectors(packed.ids)
-    each = np.split(np.asarray(states), np.cumsum(lengths)[:-1])
-    return jnp.stack([own[1:-1].mean(axis=0) for own in each])
+    by_topic = np.split(np.asarray(states), np.cumsum(lengths)[:-1])
+    return jnp.stack([topic[1:-1].mean(axis=0) for topic in by_topic])

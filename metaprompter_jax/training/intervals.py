@@ -6,7 +6,7 @@ import scipy.stats
 
 
 def half_width(values: Sequence[float]) -> float | None:
-    """Half the width of the mean's 95% Student interval. One value has none."""
+    """Returns half the width of the mean's 95% Student interval. One value has none."""
     if len(values) < 2:
         return None
     return float(scipy.stats.t.ppf(0.975, len(values) - 1) * scipy.stats.sem(values))

@@ -26,12 +26,9 @@ class Logs(contextlib.ExitStack):
         self._output = as_path(output)
         self._folder = self.enter_context(staging.on_disk(output))
         _remove_scalars(self._folder)
-        self._board = self.enter_context(
-            tensorboardX.SummaryWriter(str(self._folder / "tensorboard"))
-        )
-        self._file = self.enter_context(
-            (self._folder / "metrics.jsonl").open("w", encoding="utf-8")
-        )
+        board, metrics = self._folder / "tensorboard", self._folder / "metrics.jsonl"
+        self._board = self.enter_context(tensorboardX.SummaryWriter(str(board)))
+        self._file = self.enter_context(metrics.open("w", encoding="utf-8"))
         self.callback(self._finish)
         for row in rows:
             self.add(row)
@@ -46,6 +43,7 @@ class Logs(contextlib.ExitStack):
         return jax.profiler.trace(self._folder / "tensorboard")
 
     def publish(self) -> None:
+        """Flushes the logs, and copies them to the bucket if the run is in one."""
         self._board.flush()
         if is_remote(self._output):
             _remove_scalars(self._output)
@@ -60,6 +58,6 @@ class Logs(contextlib.ExitStack):
 
 
 def _remove_scalars(folder: Path) -> None:
-    """A profiler's trace lies beside them, and stays."""
+    """Removes TensorBoard's event files, but not a profiler's trace beside them."""
     for stale in (folder / "tensorboard").glob("events.*"):
         stale.unlink()

@@ -1,10 +1,10 @@
 """The outer loop, on all devices: validation, early stopping, and when to keep what."""
 
 import contextlib
-import dataclasses
 import itertools
+import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -56,10 +56,10 @@ def stretches(
 
     with bar("Meta-training", schedule.steps, state.steps) as advance:
         while not state.finished:
-            done, best_step, best, checks, _ = dataclasses.astuple(state)
-            ends = (
-                x for x in range(done + 1, schedule.steps) if is_validated(x) or pauses_after(x)
-            )
+            done, best_step = state.steps, state.best_step
+            best, checks = state.valid_accuracy, state.checks_without_gain
+            ahead = range(done + 1, schedule.steps)
+            ends = (step for step in ahead if is_validated(step) or pauses_after(step))
             end = next(ends, schedule.steps)
             pool, metrics = take_steps(range(done + 1, end + 1))
             step = done + len(metrics)
@@ -85,86 +85,100 @@ def stretches(
                 )
 
 
-def run(
-    setup: Setup, schedule: Schedule, running: Running, output: PathLike, record: Fields, stop: Any
-) -> TrainingResult:
-    """Makes one run, from its start or from the checkpoint in `output`. Only process 0 writes."""
-    stepper, size, plan = setup.stepper(schedule), schedule.tasks_per_step, current_plan()
-    devices = stepper.devices
-    if (padded := devices.padded(size)) > size:
-        notify(
-            f"tasks_per_step={size} does not divide over {devices.count} devices, "
-            f"so each step is padded to {padded} with tasks of zero weight."
-        )
-    is_quick_to_keep = isinstance(stepper.trainable, PromptPool) and not is_remote(output)
-    keep_every = 1 if is_quick_to_keep else _SLOW_KEEP_EVERY
-    with contextlib.ExitStack() as stack:
-        checkpoints = stack.enter_context(contextlib.closing(Checkpoints(output, stepper)))
-        state, metrics = checkpoints.restore()
-        first = state.steps + 1
+class Run(contextlib.ExitStack):
+    """One run, from its start or from the checkpoint in `output`. Only process 0 writes."""
+
+    def __init__(
+        self, setup: Setup, schedule: Schedule, running: Running, output: PathLike, record: Fields
+    ) -> None:
+        super().__init__()
+        self._setup, self._schedule, self._running = setup, schedule, running
+        self._output, self._record = output, record
+        self._stepper = setup.stepper(schedule)
+
+    def train(self, stop: threading.Event) -> TrainingResult:
+        """Trains to the end or until `stop` is set, and writes as it goes."""
+        stepper, devices = self._stepper, self._stepper.devices
+        is_quick = isinstance(stepper.trainable, PromptPool) and not is_remote(self._output)
+        keep_every = 1 if is_quick else _SLOW_KEEP_EVERY
+        with self:
+            state = self._resume()
+            most_unwritten = _MOST_UNWRITTEN if current_plan().is_accelerator else 1
+            later = self.enter_context(in_background(most_unwritten))
+            for stretch in stretches(
+                self._schedule, self._take, self._validate, state, keep_every, self._pauses_after
+            ):
+                state = stretch.state
+                # After a NaN, nothing more is checkpointed and the loop goes on to its error.
+                is_stopping = stepper.is_finite and devices.anyone(stop.is_set())
+                is_due = is_stopping or state.finished or self._is_checkpoint(state.steps)
+                arrays = self._checkpoints.arrays() if stepper.is_finite and is_due else None
+                if self._logs:
+                    later(self._write, self._logs, stretch, arrays)
+                if is_stopping:
+                    break
+        devices.wait()  # No process returns before the pool is there.
+        return state
+
+    def _resume(self) -> TrainingResult:
+        """Restores the latest checkpoint, and opens the logs and the stream of tasks from there."""
+        setup, schedule, devices = self._setup, self._schedule, self._stepper.devices
+        size = schedule.tasks_per_step
+        if (padded := devices.padded(size)) > size:
+            notify(
+                f"tasks_per_step={size} does not divide over {devices.count} devices, "
+                f"so each step is padded to {padded} with tasks of zero weight."
+            )
+        self._checkpoints = self.enter_context(Checkpoints(self._output, self._stepper))
+        state, metrics = self._checkpoints.restore()
+        self._first = state.steps + 1
         if state.steps:
             say(f"Going on from step {state.steps}.")
-        if (traced := running.profile_step) and not first <= traced <= schedule.steps:
+        if (traced := self._running.profile_step) and not self._first <= traced <= schedule.steps:
             notify(f"profile_step={traced} is not among the steps left, so nothing is traced.")
-        logs = stack.enter_context(Logs(output, metrics)) if jax.process_index() == 0 else None
-        later = stack.enter_context(in_background(_MOST_UNWRITTEN if plan.is_accelerator else 1))
+        is_writer = jax.process_index() == 0
+        self._logs = self.enter_context(Logs(self._output, metrics)) if is_writer else None
         episodes = (setup.episodes("train", size, i) for i in range(state.steps, schedule.steps))
-        meta_batches = setup.builders["train"].stream(episodes, devices.own_rows)
-        stack.callback(meta_batches.close)
-        scorer = None
+        self._meta_batches = setup.builders["train"].stream(episodes, devices.local_rows)
+        self.callback(self._meta_batches.close)
+        self._scorer = None
         if schedule.validate_every and not state.finished:
-            scorer = setup.scorer("valid", schedule.valid_tasks, stepper.flat_frozen)
+            self._scorer = setup.scorer("valid", schedule.valid_tasks, self._stepper.flat_frozen)
+        return state
 
-        def is_checkpoint(step: int) -> bool:
-            return bool(running.checkpoint_every) and step % running.checkpoint_every == 0
+    def _is_checkpoint(self, step: int) -> bool:
+        return bool(every := self._running.checkpoint_every) and step % every == 0
 
-        def pauses_after(step: int) -> bool:
-            is_full = step % plan.queued_steps == 0 or step % _SLOW_KEEP_EVERY == 0
-            return is_full or is_checkpoint(step) or step in (first, traced - 1, traced)
+    def _pauses_after(self, step: int) -> bool:
+        traced = self._running.profile_step
+        is_full = step % current_plan().queued_steps == 0 or step % _SLOW_KEEP_EVERY == 0
+        return is_full or self._is_checkpoint(step) or step in (self._first, traced - 1, traced)
 
-        def take_steps(steps: range) -> tuple[PyTree, Metrics]:
-            tasks = next(meta_batches)
-            if scorer and first in steps:  # The two compile side by side.
-                stepper.compile_ahead(first, tasks)
-                scorer.compile_ahead(stepper.trainable)
-            with logs.trace() if logs and traced in steps else contextlib.nullcontext():
-                reports = stepper.take(steps, itertools.chain([tasks], meta_batches))
-            return stepper.trainable, [
-                {"step": step, "loss": report.loss, "seconds": report.seconds}
-                for step, report in zip(steps, reports, strict=True)
-                if report.is_finite
-            ]
+    def _take(self, steps: range) -> tuple[PyTree, Metrics]:
+        stepper, tasks = self._stepper, next(self._meta_batches)
+        if self._scorer and self._first in steps:  # The two compile side by side.
+            stepper.compile_ahead(self._first, tasks)
+            self._scorer.compile_ahead(stepper.trainable)
+        is_traced = self._running.profile_step in steps
+        with self._logs.trace() if self._logs and is_traced else contextlib.nullcontext():
+            reports = stepper.take(steps, itertools.chain([tasks], self._meta_batches))
+        return stepper.trainable, [
+            {"step": step, "loss": report.loss, "seconds": report.seconds}
+            for step, report in zip(steps, reports, strict=True)
+            if report.is_finite
+        ]
 
-        def validate(pool: PyTree) -> float:
-            assert scorer
-            return float(np.mean(scorer.accuracies(pool)))
+    def _validate(self, pool: PyTree) -> float:
+        assert self._scorer
+        return float(np.mean(self._scorer.accuracies(pool)))
 
-        def write(logs: Logs, stretch: Stretch, arrays: PyTree | None) -> None:
-            if stretch.pool_to_keep is not None:
-                reached = {
-                    "step": stretch.state.steps,
-                    "valid_accuracy": stretch.state.valid_accuracy,
-                }
-                pool = SavedPool(
-                    stretch.pool_to_keep, setup.backbone.id, setup.asked_recipe, record | reached
-                )
-                save_pool(output, pool)
-            for row in stretch.metrics:
-                logs.add(row)
-            if arrays is not None:
-                checkpoints.save(stretch.state, arrays, logs.rows)
-                logs.publish()
-
-        for stretch in stretches(schedule, take_steps, validate, state, keep_every, pauses_after):
-            state = stretch.state
-            # After a NaN, nothing more is checkpointed and the loop goes on to its error.
-            is_stopping = stepper.is_finite and devices.anyone(stop.is_set())
-            saves = stepper.is_finite and (
-                is_stopping or state.finished or is_checkpoint(state.steps)
-            )
-            if logs:
-                later(write, logs, stretch, checkpoints.state() if saves else None)
-            if is_stopping:
-                break
-    devices.wait()  # No process returns before the pool is there.
-    return state
+    def _write(self, logs: Logs, stretch: Stretch, arrays: PyTree | None) -> None:
+        (state, metrics, pool), setup = stretch, self._setup
+        if pool is not None:
+            record = self._record | {"step": state.steps, "valid_accuracy": state.valid_accuracy}
+            save_pool(self._output, SavedPool(pool, setup.backbone.id, setup.asked_recipe, record))
+        for row in metrics:
+            logs.add(row)
+        if arrays is not None:
+            self._checkpoints.save(state, arrays, logs.rows)
+            logs.publish()

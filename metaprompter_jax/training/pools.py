@@ -15,16 +15,11 @@ from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.features.presets.base import Frozen, Preset
 from metaprompter_jax.features.presets.fast import Fast
 from metaprompter_jax.features.presets.paper import Paper
-from metaprompter_jax.features.recipes import check_imported
+from metaprompter_jax.features.verbalizer_factory import check_imported
 from metaprompter_jax.models.backbone import Backbone, ModelId
 from metaprompter_jax.runtime.template import Template, Text, default_template
-from metaprompter_jax.settings.meta_training import (
-    PRESETS,
-    PROMPTING,
-    Caching,
-    Recipe,
-    preset_defaults,
-)
+from metaprompter_jax.settings.meta_training import PROMPTING, Caching, Recipe, preset_defaults
+from metaprompter_jax.settings.presets import PRESETS
 from metaprompter_jax.storage import folders
 from metaprompter_jax.storage.folders import PathLike
 
@@ -52,7 +47,7 @@ class SavedPool(NamedTuple):
 
 
 def resolve_recipe(options: dict[str, Any], example: Text, saved: SavedPool | None) -> Recipe:
-    """The pool's recipe or the preset's, changed by the settings that it takes from `options`."""
+    """Returns the pool's recipe or the preset's, changed by what it takes from `options`."""
     if saved:
         defaults = dataclasses.asdict(saved.recipe)
         for name in _FIXED:
@@ -66,7 +61,7 @@ def resolve_recipe(options: dict[str, Any], example: Text, saved: SavedPool | No
     else:
         defaults = preset_defaults(options) | {"template": default_template(example)}
     if not PRESETS[name := defaults["preset"]].has_template:
-        if given := [x for x in PROMPTING if options.get(x) is not None]:
+        if given := [setting for setting in PROMPTING if options.get(setting) is not None]:
             raise InputError(
                 f"preset={name!r} has no prompt or verbalizer, so it takes no {listed(given)}."
             )
@@ -77,7 +72,7 @@ def resolve_recipe(options: dict[str, Any], example: Text, saved: SavedPool | No
 
 
 def limit_depth(recipe: Recipe, backbone: Backbone) -> Recipe:
-    """The default depth gives way to a shallow model. Any other is the user's mistake."""
+    """Lowers the default depth to a shallow model's layers, and refuses any other too deep."""
     layers = backbone.encoder.config.layers
     if recipe.depth <= layers:
         return recipe
@@ -93,7 +88,7 @@ def build_preset(
     cache: FeatureCache | None = None,
     second_order: bool = False,
 ) -> Preset:
-    """Without a cache it gets one of its own, which leaves no trace of a text on disk."""
+    """Builds the recipe's preset. By default its cache leaves no trace of a text on disk."""
     cache = cache or FeatureCache.within(Caching(cache_disk_gb=0))
     return PRESET_CLASSES[recipe.preset](backbone, recipe, cache, second_order)
 

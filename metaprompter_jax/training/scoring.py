@@ -48,11 +48,11 @@ class Scorer:
     def compile_ahead(self, pool: PyTree) -> None:
         """Starts to compile for the first round, and returns."""
         first = self._rounds[0]
-        tasks = self._devices.shard(self._build(first, self._devices.own_rows(len(first))))
+        tasks = self._devices.shard(self._build(first, self._devices.local_rows(len(first))))
         self._programs.start(self._learner, pool, self._frozen, tasks=tasks)
 
     def accuracies(self, pool: PyTree) -> list[float]:
-        """Gives the share of each task's queries that are right."""
+        """Returns the share of each task's queries that are right."""
         devices, accuracies = self._devices, list[float]()
         pending = collections.deque[tuple[Array, np.ndarray]]()
         with bar("Evaluating", self._count) as advance:
@@ -66,7 +66,7 @@ class Scorer:
                 accuracies.extend(np.mean(log_probs.argmax(-1) == targets.argmax(-1), 1).tolist())
                 advance(len(log_probs))
 
-            for tasks in self._build.stream(self._rounds, devices.own_rows):
+            for tasks in self._build.stream(self._rounds, devices.local_rows):
                 sharded = devices.shard(tasks)
                 scores = self._programs(self._learner, pool, self._frozen, tasks=sharded)
                 pending.append((scores, tasks.query.targets[0]))

@@ -14,9 +14,9 @@ from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.features.devices import Devices
 from metaprompter_jax.features.presets.base import Corpus
-from metaprompter_jax.features.recipes import ignore_coded_names
 from metaprompter_jax.features.sizes import TextSize, choose_sizes
 from metaprompter_jax.features.tasks import TaskBuilder, tokenize
+from metaprompter_jax.features.verbalizer_factory import ignore_coded_names
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
 from metaprompter_jax.models.inference import FlatNetwork
 from metaprompter_jax.models.platforms import current_plan
@@ -24,8 +24,8 @@ from metaprompter_jax.runtime.tokenizer import report_cuts
 from metaprompter_jax.settings.declaration import Settings, refuse_unknown
 from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.settings.meta_training import (
+    Arithmetic,
     Caching,
-    Precision,
     Recipe,
     Sampling,
     Schedule,
@@ -42,7 +42,7 @@ from metaprompter_jax.training.step import Stepper
 Data = PathLike | tuple[Sequence[Any], Sequence[Label]]
 """A labelled file, or `(texts, labels)`."""
 
-SHARED = (Recipe, Sampling, Precision, Caching, FileFormat)
+SHARED = (Recipe, Sampling, Arithmetic, Caching, FileFormat)
 """The settings of both meta-training and meta-testing."""
 
 # Sizes are chosen from at most this many tasks of a split, with room to spare if it has more.
@@ -58,7 +58,7 @@ def given_settings(options: dict[str, Any], *groups: type[Settings]) -> dict[str
 
 
 def read_data(source: Data, options: dict[str, Any], most: int = 0, seed: int = 0) -> Examples:
-    """Keeps at most `most` texts of each class, and of a file holds no more. 0 is no limit."""
+    """Reads labelled texts, holding at most `most` of each class. 0 is no limit."""
     if isinstance(source, str | os.PathLike):
         columns, form = Columns.take(dict(options)), FileFormat.take(dict(options))
         choose = functools.partial(thin, most=most, seed=seed)
@@ -72,7 +72,7 @@ def read_data(source: Data, options: dict[str, Any], most: int = 0, seed: int = 
 
 
 def describe(source: Data | None) -> str | None:
-    """A file's name for the record."""
+    """Returns a file's name for the record."""
     return os.path.basename(source) if isinstance(source, str | os.PathLike) else None
 
 
@@ -83,12 +83,12 @@ def take_data(
     valid: Data | None = None,
     raw_dir: PathLike | None = None,
 ) -> tuple[dict[str, Examples], Sampling, Schedule]:
-    """Each split, with at most `class_texts` texts a class, and the plan that says so."""
+    """Takes the run's settings from `options`, and reads each split up to `class_texts` a class."""
     sampling, schedule = take_plan(options)
     most = schedule.class_texts and max(schedule.class_texts, sampling.shots + sampling.queries)
     if dataset is not None and train is None and valid is None:
         whole = load_dataset(dataset, raw_dir)
-        splits = {split: thinned(own, most, sampling.seed) for split, own in whole.items()}
+        splits = {split: thinned(whole[split], most, sampling.seed) for split in whole}
     elif dataset is None and train is not None and raw_dir is None:
         splits = {"train": read_data(train, options, most, sampling.seed)}
     else:
@@ -97,7 +97,8 @@ def take_data(
         )
     if valid is not None:
         splits["valid"] = read_data(valid, options, most, sampling.seed)
-        if shared := [x for x in splits["valid"].classes if x in splits["train"].classes]:
+        trained = splits["train"].classes
+        if shared := [label for label in splits["valid"].classes if label in trained]:
             notify(f"Validation will flatter the pool: it shares the classes {listed(shared)}.")
     return splits, sampling, schedule
 
@@ -106,7 +107,7 @@ class Setup:
     """A model and a preset, with a sampler and a task builder for each of the `used` splits.
 
     It takes what is left of `options`, and checks all that it can before it loads the model.
-    If it `trains`, it does so on the first of those splits.
+    Given a `schedule`, it trains on the first of those splits.
     """
 
     def __init__(
@@ -117,27 +118,29 @@ class Setup:
         options: dict[str, Any],
         model: PathLike | None,
         label_words: labels.WordsByLabel | None = None,
-        second_order: bool = False,
+        *,
+        schedule: Schedule | None = None,
         saved: SavedPool | None = None,
-        trains: bool = False,
     ) -> None:
-        main = splits[used[0]]
+        main, trained = splits[used[0]], used[0] if schedule else None
+        second_order = schedule is not None and schedule.second_order
         check_path("model", "" if model is None else model)
-        precision, caching = Precision.take(options), Caching.take(options)
+        arithmetic, caching = Arithmetic.take(options), Caching.take(options)
         asked = resolve_recipe(options, main.texts[0], saved)
         Columns.take(options), FileFormat.take(options)  # They are for `read_data`.
         refuse_unknown(options)
-        self.precision = precision.resolved(asked, current_plan().dtype)
+        self.arithmetic = arithmetic.resolved(asked, current_plan().dtype)
         if label_words is not None and not asked.has_template:
             raise InputError(f"preset={asked.preset!r} takes no label_words.")
-        labels.check_label_words(
-            label_words, [x for split in splits.values() for x in split.classes]
-        )
-        self.samplers = {split: Sampler(splits[split], sampling, split) for split in used}
+        classes = [label for split in splits.values() for label in split.classes]
+        labels.check_label_words(label_words, classes)
+        self.samplers = samplers = {name: Sampler(splits[name], sampling, name) for name in used}
+        # The tasks that were sampled to choose sizes are the ones that the run then asks for.
+        self._episode = functools.lru_cache(3 * _MOST_SURVEYED)(lambda split, i: samplers[split][i])
         recipe = ignore_coded_names(asked, main.classes, label_words)
 
         backbone = reload_backbone(saved.model, model) if saved else load_backbone(model)
-        self.backbone = backbone.in_dtype(self.precision.dtype, second_order)
+        self.backbone = backbone.in_dtype(self.arithmetic.dtype, second_order)
         self.recipe = limit_depth(recipe, self.backbone)
         self.asked_recipe = dataclasses.replace(asked, depth=self.recipe.depth)
         """What a pool records: later classes may have names where these have codes."""
@@ -145,8 +148,8 @@ class Setup:
         self.preset = build_preset(self.backbone, self.recipe, cache, second_order)
         self.preset.memory = Devices().activation_memory()
         self.builders = {
-            x: TaskBuilder(tokenizer, self.preset, splits[x], label_words, trains and x == used[0])
-            for x in used
+            name: TaskBuilder(tokenizer, self.preset, splits[name], label_words, name == trained)
+            for name in used
         }
         if self.recipe.has_template:
             labels.report_shared_words(main.classes, self.builders[used[0]].label_pieces)
@@ -160,8 +163,8 @@ class Setup:
         return Stepper(self.preset, schedule, self.start, self.samplers["train"].settings.seed)
 
     def episodes(self, split: str, count: int, batch: int = 0) -> list[Episode]:
-        """The split's first `count` tasks, or a later batch of that size."""
-        return [self.samplers[split][batch * count + i] for i in range(count)]
+        """Returns the split's first `count` tasks, or a later batch of that size."""
+        return [self._episode(split, batch * count + i) for i in range(count)]
 
     def scorer(self, split: str, count: int, frozen: FlatNetwork) -> Scorer:
         return Scorer(self.preset, self.builders[split], self.episodes(split, count), frozen)

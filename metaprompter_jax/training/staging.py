@@ -12,7 +12,7 @@ from metaprompter_jax.storage.folders import PathLike, is_remote
 
 @contextlib.contextmanager
 def on_disk(folder: PathLike) -> Iterator[Path]:
-    """The folder itself as an absolute path, or for a bucket an empty temporary one."""
+    """Yields the folder itself as an absolute path, or for a bucket an empty temporary one."""
     if not is_remote(folder):
         yield Path(folder).resolve()
         return

@@ -37,6 +37,7 @@ class AdamWState(NamedTuple):
 def start_adamw(
     trainable: PyTree, schedule: Schedule = Schedule(), rates: PyTree = None
 ) -> AdamWState:
+    """Returns AdamW's first state. `rates` has one rate, or one for each part of `trainable`."""
     rates = schedule.outer_rate if rates is None else rates
     numbers = (rates, schedule.weight_decay, schedule.decay / schedule.steps)
     # Made on the host, since each shape of zeros would be a program to compile.
@@ -46,6 +47,7 @@ def start_adamw(
 
 
 def _update(grads: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, AdamWState]:
+    """Computes AdamW's update at step t, scaled by rate (1 + cos(π pace t)) / 2."""
     share = (1 + jnp.cos(jnp.pi * state.pace * state.moments.count)) / 2
     adamw = optax.adamw(share, weight_decay=state.weight_decay)
     updates, (moments, *_) = adamw.update(grads, (state.moments, *adamw.init(params)[1:]), params)
@@ -135,7 +137,7 @@ class Stepper:
         self._programs.start(*arguments, tasks=tasks)
 
     def arguments(self, step: int, tasks: Task) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        """Gives `outer_step`'s learner and optimiser for that step, and then its arrays."""
+        """Returns `outer_step`'s learner and optimiser for that step, and then its arrays."""
         (learner, _, _, key_data, weights), tasks = self._inputs(step, tasks)
         state = (self.trainable, self.optimizer_state, self.frozen)
         return (learner, ADAMW), (*state, tasks, _as_keys(key_data), weights)
@@ -143,12 +145,12 @@ class Stepper:
     def _inputs(self, step: int, tasks: Task) -> tuple[tuple[Any, ...], Task]:
         schedule, count = self._schedule, self._schedule.tasks_per_step
         learner = self._learners[step > math.floor(schedule.warm_up * schedule.steps)]
-        weights, key_data = self.devices.own_weights(count), None
+        weights, key_data = self.devices.local_weights(count), None
         if schedule.dropout:
             # From the seed and the step alone, whatever the run's history and devices.
             rng = np.random.default_rng([self._seed, STREAMS["dropout"], step])
             key_data = rng.integers(2**32, size=(count, 2), dtype=np.uint32)
-            key_data = key_data[self.devices.own_rows(count)]
+            key_data = key_data[self.devices.local_rows(count)]
         tasks = tasks._replace(step=np.full(len(weights), step, np.int32))
         tasks, key_data, weights = self.devices.shard((tasks, key_data, weights))
         state = (self.trainable, self.optimizer_state, self._is_finite)

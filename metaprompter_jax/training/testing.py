@@ -101,16 +101,20 @@ def meta_test(
         "model": dataclasses.asdict(setup.backbone.id),
         "pool": saved.training if saved else None,
         "label_words": label_words,
-        **flattened(setup.recipe, sampling, trial, setup.precision),
+        **flattened(setup.recipe, sampling, trial, setup.arithmetic),
     }
-    resolved = {name: value for name, value in resolved.items() if name not in unused}
-    tasks_hash = setup.samplers[split].fingerprint(setup.episodes(split, trial.tasks))
-    return MetaTestResult(float(np.mean(scores)), half_width(scores), scores, tasks_hash, resolved)
+    return MetaTestResult(
+        accuracy=float(np.mean(scores)),
+        interval=half_width(scores),
+        task_accuracies=scores,
+        tasks_hash=setup.samplers[split].fingerprint(setup.episodes(split, trial.tasks)),
+        settings={name: value for name, value in resolved.items() if name not in unused},
+    )
 
 
 def _check_shots(saved: SavedPool, shots: int) -> None:
-    if (own := saved.training["shots"]) != shots:
+    if (trained := saved.training["shots"]) != shots:
         raise InputError(
-            f"preset={saved.recipe.preset!r} was trained with shots={own}, and its weights fit no "
-            f"other number. Give shots={own}, or train it again with shots={shots}."
+            f"preset={saved.recipe.preset!r} was trained with shots={trained}, and its weights fit "
+            f"no other number. Give shots={trained}, or train it again with shots={shots}."
         )

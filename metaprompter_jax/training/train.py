@@ -15,7 +15,7 @@ from metaprompter_jax.features.devices import Devices
 from metaprompter_jax.progress import say
 from metaprompter_jax.settings import meta_training
 from metaprompter_jax.settings.declaration import flattened
-from metaprompter_jax.settings.meta_training import Precision, Recipe, Running, Sampling, Schedule
+from metaprompter_jax.settings.meta_training import Arithmetic, Recipe, Running, Sampling, Schedule
 from metaprompter_jax.storage.folders import PathLike, check_target
 from metaprompter_jax.text.labels import WordsByLabel, words_for
 from metaprompter_jax.training.checkpoints import (
@@ -24,7 +24,7 @@ from metaprompter_jax.training.checkpoints import (
     record_or_compare,
     recorded_settings,
 )
-from metaprompter_jax.training.loop import run
+from metaprompter_jax.training.loop import Run
 from metaprompter_jax.training.setup import SHARED, Data, Setup, describe, given_settings, take_data
 
 
@@ -85,23 +85,22 @@ def meta_train(
     if options.get("dtype", "auto") == "auto":  # A run goes on as it began, on any platform.
         earlier = recorded_settings(output) if is_first else {}
         options["dtype"] = Devices().first_text(earlier.get("dtype", "auto"))
-    setup = Setup(
-        splits, used, sampling, options, model, label_words, schedule.second_order, trains=True
-    )
-    plan = flattened(sampling, schedule, setup.precision)
+    setup = Setup(splits, used, sampling, options, model, label_words, schedule=schedule)
+    plan = flattened(sampling, schedule, setup.arithmetic)
 
     with claimed(output) if is_first else contextlib.nullcontext():
         if is_first:
+            parts = [splits[split] for split in used]
             inputs = {
-                "data": _digest([(splits[x].texts, splits[x].labels) for x in used]),
-                "label_words": _digest([words_for(splits[x].classes, label_words) for x in used]),
+                "data": _digest([(part.texts, part.labels) for part in parts]),
+                "label_words": _digest([words_for(part.classes, label_words) for part in parts]),
                 "model": setup.backbone.id.weights_sha256,
             }
-            defaults = flattened(Recipe(), Sampling(), Schedule(), Precision(dtype="float32"))
+            defaults = flattened(Recipe(), Sampling(), Schedule(), Arithmetic(dtype="float32"))
             record_or_compare(output, flattened(setup.asked_recipe) | plan, inputs, defaults)
         setup.plan_training(schedule)
         record = {"data": dataset or describe(train)} | plan | {"sizes": setup.preset.sizes}
-        result = run(setup, schedule, running, output, record, stop or threading.Event())
+        result = Run(setup, schedule, running, output, record).train(stop or threading.Event())
     setup.report_cuts()
     return result
 

@@ -35,21 +35,20 @@ class Workbench:
         **settings: Any,
     ) -> None:
         options = {"cache_disk_gb": 0} | settings
-        splits, sampling, self.schedule = take_data(options, None, train)
-        order = self.schedule.second_order
-        setup = Setup(splits, ["train"], sampling, options, model, label_words, order, trains=True)
+        splits, sampling, schedule = take_data(options, None, train)
+        setup = Setup(splits, ["train"], sampling, options, model, label_words, schedule=schedule)
         self.backbone, self.recipe, self._setup = setup.backbone, setup.recipe, setup
-        self.learner = setup.preset.learner
+        self.learner, self.schedule = setup.preset.learner, schedule
         self.sampler, self.build = setup.samplers["train"], setup.builders["train"]
-        setup.plan_training(self.schedule)
-        self.stepper = setup.stepper(self.schedule)
+        setup.plan_training(schedule)
+        self.stepper = setup.stepper(schedule)
 
     def tasks(self, step: int = 1) -> Task:
-        """That step's meta-batch, with a leading axis of tasks."""
+        """Builds that step's meta-batch, with a leading axis of tasks."""
         size = self.schedule.tasks_per_step
         episodes = self._setup.episodes("train", size, step - 1)
-        return self.build(episodes, self.stepper.devices.own_rows(size))
+        return self.build(episodes, self.stepper.devices.local_rows(size))
 
     def step_arguments(self, step: int = 1) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        """Gives `outer_step`'s learner and optimiser, and then its arrays."""
+        """Returns `outer_step`'s learner and optimiser, and then its arrays."""
         return self.stepper.arguments(step, self.tasks(step))

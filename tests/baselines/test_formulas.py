@@ -29,7 +29,7 @@ class FirstTask:
         self.texts = [text for side in bench.build.sides(self.episode) for text in side]
 
     def vectors(self, dtype=np.float16):
-        encoder, run = self.bench.backbone.encoder, jax.jit(lambda own, packed: own(packed))
+        encoder, run = self.bench.backbone.encoder, jax.jit(lambda network, packed: network(packed))
         alone = (run(encoder, pack([x], Shape(16, 1, 16)))[: len(x.ids)] for x in self.texts)
         return [np.asarray(x, dtype).astype(float) for x in alone]
 
@@ -86,8 +86,8 @@ def test_ds_counts_tokens_outside_a_training_task_and_everywhere_for_a_test(mode
         inputs = np.column_stack([1e-5 / (1e-5 + shares), np.abs(x @ pulls).max(axis=1)])
         features.append(attention(weights, inputs) @ x)
     extra = first.task.extra if trains else None
-    found = first.run(query_log_probs, first.trainable._replace(weights=weights), extra=extra)
-    np.testing.assert_allclose(found, ridge_head(weights, features), atol=2e-3)
+    log_probs = first.run(query_log_probs, first.trainable._replace(weights=weights), extra=extra)
+    np.testing.assert_allclose(log_probs, ridge_head(weights, features), atol=2e-3)
 
 
 def convolve(weights, name, x):
@@ -112,18 +112,18 @@ def test_hatt(model):
             products = linear(weights, "likeness", examples) * linear(weights, "likeness", query)
             prototype = softmax(np.tanh(products).sum(axis=1)) @ examples
             logits[row, column] = -z @ (prototype - query) ** 2
-    found = first.run(query_log_probs, weights)
-    np.testing.assert_allclose(found, log_softmax(logits, axis=1), rtol=1e-3, atol=2e-3)
+    log_probs = first.run(query_log_probs, weights)
+    np.testing.assert_allclose(log_probs, log_softmax(logits, axis=1), rtol=1e-3, atol=2e-3)
 
 
 def test_mladas_lstm_raises_the_loss_that_its_discriminator_lowers(model):
     first = FirstTask("mlada", model)
     weights, vectors = shaken(first.trainable, 0.2), first.vectors()
-    own, others = (
+    labelled, others = (
         {tiny.VOCABULARY[i] for text in part for i in text.ids[1:-1]} - {"card"}
         for part in (first.texts[:LABELLED], first.texts[LABELLED:])
     )
-    assert len(first.texts) == LABELLED + WAYS * QUERIES and not own & others
+    assert len(first.texts) == LABELLED + WAYS * QUERIES and not labelled & others
 
     def losses(weights):
         shares = [attention(weights, x) for x in vectors]
@@ -163,11 +163,11 @@ def contrast(x, groups, temperature):
 
 def test_contrastnet(model):
     first = FirstTask("contrastnet", model)
-    x = np.array([own[0] for own in first.vectors(np.float32)])
+    x = np.array([states[0] for states in first.vectors(np.float32)])
     classes = np.r_[np.arange(WAYS).repeat(SHOTS), np.arange(WAYS).repeat(QUERIES)]
     halves = np.split(x[LABELLED:], 2)
     texts = np.vstack([half[:2] for half in halves])
-    tasks = np.array([own.mean(axis=0) for half in halves for own in np.split(half[2:], 2)])
+    tasks = np.array([rows.mean(axis=0) for half in halves for rows in np.split(half[2:], 2)])
     for step, share in ((1, 0.95), (5001, 0.475), (20_000, 0)):
         expected = share * contrast(x[:LABELLED], classes, 5)
         expected += (1 - share) * contrast(texts, [0, 1] * 2, 7)
@@ -176,7 +176,7 @@ def test_contrastnet(model):
         assert loss == pytest.approx(expected, rel=1e-4)
     assert first.bench.step_arguments(7)[1][3].step.tolist() == [7]
 
-    means = np.array([own.mean(axis=0) for own in np.split(x[:SUPPORT], WAYS)])
+    means = np.array([rows.mean(axis=0) for rows in np.split(x[:SUPPORT], WAYS)])
     expected = log_softmax(x[SUPPORT:LABELLED] @ means.T, axis=1)
     np.testing.assert_allclose(first.run(query_log_probs, first.trainable), expected, atol=1e-3)
 

@@ -27,7 +27,7 @@ def noisy(seed, topics=TOPICS[:3]):
     """Each text has two words of its topic, and four of one letter that says nothing of it."""
     rng, (texts, labels) = np.random.default_rng(seed), tiny.corpus(20, topics, seed)
     words = (text.split()[:2] + [rng.choice(list("abcd"))] * 4 for text in texts)
-    return [" ".join(rng.permutation(own)) for own in words], labels
+    return [" ".join(rng.permutation(text_words)) for text_words in words], labels
 
 
 def train(preset, model, folder, **more):
@@ -65,8 +65,8 @@ def test_each_learns_resumes_exactly_and_serves_only_meta_test(preset, model, tm
 def test_a_stored_run_of_format_2_scores_as_it_did(preset, model):
     """Written on the tiny model. They must never be regenerated."""
     stored = Path(__file__).parents[1] / "estimators/format_2/baselines"
-    found = meta_test(pool=stored / preset, input=noisy(1, TOPICS), model=model, tasks=12, **SHAPE)
-    assert found.task_accuracies == json.loads((stored / "expected.json").read_bytes())[preset]
+    result = meta_test(pool=stored / preset, input=noisy(1, TOPICS), model=model, tasks=12, **SHAPE)
+    assert result.task_accuracies == json.loads((stored / "expected.json").read_bytes())[preset]
 
 
 def test_dss_counts_are_not_trained(model):
@@ -97,8 +97,8 @@ def test_settings_of_a_prompt_are_refused(given, model):
 )
 def test_a_rate_that_would_change_nothing_is_pointed_out(preset, unused, recwarn):
     take_plan({"preset": preset, "outer_rate": 0.1, "model_rate": 0.1})
-    found = [str(own.message).partition("no use for ")[2][:5] for own in recwarn]
-    assert found == [unused] * bool(unused)
+    named = [str(notice.message).partition("no use for ")[2][:5] for notice in recwarn]
+    assert named == [unused] * bool(unused)
 
 
 def test_table2_records_a_cell_with_its_budget(model, tmp_path, capsys):

@@ -33,7 +33,14 @@ def both_routes(backbone, depth, pool):
     return preset.encode(pool, tokenize(backbone)), stored
 
 
-@pytest.mark.parametrize(("name", "depth"), [(None, 1), (None, 2), ("FacebookAI/roberta-base", 4)])
+@pytest.mark.parametrize(
+    ("name", "depth"),
+    [
+        (None, 1),
+        (None, 2),
+        pytest.param("FacebookAI/roberta-base", 4, marks=pytest.mark.real_models),
+    ],
+)
 def test_with_no_prompt_the_cached_path_gives_the_full_models_feature(backbone, name, depth):
     backbone = load_backbone(name) if name else backbone
     expected = mask_features(backbone.encoder, tokenize(backbone))
@@ -114,11 +121,11 @@ def test_micro_batches_change_neither_features_nor_gradients(backbone, monkeypat
 
 def test_other_weights_or_another_depth_never_meet_an_old_entry(backbone, tmp_path):
     other = load_backbone(tiny.write_model(tmp_path, tiny.weights(seed=1)))
-    for own, depth in ((backbone, 2), (other, 2), (other, 1)):
-        [batch] = build_preset(own, Recipe(preset="fast", depth=depth)).batches(
-            [tokenize(own)], rows=[0]
+    for model, depth in ((backbone, 2), (other, 2), (other, 1)):
+        [batch] = build_preset(model, Recipe(preset="fast", depth=depth)).batches(
+            [tokenize(model)], rows=[0]
         )
         assert batch.kept.tokens.shape[3] == depth
         np.testing.assert_allclose(
-            batch.queries[0], mask_features(own.encoder, tokenize(own)), atol=1e-5
+            batch.queries[0], mask_features(model.encoder, tokenize(model)), atol=1e-5
         )

@@ -18,7 +18,7 @@ from tests import tiny
 def pretend(monkeypatch):
     def devices(*limits):
         stats = ({"bytes_limit": limit} for limit in limits)
-        made_up = [types.SimpleNamespace(memory_stats=own.copy) for own in stats]
+        made_up = [types.SimpleNamespace(memory_stats=device_stats.copy) for device_stats in stats]
         monkeypatch.setattr(jax, "local_devices", lambda: made_up)
         monkeypatch.setattr(jax, "device_count", lambda: len(limits))
 

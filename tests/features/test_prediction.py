@@ -61,6 +61,7 @@ def test_a_method_that_tunes_its_model_refuses_bfloat16(model):
         WordInContextClassifier(model=model, dtype="float16").fit([], [])
 
 
+@pytest.mark.real_models
 @given(st.lists(st.text(" \t\n\xa0\u0301\u200d\x00aÉ中Σ.#[]MASK"), max_size=5))
 def test_words_that_are_looked_up_get_the_tokens_of_the_whole_text(hub_tokenizer, texts):
     reference, ours = hub_tokenizer("google-bert/bert-base-uncased")

@@ -4,8 +4,8 @@ import pytest
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.features.forward import mask_features
-from metaprompter_jax.features.recipes import name_texts
 from metaprompter_jax.features.tasks import TaskBuilder
+from metaprompter_jax.features.verbalizer_factory import name_texts
 from metaprompter_jax.runtime.template import Template
 from metaprompter_jax.settings.meta_training import Recipe, Sampling
 from metaprompter_jax.training.pools import build_preset

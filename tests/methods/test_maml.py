@@ -13,8 +13,8 @@ from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.features.presets.base import Preset
 from metaprompter_jax.features.presets.paper import prompted_features
-from metaprompter_jax.features.recipes import build_verbalizer
 from metaprompter_jax.features.tasks import TaskBuilder
+from metaprompter_jax.features.verbalizer_factory import build_verbalizer
 from metaprompter_jax.methods import maml
 from metaprompter_jax.settings.meta_training import Recipe, Sampling
 from metaprompter_jax.training.pools import build_preset

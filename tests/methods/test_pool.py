@@ -3,6 +3,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
 from metaprompter_jax.models.backbone import load_backbone
@@ -11,6 +12,7 @@ from metaprompter_jax.text.labels import label_pieces
 from metaprompter_jax.training.pools import build_preset
 
 
+@pytest.mark.real_models
 def test_the_default_pool_has_55296_parameters_and_starts_from_label_words():
     bert = load_backbone()
     pool = build_preset(bert, Recipe()).start(label_pieces(bert.tokenizer, ["cat", "red_dog"]), 0)

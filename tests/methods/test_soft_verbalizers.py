@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from metaprompter_jax import InputError
-from metaprompter_jax.features.recipes import build_verbalizer, with_verbalizer
+from metaprompter_jax.features.verbalizer_factory import build_verbalizer, with_verbalizer
 from metaprompter_jax.methods.soft_verbalizers import ProtoVerb, Warp, contrastive_loss
 from metaprompter_jax.methods.verbalizers import Support
 from metaprompter_jax.settings.meta_training import Recipe

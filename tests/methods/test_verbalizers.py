@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from metaprompter_jax import InputError
-from metaprompter_jax.features.recipes import build_verbalizer
+from metaprompter_jax.features.verbalizer_factory import build_verbalizer
 from metaprompter_jax.methods.verbalizers import LabelWords, Mixture, RepVerb, Support
 from metaprompter_jax.settings.meta_training import Recipe
 from metaprompter_jax.text.labels import LabelPieces

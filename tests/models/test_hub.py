@@ -117,11 +117,11 @@ def test_a_legacy_name_that_was_cached_as_written_is_found(hub, tmp_path):
 def test_a_revision_is_loaded_and_recorded_by_its_commit(hub, backbone, tmp_path, revision):
     other = tiny.write_model(tmp_path / "other", tiny.weights(seed=1))
     hub.models["owner/tiny"][revision] = other
-    found = load_backbone(f"owner/tiny@{revision}").id
-    assert (found.name, found.commit) == ("owner/tiny", commit_of(other))
-    assert found.weights_sha256 == load_backbone(other).id.weights_sha256
+    identity = load_backbone(f"owner/tiny@{revision}").id
+    assert (identity.name, identity.commit) == ("owner/tiny", commit_of(other))
+    assert identity.weights_sha256 == load_backbone(other).id.weights_sha256
     assert load_backbone("owner/tiny").id.weights_sha256 == backbone.id.weights_sha256
-    assert reload_backbone(found).id == found
+    assert reload_backbone(identity).id == identity
 
 
 @pytest.mark.parametrize(

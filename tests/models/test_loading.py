@@ -87,6 +87,7 @@ def test_the_listed_files_make_a_whole_copy(tmp_path, write, load):
     assert load(copy_of(first, tmp_path / "copy")).id.weights_sha256 == first.id.weights_sha256
 
 
+@pytest.mark.real_models
 def test_a_cached_model_needs_no_network(monkeypatch):
     first = load_backbone().id
     assert len(first.commit) == 40

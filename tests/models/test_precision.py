@@ -48,8 +48,8 @@ def build(name, role):
 
 @pytest.mark.parametrize("name", families("language"))
 def test_a_float32_language_model_multiplies_in_float32(name):
-    found = products(every_pass, nnx.eval_shape(lambda: build(name, "language")))
-    assert found and [line for line in found if "[HIGHEST, HIGHEST]" not in line] == []
+    lines = products(every_pass, nnx.eval_shape(lambda: build(name, "language")))
+    assert lines and [line for line in lines if "[HIGHEST, HIGHEST]" not in line] == []
 
 
 @pytest.mark.parametrize("name", families("sentence"))
@@ -58,14 +58,16 @@ def test_a_sentence_encoder_multiplies_in_float32(name):
         dense = Projection(jnp.ones((768, 4)), jnp.ones(4), "Tanh", normalizes=True)
         return SentenceEncoder(build(name, "sentence"), ("mean",), [dense])
 
-    found = products(lambda own: own.embed(PACKED).sum(), nnx.eval_shape(network))
-    assert found and [line for line in found if "[HIGHEST, HIGHEST]" not in line] == []
+    lines = products(lambda network: network.embed(PACKED).sum(), nnx.eval_shape(network))
+    assert lines and [line for line in lines if "[HIGHEST, HIGHEST]" not in line] == []
 
 
 def test_bfloat16_layers_keep_the_fast_products_and_the_head_does_not(backbone):
     encoder = backbone.in_dtype("bfloat16").encoder
-    layers = products(lambda own: own.mask_states(PACKED).sum(), encoder)
-    head = products(lambda own: own.word_logits(jnp.ones((1, own.config.hidden))).sum(), encoder)
+    layers = products(lambda network: network.mask_states(PACKED).sum(), encoder)
+    head = products(
+        lambda network: network.word_logits(jnp.ones((1, network.config.hidden))).sum(), encoder
+    )
     assert layers and not any("HIGHEST" in line for line in layers)
     assert head and all("[HIGHEST, HIGHEST]" in line for line in head)
 

@@ -73,12 +73,12 @@ def test_the_prompt_is_never_cut_and_does_not_count_as_text(tmp_path):
 def test_a_dense_module_is_part_of_the_identity_and_of_the_files(tmp_path):
     dense = {"out_features": 8}
     stacks = [[], [dense], ["Normalize", dense], [dense | {"bias": False}]]
-    found = [
+    loaded = [
         load_sentence_model(tiny.write_modules(tiny.write_model(tmp_path / str(index)), *stack))
         for index, stack in enumerate(stacks)
     ]
-    assert len({model.id.weights_sha256 for model in found}) == len(stacks)
-    assert {"2_Dense/config.json", "2_Dense/model.safetensors"} < set(found[1].files)
+    assert len({model.id.weights_sha256 for model in loaded}) == len(stacks)
+    assert {"2_Dense/config.json", "2_Dense/model.safetensors"} < set(loaded[1].files)
     (tmp_path / "1/2_Dense/model.safetensors").rename(tmp_path / "1/2_Dense/pytorch_model.bin")
     with pytest.raises(InputError, match=r"2_Dense/model\.safetensors.*SentenceTransformer"):
         load_sentence_model(tmp_path / "1")

@@ -54,7 +54,7 @@ np.testing.assert_allclose(forward.mask_features(encoder, tokens), whole, atol=1
 used = []
 list(
     over_local_devices(
-        lambda own, *_: used.append(own.head_bias[...].device.id), encoder, [(0, 0)] * 5
+        lambda copy, *_: used.append(copy.head_bias[...].device.id), encoder, [(0, 0)] * 5
     )
 )
 assert used == [0, 1, 2, 3, 0]

@@ -88,7 +88,7 @@ def test_bfloat16_rounds_the_layers_products_and_nothing_else(backbone):
     kinds = [leaf.dtype.name for leaf in jax.tree.leaves(half.encoder)]
     assert kinds.count("bfloat16") == 4 * tiny.LAYERS and half.fingerprint != backbone.fingerprint
     tokens = [backbone.tokenizer.cloze(text, ".") for text in ("cat dog", "iron gold tin rain")]
-    exact, rounded = (mask_features(own.encoder, tokens) for own in (backbone, half))
+    exact, rounded = (mask_features(model.encoder, tokens) for model in (backbone, half))
     assert 1e-4 < np.abs(rounded - exact).max() < 0.05
 
 

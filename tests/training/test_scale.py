@@ -39,11 +39,15 @@ def unbroken(command, tmp_path_factory):
 
 
 def start(module, *arguments, devices=1):
-    own = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu", "no_proxy": "127.0.0.1"}
+    variables = {
+        "JAX_NUM_CPU_DEVICES": str(devices),
+        "JAX_PLATFORMS": "cpu",
+        "no_proxy": "127.0.0.1",
+    }
     return subprocess.Popen(
         [sys.executable, "-m", f"tests.training.{module}", *map(str, arguments)],
         cwd=Path(__file__).parents[2],
-        env=os.environ | own,
+        env=os.environ | variables,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -154,13 +158,13 @@ def test_a_signal_saves_first(command, unbroken, tmp_path, monkeypatch, number):
 
 def board_losses(folder):
     [path] = (folder / "tensorboard").glob("events.*")
-    data, found = path.read_bytes(), []
+    data, losses = path.read_bytes(), []
     while data:
         # A record is its length, a checksum, an event and a checksum.
         end = 12 + struct.unpack("<Q", data[:8])[0]
         event, data = Event.FromString(data[12:end]), data[end + 4 :]
-        found += [(event.step, x.simple_value) for x in event.summary.value if x.tag == "loss"]
-    return found
+        losses += [(event.step, x.simple_value) for x in event.summary.value if x.tag == "loss"]
+    return losses
 
 
 @pytest.mark.parametrize(

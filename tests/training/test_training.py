@@ -67,6 +67,7 @@ def test_only_a_preset_that_tunes_the_model_steps_its_weights(small, backbone, p
     assert sum(jax.tree.leaves(moved)) == pytest.approx(model if tuned else pool, rel=0.1)
 
 
+@pytest.mark.real_models
 def test_meta_training_on_real_weights_improves_accuracy_on_unseen_classes(tmp_path):
     settings = {"model": "distilbert/distilroberta-base", "ways": 3, "shots": 1, "queries": 4}
     train, test = read_requests()

@@ -16,10 +16,11 @@ from metaprompter_jax.data.episodes import Episode
 from metaprompter_jax.features.cache import Extractor, FeatureCache
 from metaprompter_jax.features.devices import activation_memory
 from metaprompter_jax.features.forward import TaskIndices, mask_features
-from metaprompter_jax.features.recipes import build_verbalizer
 from metaprompter_jax.features.sizes import TextSize
+from metaprompter_jax.features.verbalizer_factory import build_verbalizer
 from metaprompter_jax.methods.maml import Key, Learner
 from metaprompter_jax.methods.pool import PromptPool, init_pool
+from metaprompter_jax.methods.verbalizers import Features
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.platforms import TunedJit, current_plan
@@ -27,6 +28,9 @@ from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.settings.meta_training import Recipe, Sampling, Schedule
 from metaprompter_jax.storage.folders import Arrays
 from metaprompter_jax.text.labels import LabelPieces
+
+Side = Sequence[Sequence[Tokens]]
+"""For each task of a meta-batch, its support's texts, or its queries, or its other texts."""
 
 
 class Corpus(NamedTuple):
@@ -41,8 +45,10 @@ class Corpus(NamedTuple):
 class Preset(abc.ABC):
     """By default it trains a prompt pool on a frozen model, with the queries' cross-entropy."""
 
+    features: ClassVar[Any]
+    """`Learner.features`, as a static method. jit keys on it, so it cannot be a closure."""
     loss: ClassVar[Any] = None
-    """`Learner.loss`, as a static method."""
+    """`Learner.loss`, likewise."""
     predict: ClassVar[Any] = None
     """`Learner.predict`, likewise."""
     uses_disk: ClassVar[bool] = True
@@ -61,7 +67,7 @@ class Preset(abc.ABC):
         """A run's set-up puts its own here, before it calls `start`."""
         self.extractor = self.cached(backbone)
         self.learner = Learner(
-            features=self.features(),
+            features=self.features,
             head=self.head,
             loss=self.loss,
             predict=self.predict,
@@ -72,50 +78,49 @@ class Preset(abc.ABC):
         )
 
     @abc.abstractmethod
-    def features(self) -> Callable[..., Array]:
-        """`features(trainable, encoder, batch, key)`. jit keys on it, so make no closure."""
-
-    @abc.abstractmethod
-    def batches(self, *sides: Sequence[Sequence[Tokens]], rows: TaskIndices) -> Sequence[PyTree]:
-        """A batch for the supports and one for the queries, each with a leading axis of `rows`.
+    def batches(self, *sides: Side, rows: TaskIndices) -> Sequence[PyTree]:
+        """Builds the supports' batch and the queries', each with a leading axis of `rows`.
 
         Shapes follow from all of the tasks, so that every process arrives at the same ones.
         """
 
-    def encode(self, trainable: Any, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts hidden"]:
-        """Features for any number of texts, with no gradient. Only a classifier needs it."""
+    def encode(
+        self, trainable: PyTree, texts: Sequence[Tokens]
+    ) -> Float[np.ndarray, "texts hidden"]:
+        """Computes features for any number of texts, with no gradient, for a classifier."""
         raise NotImplementedError(f"preset={self.recipe.preset!r} serves no classifier.")
 
     def other_texts(self, episode: Episode) -> list[Tokens]:
-        """Texts that a training task's loss reads too. `batches` gets any as a third side."""
+        """Returns more texts for a training task's loss. `batches` gets any as a third side."""
         return []
 
     def extra(self, episode: Episode) -> PyTree:
-        """`Task.extra`, for one training task."""
+        """Returns `Task.extra` for one training task."""
         return None
 
     @staticmethod
-    def head(trainable: Any, encoder: Encoder) -> Encoder:
+    def head(trainable: PyTree, encoder: Encoder) -> Encoder:
         return encoder
 
     def cached(self, backbone: Backbone) -> Extractor:
-        """What is kept of each text between tasks. By default, h with no prompt."""
-        return Extractor.of_rows(backbone.fingerprint, lambda x: mask_features(self.encoder, x))
+        """Says what is kept of each text between tasks. By default, h with no prompt."""
+        encode = functools.partial(mask_features, self.encoder)
+        return Extractor.of_rows(backbone.fingerprint, encode)
 
     def expect(self, texts: Iterable[Tokens]) -> None:
-        """A hint that these texts will soon be asked for, in this order."""
+        """Fills the cache with texts that will soon be asked for, in this order."""
         self.cache.fill(self.extractor, texts)
 
     def hold(self, texts: Sequence[Tokens]) -> None:
         """Caches a whole run's texts before it starts, so that no step has to wait for that."""
         self.expect(texts)
 
-    def need(self, *sides: Sequence[Sequence[Tokens]]) -> TextSize:
-        """Gives the least size that holds these tasks. Support and queries share one."""
+    def need(self, *sides: Side) -> TextSize:
+        """Returns the least size that holds these tasks. Support and queries share one."""
         return TextSize.of(itertools.chain(*sides), self.recipe.prompt_length)
 
-    def size(self, *sides: Sequence[Sequence[Tokens]]) -> TextSize:
-        """Gives the size that these tasks are padded to."""
+    def size(self, *sides: Side) -> TextSize:
+        """Returns the size that these tasks are padded to."""
         need = self.need(*sides)
         return next((size for size in self.sizes if size.holds(need)), need.rounded())
 
@@ -127,39 +132,39 @@ class Preset(abc.ABC):
         return config.layers * (size.tokens * config.dense_flops + attention)
 
     def tasks_at_once(self, support_texts: int) -> int:
-        """Gives how many tasks one device should evaluate together."""
+        """Returns how many tasks one device should evaluate together."""
         plan = current_plan()
         if not plan.is_accelerator or self.recipe.tunes_model:  # Each task would copy the model.
             return 1
         return max(1, plan.batch_tokens // (support_texts * self.sizes[-1].width))
 
     def task_memory(self, tasks: int) -> float:
-        """Bytes for one set of texts, where all devices share a meta-batch of that many tasks."""
+        """Returns the bytes for one set of texts, where the devices share that many tasks."""
         # Differentiating a gradient keeps about three times as much.
         memory = self.memory_share * self.memory / (3 if self.learner.second_order else 1)
         return memory / math.ceil(tasks / jax.device_count())
 
     def most_texts(self, texts: Sequence[Tokens]) -> int:
-        """How many such texts one batch should hold, to stay within memory."""
+        """Says how many such texts one batch should hold, to stay within memory."""
         return len(texts)
 
-    def start(self, pieces: LabelPieces, seed: int) -> Any:
-        """What the loops train, before they have: a pool drawn from the label words' embeddings."""
+    def start(self, pieces: LabelPieces, seed: int) -> PyTree:
+        """Returns the untrained parameters: a pool drawn from the label words' embeddings."""
         ids, recipe = np.unique(pieces.ids[pieces.weights > 0]), self.recipe
         table = self.encoder.words.embedding[...]
         return _start_pool(np.uint32(seed), table, ids, recipe.prompts, recipe.prompt_length)
 
     @staticmethod
     def rates(schedule: Schedule) -> PyTree:
-        """AdamW's rate, or one for each part of what is trained."""
+        """Returns adamW's rate, or one for each part of what is trained."""
         return schedule.outer_rate
 
     @staticmethod
-    def stored(trainable: Any) -> Arrays:
+    def stored(trainable: PyTree) -> Arrays:
         return trainable._asdict()
 
     @staticmethod
-    def restore(arrays: Arrays) -> Any:
+    def restore(arrays: Arrays) -> PyTree:
         return PromptPool(jnp.asarray(arrays["keys"]), jnp.asarray(arrays["values"]))
 
 
@@ -174,23 +179,18 @@ def _start_pool(
     return init_pool(jax.random.key(seed), embeddings[ids], prompts, length)
 
 
-def given_features(
-    trainable: None, encoder: Encoder, batch: Float[Array, "texts hidden"], key: Key
-) -> Float[Array, "texts hidden"]:
-    return batch
-
-
 class Frozen(Preset):
     """No prompt and no adaptation: a text's feature is computed once, and is its whole batch."""
 
-    def features(self) -> Callable[..., Array]:
-        return given_features
+    @staticmethod
+    def features(trainable: None, encoder: Encoder, batch: Features, key: Key) -> Features:
+        return batch
 
     def start(self, pieces: LabelPieces, seed: int) -> None:
         return None
 
     def batches(
-        self, *sides: Sequence[Sequence[Tokens]], rows: TaskIndices
+        self, *sides: Side, rows: TaskIndices
     ) -> list[Float[np.ndarray, "tasks texts hidden"]]:
         return [np.stack([self.encode(None, groups[row]) for row in rows]) for groups in sides]
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 from metaprompter_jax.features.cache import Entry, Extractor
 from metaprompter_jax.features.devices import HOST_MEMORY, over_local_devices
 from metaprompter_jax.features.forward import TaskIndices, collect, packed_batches
-from metaprompter_jax.features.presets.base import Preset
+from metaprompter_jax.features.presets.base import Preset, Side
 from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.methods.maml import Key
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
@@ -51,11 +51,11 @@ class CachedBatch(NamedTuple):
 def cached_features(
     pool: PromptPool, encoder: Encoder, batch: CachedBatch, key: Key
 ) -> Float[Array, "texts hidden"]:
-    """The feature function for MAML. Large batches are recomputed in the backward pass."""
+    """Returns h under each text's prompt. A large batch is recomputed in the backward pass."""
 
     def encode(text: tuple[CachedBatch, Key]) -> Array:
-        own, key = text
-        return encoder.resume(own.kept, instance_prompt(pool, own.queries), key)
+        (query, kept, _), key = text
+        return encoder.resume(kept, instance_prompt(pool, query), key)
 
     count, width, depth = batch.kept.tokens.shape[:3]
     texts = (batch, None if key is None else jax.random.split(key, count))
@@ -74,10 +74,10 @@ class Held(NamedTuple):
 
 
 class Fast(Preset):
-    held: Held | None = None
+    """Keeps each text's keys and values, in the cache or on the device."""
 
-    def features(self) -> Callable[..., Array]:
-        return cached_features
+    features = staticmethod(cached_features)
+    held: Held | None = None
 
     def cached(self, backbone: Backbone) -> Extractor:
         identity = f"{_LAYOUT} {backbone.fingerprint} {self.recipe.depth}"
@@ -97,17 +97,17 @@ class Fast(Preset):
         parts = [_keep(self.encoder, pack(texts[at : at + slots], shape), depth) for at in starts]
         self.held = Held(_concatenate(parts), {name: row for row, name in enumerate(distinct)})
 
-    def need(self, *sides: Sequence[Sequence[Tokens]]) -> TextSize:
+    def need(self, *sides: Side) -> TextSize:
         return TextSize.of(itertools.chain(*sides), 0)._replace(tokens=1)
 
     def flops(self, size: TextSize) -> Any:
         dense = (self.recipe.prompt_length + 1) * self.encoder.config.dense_flops
         return self.recipe.depth * dense + _FLOPS_A_BYTE * size.width * self._token_bytes
 
-    def batches(self, *sides: Sequence[Sequence[Tokens]], rows: TaskIndices) -> list[CachedBatch]:
+    def batches(self, *sides: Side, rows: TaskIndices) -> list[CachedBatch]:
         width, memory = self.size(*sides).width, MemoryBound(self.task_memory(len(sides[0])))
         chosen = [[groups[row] for row in rows] for groups in sides]
-        batches = self._held_batches(chosen, width) or [self._batch(x, width) for x in chosen]
+        batches = self._held_batches(chosen, width) or [self._batch(side, width) for side in chosen]
         return [batch._replace(memory=memory) for batch in batches]
 
     def most_texts(self, texts: Sequence[Tokens]) -> int:
@@ -133,17 +133,17 @@ class Fast(Preset):
     def _token_bytes(self) -> int:
         return self.recipe.depth * 2 * self.encoder.config.hidden * np.float16().nbytes
 
-    def _held_batches(
-        self, sides: Sequence[Sequence[Sequence[Tokens]]], width: int
-    ) -> list[CachedBatch] | None:
+    def _held_batches(self, sides: Sequence[Side], width: int) -> list[CachedBatch] | None:
         """Gathers each side's batch on the device, if all of the texts are held there."""
         if not self.held or width != self.sizes[-1].width:
             return None
         find, name = self.held.rows.get, self.extractor.name
-        rows = [np.array([[find(name(x), -1) for x in task] for task in side]) for side in sides]
+        rows = [
+            np.array([[find(name(text), -1) for text in task] for task in side]) for side in sides
+        ]
         return _gather(self.held.table, rows) if all(side.min() >= 0 for side in rows) else None
 
-    def _batch(self, groups: Sequence[Sequence[Tokens]], width: int) -> CachedBatch:
+    def _batch(self, groups: Side, width: int) -> CachedBatch:
         texts = [text for group in groups for text in group]
         entries = self.cache.entries(self.extractor, texts)
         tokens = np.zeros((len(texts), width, *entries[0]["tokens"].shape[1:]), np.float16)
@@ -151,7 +151,7 @@ class Fast(Preset):
         for row, (text, entry) in enumerate(zip(texts, entries, strict=True)):
             tokens[row, : len(text.ids)] = entry["tokens"]
             visible[row, : len(text.ids)] = np.arange(len(text.ids)) != text.mask_at
-        queries, masks = (np.stack([e[part] for e in entries]) for part in ("query", "mask"))
+        queries, masks = (np.stack([entry[key] for entry in entries]) for key in ("query", "mask"))
         batch = CachedBatch(queries, KeptText(masks, tokens, visible))
         return jax.tree.map(lambda x: x.reshape(len(groups), -1, *x.shape[1:]), batch)
 
@@ -184,7 +184,7 @@ def _keep_and_resume(pool: PromptPool, encoder: Encoder, packed: PackedTexts, de
 
 def _entries(encoder: Encoder, depth: int, texts: Sequence[Tokens]) -> Iterator[tuple[int, Entry]]:
     results = over_local_devices(
-        lambda own, _, packed: _keep(own, packed, depth), encoder, packed_batches(texts)
+        lambda copy, _, packed: _keep(copy, packed, depth), encoder, packed_batches(texts)
     )
     for rows, (queries, kept, _) in results:
         for slot, row in enumerate(rows):
@@ -201,6 +201,6 @@ def _width(texts: Sequence[Tokens]) -> int:
 def _texts_that_fit(
     memory: float, config: EncoderConfig, depth: int, prompt_length: int, width: int
 ) -> int:
-    """How many texts' activations, with their keys and values, a backward pass can keep."""
+    """Counts the texts whose activations, keys and values a backward pass can keep."""
     rows = (prompt_length + 1) * (6 * config.hidden + config.intermediate + config.heads * width)
     return max(1, int(memory / (4 * depth * (rows + 4 * width * config.hidden))))

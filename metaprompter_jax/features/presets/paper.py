@@ -1,15 +1,15 @@
 """The paper's prompting: the prompt enters with the word embeddings, so every layer runs again."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from metaprompter_jax.features.forward import TaskIndices, collect
-from metaprompter_jax.features.presets.base import Preset
+from metaprompter_jax.features.presets.base import Preset, Side
 from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.methods.maml import Key
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
@@ -35,7 +35,7 @@ def prompted_states(
     queries: Float[Array, "texts hidden"],
     key: Key = None,
 ) -> Float[Array, "texts hidden"]:
-    """The feature h, with each text's own prompt entering at the embedding layer."""
+    """Returns the feature h, with each text's own prompt entering at the embedding layer."""
     return encoder.mask_states(packed, jax.vmap(instance_prompt, (None, 0))(pool, queries), key)
 
 
@@ -45,7 +45,7 @@ _prompted = TunedJit(prompted_states)
 def prompted_features(
     pool: PromptPool, encoder: Encoder, batch: PromptBatch, key: Key
 ) -> Float[Array, "texts hidden"]:
-    """With several micro-batches, each is recomputed in the backward pass instead of being kept."""
+    """Returns h for a batch. Of several micro-batches, each is recomputed in the backward pass."""
 
     def encode(chunk: tuple[PackedTexts, Array, Key]) -> Array:
         return prompted_states(pool, encoder, *chunk)
@@ -60,22 +60,22 @@ def prompted_features(
 
 
 class Paper(Preset):
+    """Caches only the query q(x), and runs the whole model on each prompted text."""
+
+    features: ClassVar[Any] = staticmethod(prompted_features)
     uses_disk = False  # q(x) is a small part of its work.
 
-    def features(self) -> Callable[..., Array]:
-        return prompted_features
-
-    def batches(self, *sides: Sequence[Sequence[Tokens]], rows: TaskIndices) -> list[PromptBatch]:
+    def batches(self, *sides: Side, rows: TaskIndices) -> list[PromptBatch]:
         size = self.size(*sides)
         return [self.side_batch(groups, rows, size) for groups in sides]
 
-    def side_batch(
-        self, groups: Sequence[Sequence[Tokens]], rows: TaskIndices, size: TextSize
-    ) -> PromptBatch:
+    def side_batch(self, groups: Side, rows: TaskIndices, size: TextSize) -> PromptBatch:
         memory = self.task_memory(len(groups))
         most, length = texts_that_fit(size, self.encoder.config, memory), self.recipe.prompt_length
         chosen = (groups[row] for row in rows)
-        return stack([prompt_batch(x, self._queries(x), length, size, most) for x in chosen])
+        return stack(
+            [prompt_batch(texts, self._queries(texts), length, size, most) for texts in chosen]
+        )
 
     def encode(
         self, pool: PromptPool, texts: Sequence[Tokens]
@@ -94,7 +94,7 @@ class Paper(Preset):
 
 
 def texts_that_fit(size: TextSize, config: EncoderConfig, memory: float) -> int:
-    """Gives how many texts' activations for a backward pass fit in `memory` bytes."""
+    """Returns how many texts' activations for a backward pass fit in `memory` bytes."""
     dense = size.tokens * (2 * config.hidden + config.intermediate)
     attention = size.width * (3 * config.hidden + config.heads * size.width)
     return max(1, int(memory / (4 * config.layers * (dense + attention))))
@@ -120,6 +120,6 @@ def prompt_batch(
     return PromptBatch(packed, padded, order)
 
 
-def stack(trees: Sequence[Any]) -> Any:
+def stack(trees: Sequence[PyTree]) -> PyTree:
     """Joins like pytrees along a new leading axis, on the host."""
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)

@@ -17,6 +17,7 @@ from metaprompter_jax.text.packing import PackedTexts
 
 
 def bert_config(config: Mapping[str, Any], first_position: int = 0) -> EncoderConfig:
+    """Reads a model's shape from its Hugging Face configuration."""
     return EncoderConfig(
         vocabulary=config["vocab_size"],
         hidden=config["hidden_size"],
@@ -33,7 +34,7 @@ def bert_config(config: Mapping[str, Any], first_position: int = 0) -> EncoderCo
 
 
 def roberta_config(config: Mapping[str, Any]) -> EncoderConfig:
-    """Positions are numbered from just after the padding id."""
+    """Reads RoBERTa's shape. Its positions are numbered from just after the padding id."""
     return bert_config(config, config["pad_token_id"] + 1)
 
 
@@ -104,7 +105,7 @@ class MpNet(Transformer):
 
 
 def distance_buckets(width: int) -> Int[np.ndarray, "width width"]:
-    """A bucket for each distance below 8, then two for each doubling; 16 more for later keys."""
+    """Buckets distances: one each below 8, then two a doubling, and 16 more for later keys."""
     ahead = np.arange(width)[None] - np.arange(width)[:, None]
     far = 2 + np.floor(np.log2(np.maximum(ahead**2, 1))).astype(int)
     return np.where(np.abs(ahead) < 8, np.abs(ahead), np.minimum(far, 15)) + 16 * (ahead > 0)

@@ -9,8 +9,8 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from metaprompter_jax.models.config import EncoderConfig
-from metaprompter_jax.models.layer import Layer, States, embedding, layer_norm, precision, to_grid
-from metaprompter_jax.models.ops import LayerSeeds, move_rows
+from metaprompter_jax.models.layer import Layer, States, embedding, layer_norm
+from metaprompter_jax.models.ops import LayerSeeds, from_grid, matmul, to_grid
 from metaprompter_jax.models.weights import Family
 from metaprompter_jax.text.packing import PackedTexts
 
@@ -23,7 +23,7 @@ class Prefix(NamedTuple):
     filled: Bool[Array, " prefix"]
 
 
-class Block(Layer):
+class CausalLayer(Layer):
     """The encoder layer's weights, but each norm comes before its part, and attention is causal."""
 
     def causal(self, x: States, packed: PackedTexts) -> States:
@@ -41,7 +41,7 @@ class Block(Layer):
         kept: Float[Array, "2 heads prefix size"],
         filled: Bool[Array, " prefix"],
     ) -> States:
-        """As `causal`, where every text follows one prefix, whose keys and values are `kept`.
+        """Runs the layer as if each text followed one prefix, whose keys and values are `kept`.
 
         The prefix and the text are attended to apart, and mixed by their softmaxes' totals.
         """
@@ -55,11 +55,8 @@ class Block(Layer):
         q, k, v = self._split(to_grid(qkv, packed))
         is_past = jnp.tri(packed.grid.shape[1], dtype=bool)[None, None]
         scores = jnp.where(is_past, self._einsum("tqhd,tkhd->thqk", scale * q, k), lowest)
-        late = self._einsum("thqk,tkhd->tqhd", jax.nn.softmax(scores), v)
-        late, late_total = (
-            move_rows(y.reshape(packed.grid.size, -1), packed.cells, packed.grid.ravel())
-            for y in (late, jax.nn.logsumexp(scores, axis=-1).swapaxes(1, 2))
-        )
+        late = from_grid(self._einsum("thqk,tkhd->tqhd", jax.nn.softmax(scores), v), packed)
+        late_total = from_grid(jax.nn.logsumexp(scores, axis=-1).swapaxes(1, 2), packed)
         share = jax.nn.sigmoid(early_total - late_total)[..., None]
         return self._feed(x, (share * early + (1 - share) * self._heads(late)).reshape(x.shape))
 
@@ -69,7 +66,8 @@ class Block(Layer):
 
 
 # Jitted so that one trace serves every layer.
-_apply, _apply_after = jax.jit(Block.causal), jax.jit(Block.after)
+_apply = jax.jit(CausalLayer.causal)
+_apply_after = jax.jit(CausalLayer.after)
 
 
 class Gpt2(nnx.Module):
@@ -79,11 +77,11 @@ class Gpt2(nnx.Module):
         self.config = config
         self.words = embedding(config.vocabulary, config.hidden, rngs)
         self.positions = embedding(config.positions, config.hidden, rngs)
-        self.layers = nnx.List([Block(config, rngs) for _ in range(config.layers)])
+        self.layers = nnx.List([CausalLayer(config, rngs) for _ in range(config.layers)])
         self.final_norm = layer_norm(config, rngs)
 
     def mask_layers(self, packed: PackedTexts, depth: int) -> Float[Array, "texts depth hidden"]:
-        """The top `depth` layers at each text's last token, each through the final norm."""
+        """Returns the top `depth` layers at each text's last token, each through the final norm."""
         x = self.words(packed.ids) + self.positions(packed.positions)
         states = []
         for layer in self.layers:
@@ -100,7 +98,7 @@ class Gpt2(nnx.Module):
         return Prefix(layers, packed.cells < packed.grid.size)
 
     def last_states(self, packed: PackedTexts, prefix: Prefix) -> Float[Array, "texts hidden"]:
-        """The last layer at each text's last token, were the prefix put before the text."""
+        """Returns the last layer at each text's last token, were the prefix put before the text."""
         x = self.words(packed.ids) + self.positions(packed.positions + prefix.filled.sum())
         for layer, kept in zip(self.layers, prefix.layers, strict=True):
             x = _apply_after(layer, x, packed, kept, prefix.filled)
@@ -109,9 +107,9 @@ class Gpt2(nnx.Module):
     def word_logits(
         self, states: Float[Array, "texts hidden"], ids: Int[Any, " words"] | None = None
     ) -> Float[Array, "texts words"]:
-        """For `ids` alone, or for the whole vocabulary."""
+        """Returns the next word's logits, for `ids` alone or for the whole vocabulary."""
         vectors = self.words.embedding[...] if ids is None else self.words.embedding[...][ids]
-        return jnp.matmul(states, vectors.T, precision=precision(vectors))
+        return matmul(states, vectors.T)
 
 
 GPT2 = Family(

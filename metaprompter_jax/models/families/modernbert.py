@@ -87,12 +87,12 @@ class ModernLayer(Layer):
     def at_mask(
         self, x: States, packed: PackedTexts, seeds: LayerSeeds, bias: Bias | None = None
     ) -> Float[Array, "texts hidden"]:
-        """Each key is turned by its own angle, so all must be formed. Only the MLP is spared."""
+        """Returns the output at each mask. Each key has its own angle, so all must be formed."""
         rows = packed.mask_rows
         return self._finish(x[rows], self.attend(x, packed, seeds, bias)[rows], seeds)
 
     def keys_and_values(self, x: States, packed: PackedTexts) -> Float[Array, "tokens 2 hidden"]:
-        """Positions count from the mask, so that it and a cached prompt are at 0 and never turn."""
+        """Returns keys turned by their offset from the mask, so that it and a prompt never turn."""
         texts = packed.cells // packed.grid.shape[1]
         offsets = packed.positions - jnp.take(packed.mask_columns, texts, mode="clip")
         return self._place(self.qkv(self._normed(x)), offsets).reshape(len(x), len(QKV), -1)[:, 1:]
@@ -120,15 +120,10 @@ class ModernLayer(Layer):
         turned = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
         return jnp.concatenate([turned.reshape(qk.shape).astype(v.dtype), v], axis=1)
 
-    def _normed(self, x: Float[Array, "rows hidden"]) -> Float[Array, "rows hidden"]:
+    def _normed(self, x: States) -> States:
         return x if self.is_first else recomputed(self.attention_norm)(x)
 
-    def _finish(
-        self,
-        x: Float[Array, "rows hidden"],
-        attended: Float[Array, "rows hidden"],
-        seeds: LayerSeeds,
-    ) -> Float[Array, "rows hidden"]:
+    def _finish(self, x: States, attended: States, seeds: LayerSeeds) -> States:
         x += dropout(self.output(attended), self.config.attention_dropout, seeds.attended)
         up, gate = jnp.split(self.up(recomputed(self.output_norm)(x)), 2, axis=-1)
         return x + self.down(dropout(gelu(up) * gate, self.config.mlp_dropout, seeds.output))
@@ -151,7 +146,7 @@ class ModernTransformer(Transformer):
 
 class ModernEncoder(Encoder, ModernTransformer):
     def norm_below(self, depth: int) -> nnx.LayerNorm:
-        """No norm lies between the layers, so a cached prompt enters as an embedding does."""
+        """Returns the embeddings' norm, since no norm lies between the layers."""
         return self.embedding_norm
 
 

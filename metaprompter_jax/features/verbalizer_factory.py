@@ -1,7 +1,6 @@
-"""Builds the verbalizer that a recipe names."""
+"""Builds the verbalizer that a `Recipe` names, and suits it to the classes and to its use."""
 
 import dataclasses
-import functools
 import json
 import pkgutil
 import sys
@@ -28,7 +27,7 @@ _CODES = "The labels are codes, not words, so their names go unused. See label_w
 
 
 def build_verbalizer(recipe: Recipe) -> Verbalizer:
-    """mix * the named verbalizer + (1 - mix) * label words."""
+    """Returns the recipe's verbalizer, with a weight of `mix`, mixed with label words."""
     words = LabelWords(recipe.word_score, recipe.calibrate)
     if recipe.verbalizer == "label_words":
         return words
@@ -38,7 +37,7 @@ def build_verbalizer(recipe: Recipe) -> Verbalizer:
 
 
 def with_verbalizer(recipe: Recipe, verbalizer: Verbalizer) -> Recipe:
-    """A recipe that builds this very verbalizer, whatever its class's defaults become."""
+    """Returns a recipe that builds this very verbalizer, whatever its class's defaults become."""
     kind: Any = type(verbalizer)
     names = {known: name for name, known in _BUILT_IN.items()}
     name = names.get(kind, f"{kind.__module__}:{kind.__qualname__}")
@@ -60,7 +59,7 @@ def with_verbalizer(recipe: Recipe, verbalizer: Verbalizer) -> Recipe:
 def name_texts(
     recipe: Recipe, labels: Sequence[Hashable], label_words: WordsByLabel | None
 ) -> list[str]:
-    """For each class, the text that joins its examples; or none at all."""
+    """Returns each class's name as one more example, or none if the recipe does not ask."""
     if not (recipe.name_shot and _is_mixed(recipe)) or Template(recipe.template).takes_pairs:
         return []
     return [" ".join(words) for words in words_for(labels, label_words)]
@@ -81,7 +80,7 @@ def ignore_coded_names(
 
 
 def without_names(verbalizer: Verbalizer) -> Verbalizer:
-    """For classes that have codes for names."""
+    """Returns a verbalizer that does not start from the classes' names, which are only codes."""
     if isinstance(verbalizer, Warp) and verbalizer.start == "words":
         notify(_CODES)
         return dataclasses.replace(verbalizer, start="zero")
@@ -89,7 +88,7 @@ def without_names(verbalizer: Verbalizer) -> Verbalizer:
 
 
 def text_by_text(verbalizer: Verbalizer) -> Verbalizer:
-    """For a classifier, whose predictions must not depend on their batch."""
+    """Returns a verbalizer whose prediction for a text does not depend on its batch."""
     if isinstance(verbalizer, RepVerb) and verbalizer.center == "task":
         notify(TEXT_BY_TEXT)
         return dataclasses.replace(verbalizer, center="support")
@@ -130,7 +129,9 @@ def check_imported(recipe: Recipe) -> Recipe:
     try:
         if is_code and name not in _IMPORTED:
             # Not getattr, which makes a lazy package import its parts.
-            functools.reduce(lambda x, part: vars(x)[part], path.split("."), sys.modules[module])
+            scope = sys.modules[module]
+            for part in path.split("."):
+                scope = vars(scope)[part]
     except (KeyError, TypeError):
         raise InputError(
             f"The saved folder needs the verbalizer {name!r}, and a folder never causes an import. "
