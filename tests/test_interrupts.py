@@ -154,7 +154,7 @@ from metaprompter_jax.labelling.routes import Page
 from metaprompter_jax.serving import process
 
 process.SECONDS_TO_FINISH = 2
-Page._classifier = lambda page, labels: threading.Event().wait()
+Page._fit_and_save = lambda page, labels: threading.Event().wait()
 Page._learner = lambda page: (page.saver.start(), signal.raise_signal(signal.SIGTERM))
 main(["label", "--input={tmp_path}/in.csv", "--output={tmp_path}/out.csv", "--port=0"])
 """)

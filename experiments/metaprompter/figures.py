@@ -17,7 +17,7 @@ from experiments.metaprompter.datasets import SETTINGS
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import thinned
 from metaprompter_jax.data.examples import Examples
-from metaprompter_jax.features.recipes import build_verbalizer
+from metaprompter_jax.features.verbalizer_factory import build_verbalizer
 from metaprompter_jax.plots.embeddings import plot_embeddings
 from metaprompter_jax.plots.pool import plot_attention, plot_cosines
 from metaprompter_jax.training.inspection import embed_task, inspect_pool

@@ -19,7 +19,7 @@ from metaprompter_jax.models.platforms import current_plan
 from metaprompter_jax.settings.declaration import flattened, refuse_unknown
 from metaprompter_jax.settings.meta_training import (
     PROMPTING,
-    Precision,
+    Arithmetic,
     Recipe,
     preset_defaults,
     take_plan,
@@ -105,7 +105,7 @@ def resolved(options: dict[str, Any]) -> dict[str, Any]:
     """Fills in every default, so that a record no longer matches once a default has changed."""
     plan = take_plan(options)
     recipe = Recipe.take(options, **preset_defaults(options))
-    precision = Precision.take(options).resolved(recipe, current_plan().dtype)
+    precision = Arithmetic.take(options).resolved(recipe, current_plan().dtype)
     refuse_unknown(options)
     return flattened(recipe, *plan, precision)
 

@@ -21,7 +21,7 @@ from experiments.metaprompter.datasets import SETTINGS
 from metaprompter_jax import meta_test
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler
-from metaprompter_jax.features.recipes import build_verbalizer
+from metaprompter_jax.features.verbalizer_factory import build_verbalizer
 from metaprompter_jax.settings.meta_training import Sampling
 
 TF_IDF = "TF-IDF"

@@ -10,7 +10,7 @@ from experiments import binary
 from experiments.metaprompter.datasets import SETTINGS, USUAL
 from metaprompter_jax.settings.declaration import flattened
 from metaprompter_jax.settings.meta_training import (
-    Precision,
+    Arithmetic,
     Recipe,
     Sampling,
     Schedule,
@@ -38,7 +38,7 @@ def brought_up_to_date(cell: dict[str, Any]) -> dict[str, Any]:
     """Gives each setting that a recorded cell lacks its default, as a saved folder does."""
     if "settings" not in cell:
         return cell
-    defaults = flattened(Recipe(), Sampling(), Schedule(), Precision(dtype="float32"))
+    defaults = flattened(Recipe(), Sampling(), Schedule(), Arithmetic(dtype="float32"))
     return cell | {"settings": defaults | cell["settings"]}
 
 

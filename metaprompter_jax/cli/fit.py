@@ -21,7 +21,7 @@ from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.storage import folders
 from metaprompter_jax.storage.locations import enable_compilation_cache
 from metaprompter_jax.tables.columns import Columns
-from metaprompter_jax.tables.labelled import Labelled, read_labelled
+from metaprompter_jax.tables.labelled import LabelledFile, read_labelled
 
 # Of the confused pairs and the doubtful examples. --json has them all.
 _MOST_SHOWN = 5
@@ -157,7 +157,7 @@ def fit(
     print(*done, f"Saved to {output}")
 
 
-def _check_examples(file: Labelled, task: str, other: str | None, is_first: bool) -> None:
+def _check_examples(file: LabelledFile, task: str, other: str | None, is_first: bool) -> None:
     """Makes the classifier's own checks of the examples, without waiting for JAX."""
     labels = [tag for tags in file.labels for tag in tags] if file.tagged else file.labels
     if task == "wic":
@@ -182,7 +182,7 @@ def _new(options: dict[str, Any]) -> Any:
     """Returns the unfitted classifier that the flags describe."""
     from metaprompter_jax.estimators.loading import ESTIMATORS
     from metaprompter_jax.estimators.registry import method_choices
-    from metaprompter_jax.features.recipes import import_verbalizer
+    from metaprompter_jax.features.verbalizer_factory import import_verbalizer
 
     enable_compilation_cache()
     if "verbalizer" in options and "pool" not in options:

@@ -77,7 +77,7 @@ def _shared_flags(flags: Flags) -> None:
     flags.add_settings(
         meta_training.Recipe,
         meta_training.Sampling,
-        meta_training.Precision,
+        meta_training.Arithmetic,
         meta_training.Caching,
         meta_training.Cluster,
     )

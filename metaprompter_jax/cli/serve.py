@@ -10,7 +10,7 @@ from metaprompter_jax.errors import InputError, require_extra
 from metaprompter_jax.settings.classifier import MODEL_ROLES
 
 if TYPE_CHECKING:
-    from metaprompter_jax.serving.service import Predictor
+    from metaprompter_jax.runtime.decision import Answerer
 
 
 def serve_flags(flags: Flags) -> None:
@@ -46,7 +46,7 @@ def serve(
         run(service.app, listener, lambda: service.start(open_folder()), host=host, allowed=allowed)
 
 
-def opener(folder: str, moved: dict[str, Any]) -> Callable[[], "Predictor"]:
+def opener(folder: str, moved: dict[str, Any]) -> Callable[[], "Answerer"]:
     """Checks a saved or exported folder at once, and gives the slow call that loads it."""
     if (Path(folder) / "export.json").is_file():
         if moved:
@@ -61,7 +61,7 @@ def opener(folder: str, moved: dict[str, Any]) -> Callable[[], "Predictor"]:
     return functools.partial(load_saved, folder, moved)
 
 
-def _open_export(folder: str) -> "Predictor":
+def _open_export(folder: str) -> "Answerer":
     from metaprompter_jax.deploy.runtime import Classifier
 
     return Classifier(folder)

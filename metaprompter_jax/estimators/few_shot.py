@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags as EstimatorTags
 
-from metaprompter_jax.auto.classifier import FittedAuto, as_lesson
+from metaprompter_jax.auto.classifier import FittedAuto, as_training_set
 from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.auto.sources.sentences import SentenceSource
 from metaprompter_jax.auto.thresholds import for_student, threshold_for
@@ -207,7 +207,7 @@ class FewShotClassifier(TextArguments, Predictor, ClassifierMixin, BaseEstimator
             fitted.check_learns("suggest")
             fitted.check_kind(pile)
             words = words_by_label(self.label_words, fitted.classes)
-            lesson = as_lesson(fitted.examples, fitted.classes, words, fitted.other)
+            lesson = as_training_set(fitted.examples, fitted.classes, words, fitted.other)
             source = fitted.sources["sentence"]
         rows = []
         with interruptible():

@@ -19,7 +19,7 @@ from metaprompter_jax.progress import bar, no_bars
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.tables.columns import Columns, column_key, known_names
-from metaprompter_jax.tables.labelled import Labelled
+from metaprompter_jax.tables.labelled import LabelledFile
 from metaprompter_jax.tables.reader import Table
 from metaprompter_jax.tables.spellings import label_key
 from metaprompter_jax.tables.writers import holds_lists, write_table
@@ -33,7 +33,7 @@ class ExampleCounts(NamedTuple):
     by_label: dict[Label, int]
 
 
-def fit_file(classifier: Any, file: Labelled, pile: Sequence[Any] = ()) -> ExampleCounts:
+def fit_file(classifier: Any, file: LabelledFile, pile: Sequence[Any] = ()) -> ExampleCounts:
     """Fits in place to a file's examples, remembering its columns."""
     options: dict[str, Any] = {} if file.weights is None else {"sample_weight": file.weights}
     method = METHODS[method_name(classifier.method, classifier.task)]
@@ -49,7 +49,7 @@ def fit_file(classifier: Any, file: Labelled, pile: Sequence[Any] = ()) -> Examp
 
 def add_file(
     classifier: Any,
-    file: Labelled,
+    file: LabelledFile,
     pile: Sequence[Text],
     relabel: bool,
     forget: Sequence[Text],
@@ -81,11 +81,11 @@ def add_file(
     return _counted(classifier, file, labels)
 
 
-def _labels_in(file: Labelled) -> set[str]:
+def _labels_in(file: LabelledFile) -> set[str]:
     return set(itertools.chain(*file.labels) if file.tagged else file.labels)
 
 
-def _counted(classifier: Predictor, file: Labelled, labels: list[Any]) -> ExampleCounts:
+def _counted(classifier: Predictor, file: LabelledFile, labels: list[Any]) -> ExampleCounts:
     """Counts the file's examples, and tells the report where its doubtful ones are."""
     places, labels = (
         list(itertools.compress(given, file.weights or itertools.repeat(1)))
@@ -145,7 +145,7 @@ def predict_file(
 
 def evaluate_file(
     classifier: Any,
-    file: Labelled,
+    file: LabelledFile,
     asked: Columns,
     plot: PathLike | None = None,
     min_confidence: float | None = None,

@@ -15,7 +15,7 @@ from metaprompter_jax.estimators.model_copies import Copy, copies_named
 from metaprompter_jax.estimators.registry import Explains, Fitted, Scopes
 from metaprompter_jax.estimators.saving import Promise, Saved, read_classifier, write_classifier
 from metaprompter_jax.export.folder import check_target
-from metaprompter_jax.features.recipes import import_verbalizer
+from metaprompter_jax.features.verbalizer_factory import import_verbalizer
 from metaprompter_jax.models.backbone import check_not_forked
 from metaprompter_jax.runtime.cleaning import cleaned
 from metaprompter_jax.runtime.decision import DecisionRule, answer_rows

@@ -13,7 +13,7 @@ from metaprompter_jax.estimators.migration import migrated
 from metaprompter_jax.estimators.model_copies import Copy, find_copy, model_fields
 from metaprompter_jax.estimators.outline import saved_columns
 from metaprompter_jax.estimators.registry import CUSTOM_VERBALIZER, METHODS, Fitted
-from metaprompter_jax.features.recipes import build_verbalizer
+from metaprompter_jax.features.verbalizer_factory import build_verbalizer
 from metaprompter_jax.models.backbone import ModelId, reload_backbone
 from metaprompter_jax.models.references import ModelRef
 from metaprompter_jax.models.sentence_model import reload_sentence_model

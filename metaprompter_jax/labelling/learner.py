@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from metaprompter_jax.auto.classifier import FittedAuto, as_lesson, create_sources
-from metaprompter_jax.auto.sources.base import Lesson
+from metaprompter_jax.auto.classifier import FittedAuto, as_training_set, create_sources
+from metaprompter_jax.auto.sources.base import TrainingSet
 from metaprompter_jax.auto.sources.sentences import SentenceSource
 from metaprompter_jax.auto.unlabelled.pile import with_cache
 from metaprompter_jax.auto.unlabelled.suggestions import Shortlist
@@ -34,12 +34,12 @@ class ActiveLearner:
         self._keys, texts = list(self._texts), list(self._texts.values())
         self._sources = with_cache(create_sources(arguments, texts[0], [store.other]))
         self.shortlist = Shortlist(cast(SentenceSource, self._sources["sentence"]), texts)
-        self._lesson: Lesson | None = None
+        self._training_set: TrainingSet | None = None
         self._fitted: FittedAuto | None = None
 
     def fit(self, labels: LabelsById) -> dict[str, Any] | None:
         """Fits to the labels. Gives the report, or None while there is too little to learn from."""
-        self._lesson = self._fitted = None
+        self._training_set = self._fitted = None
         other, tagged = self._store.other_label(labels), has_tags(labels)
         classes: list[Any] = sorted({*self._store.counts(labels), *filter(None, [other])})
         real_classes = [name for name in classes if name != other]
@@ -47,7 +47,7 @@ class ActiveLearner:
         targets = [tags if tagged else tags[0] for tags in labels.values()]
         examples = Examples(texts, targets, tagged=tagged)
         if real_classes and labels:
-            self._lesson = as_lesson(examples, classes, None, other)
+            self._training_set = as_training_set(examples, classes, None, other)
         has_real_example = any(tags != (other,) for tags in labels.values())
         if len(classes) < 2 or not (has_real_example or names_have_meaning(real_classes, None)):
             return None
@@ -57,7 +57,9 @@ class ActiveLearner:
 
     def suggest(self, count: int, passed: Collection[str]) -> list[str]:
         """Returns the ids of the `count` texts that are best labelled next, outside `passed`."""
-        rows = self.shortlist.suggest(self._lesson, count, [self._texts[key] for key in passed])
+        rows = self.shortlist.suggest(
+            self._training_set, count, [self._texts[key] for key in passed]
+        )
         return [self._keys[row] for row in rows]
 
     def scores(self, keys: Sequence[str]) -> dict[str, list[list]]:

@@ -17,7 +17,7 @@ from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.storage.outputs import PathLike
 from metaprompter_jax.tables.columns import Columns, Header, column_key, is_usual
 from metaprompter_jax.tables.formats import Row
-from metaprompter_jax.tables.label_cells import Answer, read_answers
+from metaprompter_jax.tables.label_cells import LabelledRow, read_answers
 from metaprompter_jax.tables.reader import Table, open_table
 from metaprompter_jax.tables.spellings import label_key
 
@@ -82,7 +82,7 @@ def read_pile(
         if table.header.tool == "Prodigy":  # Its verdicts are not about the labels given here.
             header = [f"input_{name}" if name == "answer" else name for name in header]
         label_column = resolved.label or resolved.tag_columns
-        unanswered = (Answer(row, None) for row in table)
+        unanswered = (LabelledRow(row, None) for row in table)
         for row, given, _ in read_answers(table, table, resolved) if label_column else unanswered:
             item = Item.of(table, row, resolved, (row[1][place] for place in kept_columns))
             if is_empty(item.text):

@@ -1,6 +1,6 @@
 import numpy as np
 
-from metaprompter_jax.features.recipes import build_verbalizer
+from metaprompter_jax.features.verbalizer_factory import build_verbalizer
 from metaprompter_jax.settings.meta_training import Recipe
 from tests.methods.test_soft_verbalizers import LABELS, near, support
 

@@ -62,7 +62,9 @@ def run(graph, folder, **inputs):
 
 def fitted_with_everything(classifier, texts):
     """A fit gives some sources and views no weight, which would leave them untested."""
-    with mock.patch("metaprompter_jax.auto.classifier.choose", lambda sources, *_: tuple(sources)):
+    with mock.patch(
+        "metaprompter_jax.auto.selection.choose_subset", lambda trial, _: tuple(trial.sources)
+    ):
         classifier.fit(texts, LABELS)
     fitted, rng = classifier._fitted, np.random.default_rng(0)
     classes, weights = len(fitted.ensemble.bias), {}

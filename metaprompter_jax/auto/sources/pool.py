@@ -14,8 +14,8 @@ from metaprompter_jax.auto.sources.mask import MaskSource, masked_start
 from metaprompter_jax.auto.views import Inputs, LinearFit, Prior, View
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.features.presets.base import Preset
-from metaprompter_jax.features.recipes import name_texts
 from metaprompter_jax.features.tasks import tokenize
+from metaprompter_jax.features.verbalizer_factory import name_texts
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.methods.verbalizers import Support, Verbalizer
 from metaprompter_jax.models.backbone import Backbone

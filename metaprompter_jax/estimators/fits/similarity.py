@@ -10,7 +10,7 @@ from jaxtyping import Float
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.errors import check_choice
 from metaprompter_jax.features.forward import layer_features
-from metaprompter_jax.methods.logistic import CentroidRule, Features, Logistic, fit_centroids
+from metaprompter_jax.methods.logistic import CentroidRule, HostFeatures, Logistic, fit_centroids
 from metaprompter_jax.methods.similarity import MEASURES
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.references import ModelRef, Models
@@ -65,7 +65,7 @@ class FittedSimilarity:
 
 def _features(
     backbone: Backbone, template: str, max_length: int, texts: Sequence[Text]
-) -> Features:
+) -> HostFeatures:
     tokens = backbone.tokenizer.encode_all(texts, Template(template), max_length)
     report_cuts(tokens)
     return layer_features(backbone.network, tokens)[:, 0]

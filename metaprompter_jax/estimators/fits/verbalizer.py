@@ -10,8 +10,8 @@ from jaxtyping import Float
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.features.forward import mask_features
 from metaprompter_jax.features.presets.base import Preset
-from metaprompter_jax.features.recipes import without_names
 from metaprompter_jax.features.tasks import tokenize
+from metaprompter_jax.features.verbalizer_factory import without_names
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.methods.verbalizers import Verbalizer
 from metaprompter_jax.models.backbone import Backbone
