@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Sequence
 
 from metaprompter_jax.data.examples import Label, as_classes, fold
-from metaprompter_jax.data.tags import Tags
+from metaprompter_jax.data.tags import GivenTags
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.text.labels import WordsByLabel
@@ -39,7 +39,7 @@ def find_other(
     return None
 
 
-def check_none_stands_alone(texts: Sequence[Text], tags: Tags, other: Label | None) -> None:
+def check_none_stands_alone(texts: Sequence[Text], tags: GivenTags, other: Label | None) -> None:
     """Refuses a text that has the tag `other` beside another one."""
     _check_other(tags.classes, other)
     for text, row in zip(texts, tags.rows, strict=True):
