@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import string
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from .errors import InputError
 
@@ -12,7 +12,24 @@ Text = str | tuple[str, str]
 DEFAULT_TEMPLATE = "{text}. Topic is about {mask}."
 DEFAULT_PAIR_TEMPLATE = "{text}? Answer: {mask}, {text_pair}"
 MAX_CHARACTERS = 1_000_000
-_FIELDS = ("text", "text_pair", "mask", "prompt")
+# Fields that stand for one of the model's special tokens.
+_MARKS = ("mask", "sep", "cls")
+_ONCE = ("text", "text_pair", "mask", "prompt")
+
+
+class Span(NamedTuple):
+    """Where a field's characters lie in one stretch of a filled template."""
+
+    stretch: int
+    start: int
+    end: int
+
+
+class Filled(NamedTuple):
+    """A template with a text in it, split at its special tokens. The prompt has no width."""
+
+    stretches: list[str]
+    spans: dict[str, Span]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,11 +46,11 @@ class Template:
             self._refuse("is not text with matching braces (write a brace itself as {{ or }})")
         counts = collections.Counter(field for _, field, _, _ in parsed if field is not None)
         for _, field, spec, conversion in parsed:
-            if field is not None and field not in _FIELDS:
+            if field is not None and field not in (*_ONCE, *_MARKS):
                 self._refuse(f"has the unknown field {{{field}}}")
             if spec or conversion:
                 self._refuse(f"has formatting options in {{{field}}}")
-        for field in _FIELDS:
+        for field in _ONCE:
             if counts[field] > 1:
                 self._refuse(f"has {{{field}}} {counts[field]} times")
             if not counts[field] and field in ("text", "mask"):
@@ -51,30 +68,38 @@ class Template:
         return any(field == "text_pair" for _, field in self.parts)
 
     @property
+    def marks(self) -> list[str]:
+        """The fields that are special tokens, in order."""
+        return [field for _, field in self.parts if field in _MARKS]
+
+    @property
     def asks_last(self) -> bool:
         """Whether the mask follows all of the user's text, with some of the template in between."""
         literal, field = [part for part in self.parts if part[1] not in (None, "prompt")][-1]
         return field == "mask" and bool(literal.strip())
 
-    def render(self, text: Text) -> tuple[str, dict[str, tuple[int, int]]]:
-        """The filled template and each field's span in it. The mask and prompt have no width."""
+    def render(self, text: Text) -> Filled:
+        """Fills in the text, or both texts of a pair."""
         if isinstance(text, str) == self.takes_pairs:
             wanted = "pairs of texts" if self.takes_pairs else "single texts: give one column"
             raise InputError(f"The template {self.source!r} takes {wanted}.")
         values = dict(zip(("text", "text_pair"), halves(text), strict=False))
-        rendered, spans = "", {}
+        stretches, spans = [""], {}
         for literal, field in self.parts:
-            rendered += literal
-            if field:
-                value = values.get(field, "").strip()[:MAX_CHARACTERS]
-                spans[field] = (len(rendered), len(rendered) + len(value))
-                rendered += value
-        return rendered, spans
+            stretches[-1] += literal
+            if field in _MARKS:
+                stretches.append("")
+            elif field:
+                start = len(stretches[-1])
+                stretches[-1] += values.get(field, "").strip()[:MAX_CHARACTERS]
+                spans[field] = Span(len(stretches) - 1, start, len(stretches[-1]))
+        return Filled(stretches, spans)
 
     def _refuse(self, reason: str) -> NoReturn:
         raise InputError(
             f"The template {self.source!r} {reason}. It needs one {{text}} and one {{mask}}, and "
-            f"may have one {{text_pair}} and one {{prompt}}. For example: {DEFAULT_TEMPLATE!r}"
+            f"may have one {{text_pair}}, one {{prompt}}, and any {{sep}} or {{cls}}. "
+            f"For example: {DEFAULT_TEMPLATE!r}"
         ) from None
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import tokenizers
 
 from .errors import InputError, TextsCut
-from .template import MAX_CHARACTERS, Template, Text
+from .template import MAX_CHARACTERS, Span, Template, Text
 
 if TYPE_CHECKING:
     from jaxtyping import Int
@@ -35,11 +35,12 @@ class Tokens(NamedTuple):
     """The limit in tokens, if the text was longer."""
 
 
-class _Cloze(NamedTuple):
+class _Stretch(NamedTuple):
+    """The tokens of a filled template between two of its special tokens."""
+
     ids: list[int]
     ends: list[int]
-    """Where each token ends in the filled template."""
-    mask_at: int
+    """The offset at which each token ends."""
 
 
 class TokenizerSettings(NamedTuple):
@@ -161,8 +162,10 @@ class Tokenizer:
 
     def cloze(self, left: str, right: str) -> Tokens:
         """Encodes two texts with the mask between them, uncut."""
-        [(ids, _, mask_at)] = self._around_masks([(left, right)])
-        return Tokens(np.array(ids, np.int32), mask_at, prompt_at=0)
+        before, after = self._ids([left.rstrip(), right])
+        if self.causal:
+            return Tokens(np.array(before, np.int32), len(before) - 1, prompt_at=0)
+        return self._framed([*before, self.mask_id, *after])._replace(mask_at=len(before) + 1)
 
     def encode(
         self, text: Text, template: Template, max_length: int, prompt_length: int = 0
@@ -173,43 +176,62 @@ class Tokenizer:
         self, texts: Sequence[Text], template: Template, max_length: int, prompt_length: int = 0
     ) -> list[Tokens]:
         """Encodes each text in the template. Only the text is cut, to `max_length` or to fit."""
-        rendered = list(map(template.render, texts))
-        if self.causal and not template.asks_last:
+        filled = list(map(template.render, texts))
+        if self.causal and not (template.asks_last and template.marks == ["mask"]):
             example = "{text} {text_pair} Answer:" if template.takes_pairs else "{text} It was"
             raise InputError(
                 f"GPT-2 reads from left to right, so a template must end in words of its own and "
-                f"then {{mask}}, unlike {template.source!r}. Try '{example} {{mask}}'."
+                f"then {{mask}}, with no {{sep}} or {{cls}}, unlike {template.source!r}. "
+                f"Try '{example} {{mask}}'."
             )
-        sides = [(text[: at["mask"][0]], text[at["mask"][0] :]) for text, at in rendered]
+        # Like the reference tokenizers, split at each special token, which swallows a space.
+        columns = list(zip(*(text.stretches for text in filled), strict=True))
+        stretches = [self._stretches([x.rstrip() for x in column]) for column in columns[:-1]]
+        if filled and not self.causal:
+            stretches.append(self._stretches(columns[-1]))
+        marks = template.marks
         return [
-            self._cut_to_fit(cloze, spans, max_length, prompt_length)
-            for cloze, (_, spans) in zip(self._around_masks(sides), rendered, strict=True)
+            self._joined(parts, marks, text.spans, max_length, prompt_length)
+            for text, *parts in zip(filled, *stretches, strict=True)
         ]
 
     def _framed(self, ids: list[int], cut_to: int | None = None) -> Tokens:
         framed = np.array([self.start_id, *ids, self.end_id], np.int32)
         return Tokens(framed, mask_at=0, prompt_at=0, cut_to=cut_to)
 
-    def _cut_to_fit(
-        self, cloze: _Cloze, spans: dict[str, tuple[int, int]], max_length: int, prompt_length: int
+    def _stretches(self, texts: Sequence[str]) -> list[_Stretch]:
+        # Much of a template is the same few words for every text.
+        distinct = list(dict.fromkeys(texts))
+        encoded = dict(zip(distinct, self._ids_and_ends(distinct), strict=True))
+        return [encoded[text] for text in texts]
+
+    def _joined(
+        self,
+        stretches: Sequence[_Stretch],
+        marks: Sequence[str],
+        spans: dict[str, Span],
+        max_length: int,
+        prompt_length: int,
     ) -> Tokens:
-        """Drops the last tokens of the user's texts, which are at `spans` in a filled template."""
-        ids, ends, mask_at = cloze
-        fields = list(spans)
-        mask_place = fields.index("mask")
+        """Puts the special tokens between the stretches, and cuts the user's texts to fit."""
+        if self.causal:
+            ids, firsts, mask_at = stretches[0].ids, [0], len(stretches[0].ids) - 1
+        else:
+            special = {"mask": self.mask_id, "sep": self.end_id, "cls": self.start_id}
+            ids, firsts = [self.start_id], []
+            for stretch, mark in zip(stretches, [*marks, "sep"], strict=True):
+                firsts.append(len(ids))
+                ids += [*stretch.ids, special[mark]]
+            mask_at = firsts[marks.index("mask") + 1] - 1
 
-        def tokens_before(offset: int, field: str) -> int:
-            # The mask has no width, so the template's order says on which side of it a field is.
-            if fields.index(field) < mask_place:
-                return bisect.bisect(ends, offset, hi=mask_at)
-            return bisect.bisect(ends, offset, lo=mask_at + 1)
+        def places(span: Span) -> range:
+            if span.stretch == len(stretches):  # A causal model reads nothing after its mask.
+                return range(len(ids), len(ids))
+            first, ends = firsts[span.stretch], stretches[span.stretch].ends
+            return range(*(first + bisect.bisect(ends, at) for at in (span.start, span.end)))
 
-        texts = [
-            range(tokens_before(spans[field][0], field), tokens_before(spans[field][1], field))
-            for field in ("text", "text_pair")
-            if field in spans
-        ]
-        lengths, prompt_at = list(map(len, texts)), tokens_before(spans["prompt"][0], "prompt")
+        texts = [places(spans[field]) for field in ("text", "text_pair") if field in spans]
+        lengths, prompt_at = list(map(len, texts)), places(spans["prompt"]).start
         room = self.max_tokens - prompt_length - (len(ids) - sum(lengths))
         if room < len(texts):
             raise InputError(
@@ -219,27 +241,10 @@ class Tokenizer:
         if sum(lengths) <= (limit := min(max_length, room)):
             return Tokens(np.array(ids, np.int32), mask_at, prompt_at)
         keep = np.ones(len(ids), bool)
-        for places, share in zip(texts, _shares(lengths, limit), strict=True):
-            keep[places.start + share : places.stop] = False
+        for text, share in zip(texts, _shares(lengths, limit), strict=True):
+            keep[text.start + share : text.stop] = False
         mask_at, prompt_at = int(keep[:mask_at].sum()), int(keep[:prompt_at].sum())
         return Tokens(np.array(ids, np.int32)[keep], mask_at, prompt_at, cut_to=limit)
-
-    def _around_masks(self, sides: Sequence[tuple[str, str]]) -> Iterator[_Cloze]:
-        # Like the reference tokenizers, split at the mask, which swallows the space before it.
-        lefts = self._ids_and_ends([left.rstrip() for left, _ in sides])
-        if self.causal:
-            yield from (_Cloze(ids, ends, len(ids) - 1) for ids, ends in lefts)
-            return
-        # Most templates end in the same few words for every text.
-        distinct = list({right: None for _, right in sides})
-        rights = dict(zip(distinct, self._ids_and_ends(distinct), strict=True))
-        for (left, right), (ids, ends) in zip(sides, lefts, strict=True):
-            (later_ids, later_ends), middle = rights[right], len(left)
-            yield _Cloze(
-                [self.start_id, *ids, self.mask_id, *later_ids, self.end_id],
-                [-1, *ends, middle, *(middle + end for end in later_ends), middle + len(right) + 1],
-                mask_at=len(ids) + 1,
-            )
 
     def _ids(self, texts: Sequence[str]) -> list[list[int]]:
         if not self._splits_at_spaces or sum(map(len, texts)) > MAX_CHARACTERS:
@@ -268,7 +273,7 @@ class Tokenizer:
             for ids in (encoding.ids for encoding in encodings)
         ]
 
-    def _ids_and_ends(self, texts: Sequence[str]) -> Iterator[tuple[list[int], list[int]]]:
+    def _ids_and_ends(self, texts: Sequence[str]) -> Iterator[_Stretch]:
         """Yields each text's ids, and the offset at which each of its tokens ends."""
         for encoding in self._encodings(self._backend.encode_batch, texts):
             ids, ends = encoding.ids, [end for _, end in encoding.offsets]
@@ -276,7 +281,7 @@ class Tokenizer:
                 spelled = list(map(self._spelled, ids))
                 ends = [end for end, part in zip(ends, spelled, strict=True) for _ in part]
                 ids = list(itertools.chain(*spelled))
-            yield ids, ends
+            yield _Stretch(ids, ends)
 
     def _encodings(self, encode: Callable[..., list[Any]], texts: Sequence[str]) -> Iterator[Any]:
         """Encodes some texts at a time, since an encoding is a hundred times its text's size."""

@@ -23,7 +23,9 @@ class Recipe(Settings):
 
     preset: str = setting("paper", "The variant of the method, with its defaults.", choices=PRESETS)
     depth: int = setting(0, "Top layers that the prompt runs through. Only for fast.", least=0)
-    template: str = setting(DEFAULT_TEMPLATE, "Has {text}, {mask} and, optionally, {prompt}.")
+    template: str = setting(
+        DEFAULT_TEMPLATE, "Has {text} and {mask}, and may have {prompt}, {sep} and {cls}."
+    )
     max_length: int = setting(220, "Tokens kept of each text.", least=1)
     prompts: int = setting(8, "Prompts in the pool.", least=1)
     prompt_length: int = setting(8, "Vectors in each prompt.", least=0)

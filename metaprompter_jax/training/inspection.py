@@ -25,7 +25,8 @@ from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.text.labels import WordsByLabel, check_label_words, words_for
 from metaprompter_jax.text.packing import Shape, pack
 from metaprompter_jax.training.pools import load_pool
-from metaprompter_jax.training.setup import Data, Setup, read_data
+from metaprompter_jax.training.setup import Setup
+from metaprompter_jax.training.splits import Data, read_data
 
 _states_below = TunedJit(Encoder.states_below, static_argnums=2)
 

@@ -17,7 +17,8 @@ from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.text.labels import WordsByLabel
 from metaprompter_jax.training.intervals import half_width
 from metaprompter_jax.training.pools import SavedPool, load_pool
-from metaprompter_jax.training.setup import SHARED, Data, Setup, describe, given_settings, read_data
+from metaprompter_jax.training.setup import SHARED, Setup, given_settings
+from metaprompter_jax.training.splits import Data, describe, read_data
 
 
 @dataclasses.dataclass(frozen=True)

@@ -25,7 +25,8 @@ from metaprompter_jax.training.checkpoints import (
     recorded_settings,
 )
 from metaprompter_jax.training.loop import Run
-from metaprompter_jax.training.setup import SHARED, Data, Setup, describe, given_settings, take_data
+from metaprompter_jax.training.setup import SHARED, Setup, given_settings
+from metaprompter_jax.training.splits import Data, describe, take_data
 
 
 @meta_training.takes(*SHARED, Schedule, Running)

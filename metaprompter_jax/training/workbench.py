@@ -5,7 +5,8 @@ from typing import Any
 from metaprompter_jax.methods.maml import Task
 from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.text.labels import WordsByLabel
-from metaprompter_jax.training.setup import Data, Setup, take_data
+from metaprompter_jax.training.setup import Setup
+from metaprompter_jax.training.splits import Data, take_data
 
 
 class Workbench:

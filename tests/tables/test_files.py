@@ -13,7 +13,7 @@ from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.tables.labelled import read_examples
 from metaprompter_jax.tables.reader import open_table
 from metaprompter_jax.tables.writers import write_table
-from metaprompter_jax.training.setup import read_data
+from metaprompter_jax.training.splits import read_data
 
 TEXTS = ['a, "b"; é', "two\nlines", "c", "d"]
 LABELS = ["NA", "007", "None", "true"]

@@ -94,3 +94,17 @@ def test_texts_must_suit_the_template():
         PAIR.render("one")
     with pytest.raises(InputError, match="single texts"):
         Template("{text} {mask}").render(("one", "two"))
+
+
+def test_a_template_can_start_a_new_sentence_after_a_cut_text(backbone):
+    template = Template("{text}{sep}{prompt}{cls}topic is {mask}.")
+    tokens = backbone.tokenizer.encode("golf chess polo", template, max_length=2)
+    assert spelled(tokens) == "[CLS] golf chess [SEP] [CLS] topic is [MASK] . [SEP]"
+    assert (tokens.prompt_at, tokens.mask_at, tokens.cut_to) == (4, 7, 2)
+
+
+def test_each_text_of_a_pair_can_be_a_sentence(backbone):
+    template = Template("{mask}{sep}{text}{sep}{text_pair}")
+    tokens = backbone.tokenizer.encode(("golf chess", "polo"), template, max_length=2)
+    assert spelled(tokens) == "[CLS] [MASK] [SEP] golf [SEP] polo [SEP]"
+    assert (tokens.prompt_at, tokens.mask_at) == (4, 1)
