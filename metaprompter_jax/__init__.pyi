@@ -4,7 +4,10 @@ from .estimators.few_shot import FewShotClassifier as FewShotClassifier
 from .estimators.loading import load as load
 from .estimators.word_in_context import WordInContextClassifier as WordInContextClassifier
 from .features.forward import encode_masks as encode_masks
+from .features.presets.base import Preset as Preset
+from .methods.inner_updates import InnerUpdate as InnerUpdate
 from .methods.maml import outer_step as outer_step
+from .methods.pool import Attention as Attention
 from .methods.similarity import cosine as cosine
 from .methods.similarity import pruned_cosine as pruned_cosine
 from .methods.similarity import spearman as spearman

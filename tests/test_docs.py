@@ -94,13 +94,14 @@ def test_every_flag_in_a_documented_command_is_in_its_help(capsys):
         assert set(re.findall(r"--(\w+)", arguments)) <= set(known), arguments
 
 
-def test_the_page_on_a_new_verbalizer(model, tmp_path, monkeypatch):
-    module, usage = snippets("docs/extending.md")
+def test_the_page_on_extending(model, tmp_path, monkeypatch):
+    module, usage, parts, usage_of_parts = snippets("docs/extending.md")
+    (tmp_path / "my_parts.py").write_text(parts)
     (tmp_path / "neighbours.py").write_text(module)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.chdir(tmp_path)
     texts, labels = tiny.corpus()
-    exec(usage, names := {"texts": texts, "labels": labels, "model": model})
+    exec(usage + usage_of_parts, names := {"texts": texts, "labels": labels, "model": model})
 
     loaded = FewShotClassifier.load("classifier")
     assert loaded.method == names["Neighbours"](scale=20)
@@ -109,6 +110,9 @@ def test_the_page_on_a_new_verbalizer(model, tmp_path, monkeypatch):
     )
     assert loaded.score(*tiny.corpus(seed=1)) > 0.8 and names["frozen"].accuracy > 0.8
     assert load_pool("pool").recipe.verbalizer == "neighbours:Neighbours"
+    mine = load_pool("mine").pool
+    tiny.assert_same_weights(mine, load_pool("the_same").pool)
+    assert np.any(mine.update_params["values"]) and names["adapted"].score(texts, labels) > 0.8
 
     # A text with no class, as when one is left out, takes none of the probability.
     support = Support(np.eye(3), np.array([[1.0, 0], [0, 1], [0, 0]]), None, None)

@@ -22,8 +22,7 @@ from metaprompter_jax.export.parts import Part
 from metaprompter_jax.features.presets.fast import Fast
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
 from metaprompter_jax.models.references import ModelRef
-from metaprompter_jax.settings.meta_training import PRESETS
-from metaprompter_jax.training.pools import PRESET_CLASSES, load_pool
+from metaprompter_jax.training.pools import load_pool
 from tests import tiny
 
 # The tiny models ignore case, so of the sources left only the new one tells these classes apart.
@@ -180,19 +179,20 @@ def test_a_new_method_serves_python_the_command_and_saving(monkeypatch, tmp_path
 
 
 class Shrinking(Fast):
+    defaults: ClassVar = {"steps": 1, "outer_rate": 1e-3, "weight_decay": 0.0, "prompts": 5}
+
     @staticmethod
     def loss(learner, pool, encoder, task, key):
         return jnp.sum(pool.keys**2)
 
 
-def test_a_new_preset_brings_its_loss_to_the_one_trainer(small, monkeypatch, tmp_path):
-    monkeypatch.setitem(PRESETS, "shrinking", PRESETS["fast"])
-    monkeypatch.setitem(PRESET_CLASSES, "shrinking", Shrinking)
-    data, plan = tiny.corpus(), {"steps": 1, "outer_rate": 1e-3, "weight_decay": 0.0}
-    keys = Workbench(data, preset="shrinking", **small).stepper.trainable.keys
-    meta_train(train=data, output=tmp_path, preset="shrinking", validate_every=0, **plan, **small)
+def test_a_new_preset_brings_its_loss_and_defaults_to_the_one_trainer(small, tmp_path):
+    data = tiny.corpus()
+    keys = Workbench(data, preset=Shrinking, **small).stepper.trainable.keys
+    meta_train(train=data, output=tmp_path, preset=Shrinking, validate_every=0, **small)
     # Adam's first step is its rate, against the gradient's sign.
     np.testing.assert_allclose(
         load_pool(tmp_path).pool.keys, keys - 1e-3 * np.sign(keys), atol=1e-5
     )
-    assert meta_test(pool=tmp_path, input=data, tasks=2, **small).settings["preset"] == "shrinking"
+    settings = meta_test(pool=tmp_path, input=data, tasks=2, **small).settings
+    assert (settings["preset"], settings["prompts"]) == ("tests.test_seams:Shrinking", 5)

@@ -15,6 +15,7 @@ from metaprompter_jax.methods.maml import Key, Learner, Task
 from metaprompter_jax.methods.verbalizers import Features, LogProbs
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.runtime.tokenizer import Tokens
+from metaprompter_jax.settings.presets import PRESETS
 
 _TEXTS = 2  # Unlabelled texts that a step contrasts with their edited copies.
 _TASKS = 2  # The same for 1-shot tasks.
@@ -52,6 +53,7 @@ def edited(text: Tokens, rng: np.random.Generator) -> Tokens:
 
 
 class ContrastNet(Unprompted, MetaPrompting):
+    settings = PRESETS["contrastnet"]
     batch = MetaPrompting.side_batch
 
     @staticmethod

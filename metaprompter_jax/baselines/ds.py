@@ -18,7 +18,8 @@ from metaprompter_jax.data.episodes import Episode
 from metaprompter_jax.methods.maml import Key, Learner, Task
 from metaprompter_jax.methods.verbalizers import Features, LogProbs
 from metaprompter_jax.models.encoder import Encoder
-from metaprompter_jax.settings.meta_training import Schedule
+from metaprompter_jax.settings.meta_training import Recipe, Schedule
+from metaprompter_jax.settings.presets import PRESETS
 from metaprompter_jax.storage.folders import Arrays
 from metaprompter_jax.text.labels import LabelPieces
 
@@ -54,6 +55,7 @@ def weighted_sums(
 
 
 class Ds(OnTokenVectors):
+    settings = PRESETS["ds"]
     features = staticmethod(weighted_sums)
 
     @staticmethod
@@ -84,8 +86,8 @@ class Ds(OnTokenVectors):
         return trainable.weights | {"counts": trainable.counts}
 
     @staticmethod
-    def restore(arrays: Arrays) -> DsModel:
-        weights = OnTokenVectors.restore(arrays)
+    def restore(arrays: Arrays, recipe: Recipe) -> DsModel:
+        weights = OnTokenVectors.restore(arrays, recipe)
         return DsModel(weights, weights.pop("counts"))
 
     def _counts(self, classes: Int[np.ndarray, " classes"]) -> Float[np.ndarray, " vocabulary"]:

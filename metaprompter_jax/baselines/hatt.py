@@ -15,6 +15,7 @@ from metaprompter_jax.methods.maml import Key, Learner, Task
 from metaprompter_jax.methods.verbalizers import LogProbs
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import to_grid
+from metaprompter_jax.settings.presets import PRESETS
 from metaprompter_jax.text.labels import LabelPieces
 from metaprompter_jax.text.packing import PackedTexts
 
@@ -69,6 +70,7 @@ def _convolve(
 
 
 class Hatt(OnTokenVectors):
+    settings = PRESETS["hatt"]
     features = staticmethod(convolved_texts)
 
     @staticmethod

@@ -14,7 +14,8 @@ from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.tuned import named_weights, with_weights
 from metaprompter_jax.runtime.tokenizer import Tokens
-from metaprompter_jax.settings.meta_training import Schedule
+from metaprompter_jax.settings.meta_training import Recipe, Schedule
+from metaprompter_jax.settings.presets import PRESETS
 from metaprompter_jax.storage.folders import Arrays
 from metaprompter_jax.text.labels import LabelPieces
 
@@ -44,6 +45,7 @@ def whole_model_features(
 class MetaPrompting(Paper):
     """With an empty prompt, this is the `finetune` preset."""
 
+    settings = PRESETS["metaprompting"]
     features = staticmethod(whole_model_features)
     memory_share = 0.5  # The weights' gradients need each dense layer's input as well.
 
@@ -64,7 +66,7 @@ class MetaPrompting(Paper):
         return trainable.weights | {"prompt": trainable.prompt}
 
     @staticmethod
-    def restore(arrays: Arrays) -> WholeModel:
+    def restore(arrays: Arrays, recipe: Recipe) -> WholeModel:
         weights = {name: jnp.asarray(array) for name, array in arrays.items()}
         return WholeModel(weights.pop("prompt"), weights)
 

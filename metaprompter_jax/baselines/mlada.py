@@ -20,6 +20,7 @@ from metaprompter_jax.methods.maml import Key, Learner, Task, cross_entropy
 from metaprompter_jax.methods.verbalizers import Features, LogProbs
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.runtime.tokenizer import Tokens
+from metaprompter_jax.settings.presets import PRESETS
 from metaprompter_jax.text.labels import LabelPieces
 
 _UNITS = 128  # Of each direction of the BiLSTM.
@@ -49,6 +50,7 @@ def discriminator_loss(
 
 
 class Mlada(OnTokenVectors):
+    settings = PRESETS["mlada"]
     features = staticmethod(attended_texts)
 
     @staticmethod

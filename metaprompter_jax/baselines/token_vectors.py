@@ -20,6 +20,7 @@ from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.ops import to_grid
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.runtime.tokenizer import Tokens
+from metaprompter_jax.settings.meta_training import Recipe
 from metaprompter_jax.storage.folders import Arrays
 from metaprompter_jax.text.packing import PackedTexts, pack
 
@@ -67,7 +68,7 @@ class OnTokenVectors(Unprompted):
         return trainable
 
     @staticmethod
-    def restore(arrays: Arrays) -> PyTree:
+    def restore(arrays: Arrays, recipe: Recipe) -> PyTree:
         return {name: jnp.asarray(array) for name, array in arrays.items()}
 
 

@@ -11,7 +11,7 @@ from metaprompter_jax.cli.processes import joined
 from metaprompter_jax.data.catalog import DATASETS
 from metaprompter_jax.interrupts import StopRequest
 from metaprompter_jax.settings import meta_training
-from metaprompter_jax.settings.presets import PRESETS
+from metaprompter_jax.settings.presets import preset_settings
 from metaprompter_jax.storage.locations import enable_compilation_cache
 
 
@@ -36,7 +36,7 @@ def train(output: str, **options: Any) -> None:
     if not result.finished:
         print(f"Stopped after step {result.steps}. The same command goes on.", file=sys.stderr)
         sys.exit(128 + stop.signal_number)
-    preset = PRESETS[meta_training.preset_defaults(options)["preset"]]
+    preset = preset_settings(meta_training.preset_defaults(options)["preset"])
     saved = "pool" if preset.has_template and not preset.tunes_model else "weights"
     line = f"Saved the {saved} of step {result.best_step} of {result.steps} to {output}"
     if result.valid_accuracy is not None:

@@ -11,6 +11,9 @@ import optax
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Shaped
 
+from metaprompter_jax.methods.inner_updates import InnerUpdate, Sgd
+from metaprompter_jax.methods.parts import keep_settings
+from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.methods.verbalizers import (
     Features,
     LogProbs,
@@ -51,8 +54,8 @@ class Task(NamedTuple):
 class Learner:
     """The method that MAML trains with. Where a key is None, dropout is off.
 
-    It is a pytree of `inner_rate`, `adapts` and its mixture's weight, so that changing one of those
-    compiles nothing. The rest is static.
+    It is a pytree of `inner_rate`, `adapts`, its mixture's weight and the floats of `inner_update`,
+    so that changing one of those compiles nothing. The rest is static.
     """
 
     features: Callable[[PyTree, PyTree, PyTree, Key], Features]
@@ -60,6 +63,7 @@ class Learner:
     head: Callable[[PyTree, PyTree], WordHead]
     """`head(trainable, frozen)`."""
     verbalizer: Verbalizer
+    inner_update: InnerUpdate = dataclasses.field(default_factory=Sgd)
     inner_steps: int = 5
     inner_rate: float = 0.1
     adapts: Any = None
@@ -72,15 +76,16 @@ class Learner:
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], "Learner"]:
         mix = self.verbalizer.weight if isinstance(self.verbalizer, Mixture) else None
-        return (self.inner_rate, self.adapts, mix), self.tree_unflatten(self, (None, None, None))
+        leaves = (self.inner_rate, self.adapts, mix, self.inner_update)
+        return leaves, self.tree_unflatten(self, (None,) * len(leaves))
 
     @staticmethod
     def tree_unflatten(static: "Learner", leaves: tuple[Any, ...]) -> "Learner":
-        (inner_rate, adapts, mix), verbalizer = leaves, static.verbalizer
+        (inner_rate, adapts, mix, update), verbalizer = leaves, static.verbalizer
         if isinstance(verbalizer, Mixture):
             verbalizer = dataclasses.replace(verbalizer, weight=mix)
         return dataclasses.replace(
-            static, inner_rate=inner_rate, adapts=adapts, verbalizer=verbalizer
+            static, inner_rate=inner_rate, adapts=adapts, verbalizer=verbalizer, inner_update=update
         )
 
 
@@ -113,11 +118,15 @@ def support_loss(
 
 
 def inner_step(learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: Key) -> PyTree:
-    """Takes one step of gradient descent on the whole support: θ ← θ - inner_rate ∇L_S(θ)."""
-    # First-order MAML treats the inner gradient as a constant.
+    """Takes one `inner_update` on the whole support. By default, θ ← θ - inner_rate ∇L_S(θ)."""
+    # First-order MAML treats the inner gradient as a constant, but not the update's parameters.
     point = trainable if learner.second_order else jax.lax.stop_gradient(trainable)
     grads = jax.grad(support_loss, argnums=1)(learner, point, frozen, task, key)
-    return jax.tree.map(lambda value, grad: value - learner.inner_rate * grad, trainable, grads)
+    step, rate = learner.inner_update.step, learner.inner_rate
+    if not isinstance(trainable, PromptPool):
+        return step({}, trainable, grads, rate)[0]
+    weights, params = step(trainable.update_params, trainable.adaptable, grads.adaptable, rate)
+    return trainable._replace(keys=weights["keys"], values=weights["values"], update_params=params)
 
 
 def adapt(learner: Learner, trainable: PyTree, frozen: PyTree, task: Task, key: Key) -> PyTree:
@@ -219,7 +228,7 @@ def outer_step(
     on_devices = _by_task(loss_and_grads, mesh, PartitionSpec())
     loss, grads = on_devices((learner, trainable, frozen), (tasks, keys, weights))
     updates, optimizer_state = optimizer.update(grads, optimizer_state, trainable)
-    return optax.apply_updates(trainable, updates), optimizer_state, loss
+    return keep_settings(trainable, optax.apply_updates(trainable, updates)), optimizer_state, loss
 
 
 @jax.jit(static_argnames="mesh")

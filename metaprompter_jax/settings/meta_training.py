@@ -6,22 +6,28 @@ import re
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
-from metaprompter_jax.errors import InputError, check_choice, notify
+from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.runtime.template import DEFAULT_TEMPLATE
-from metaprompter_jax.settings.declaration import Settings, setting
-from metaprompter_jax.settings.presets import PRESETS
+from metaprompter_jax.settings.declaration import Settings, refuse_unknown, setting
+from metaprompter_jax.settings.parts import name_of
+from metaprompter_jax.settings.presets import PRESETS, preset_settings
 
 Function = TypeVar("Function", bound=Callable)
 
 DTYPES = ("float32", "bfloat16")
 DEFAULT_PRESET = "fast"
+_OR_YOUR_OWN = "or your own: module:Name, or in Python the object."
+_ARGUMENTS = "Its arguments: a JSON object, or in Python a dictionary."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe(Settings):
     """How a pool makes predictions. A saved pool or classifier records it."""
 
-    preset: str = setting("paper", "The variant of the method, with its defaults.", choices=PRESETS)
+    preset: str = setting(
+        "paper",
+        f"The variant of the method, with its defaults: {', '.join(PRESETS)}, {_OR_YOUR_OWN}",
+    )
     depth: int = setting(0, "Top layers that the prompt runs through. Only for fast.", least=0)
     template: str = setting(
         DEFAULT_TEMPLATE, "Has {text} and {mask}, and may have {prompt}, {sep} and {cls}."
@@ -29,10 +35,10 @@ class Recipe(Settings):
     max_length: int = setting(220, "Tokens kept of each text.", least=1)
     prompts: int = setting(8, "Prompts in the pool.", least=1)
     prompt_length: int = setting(8, "Vectors in each prompt.", least=0)
-    verbalizer: str = setting(
-        "repverb", "repverb, warp, protoverb, label_words, or module:Name of your own."
-    )
-    verbalizer_settings: str = setting("", "That verbalizer's arguments, as a JSON object.")
+    attention: str = setting("dot_product", f"Weighs the prompts: dot_product, {_OR_YOUR_OWN}")
+    attention_settings: str = setting("", _ARGUMENTS)
+    verbalizer: str = setting("repverb", f"repverb, warp, protoverb, label_words, {_OR_YOUR_OWN}")
+    verbalizer_settings: str = setting("", _ARGUMENTS)
     mix: float = setting(0.5, "The verbalizer's weight against label words.", least=0, most=1)
     blend: str = setting(
         "probabilities",
@@ -49,12 +55,15 @@ class Recipe(Settings):
         "logits", "What is averaged over label words.", choices=("logits", "probabilities")
     )
     calibrate: bool = setting(False, "Subtract each class's mean label-word score on the support.")
-    inner_steps: int = setting(5, "SGD steps on each task's support set.", least=0)
+    inner_update: str = setting("sgd", f"The inner loop's rule: sgd, {_OR_YOUR_OWN}")
+    inner_update_settings: str = setting("", _ARGUMENTS)
+    inner_steps: int = setting(5, "Steps on each task's support set.", least=0)
     inner_rate: float = setting(0.1, "The rate of those steps.", least=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        defaults, fixed = PRESETS[self.preset].defaults, PRESETS[self.preset].fixed
+        preset = preset_settings(self.preset)
+        defaults, fixed = preset.defaults, preset.fixed
         if "depth" in defaults and not self.depth:
             raise InputError("depth must be at least 1, not 0.")
         if "depth" not in defaults and self.depth:
@@ -69,11 +78,11 @@ class Recipe(Settings):
 
     @property
     def tunes_model(self) -> bool:
-        return PRESETS[self.preset].tunes_model
+        return preset_settings(self.preset).tunes_model
 
     @property
     def has_template(self) -> bool:
-        return PRESETS[self.preset].has_template
+        return preset_settings(self.preset).has_template
 
 
 PROMPTING = [name for name in Recipe.__annotations__ if name not in ("preset", "max_length")]
@@ -96,6 +105,10 @@ class Schedule(Settings):
 
     steps: int = setting(4000, "The most outer steps.", least=1)
     tasks_per_step: int = setting(1, "Tasks in a meta-batch.", least=1)
+    optimizer: Any = setting(
+        "adamw", f"adamw, {_OR_YOUR_OWN} A function, such as optax:sgd, is called.", check=None
+    )
+    optimizer_settings: str = setting("", _ARGUMENTS)
     outer_rate: float = setting(1e-3, "AdamW's rate.", least=0)
     model_rate: float = setting(1e-5, "Its rate for the backbone, where that is tuned.", least=0)
     decay: bool = setting(False, "Lower that rate to zero along a cosine.")
@@ -108,6 +121,9 @@ class Schedule(Settings):
     dropout: bool = setting(True, "Keep the backbone's dropout on while training.")
     validate_every: int = setting(50, "Steps between validations; 0 for never.", least=0)
     valid_tasks: int = setting(200, "Tasks in a validation.", least=1)
+    valid_inner_steps: int = setting(
+        0, "Inner steps in validation, which the saved pool keeps; 0 for inner_steps.", least=0
+    )
     patience: int = setting(3, "Stop after this many validations with no gain.", least=1)
 
 
@@ -179,9 +195,19 @@ class Cluster(Settings):
 
 def preset_defaults(options: dict[str, Any]) -> dict[str, Any]:
     """Returns the defaults of the preset that `options` names, for each group's `take`."""
-    name = options.get("preset") or DEFAULT_PRESET
-    check_choice("preset", name, PRESETS)
-    return {"preset": name, **PRESETS[name].defaults}
+    preset = options.get("preset") or DEFAULT_PRESET
+    name = name_of(preset) if isinstance(preset, type) else preset
+    defaults, groups = preset_settings(name).defaults, (Recipe, Sampling, Schedule, Running)
+    known = {field.name for group in groups for field in dataclasses.fields(group)}
+    refuse_unknown({key: defaults[key] for key in defaults if key not in known})
+    return without_stale_arguments({"preset": name, **defaults}, options)
+
+
+def without_stale_arguments(defaults: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Drops the default arguments of each part that `options` replaces with another."""
+    parts = (name for name in defaults if f"{name}_settings" in defaults)
+    stale = {f"{x}_settings" for x in parts if options.get(x) not in (None, defaults[x])}
+    return {name: value for name, value in defaults.items() if name not in stale}
 
 
 def take_plan(settings: dict[str, Any]) -> tuple[Sampling, Schedule]:
@@ -191,7 +217,11 @@ def take_plan(settings: dict[str, Any]) -> tuple[Sampling, Schedule]:
         if settings.get("warm_up"):
             raise InputError("inner_steps holds for every step, so it cannot go with warm_up.")
         defaults["warm_up"] = 0.0
-    used = PRESETS[defaults["preset"]].rates
+    if (settings.get("optimizer") or defaults.get("optimizer", "adamw")) != "adamw":
+        for name in ("outer_rate", "model_rate", "decay", "weight_decay"):
+            if settings.get(name) is not None:
+                raise InputError(f"{name} is AdamW's, so it cannot go with another optimizer.")
+    used = preset_settings(defaults["preset"]).rates
     for rate in ("outer_rate", "model_rate"):
         if rate not in used and settings.get(rate) is not None:
             notify(f"preset={defaults['preset']!r} has no use for {rate}. Its rate is {used[0]}.")

@@ -2,6 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from metaprompter_jax.errors import InputError
+from metaprompter_jax.settings.parts import import_named
+
 
 class PresetSettings(NamedTuple):
     """What is known of a preset without loading JAX. Its code is listed in `training.pools`."""
@@ -79,3 +82,12 @@ PRESETS = {
         _CONTRASTNET, fixed=_NO_PROMPT, tunes_model=True, has_template=False
     ),
 }
+
+
+def preset_settings(name: str) -> PresetSettings:
+    """Returns the settings of a built-in preset, or of the `Preset` subclass `module:Name`."""
+    preset = import_named("preset", name, PRESETS)
+    settings = getattr(preset, "settings", None) if isinstance(preset, type) else preset
+    if not isinstance(settings, PresetSettings):
+        raise InputError(f"{name} is not a subclass of Preset.")
+    return settings

@@ -27,6 +27,7 @@ from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.settings.classifier import Arguments
 from metaprompter_jax.settings.meta_training import Recipe
+from metaprompter_jax.settings.parts import PARTS, check_imported
 from metaprompter_jax.storage.folders import Arrays, Fields
 from metaprompter_jax.text.labels import LabelPieces, WordsByLabel
 from metaprompter_jax.training.pools import load_pool, resolve_recipe
@@ -149,8 +150,8 @@ class VerbalizerHead:
     @classmethod
     def restore(cls, backbone: Backbone, recipe: Fields, arrays: Arrays) -> Self:
         pieces = LabelPieces(arrays["piece_ids"], arrays["piece_weights"])
-        checked = verbalizer_factory.check_imported(Recipe(**recipe))
-        return cls(backbone, checked, pieces, arrays["features"], arrays["class_ids"])
+        check_imported(recipe, *PARTS)
+        return cls(backbone, Recipe(**recipe), pieces, arrays["features"], arrays["class_ids"])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The state may refer to the backbone's weights, which a pickle leaves out.

@@ -13,6 +13,7 @@ import orbax.checkpoint as ocp
 from jaxtyping import PyTree
 
 from metaprompter_jax.errors import InputError
+from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.storage import folders
 from metaprompter_jax.storage.folders import Fields, PathLike, as_path
 from metaprompter_jax.training import staging
@@ -71,7 +72,7 @@ class Checkpoints(contextlib.ExitStack):
         state = TrainingResult(**json.loads(devices.first_text(json.dumps(progress["state"]))))
         if state.steps:
             arrays = devices.replicate_first(saved["arrays"] if saved else _on_host(start))
-            arrays = jax.tree.map(lambda old, new: new if old.size else old, start, arrays)
+            arrays = jax.tree.map(_restored, start, arrays, is_leaf=_is_pool)
             stepper.trainable, stepper.optimizer_state = arrays["trainable"], arrays["optimizer"]
         return state, progress["metrics"]
 
@@ -80,8 +81,32 @@ class Checkpoints(contextlib.ExitStack):
 
 
 def _on_host(arrays: PyTree) -> PyTree:
-    """Copies arrays to the host. Orbax refuses an empty array, so None takes its place."""
-    return jax.device_get(jax.tree.map(lambda x: x if x.size else None, arrays))
+    """Copies arrays to the host. Orbax refuses an empty array, so None takes its place.
+
+    A pool goes as its leaves by name, so that fields with none stay out of the checkpoint.
+    """
+
+    def plain(node: Any) -> Any:
+        if _is_pool(node):
+            return {_name(path): plain(leaf) for path, leaf in jax.tree.leaves_with_path(node)}
+        return node if node.size else None
+
+    return jax.device_get(jax.tree.map(plain, arrays, is_leaf=_is_pool))
+
+
+def _restored(old: Any, new: Any) -> Any:
+    """Undoes `_on_host` for one array or pool."""
+    if _is_pool(old):
+        return jax.tree.map_with_path(lambda path, leaf: _restored(leaf, new[_name(path)]), old)
+    return new if old.size else old
+
+
+def _is_pool(node: Any) -> bool:
+    return isinstance(node, PromptPool)
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 class _OnDisk:
@@ -182,7 +207,9 @@ def record_or_compare(
         if earlier.get(name) != value
     ]
     # A setting such as the seed also changes which texts are used, so settings are named first.
-    changes = changes or [f"{name} changed" for name in digests if earlier[name] != digests[name]]
+    changes = changes or [
+        f"{name} changed" for name in digests if earlier.get(name) != digests[name]
+    ]
     if changes:
         raise InputError(
             f"{folder} already holds a run with other settings: {'; '.join(changes)}. "

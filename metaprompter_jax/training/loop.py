@@ -164,6 +164,7 @@ class Run(contextlib.ExitStack):
             reports = stepper.take(steps, itertools.chain([tasks], self._meta_batches))
         return stepper.trainable, [
             {"step": step, "loss": report.loss, "seconds": report.seconds}
+            | ({} if report.perplexity is None else {"attention_perplexity": report.perplexity})
             for step, report in zip(steps, reports, strict=True)
             if report.is_finite
         ]
@@ -176,7 +177,7 @@ class Run(contextlib.ExitStack):
         (state, metrics, pool), setup = stretch, self._setup
         if pool is not None:
             record = self._record | {"step": state.steps, "valid_accuracy": state.valid_accuracy}
-            save_pool(self._output, SavedPool(pool, setup.backbone.id, setup.asked_recipe, record))
+            save_pool(self._output, SavedPool(pool, setup.backbone.id, setup.saved_recipe, record))
         for row in metrics:
             logs.add(row)
         if arrays is not None:

@@ -1,6 +1,7 @@
 """A pool with its recipe: the preset that runs it, and the folder that keeps it."""
 
 import dataclasses
+import json
 from typing import Any, NamedTuple
 
 from jaxtyping import PyTree
@@ -12,18 +13,25 @@ from metaprompter_jax.baselines.metaprompting import MetaPrompting
 from metaprompter_jax.baselines.mlada import Mlada
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.features.cache import FeatureCache
-from metaprompter_jax.features.presets.base import Frozen, Preset
+from metaprompter_jax.features.presets.base import ATTENTION, INNER_UPDATE, Frozen, Preset
 from metaprompter_jax.features.presets.fast import Fast
 from metaprompter_jax.features.presets.paper import Paper
-from metaprompter_jax.features.verbalizer_factory import check_imported
+from metaprompter_jax.features.verbalizer_factory import VERBALIZER
 from metaprompter_jax.models.backbone import Backbone, ModelId
 from metaprompter_jax.runtime.template import Template, Text, default_template
-from metaprompter_jax.settings.meta_training import PROMPTING, Caching, Recipe, preset_defaults
-from metaprompter_jax.settings.presets import PRESETS
+from metaprompter_jax.settings.meta_training import (
+    PROMPTING,
+    Caching,
+    Recipe,
+    preset_defaults,
+    without_stale_arguments,
+)
+from metaprompter_jax.settings.parts import PARTS, Slot, check_imported
+from metaprompter_jax.settings.presets import preset_settings
 from metaprompter_jax.storage import folders
-from metaprompter_jax.storage.folders import PathLike
+from metaprompter_jax.storage.folders import Arrays, PathLike
 
-PRESET_CLASSES: dict[str, type[Preset]] = {
+_PRESET_CLASSES: dict[str, type[Preset]] = {
     "fast": Fast,
     "paper": Paper,
     "frozen": Frozen,
@@ -34,8 +42,10 @@ PRESET_CLASSES: dict[str, type[Preset]] = {
     "mlada": Mlada,
     "contrastnet": ContrastNet,
 }
+PRESET = Slot("preset", Preset, _PRESET_CLASSES)
 # A pool was trained around these, and means nothing with others.
 _FIXED = ("preset", "depth", "template", "prompts", "prompt_length")
+_FIXED_PARTS = (ATTENTION, INNER_UPDATE)
 
 
 class SavedPool(NamedTuple):
@@ -46,21 +56,43 @@ class SavedPool(NamedTuple):
     """How it was made: data, settings, step and validation accuracy."""
 
 
+def name_parts(options: dict[str, Any]) -> dict[str, Any]:
+    """Returns the options with a name and JSON for each object. Imports the parts they name."""
+    named = dict(options)
+    if isinstance(preset := options.get("preset"), type):
+        named["preset"] = PRESET.name(preset)
+    PRESET.import_given(named.get("preset"))
+    for slot in (*_FIXED_PARTS, VERBALIZER):
+        part, arguments = options.get(slot.setting), f"{slot.setting}_settings"
+        if isinstance(part, str | None):
+            slot.import_given(part)
+        elif options.get(arguments) is not None:
+            raise InputError(f"{arguments} goes with a name. An object has its own arguments.")
+        else:
+            named |= slot.describe(part)
+    for name, value in options.items():
+        if name.endswith("_settings") and isinstance(value, dict):
+            try:
+                named[name] = json.dumps(value)
+            except TypeError as error:
+                raise InputError(f"{name} must hold numbers, text or booleans: {error}") from error
+    return named
+
+
 def resolve_recipe(options: dict[str, Any], example: Text, saved: SavedPool | None) -> Recipe:
     """Returns the pool's recipe or the preset's, changed by what it takes from `options`."""
+    options |= name_parts(options)
     if saved:
         defaults = dataclasses.asdict(saved.recipe)
         for name in _FIXED:
-            trained, asked = defaults[name], options.get(name)
-            if asked not in (None, trained):
-                raise InputError(f"The pool was trained with {name}={trained!r}, not {asked!r}.")
-        if options.get("verbalizer") is None:
-            check_imported(saved.recipe)
-        elif options["verbalizer"] != saved.recipe.verbalizer:
-            del defaults["verbalizer_settings"]
+            _check_same(name, defaults[name], options.get(name))
+        for slot in _FIXED_PARTS:
+            _check_same(slot.setting, defaults[slot.setting], options.get(slot.setting))
+        check_imported(defaults, *(name for name in PARTS if options.get(name) is None))
     else:
-        defaults = preset_defaults(options) | {"template": default_template(example)}
-    if not PRESETS[name := defaults["preset"]].has_template:
+        defaults = {"template": default_template(example)} | name_parts(preset_defaults(options))
+    defaults = without_stale_arguments(defaults, options)
+    if not preset_settings(name := defaults["preset"]).has_template:
         if given := [setting for setting in PROMPTING if options.get(setting) is not None]:
             raise InputError(
                 f"preset={name!r} has no prompt or verbalizer, so it takes no {listed(given)}."
@@ -68,7 +100,18 @@ def resolve_recipe(options: dict[str, Any], example: Text, saved: SavedPool | No
         return Recipe.take(options, **defaults)
     recipe = Recipe.take(options, **defaults)
     Template(recipe.template).render(example)  # A wrong template fails before a model is loaded.
+    for slot in _FIXED_PARTS:
+        part = slot.build(recipe)
+        if saved:
+            _check_same(slot.setting, slot.build(saved.recipe), part)
+        # With every argument spelled out, a name and its object make one recipe.
+        recipe = dataclasses.replace(recipe, **slot.describe(part))
     return recipe
+
+
+def _check_same(name: str, trained: Any, asked: Any) -> None:
+    if asked not in (None, trained):
+        raise InputError(f"The pool was trained with {name}={trained!r}, not {asked!r}.")
 
 
 def limit_depth(recipe: Recipe, backbone: Backbone) -> Recipe:
@@ -76,7 +119,7 @@ def limit_depth(recipe: Recipe, backbone: Backbone) -> Recipe:
     layers = backbone.encoder.config.layers
     if recipe.depth <= layers:
         return recipe
-    if recipe.depth != PRESETS[recipe.preset].defaults["depth"]:
+    if recipe.depth != preset_settings(recipe.preset).defaults["depth"]:
         raise InputError(f"depth must be at most the model's {layers} layers, not {recipe.depth}.")
     notify(f"The model has {layers} layers, so depth is {layers}, not {recipe.depth}.")
     return dataclasses.replace(recipe, depth=layers)
@@ -90,7 +133,15 @@ def build_preset(
 ) -> Preset:
     """Builds the recipe's preset. By default its cache leaves no trace of a text on disk."""
     cache = cache or FeatureCache.within(Caching(cache_disk_gb=0))
-    return PRESET_CLASSES[recipe.preset](backbone, recipe, cache, second_order)
+    return PRESET.kind(recipe.preset)(backbone, recipe, cache, second_order)
+
+
+def stored_pool(pool: PyTree, recipe: Recipe) -> Arrays:
+    return PRESET.kind(recipe.preset).stored(pool)
+
+
+def restore_pool(arrays: Arrays, recipe: Recipe) -> PyTree:
+    return PRESET.kind(recipe.preset).restore(arrays, recipe)
 
 
 def save_pool(folder: PathLike, saved: SavedPool) -> None:
@@ -99,11 +150,11 @@ def save_pool(folder: PathLike, saved: SavedPool) -> None:
         "recipe": dataclasses.asdict(saved.recipe),
         "training": saved.training,
     }
-    folders.save(folder, "pool", fields, PRESET_CLASSES[saved.recipe.preset].stored(saved.pool))
+    folders.save(folder, "pool", fields, stored_pool(saved.pool, saved.recipe))
 
 
 def load_pool(folder: PathLike) -> SavedPool:
     with folders.opened(folder, "pool") as (fields, arrays):
+        check_imported(fields["recipe"], "preset", "attention")  # The others may go unused.
         model, recipe = ModelId(**fields["model"]), Recipe(**fields["recipe"])
-        pool = PRESET_CLASSES[recipe.preset].restore(arrays)
-        return SavedPool(pool, model, recipe, fields["training"])
+        return SavedPool(restore_pool(arrays, recipe), model, recipe, fields["training"])

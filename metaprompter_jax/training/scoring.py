@@ -1,6 +1,7 @@
 """Scores a pool on a split's tasks, for validation and for testing."""
 
 import collections
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -32,10 +33,16 @@ class Scorer:
     """Adapts a pool to each task afresh, on all devices. Pool and model must be on all of them."""
 
     def __init__(
-        self, preset: Preset, build: TaskBuilder, episodes: Sequence[Episode], frozen: FlatNetwork
+        self,
+        preset: Preset,
+        build: TaskBuilder,
+        episodes: Sequence[Episode],
+        frozen: FlatNetwork,
+        inner_steps: int,
     ) -> None:
         self._devices, self._build, self._frozen = Devices(), build, frozen
-        self._learner, self._count = preset.learner, len(episodes)
+        self._learner = dataclasses.replace(preset.learner, inner_steps=inner_steps)
+        self._count = len(episodes)
         at_once = preset.tasks_at_once(episodes[0].support.size)
         size = self._devices.count * min(at_once, math.ceil(self._count / self._devices.count))
         # The last round is filled with repeats, so that it has the shape of the others.

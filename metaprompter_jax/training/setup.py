@@ -15,6 +15,7 @@ from metaprompter_jax.features.presets.base import Corpus
 from metaprompter_jax.features.sizes import TextSize, choose_sizes
 from metaprompter_jax.features.tasks import TaskBuilder, tokenize
 from metaprompter_jax.features.verbalizer_factory import ignore_coded_names
+from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
 from metaprompter_jax.models.inference import FlatNetwork
 from metaprompter_jax.models.platforms import current_plan
@@ -31,7 +32,13 @@ from metaprompter_jax.settings.meta_training import (
 from metaprompter_jax.storage.folders import PathLike, check_path
 from metaprompter_jax.tables.columns import Columns
 from metaprompter_jax.text import labels
-from metaprompter_jax.training.pools import SavedPool, build_preset, limit_depth, resolve_recipe
+from metaprompter_jax.training.pools import (
+    SavedPool,
+    build_preset,
+    limit_depth,
+    name_parts,
+    resolve_recipe,
+)
 from metaprompter_jax.training.scoring import Scorer
 from metaprompter_jax.training.step import Stepper
 
@@ -44,10 +51,10 @@ _SPARE_TOKENS = 1.05
 
 
 def given_settings(options: dict[str, Any], *groups: type[Settings]) -> dict[str, Any]:
-    """Drops the options that are None, and refuses any that are not in `SHARED` or `groups`."""
+    """Names the options' parts and drops each None. Refuses any not in `SHARED` or `groups`."""
     known = {field.name for group in (*SHARED, *groups) for field in dataclasses.fields(group)}
     refuse_unknown({name: options[name] for name in options if name not in known})
-    return {name: value for name, value in options.items() if value is not None}
+    return {name: value for name, value in name_parts(options).items() if value is not None}
 
 
 class Setup:
@@ -90,7 +97,10 @@ class Setup:
         self.backbone = backbone.in_dtype(self.arithmetic.dtype, second_order)
         self.recipe = limit_depth(recipe, self.backbone)
         self.asked_recipe = dataclasses.replace(asked, depth=self.recipe.depth)
-        """What a pool records: later classes may have names where these have codes."""
+        """Later classes may have names where these have codes."""
+        steps = (schedule and schedule.valid_inner_steps) or asked.inner_steps
+        self.saved_recipe = dataclasses.replace(self.asked_recipe, inner_steps=steps)
+        """What a pool records. It is scored with this many inner steps, now and later."""
         cache, tokenizer = FeatureCache.within(caching), backbone.tokenizer
         self.preset = build_preset(self.backbone, self.recipe, cache, second_order)
         self.preset.memory = Devices().activation_memory()
@@ -105,6 +115,11 @@ class Setup:
         self.preset.corpus = Corpus(train.class_ids, tokens, sampling)
         pieces = labels.label_pieces(tokenizer, train.classes, label_words)
         self.start = saved.pool if saved else self.preset.start(pieces, sampling.seed)
+        for part in ("attention", "inner_update"):
+            if getattr(asked, part) != getattr(Recipe, part) and not isinstance(
+                self.start, PromptPool
+            ):
+                raise InputError(f"preset={asked.preset!r} has no pool, so it takes no {part}.")
 
     def stepper(self, schedule: Schedule) -> Stepper:
         return Stepper(self.preset, schedule, self.start, self.samplers["train"].settings.seed)
@@ -114,7 +129,8 @@ class Setup:
         return [self._episode(split, batch * count + i) for i in range(count)]
 
     def scorer(self, split: str, count: int, frozen: FlatNetwork) -> Scorer:
-        return Scorer(self.preset, self.builders[split], self.episodes(split, count), frozen)
+        episodes, steps = self.episodes(split, count), self.saved_recipe.inner_steps
+        return Scorer(self.preset, self.builders[split], episodes, frozen, steps)
 
     def plan_training(self, schedule: Schedule) -> None:
         """Chooses the sizes of the whole run from its first step on, so a resumed one has them."""

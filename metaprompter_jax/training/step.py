@@ -1,10 +1,10 @@
-"""The jitted outer step with its AdamW. The time to compile is kept apart from the time to run."""
+"""The jitted outer step. The time to compile is kept apart from the time to run."""
 
 import dataclasses
 import functools
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -18,44 +18,22 @@ from metaprompter_jax.data.episodes import STREAMS
 from metaprompter_jax.features.devices import Devices
 from metaprompter_jax.features.presets.base import Preset
 from metaprompter_jax.methods.maml import Learner, Task, TaskKeys, outer_step
+from metaprompter_jax.methods.pool import PromptPool, perplexity
 from metaprompter_jax.models.inference import FlatNetwork, flat
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.settings.meta_training import Schedule
+from metaprompter_jax.training.optimizers import start_optimizer
 from metaprompter_jax.training.programs import Programs
 
 
-class AdamWState(NamedTuple):
-    """It holds its schedule, so that one compiled step serves all. Checkpoints name its fields."""
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class StepFunctions:
+    """The static arguments of a step, besides those in its learner."""
 
-    moments: optax.OptState
-    rates: PyTree
-    weight_decay: Float[Array, ""]
-    pace: Float[Array, ""]
-    """The share of the cosine that each step covers: 0 for a constant rate."""
-
-
-def start_adamw(
-    trainable: PyTree, schedule: Schedule = Schedule(), rates: PyTree = None
-) -> AdamWState:
-    """Returns AdamW's first state. `rates` has one rate, or one for each part of `trainable`."""
-    rates = schedule.outer_rate if rates is None else rates
-    numbers = (rates, schedule.weight_decay, schedule.decay / schedule.steps)
-    # Made on the host, since each shape of zeros would be a program to compile.
-    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), trainable)
-    moments = optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros)
-    return AdamWState(moments, *jax.tree.map(lambda x: np.array(x, np.float32), numbers))
-
-
-def _update(grads: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, AdamWState]:
-    """Computes AdamW's update at step t, scaled by rate (1 + cos(π pace t)) / 2."""
-    share = (1 + jnp.cos(jnp.pi * state.pace * state.moments.count)) / 2
-    adamw = optax.adamw(share, weight_decay=state.weight_decay)
-    updates, (moments, *_) = adamw.update(grads, (state.moments, *adamw.init(params)[1:]), params)
-    rates = jax.tree.broadcast(state.rates, params)
-    return jax.tree.map(jnp.multiply, rates, updates), state._replace(moments=moments)
-
-
-ADAMW = optax.GradientTransformation(start_adamw, _update)
+    optimizer: optax.GradientTransformation
+    queries: Callable[[PyTree], Float[Array, "texts hidden"]] | None
+    """`Preset.queries`, if it trains a pool."""
 
 
 class StepReport(NamedTuple):
@@ -65,37 +43,49 @@ class StepReport(NamedTuple):
     compile_seconds: float
     is_finite: bool
     """Whether this step and all before it gave a finite loss and a finite pool."""
+    perplexity: float | None = None
+    """Of a pool's attention to the step's queries, before the step and before adapting."""
 
 
 @functools.partial(TunedJit, static_argnames="mesh")
 def _guarded_step(
     learner: Learner,
-    state: tuple[PyTree, AdamWState, Bool[Array, ""]],
+    functions: StepFunctions,
+    state: tuple[PyTree, optax.OptState, Bool[Array, ""]],
     frozen: FlatNetwork,
     key_data: UInt32[Array, "tasks 2"] | None,
     weights: Float[Array, " tasks"],
     tasks: Task,
     mesh: Mesh | None,
-) -> tuple[tuple[PyTree, AdamWState, Bool[Array, ""]], Float[Array, ""]]:
-    """Takes `outer_step`. From the first NaN on the pool stands still, so steps can be queued."""
+) -> tuple[tuple[PyTree, optax.OptState, Bool[Array, ""]], tuple[Array, Array | None]]:
+    """Takes `outer_step`, and gives the new state, then the loss and the perplexity.
+
+    From the first NaN on the pool stands still, so steps can be queued.
+    """
     old, moments, is_finite = state
     keys = _as_keys(key_data)
     new, moments, loss = outer_step(
-        learner, ADAMW, old, moments, frozen.network, tasks, keys, weights, mesh=mesh
+        learner, functions.optimizer, old, moments, frozen.network, tasks, keys, weights, mesh=mesh
     )
     for part in jax.tree.leaves((loss, new)):
         is_finite &= jnp.isfinite(part).all()
     kept = jax.tree.map(functools.partial(jnp.where, is_finite), new, old)
-    return (kept, moments, is_finite), loss
+    spread = None
+    if queries := functions.queries:
+        by_task = jax.vmap(lambda batch: perplexity(old, queries(batch)))(tasks.query.batch)
+        spread = jnp.sum(weights * by_task)
+    return (kept, moments, is_finite), (loss, spread)
 
 
 class Stepper:
-    """Holds the parameters and AdamW's state on every device, and takes steps on them."""
+    """Holds the parameters and the optimiser's state on every device, and takes steps on them."""
 
     def __init__(self, preset: Preset, schedule: Schedule, trainable: PyTree, seed: int) -> None:
         self._schedule, self._seed = schedule, seed
         self.devices = devices = Devices()
-        moments = start_adamw(trainable, schedule, preset.rates(schedule))
+        optimizer, moments = start_optimizer(preset, schedule, trainable)
+        queries = preset.queries if isinstance(trainable, PromptPool) else None
+        self.functions = StepFunctions(optimizer, queries)
         self.trainable, self.optimizer_state, self.frozen, self._is_finite = devices.replicate(
             (trainable, moments, preset.encoder, np.True_)
         )
@@ -121,14 +111,20 @@ class Stepper:
             asked = time.perf_counter()
             program = self._programs.start(*arguments, tasks=tasks).result()
             compile_seconds.append(time.perf_counter() - asked)
-            state, loss = program(*arguments, tasks)
+            state, figures = program(*arguments, tasks)
             self.trainable, self.optimizer_state, self._is_finite = state
-            results.append((loss, self._is_finite))
+            results.append((*figures, self._is_finite))
         results = jax.device_get(results)
         seconds = (time.perf_counter() - started - sum(compile_seconds)) / len(steps)
         return [
-            StepReport(float(loss), seconds, compiling, bool(is_finite))
-            for (loss, is_finite), compiling in zip(results, compile_seconds, strict=True)
+            StepReport(
+                float(loss),
+                seconds,
+                compiling,
+                bool(is_finite),
+                None if spread is None else float(spread),
+            )
+            for (loss, spread, is_finite), compiling in zip(results, compile_seconds, strict=True)
         ]
 
     def compile_ahead(self, step: int, tasks: Task) -> None:
@@ -138,9 +134,9 @@ class Stepper:
 
     def arguments(self, step: int, tasks: Task) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """Returns `outer_step`'s learner and optimiser for that step, and then its arrays."""
-        (learner, _, _, key_data, weights), tasks = self._inputs(step, tasks)
+        (learner, *_, key_data, weights), tasks = self._inputs(step, tasks)
         state = (self.trainable, self.optimizer_state, self.frozen)
-        return (learner, ADAMW), (*state, tasks, _as_keys(key_data), weights)
+        return (learner, self.functions.optimizer), (*state, tasks, _as_keys(key_data), weights)
 
     def _inputs(self, step: int, tasks: Task) -> tuple[tuple[Any, ...], Task]:
         schedule, count = self._schedule, self._schedule.tasks_per_step
@@ -154,7 +150,7 @@ class Stepper:
         tasks = tasks._replace(step=np.full(len(weights), step, np.int32))
         tasks, key_data, weights = self.devices.shard((tasks, key_data, weights))
         state = (self.trainable, self.optimizer_state, self._is_finite)
-        return (learner, state, self.flat_frozen, key_data, weights), tasks
+        return (learner, self.functions, state, self.flat_frozen, key_data, weights), tasks
 
 
 def _as_keys(key_data: UInt32[Array, "tasks 2"] | None) -> TaskKeys:

@@ -12,7 +12,8 @@ from metaprompter_jax.errors import InputError, check_choice, notify
 from metaprompter_jax.features.devices import Devices
 from metaprompter_jax.models.inference import flat
 from metaprompter_jax.settings.declaration import flattened
-from metaprompter_jax.settings.meta_training import PRESETS, PROMPTING, Sampling, Trial, takes
+from metaprompter_jax.settings.meta_training import PROMPTING, Sampling, Trial, takes
+from metaprompter_jax.settings.presets import preset_settings
 from metaprompter_jax.storage.folders import PathLike
 from metaprompter_jax.text.labels import WordsByLabel
 from metaprompter_jax.training.intervals import half_width
@@ -86,7 +87,7 @@ def meta_test(
         raise InputError("Give either dataset (with split and raw_dir, if any) or input.")
     split = split or "test"
     saved = None if pool is None else load_pool(pool)
-    if saved and PRESETS[saved.recipe.preset].fixes_shots:
+    if saved and preset_settings(saved.recipe.preset).fixes_shots:
         _check_shots(saved, sampling.shots)
     setup = Setup(splits, [split], sampling, options, model, label_words, saved=saved)
     unused = [] if setup.recipe.has_template else PROMPTING

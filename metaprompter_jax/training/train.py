@@ -25,6 +25,7 @@ from metaprompter_jax.training.checkpoints import (
     recorded_settings,
 )
 from metaprompter_jax.training.loop import Run
+from metaprompter_jax.training.optimizers import ADAMW, build_optimizer, fingerprint
 from metaprompter_jax.training.setup import SHARED, Setup, given_settings
 from metaprompter_jax.training.splits import Data, describe, take_data
 
@@ -75,6 +76,7 @@ def meta_train(
     options = given_settings(options, Schedule, Running) | columns | {"label_column": label_column}
     running = Running.take(options, **meta_training.preset_defaults(options))
     splits, sampling, schedule = take_data(options, dataset, train, valid, raw_dir)
+    optimizer = build_optimizer(schedule)
     if options.get("preset") == "frozen":
         raise InputError("preset='frozen' has nothing to train. It is for meta-test.")
     if schedule.validate_every and "valid" not in splits:
@@ -88,6 +90,8 @@ def meta_train(
         options["dtype"] = Devices().first_text(earlier.get("dtype", "auto"))
     setup = Setup(splits, used, sampling, options, model, label_words, schedule=schedule)
     plan = flattened(sampling, schedule, setup.arithmetic)
+    if not isinstance(schedule.optimizer, str):
+        plan["optimizer"] = "an object"
 
     with claimed(output) if is_first else contextlib.nullcontext():
         if is_first:
@@ -97,10 +101,13 @@ def meta_train(
                 "label_words": _digest([words_for(part.classes, label_words) for part in parts]),
                 "model": setup.backbone.id.weights_sha256,
             }
+            if optimizer is not ADAMW:
+                inputs["the optimizer"] = fingerprint(optimizer, setup.start, schedule.steps)
             defaults = flattened(Recipe(), Sampling(), Schedule(), Arithmetic(dtype="float32"))
             record_or_compare(output, flattened(setup.asked_recipe) | plan, inputs, defaults)
         setup.plan_training(schedule)
-        record = {"data": dataset or describe(train)} | plan | {"sizes": setup.preset.sizes}
+        record = {"data": dataset or describe(train), "inner_steps": setup.recipe.inner_steps}
+        record |= plan | {"sizes": setup.preset.sizes}
         result = Run(setup, schedule, running, output, record).train(stop or threading.Event())
     setup.report_cuts()
     return result

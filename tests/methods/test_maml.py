@@ -16,9 +16,11 @@ from metaprompter_jax.features.presets.paper import prompted_features
 from metaprompter_jax.features.tasks import TaskBuilder
 from metaprompter_jax.features.verbalizer_factory import build_verbalizer
 from metaprompter_jax.methods import maml
+from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.settings.meta_training import Recipe, Sampling
 from metaprompter_jax.training.pools import build_preset
 from tests import tiny
+from tests.parts import Cosine, MetaSgd
 
 RECIPE = Recipe(prompts=3, prompt_length=2, inner_steps=2, inner_rate=1.0)
 FIRST = maml.Learner(
@@ -68,6 +70,47 @@ def test_the_second_order_gradient_matches_finite_differences(problem):
         np.testing.assert_allclose(directions @ flat(at(point)[1]), slopes, rtol=1e-5)
         # The check can tell the two orders apart.
         assert not np.allclose(directions @ flat(at(point, FIRST)[1]), slopes, rtol=1e-2)
+
+
+@pytest.mark.parametrize("learner", [dataclasses.replace(FIRST, inner_steps=1), SECOND])
+def test_the_gradient_of_learned_rates_matches_finite_differences(problem, learner):
+    """One step's gradient does not depend on the rates, so there the first order is exact too."""
+    pool, encoder, tasks = problem
+    learner = dataclasses.replace(learner, inner_update=MetaSgd())
+    with jax.enable_x64():
+        pool, encoder = jax.tree.map(lambda x: x.astype(jnp.float64), (pool, nnx.clone(encoder)))
+        encoder.words.dtype = encoder.positions.dtype = jnp.float64
+        point, unflatten = ravel_pytree(MetaSgd().start(pool.adaptable))
+
+        def at(x):
+            with_rates = pool._replace(update_params=unflatten(x))
+            return loss_and_grad(learner, with_rates, encoder, one(tasks, 0), None)
+
+        directions = np.random.default_rng(0).normal(size=(4, len(point)))
+        slopes = [(at(point + 1e-5 * d)[0] - at(point - 1e-5 * d)[0]) / 2e-5 for d in directions]
+        assert np.abs(slopes).min() > 1e-7
+        np.testing.assert_allclose(directions @ flat(at(point)[1].update_params), slopes, rtol=1e-4)
+
+
+def test_the_floats_of_parts_compile_nothing_and_are_not_learned(problem):
+    pool, encoder, tasks = problem
+    optimizer, traces = optax.adamw(0.1, weight_decay=1.0), []
+
+    @jax.jit
+    def step(learner, pool):
+        traces.append(learner)
+        return maml.outer_step(learner, optimizer, pool, optimizer.init(pool), encoder, tasks, None)
+
+    def run(power, gain):
+        learner = dataclasses.replace(FIRST, inner_update=MetaSgd(gain), inner_steps=1)
+        params = {"mean": np.zeros(tiny.HIDDEN, np.float32), "scale": np.float32(2)}
+        rates = MetaSgd().start(pool.adaptable)
+        return step(learner, PromptPool(pool.keys, pool.values, Cosine(power), params, rates))
+
+    results = [run(*floats) for floats in [(1.0, 1.0), (3.0, 1.0), (1.0, 30.0)]]
+    assert len(traces) == 1 and len({float(loss) for *_, loss in results}) == 3
+    stepped = results[1][0]
+    assert stepped.attention.power == 3 and stepped.attention_params["scale"] != 2
 
 
 def test_the_first_order_gradient_is_the_query_gradient_after_plain_sgd(problem):

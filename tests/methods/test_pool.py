@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from metaprompter_jax.methods.pool import PromptPool, instance_prompt
+from metaprompter_jax.methods.pool import PromptPool, instance_prompt, perplexity
 from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.settings.meta_training import Recipe
 from metaprompter_jax.text.labels import label_pieces
@@ -30,3 +30,6 @@ def test_the_prompt_by_hand():
     pool = PromptPool(keys, jnp.array([[[4.0, 0, 0, 8]], [[0, 4, 0, 4]]]))
     prompt = instance_prompt(pool, jnp.array([1.0, 0, 0, 0]))
     np.testing.assert_allclose(prompt, [[3, 1, 0, 7]], rtol=1e-6)
+    # The second query has even weights.
+    expected = (0.75**-0.75 * 0.25**-0.25 + 2) / 2
+    assert perplexity(pool, jnp.eye(4)[::2]) == pytest.approx(expected)

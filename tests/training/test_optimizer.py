@@ -3,7 +3,7 @@ import optax
 import pytest
 
 from metaprompter_jax.settings.meta_training import Schedule
-from metaprompter_jax.training.step import ADAMW, start_adamw
+from metaprompter_jax.training.optimizers import ADAMW, start_adamw
 
 
 @pytest.mark.parametrize("decay", [False, True])

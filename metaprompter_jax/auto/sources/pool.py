@@ -28,7 +28,7 @@ from metaprompter_jax.settings.meta_training import Recipe
 from metaprompter_jax.storage.folders import Arrays, Fields, group, grouped
 from metaprompter_jax.text.labels import WordsByLabel, label_pieces
 from metaprompter_jax.training.adaptation import VerbalizerHead, adapted_pool, with_names
-from metaprompter_jax.training.pools import build_preset
+from metaprompter_jax.training.pools import build_preset, restore_pool, stored_pool
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -105,12 +105,13 @@ class PoolSource(Source):
 
     def stored(self) -> tuple[Fields, Arrays]:
         recipe, arrays = self.head.stored()
-        return recipe, grouped(head=arrays, start=self.start._asdict(), pool=self.pool._asdict())
+        start, pool = (stored_pool(pool, self.recipe) for pool in (self.start, self.pool))
+        return recipe, grouped(head=arrays, start=start, pool=pool)
 
     @classmethod
     def restore(cls, models: Models, fields: Fields, arrays: Arrays) -> Self:
         head = VerbalizerHead.restore(models["model"].model, fields, group(arrays, "head"))
-        start, pool = (Preset.restore(group(arrays, name)) for name in ("start", "pool"))
+        start, pool = (restore_pool(group(arrays, name), head.recipe) for name in ("start", "pool"))
         return cls(backbone=head.backbone, recipe=head.recipe, start=start, pool=pool, head=head)
 
     def _preset(self) -> Preset:

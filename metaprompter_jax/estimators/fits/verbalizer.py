@@ -9,7 +9,6 @@ from jaxtyping import Float
 
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.features.forward import mask_features
-from metaprompter_jax.features.presets.base import Preset
 from metaprompter_jax.features.tasks import tokenize
 from metaprompter_jax.features.verbalizer_factory import without_names
 from metaprompter_jax.methods.pool import PromptPool
@@ -24,7 +23,7 @@ from metaprompter_jax.storage.folders import Arrays, Fields
 from metaprompter_jax.text.labels import label_pieces, names_have_meaning, report_shared_words
 from metaprompter_jax.training import adaptation
 from metaprompter_jax.training.adaptation import VerbalizerHead, starting_point
-from metaprompter_jax.training.pools import build_preset
+from metaprompter_jax.training.pools import build_preset, restore_pool, stored_pool
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -82,12 +81,13 @@ class FittedVerbalizer:
 
     def stored(self) -> tuple[Fields, Arrays]:
         recipe, arrays = self.head.stored()
-        return recipe, arrays | (self.pool._asdict() if self.pool else {})
+        return recipe, arrays | (stored_pool(self.pool, self.head.recipe) if self.pool else {})
 
     @classmethod
     def restore(cls, models: Models, classes: list[Label], fields: Fields, arrays: Arrays) -> Self:
         head = VerbalizerHead.restore(models["model"].model, fields, arrays)
-        return cls(head, Preset.restore(arrays) if "keys" in arrays else None, classes)
+        of_pool = {name: arrays[name] for name in arrays.keys() - head.stored()[1].keys()}
+        return cls(head, restore_pool(of_pool, head.recipe) if of_pool else None, classes)
 
 
 def _tokenize(

@@ -10,24 +10,32 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree, UInt32
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from metaprompter_jax.data.episodes import Episode
+from metaprompter_jax.errors import InputError
 from metaprompter_jax.features.cache import Extractor, FeatureCache
 from metaprompter_jax.features.devices import activation_memory
 from metaprompter_jax.features.forward import TaskIndices, mask_features
 from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.features.verbalizer_factory import build_verbalizer
+from metaprompter_jax.methods.inner_updates import InnerUpdate, Sgd
 from metaprompter_jax.methods.maml import Key, Learner
-from metaprompter_jax.methods.pool import PromptPool, init_pool
+from metaprompter_jax.methods.parts import Params
+from metaprompter_jax.methods.pool import Attention, DotProduct, PromptPool, init_pool
 from metaprompter_jax.methods.verbalizers import Features
 from metaprompter_jax.models.backbone import Backbone
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.platforms import TunedJit, current_plan
 from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.settings.meta_training import Recipe, Sampling, Schedule
-from metaprompter_jax.storage.folders import Arrays
+from metaprompter_jax.settings.parts import Slot
+from metaprompter_jax.settings.presets import PRESETS, PresetSettings
+from metaprompter_jax.storage.folders import Arrays, group, grouped
 from metaprompter_jax.text.labels import LabelPieces
+
+ATTENTION = Slot("attention", Attention, {"dot_product": DotProduct})
+INNER_UPDATE = Slot("inner_update", InnerUpdate, {"sgd": Sgd})
 
 Side = Sequence[Sequence[Tokens]]
 """For each task of a meta-batch, its support's texts, or its queries, or its other texts."""
@@ -43,16 +51,43 @@ class Corpus(NamedTuple):
 
 
 class Preset(abc.ABC):
-    """By default it trains a prompt pool on a frozen model, with the queries' cross-entropy."""
+    """A variant of the method. By default it trains a pool, with the queries' cross-entropy.
 
+    Give `meta_train` a subclass as `preset`. `Fast` and `Paper` are the ones to start from.
+
+    Args:
+        backbone: The frozen model.
+        recipe: The settings of the pool and of its predictions.
+        cache: Keeps what is computed once for each text.
+        second_order: Whether MAML differentiates through the inner steps.
+
+    Example:
+        >>> from metaprompter_jax.features.presets.fast import Fast
+        >>> class Wide(Fast):
+        ...     defaults = {"prompts": 16}
+        >>> [Wide.settings.defaults[name] for name in ("prompts", "depth")]
+        [16, 4]
+    """
+
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Settings of `meta_train` in which a subclass departs from its parent."""
+    settings: ClassVar[PresetSettings] = PRESETS["paper"]
+    """All of its defaults, and what it cannot do."""
     features: ClassVar[Any]
     """`Learner.features`, as a static method. jit keys on it, so it cannot be a closure."""
     loss: ClassVar[Any] = None
     """`Learner.loss`, likewise."""
     predict: ClassVar[Any] = None
     """`Learner.predict`, likewise."""
+    queries: ClassVar[Any] = None
+    """A static method that gives a batch's queries to the pool, for the logs."""
     uses_disk: ClassVar[bool] = True
     memory_share: ClassVar[float] = 1.0
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        defaults = cls.settings.defaults | vars(cls).get("defaults", {})
+        cls.settings = cls.settings._replace(defaults=defaults)
 
     def __init__(
         self, backbone: Backbone, recipe: Recipe, cache: FeatureCache, second_order: bool = False
@@ -72,6 +107,7 @@ class Preset(abc.ABC):
             loss=self.loss,
             predict=self.predict,
             verbalizer=build_verbalizer(recipe),
+            inner_update=INNER_UPDATE.build(recipe),
             inner_steps=recipe.inner_steps,
             inner_rate=recipe.inner_rate,
             second_order=second_order,
@@ -152,20 +188,54 @@ class Preset(abc.ABC):
         """Returns the untrained parameters: a pool drawn from the label words' embeddings."""
         ids, recipe = np.unique(pieces.ids[pieces.weights > 0]), self.recipe
         table = self.encoder.words.embedding[...]
-        return _start_pool(np.uint32(seed), table, ids, recipe.prompts, recipe.prompt_length)
+        pool, key = _start_pool(np.uint32(seed), table, ids, recipe.prompts, recipe.prompt_length)
+
+        def queries(count: int) -> Array:
+            rows = np.random.default_rng(seed).permutation(len(self.corpus.class_ids))[:count]
+            return jnp.asarray(mask_features(self.encoder, [*map(self.corpus.tokens, rows)]))
+
+        attention = _attention(recipe)
+        keys, params = attention.start(pool.keys, queries, key)
+        if np.shape(keys) != pool.keys.shape:
+            raise InputError(f"The keys must have shape {pool.keys.shape}, not {np.shape(keys)}.")
+        pool = PromptPool(
+            jnp.asarray(keys, pool.keys.dtype), pool.values, attention, _floats(params)
+        )
+        return pool._replace(update_params=_floats(self.learner.inner_update.start(pool.adaptable)))
 
     @staticmethod
     def rates(schedule: Schedule) -> PyTree:
-        """Returns adamW's rate, or one for each part of what is trained."""
+        """Returns AdamW's rate, or one for each part of what is trained. 0 marks a constant."""
         return schedule.outer_rate
 
     @staticmethod
     def stored(trainable: PyTree) -> Arrays:
-        return trainable._asdict()
+        params = grouped(attention=trainable.attention_params, update=trainable.update_params)
+        # A save gives a scalar an axis, so all get one.
+        return trainable.adaptable | {name: array[None] for name, array in params.items()}
 
     @staticmethod
-    def restore(arrays: Arrays) -> PyTree:
-        return PromptPool(jnp.asarray(arrays["keys"]), jnp.asarray(arrays["values"]))
+    def restore(arrays: Arrays, recipe: Recipe) -> PyTree:
+        def params(part: str) -> Params:
+            return {name: jnp.asarray(array[0]) for name, array in group(arrays, part).items()}
+
+        keys, values = jnp.asarray(arrays["keys"]), jnp.asarray(arrays["values"])
+        return PromptPool(keys, values, _attention(recipe), params("attention"), params("update"))
+
+
+def _attention(recipe: Recipe) -> Attention:
+    """Builds the attention with arrays for its floats, as a pool's other leaves are."""
+    return jax.tree.map(lambda x: jnp.asarray(x, np.float32), ATTENTION.build(recipe))
+
+
+def _floats(params: Any) -> Params:
+    """Checks and converts the parameters that a part starts with."""
+    try:
+        return {str(name): jnp.asarray(array, np.float32) for name, array in params.items()}
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"A part's parameters must be arrays by name, not {params!r:.80}."
+        ) from error
 
 
 @functools.partial(TunedJit, static_argnums=(3, 4))
@@ -175,12 +245,16 @@ def _start_pool(
     ids: Int[Array, " words"],
     prompts: int,
     length: int,
-) -> PromptPool:
-    return init_pool(jax.random.key(seed), embeddings[ids], prompts, length)
+) -> tuple[PromptPool, PRNGKeyArray]:
+    """Returns a pool, and a key for the attention to start with."""
+    key = jax.random.key(seed)
+    return init_pool(key, embeddings[ids], prompts, length), jax.random.fold_in(key, 2)
 
 
 class Frozen(Preset):
     """No prompt and no adaptation: a text's feature is computed once, and is its whole batch."""
+
+    settings = PRESETS["frozen"]
 
     @staticmethod
     def features(trainable: None, encoder: Encoder, batch: Features, key: Key) -> Features:

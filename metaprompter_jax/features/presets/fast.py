@@ -24,6 +24,7 @@ from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder, KeptText
 from metaprompter_jax.models.platforms import TunedJit, current_plan
 from metaprompter_jax.runtime.tokenizer import Tokens
+from metaprompter_jax.settings.presets import PRESETS
 from metaprompter_jax.text.packing import PackedTexts, Shape, pack, round_up
 
 # Part of every entry's name. Change it whenever what an entry holds changes.
@@ -76,8 +77,13 @@ class Held(NamedTuple):
 class Fast(Preset):
     """Keeps each text's keys and values, in the cache or on the device."""
 
+    settings = PRESETS["fast"]
     features = staticmethod(cached_features)
     held: Held | None = None
+
+    @staticmethod
+    def queries(batch: CachedBatch) -> Float[Array, "texts hidden"]:
+        return batch.queries
 
     def cached(self, backbone: Backbone) -> Extractor:
         identity = f"{_LAYOUT} {backbone.fingerprint} {self.recipe.depth}"

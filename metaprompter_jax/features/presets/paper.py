@@ -65,6 +65,10 @@ class Paper(Preset):
     features: ClassVar[Any] = staticmethod(prompted_features)
     uses_disk = False  # q(x) is a small part of its work.
 
+    @staticmethod
+    def queries(batch: PromptBatch) -> Float[Array, "texts hidden"]:
+        return batch.queries.reshape(-1, batch.queries.shape[-1])[batch.order]
+
     def batches(self, *sides: Side, rows: TaskIndices) -> list[PromptBatch]:
         size = self.size(*sides)
         return [self.side_batch(groups, rows, size) for groups in sides]
