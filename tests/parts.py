@@ -18,7 +18,7 @@ class Cosine(Attention):
 
     def start(self, keys, queries, key):
         sample = queries(1000)
-        return sample[: len(keys)] - sample.mean(0), {"mean": sample.mean(0), "scale": 2}
+        return sample[: len(keys)] - sample.mean(0)[None], {"mean": sample.mean(0), "scale": 2}
 
     def weights(self, params, keys, query):
         scores = self.power * params["scale"] * unit(keys) @ unit(query - params["mean"])

@@ -29,7 +29,7 @@ class Attention(Part, abc.ABC):
         >>> @dataclasses.dataclass(frozen=True)
         ... class Nearest(Attention):
         ...     def weights(self, params, keys, query):
-        ...         return jax.nn.softmax(-((keys - query) ** 2).sum(axis=1))
+        ...         return jax.nn.softmax(-((keys - query[None]) ** 2).sum(axis=1))
         >>> print(Nearest().weights({}, np.eye(2), np.ones(2)))
         [0.5 0.5]
     """

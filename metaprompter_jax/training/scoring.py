@@ -53,10 +53,10 @@ class Scorer:
         self._programs = Programs(_evaluate, self._devices.mesh)
 
     def compile_ahead(self, pool: PyTree) -> None:
-        """Starts to compile for the first round, and returns."""
+        """Compiles for the first round, and waits, so that timed steps have the processor."""
         first = self._rounds[0]
         tasks = self._devices.shard(self._build(first, self._devices.local_rows(len(first))))
-        self._programs.start(self._learner, pool, self._frozen, tasks=tasks)
+        self._programs.start(self._learner, pool, self._frozen, tasks=tasks).result()
 
     def accuracies(self, pool: PyTree) -> list[float]:
         """Returns the share of each task's queries that are right."""

@@ -153,7 +153,7 @@ def test_a_classifier_runs_the_pools_inner_loop(folder, models, backbone, method
             x: old - 3 * rates[x] * grads.adaptable[x] for x, old in expected.adaptable.items()
         }
         expected = expected._replace(**stepped)
-    fitted = loaded.fitted_ if method == "metaprompter" else loaded.fitted_.ensemble.sources["pool"]
+    fitted = loaded._fitted if method == "metaprompter" else loaded._fitted.sources["pool"]
     tiny.assert_same_weights(fitted.pool, expected)
     assert np.abs(expected.values - saved.pool.values).max() > 1e-3
 
