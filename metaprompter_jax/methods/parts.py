@@ -6,6 +6,8 @@ from typing import Any, Self
 import jax
 from jaxtyping import Array, Float, PyTree
 
+from metaprompter_jax.settings.parts import is_float
+
 Params = dict[str, Float[Array, "..."]]
 
 
@@ -22,7 +24,7 @@ class Part:
 
     def _flatten(self: Any) -> tuple[list[tuple[Any, Any]], tuple]:
         fields = dataclasses.fields(self)
-        floats = tuple(field.name for field in fields if field.type in (float, "float"))
+        floats = tuple(field.name for field in fields if is_float(field))
         others = sorted({*vars(self), *(field.name for field in fields)}.difference(floats))
         static = tuple((name, getattr(self, name)) for name in others)
         leaves = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in floats]

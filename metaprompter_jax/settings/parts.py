@@ -5,6 +5,7 @@ Only a name that the caller gives is imported. One from a saved folder must pass
 
 import dataclasses
 import json
+import numbers
 import pkgutil
 import sys
 from collections.abc import Mapping
@@ -20,6 +21,10 @@ _NAMED_BY_CALLER: set[str] = set()
 
 def name_of(kind: type) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def is_float(field: dataclasses.Field) -> bool:
+    return field.type in (float, "float")
 
 
 def import_named(setting: str, name: Any, built_in: Mapping[str, Any]) -> Any:
@@ -110,8 +115,9 @@ class Slot:
         kind: Any = type(part)
         name = self.name(kind)
         try:
-            fields = [field.name for field in dataclasses.fields(kind) if field.init]
-            text = json.dumps({field: getattr(part, field) for field in fields}) if fields else ""
+            fields = [field for field in dataclasses.fields(kind) if field.init]
+            arguments = {field.name: _plain(field, getattr(part, field.name)) for field in fields}
+            text = json.dumps(arguments) if arguments else ""
             is_same = call_with_json(self.setting, self.kind(name), text) == part
         except (TypeError, InputError):
             is_same = False
@@ -121,3 +127,8 @@ class Slot:
                 "whose fields are numbers, text or booleans."
             )
         return {self.setting: name, f"{self.setting}_settings": text}
+
+
+def _plain(field: dataclasses.Field, value: Any) -> Any:
+    """Returns a `float` field's number as a float, so that 3 and 3.0 are saved alike."""
+    return float(value) if is_float(field) and isinstance(value, numbers.Real) else value

@@ -98,7 +98,10 @@ def fingerprint(optimizer: optax.GradientTransformation, trainable: PyTree, step
     def run() -> tuple[optax.OptState, Array]:
         return jax.lax.scan(step, optimizer.init(wave(0)), jnp.arange(max(steps, 10.0)))
 
-    with jax.default_matmul_precision("highest"):
-        state, moves = jax.jit(run)()
+    try:
+        with jax.default_matmul_precision("highest"):
+            state, moves = jax.jit(run)()
+    except TypeError as error:
+        raise InputError(f"optimizer must step on gradients and weights alone: {error}") from error
     totals = np.abs(np.asarray(moves, np.float64)).sum(axis=0)
     return " ".join([str(len(jax.tree.leaves(state))), *(f"{total:.3g}" for total in totals)])

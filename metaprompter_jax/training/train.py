@@ -106,8 +106,8 @@ def meta_train(
             defaults = flattened(Recipe(), Sampling(), Schedule(), Arithmetic(dtype="float32"))
             record_or_compare(output, flattened(setup.asked_recipe) | plan, inputs, defaults)
         setup.plan_training(schedule)
-        record = {"data": dataset or describe(train), "inner_steps": setup.recipe.inner_steps}
-        record |= plan | {"sizes": setup.preset.sizes}
+        record = {"data": dataset or describe(train), **plan, "sizes": setup.preset.sizes}
+        record["inner_steps"] = setup.recipe.inner_steps  # The saved recipe has the validation's.
         result = Run(setup, schedule, running, output, record).train(stop or threading.Event())
     setup.report_cuts()
     return result

@@ -84,6 +84,7 @@ def test_it_resumes_by_names_what_objects_began(run, folder, tmp_path):
         ({"optimizer": optax.sgd(0.1, momentum=0.8)}, "the optimizer changed"),
         ({"optimizer": 0.1}, "must be an Optax optimiser"),
         ({"optimizer": "optax:sgd"}, "learning_rate"),
+        ({"optimizer": optax.polyak_sgd()}, "gradients and weights alone"),
         ({"outer_rate": 0.1}, "cannot go with another optimizer"),
         ({"attention": Cosine}, "an instance of Attention"),
         ({"attention": "tests.parts:MetaSgd"}, "not a subclass of Attention"),
@@ -95,6 +96,25 @@ def test_it_resumes_by_names_what_objects_began(run, folder, tmp_path):
 def test_other_and_wrong_parts_are_refused(run, folder, change, cause):
     with pytest.raises(InputError, match=cause):
         meta_train(output=folder, **run | change)
+
+
+@pytest.mark.filterwarnings("ignore::metaprompter_jax.Notice")
+def test_flags_make_the_same_pool(run, folder, tmp_path):
+    data = tiny.write_csv(tmp_path / "data.csv", *DATA)
+    flags = {name: value for name, value in run.items() if name not in PARTS} | {
+        "train": data,
+        "valid": data,
+        "output": tmp_path / "pool",
+        "attention": "tests.parts:Cosine",
+        "attention_settings": '{"power": 1.5}',
+        "inner_update": "tests.parts:MetaSgd",
+        "inner_update_settings": '{"gain": 3}',
+        "verbalizer_settings": '{"scale": 20}',
+        "optimizer": "optax:sgd",
+        "optimizer_settings": '{"learning_rate": 0.1, "momentum": 0.9}',
+    }
+    assert main(["meta-train", *(f"--{name}={value}" for name, value in flags.items())]) == 0
+    tiny.assert_same_weights(load_pool(tmp_path / "pool").pool, load_pool(folder).pool)
 
 
 def test_optimisers_are_told_apart_by_what_they_do():
