@@ -77,7 +77,8 @@ class Ours:
 
     def start(self) -> tuple:
         """Returns the model's folder, and the pool's keys and values."""
-        return str(self._bench.backbone.folder), *map(np.asarray, self._bench.stepper.trainable)
+        pool = self._bench.stepper.trainable
+        return str(self._bench.backbone.folder), np.asarray(pool.keys), np.asarray(pool.values)
 
     def step(self, index: int) -> dict[str, float]:
         """Takes a step, and returns its loss, its seconds and the GFLOP that it needs."""

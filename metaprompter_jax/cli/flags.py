@@ -17,6 +17,7 @@ from metaprompter_jax.settings.classifier import MODEL_ROLES, Arguments
 from metaprompter_jax.settings.declaration import Settings, help_text, value_type
 from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.settings.meta_training import explained
+from metaprompter_jax.settings.parts import import_named
 from metaprompter_jax.storage.outputs import check_distinct
 
 _DEFINE: dict[type, Callable[..., object]] = {
@@ -28,6 +29,7 @@ _DEFINE: dict[type, Callable[..., object]] = {
 }
 
 VERBALIZER = "The module:Name of a verbalizer of your own that a saved folder uses."
+_PART = "The module:Name of any other part of your own that a saved folder uses. Repeatable."
 LABEL_WORDS = "A JSON file, or JSON, that maps labels to lists of words."
 _OUTPUTS = ("output", "plot")
 # These are inputs too, where they name something on disk.
@@ -63,6 +65,8 @@ class Flags:
             self._paths.append(name)
         if updates:
             self._updated.append(name)
+        if name == "verbalizer":
+            self.add("part", _PART, list)
 
     def add_settings(self, *groups: type[Settings]) -> None:
         for field in (field for group in groups for field in dataclasses.fields(group)):
@@ -128,6 +132,8 @@ class Flags:
             if place != "-" and not place.startswith("gs://") and not Path(place).exists():
                 raise InputError(f"--{name}: {given[name]} does not exist.")
         self._check_outputs(given, arguments)
+        for name in given.pop("part", []):
+            import_named("part", name, {})
         if "label_words" in given:
             given["label_words"] = _read_label_words(given["label_words"])
         return given
