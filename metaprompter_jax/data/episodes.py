@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from metaprompter_jax.data.examples import Examples
+from metaprompter_jax.data.catalog import SPLITS
+from metaprompter_jax.data.examples import Examples, combined
 from metaprompter_jax.errors import InputError, listed, notify
 from metaprompter_jax.settings.meta_training import Sampling
 
@@ -27,19 +28,26 @@ class Episode(NamedTuple):
 
 
 class Sampler:
-    """Draws episodes. `sampler[i]` depends only on the examples, settings, split and `i`."""
+    """Draws episodes. `sampler[i]` depends only on the examples, settings, split and `i`.
+
+    Several datasets take turns, and each gives the tasks that it would give alone.
+    """
 
     def __init__(self, examples: Examples, settings: Sampling, split: str = "train") -> None:
         self.examples = examples
         self.settings = settings
         self._stream = STREAMS[split]
         self._rows = [np.flatnonzero(examples.class_ids == i) for i in range(len(examples.classes))]
-        self._usable = _usable_classes(examples, settings, settings.ways, f"The {split} data")
+        self._usable, start = [], 0
+        for name, part in _named(examples, f"The {split} data"):
+            self._usable.append(start + _usable_classes(part, settings, settings.ways, name))
+            start += len(part.classes)
 
     def __getitem__(self, index: int) -> Episode:
         shots, queries = self.settings.shots, self.settings.queries
-        rng = np.random.default_rng([self.settings.seed, self._stream, index])
-        classes = rng.choice(self._usable, self.settings.ways, replace=False)
+        turn, dataset = divmod(index, len(self._usable))
+        rng = np.random.default_rng([self.settings.seed, self._stream, turn])
+        classes = rng.choice(self._usable[dataset], self.settings.ways, replace=False)
         candidates = (self._rows[class_id] for class_id in classes)
         rows = np.stack([rng.choice(ids, shots + queries, replace=False) for ids in candidates])
         return Episode(classes, support=rows[:, :shots], query=rows[:, shots:])
@@ -55,18 +63,26 @@ class Sampler:
 
 
 def hold_out(examples: Examples, settings: Sampling) -> tuple[Examples, Examples]:
-    """Splits off a fifth of the classes, and at least `ways` of them, for validation."""
-    usable = _usable_classes(
-        examples,
-        settings,
-        needed=2 * settings.ways,
-        subject="To hold out classes for validation, the training data",
-        advice="Give validation data, set validate_every to 0, or lower ways, shots or queries.",
-    )
-    shuffled = np.random.default_rng([settings.seed, STREAMS["hold_out"]]).permutation(usable)
-    names = [examples.classes[i] for i in shuffled]
-    count = max(settings.ways, len(names) // 5)
-    return examples.only(names[count:]), examples.only(names[:count])
+    """Splits off a fifth of each dataset's classes, and at least `ways`, for validation."""
+    advice = "Give validation data, set validate_every to 0, or lower ways, shots or queries."
+    train, valid = [], []
+    for name, part in _named(examples, "To hold out classes for validation, the training data"):
+        usable = _usable_classes(part, settings, 2 * settings.ways, name, advice)
+        shuffled = np.random.default_rng([settings.seed, STREAMS["hold_out"]]).permutation(usable)
+        classes = [part.classes[i] for i in shuffled]
+        count = max(settings.ways, len(classes) // 5)
+        train.append(part.only(classes[count:]))
+        valid.append(part.only(classes[:count]))
+    return combined(train), combined(valid)
+
+
+def split_classes(examples: Examples) -> dict[str, Examples]:
+    """Deals the classes out to the three splits, in a shuffle that no run's seed changes."""
+    order = np.random.default_rng(0).permutation(len(examples.classes))
+    return {
+        split: examples.only([examples.classes[i] for i in order[first :: len(SPLITS)]])
+        for first, split in enumerate(SPLITS)
+    }
 
 
 def thin(rows: Iterable[tuple[Any, Any]], most: int, seed: int) -> list[tuple[Any, Any]]:
@@ -86,8 +102,18 @@ def thin(rows: Iterable[tuple[Any, Any]], most: int, seed: int) -> list[tuple[An
 
 
 def thinned(examples: Examples, most: int, seed: int) -> Examples:
-    rows = thin(zip(examples.texts, examples.labels, strict=True), most, seed)
-    return Examples([text for text, _ in rows], [label for _, label in rows])
+    kept = (
+        thin(zip(part.texts, part.labels, strict=True), most, seed) for part in examples.datasets
+    )
+    return combined([Examples([x for x, _ in rows], [y for _, y in rows]) for rows in kept])
+
+
+def _named(examples: Examples, subject: str) -> list[tuple[str, Examples]]:
+    """Pairs each dataset with what an error calls it."""
+    parts = examples.datasets
+    return [
+        (subject + f" of dataset {i + 1}" * (len(parts) > 1), part) for i, part in enumerate(parts)
+    ]
 
 
 def _usable_classes(

@@ -51,14 +51,19 @@ class Examples:
         index = {label: i for i, label in enumerate(sorted(set(self.labels)))}
         return np.array([index[label] for label in self.labels], np.int32)
 
-    def only(self, classes: Collection[Label]) -> Self:
+    @property
+    def datasets(self) -> Sequence["Examples"]:
+        """Lists the parts that a task may draw its classes from."""
+        return [self]
+
+    def only(self, classes: Collection[Label]) -> "Examples":
         wanted = set(classes)
         return self.at([row for row, label in enumerate(self.labels) if label in wanted])
 
-    def at(self, rows: Collection[int]) -> Self:
+    def at(self, rows: Collection[int]) -> "Examples":
         texts, labels = [self.texts[row] for row in rows], [self.labels[row] for row in rows]
         weights = self.weights and [self.weights[row] for row in rows]
-        return type(self)(texts, labels, weights, self.tagged)
+        return Examples(texts, labels, weights, self.tagged)
 
     @property
     def counts(self) -> Float[np.ndarray, " texts"]:
@@ -68,7 +73,7 @@ class Examples:
         weights = [*self.counts, *more.counts] if self.weights or more.weights else None
         return type(self)(self.texts + more.texts, self.labels + more.labels, weights, more.tagged)
 
-    def weighted(self, given: Any) -> Self:
+    def weighted(self, given: Any) -> "Examples":
         """Checks a user's `sample_weight`. Examples of no weight are left out."""
         if given is None:
             return self
@@ -88,6 +93,35 @@ class Examples:
         if gone := sorted(set(self.classes) - set(kept.classes)):
             notify(f"Every example of {listed(gone)} has a weight of zero, and is left out.")
         return kept
+
+
+@dataclasses.dataclass(frozen=True)
+class Combined(Examples):
+    """Several datasets, one after another. Classes of one name in two of them stay two classes."""
+
+    parts: Sequence[Examples] = ()
+
+    @property
+    def datasets(self) -> Sequence[Examples]:
+        return self.parts
+
+    @functools.cached_property
+    def classes(self) -> list[Label]:
+        return [label for part in self.parts for label in part.classes]
+
+    @functools.cached_property
+    def class_ids(self) -> Int[np.ndarray, " texts"]:
+        starts = np.cumsum([0, *(len(part.classes) for part in self.parts)], dtype=np.int32)
+        return np.concatenate([part.class_ids + starts[i] for i, part in enumerate(self.parts)])
+
+
+def combined(parts: Sequence[Examples]) -> Examples:
+    if len(parts) == 1:
+        return parts[0]
+    texts = [text for part in parts for text in part.texts]
+    if len({isinstance(text, str) for text in texts}) > 1:
+        raise InputError("A dataset of pairs cannot go with one of single texts.")
+    return Combined(texts, [label for part in parts for label in part.labels], parts=parts)
 
 
 def as_pile(given: Any, name: str) -> list[Text]:
