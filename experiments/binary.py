@@ -1,7 +1,11 @@
 """What the binaries share: their common flags, their result files and their output."""
 
+import contextlib
+import dataclasses
+import io
 import json
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +15,10 @@ from absl import app, flags, logging
 
 from experiments import provenance
 from metaprompter_jax.cli.main import run_plainly
+from metaprompter_jax.cli.processes import joined
 from metaprompter_jax.errors import notify
+from metaprompter_jax.features.devices import Devices
+from metaprompter_jax.settings.meta_training import Cluster, explained
 from metaprompter_jax.storage.locations import enable_compilation_cache
 from metaprompter_jax.storage.outputs import atomic_write
 
@@ -20,6 +27,17 @@ RESULTS = Path(__file__).parent / "results"
 RAW_DIR = flags.DEFINE_string("raw_dir", None, "The datasets' raw files. Default: download them.")
 OUTPUT = flags.DEFINE_string("output", None, "The JSON file. Default: in experiments/results.")
 RUN = flags.DEFINE_boolean("run", True, "With --norun, only show what is on record.")
+_DEFINE = {str: flags.DEFINE_string, int: flags.DEFINE_integer, bool: flags.DEFINE_boolean}
+_CLUSTER = [
+    _DEFINE[type(field.default)](field.name, field.default, explained(field))
+    for field in dataclasses.fields(Cluster)
+]
+
+
+def from_first(text: str) -> str:
+    """Returns process 0's text, since hosts share no disk. All must ask together."""
+    # Asking JAX for its processes would claim the accelerator, which a benchmark's child needs.
+    return Devices().first_text(text) if jax.distributed.is_initialized() else text
 
 
 class Records:
@@ -32,7 +50,8 @@ class Records:
         self.path = Path(OUTPUT.value or RESULTS / f"{name}.json")
         self._complete = complete
         self._origin = provenance.origin(module)
-        self._records = json.loads(self.path.read_bytes()) if self.path.exists() else []
+        stored = self.path.read_text("utf-8") if self.path.exists() else "[]"
+        self._records = json.loads(from_first(stored))
         self._stored_count = len(self._records)
 
     def get(
@@ -51,6 +70,7 @@ class Records:
             return None
         # Compiled code holds thousands of memory maps a cell, and Linux gives a process 65,530.
         jax.clear_caches()
+        figures = json.loads(from_first(json.dumps(figures)))  # So that all choose alike from here.
         self._records.append({"cell": cell, **self._origin, **figures})
         with atomic_write(self.path) as scratch:
             scratch.write_text("[\n" + ",\n".join(map(json.dumps, self._records)) + "\n]\n")
@@ -75,13 +95,27 @@ def print_markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None
 
 
 def run(main: Callable[[], None]) -> None:
-    """Runs a binary as the `metaprompter` command is run: with progress and plain messages."""
+    """Runs a binary as the `metaprompter` command is run: with progress and plain messages.
+
+    On several hosts every process runs `main`, and only process 0's output is kept.
+    """
+
+    def on_cluster() -> None:
+        with joined(Cluster(**{flag.name: flag.value for flag in _CLUSTER})) as is_first:
+            if is_first:
+                return main()
+            with (
+                tempfile.TemporaryDirectory() as scratch,
+                contextlib.redirect_stdout(io.StringIO()),
+            ):
+                flags.FLAGS.output = f"{scratch}/output"
+                main()
 
     def parsed(argv: list[str]) -> int:
         if len(argv) > 1:
             raise app.UsageError(f"Unexpected argument {argv[1]!r}.")
         logging.set_verbosity(logging.WARNING)
         enable_compilation_cache()
-        return run_plainly(main)
+        return run_plainly(on_cluster)
 
     app.run(parsed)

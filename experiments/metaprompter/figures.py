@@ -8,21 +8,23 @@ trains, on its training classes.
 
 from pathlib import Path
 
-from absl import flags
-
 from experiments import binary
 from experiments.metaprompter import runs, tasks
 from experiments.metaprompter.baselines import VERBALIZERS
 from experiments.metaprompter.datasets import SETTINGS
-from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import thinned
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.features.verbalizer_factory import build_verbalizer
 from metaprompter_jax.plots.embeddings import plot_embeddings
 from metaprompter_jax.plots.pool import plot_attention, plot_cosines
 from metaprompter_jax.training.inspection import embed_task, inspect_pool
+from metaprompter_jax.training.splits import Data
 
-DATASET = flags.DEFINE_enum("dataset", "reuters", list(SETTINGS), "The dataset.")
+DATASET = tasks.define_dataset("reuters")
+
+
+def as_data(examples: Examples) -> Data:
+    return [(part.texts, part.labels) for part in examples.datasets]
 
 
 def draw_embeddings(examples: Examples, path: Path) -> None:
@@ -30,8 +32,9 @@ def draw_embeddings(examples: Examples, path: Path) -> None:
         name: build_verbalizer(tasks.recipe({"preset": "frozen", **VERBALIZERS[name]}))
         for name in ("WARP", "ProtoVerb", "RepVerb")
     }
-    source = (examples.texts, examples.labels)
-    task = embed_task(verbalizers, source, tasks.MODEL.value, **SETTINGS[DATASET.value])
+    task = embed_task(
+        verbalizers, as_data(examples), tasks.MODEL.value, **SETTINGS.get(DATASET.value, {})
+    )
     plot_embeddings(*task).savefig(path)
 
 
@@ -39,15 +42,19 @@ def main() -> None:
     name = DATASET.value
     folder = Path(binary.OUTPUT.value or binary.RESULTS)
     folder.mkdir(parents=True, exist_ok=True)
-    splits = load_dataset(name, binary.RAW_DIR.value)
-    draw_embeddings(splits["test"], folder / f"{name}_tsne.png")
+    splits = tasks.splits(name)
+    draw_embeddings(splits["test"], folder / f"{runs.file_name(name)}_tsne.png")
     examples = thinned(splits["train"], 20, seed=0)
     words = runs.label_words(name) or {}
     train_words = {label: words[label] for label in examples.classes if label in words}
     pool = runs.trained(name, int(runs.SEEDS.value[0]), {})
-    usage = inspect_pool(pool, (examples.texts, examples.labels), train_words)
-    plot_attention(usage.attention, usage.topics).savefig(folder / f"{name}_attention.png")
-    plot_cosines(usage.cosines, usage.topics).savefig(folder / f"{name}_cosines.png")
+    usage = inspect_pool(pool, as_data(examples), train_words)
+    plot_attention(usage.attention, usage.topics).savefig(
+        folder / f"{runs.file_name(name)}_attention.png"
+    )
+    plot_cosines(usage.cosines, usage.topics).savefig(
+        folder / f"{runs.file_name(name)}_cosines.png"
+    )
     print(f"Wrote three pictures to {folder}")
 
 

@@ -1,15 +1,21 @@
-"""Meta-trains and meta-tests on a public dataset, doing nothing that is already on record."""
+"""Meta-trains and meta-tests on a dataset, doing nothing that is already on record."""
 
+import atexit
+import base64
 import hashlib
 import json
+import re
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from absl import flags
 
 from experiments import provenance
-from experiments.binary import RAW_DIR, Records
+from experiments.binary import RAW_DIR, Records, from_first
 from experiments.metaprompter import tasks
 from experiments.metaprompter.baselines import FULL_SIZE
 from experiments.metaprompter.datasets import SETTINGS
@@ -25,6 +31,7 @@ from metaprompter_jax.settings.meta_training import (
     take_plan,
 )
 from metaprompter_jax.storage.locations import cache_folder
+from metaprompter_jax.training.splits import describe
 
 WORK_DIR = flags.DEFINE_string("work_dir", None, "Where pools are kept. Default: in the cache.")
 PRESET = flags.DEFINE_enum("preset", "fast", ["fast", "paper"], "MetaPrompter's variant.")
@@ -94,10 +101,10 @@ def settings(dataset: str, seed: int, changes: Changes) -> dict[str, Any]:
         raise InputError(f"--change must be a JSON object: {error}") from error
     given = {"preset": PRESET.value, "center": CENTER.value, "steps": STEPS.value}
     if not _is_unprompted(changes):
-        return given | SETTINGS[dataset] | more | changes | {"seed": seed}
+        return given | SETTINGS.get(dataset, {}) | more | changes | {"seed": seed}
     size = FULL_SIZE[changes["preset"]] if FULL.value else {}
     steps = {} if STEPS.value is None else {"steps": STEPS.value}
-    asked = SETTINGS[dataset] | size | steps | more
+    asked = SETTINGS.get(dataset, {}) | size | steps | more
     return {name: asked[name] for name in asked if name not in PROMPTING} | changes | {"seed": seed}
 
 
@@ -115,13 +122,38 @@ def trained(dataset: str, seed: int, changes: Changes) -> Path:
     made_from = _training(dataset, seed, changes) | {"code": provenance.code_sha256()}
     described = json.dumps(made_from, sort_keys=True)
     digest = hashlib.sha256(described.encode()).hexdigest()[:16]
-    folder = Path(WORK_DIR.value or cache_folder("experiments")) / f"{dataset}-{digest}"
-    if not folder.exists():
+    folder = Path(WORK_DIR.value or cache_folder("experiments")) / f"{file_name(dataset)}-{digest}"
+    if not json.loads(from_first(json.dumps(folder.exists()))):
         unfinished = folder.with_suffix(".partial")
         options = _data(dataset, changes) | settings(dataset, seed, changes)
         meta_train(output=unfinished, model=tasks.MODEL.value, **options)
-        unfinished.rename(folder)
-    return folder
+        if jax.process_index() == 0:
+            unfinished.rename(folder)
+    return _on_every_host(folder)
+
+
+def file_name(dataset: str) -> str:
+    return re.sub(r"\W+", "_", describe(dataset) or "")
+
+
+def _on_every_host(pool: Path) -> Path:
+    """Gives each process but the first, which alone has the folder, a copy of the pool's files."""
+    if jax.process_count() == 1:
+        return pool
+    is_first = jax.process_index() == 0
+    files = {
+        path.name: base64.b64encode(path.read_bytes()).decode()
+        for path in pool.glob("pool*")
+        if is_first
+    }
+    files = json.loads(from_first(json.dumps(files)))
+    if is_first:
+        return pool
+    copy = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, copy)
+    for name, content in files.items():
+        (copy / name).write_bytes(base64.b64decode(content))
+    return copy
 
 
 def label_words(dataset: str) -> dict[Any, list[str]] | None:
@@ -147,7 +179,7 @@ def _test_tasks(changes: Changes) -> int:
 
 def _training(dataset: str, seed: int, changes: Changes) -> dict[str, Any]:
     return {
-        "dataset": dataset,
+        **tasks.identity(dataset),
         "model": tasks.MODEL.value,
         "label_words": None if _is_unprompted(changes) else LABEL_WORDS.value,
         "settings": resolved(settings(dataset, seed, changes)),
@@ -156,7 +188,7 @@ def _training(dataset: str, seed: int, changes: Changes) -> dict[str, Any]:
 
 def _data(dataset: str, changes: Changes) -> dict[str, Any]:
     words = None if _is_unprompted(changes) else label_words(dataset)
-    return {"dataset": dataset, "raw_dir": RAW_DIR.value, "label_words": words}
+    return tasks.data(dataset) | {"label_words": words}
 
 
 def _test(dataset: str, seed: int, changes: Changes, trial: dict[str, Any]) -> dict[str, Any]:

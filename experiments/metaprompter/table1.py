@@ -19,7 +19,6 @@ from experiments.metaprompter import tasks
 from experiments.metaprompter.baselines import PLAIN_WARPS, TABLE_1, VERBALIZERS
 from experiments.metaprompter.datasets import SETTINGS
 from metaprompter_jax import meta_test
-from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler
 from metaprompter_jax.features.verbalizer_factory import build_verbalizer
 from metaprompter_jax.settings.meta_training import Sampling
@@ -35,7 +34,7 @@ DATASETS, SHOTS = tasks.define_columns()
 
 def tf_idf_scores(dataset: str, shots: int) -> dict[str, Any]:
     """Scores logistic regression on words, fitted to nothing but each task's support set."""
-    examples = load_dataset(dataset, binary.RAW_DIR.value)["test"]
+    examples = tasks.splits(dataset)["test"]
     sampler = Sampler(examples, Sampling(shots=shots), "test")
     episodes, scores = [sampler[i] for i in range(tasks.TASKS.value)], []
     for episode in episodes:
@@ -46,14 +45,19 @@ def tf_idf_scores(dataset: str, shots: int) -> dict[str, Any]:
 
 
 def scores(records: binary.Records, system: str, dataset: str, shots: int) -> list[float]:
-    cell = {"system": system, "dataset": dataset, "shots": shots, "tasks": tasks.TASKS.value}
+    cell = {"system": system, "shots": shots, "tasks": tasks.TASKS.value}
+    cell |= tasks.identity(dataset)
     if system == TF_IDF:
         return tasks.scores(records.get(cell, lambda: tf_idf_scores(dataset, shots)))
-    options = {"preset": MODE.value, **SETTINGS[dataset], **(VERBALIZERS | PLAIN_WARPS)[system]}
+    options = {
+        "preset": MODE.value,
+        **SETTINGS.get(dataset, {}),
+        **(VERBALIZERS | PLAIN_WARPS)[system],
+    }
     recipe = tasks.recipe(options)
 
     def measure() -> dict[str, Any]:
-        where = {"dataset": dataset, "raw_dir": binary.RAW_DIR.value, "model": tasks.MODEL.value}
+        where = tasks.data(dataset) | {"model": tasks.MODEL.value}
         result = meta_test(shots=shots, tasks=tasks.TASKS.value, **where, **options)
         return tasks.figures(result.task_accuracies, result.tasks_hash)
 

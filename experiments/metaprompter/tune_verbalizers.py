@@ -16,7 +16,6 @@ import numpy as np
 from experiments import binary
 from experiments.metaprompter import tasks
 from experiments.metaprompter.datasets import SETTINGS
-from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.episodes import Sampler, thinned
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.features.tasks import TaskBuilder
@@ -58,13 +57,13 @@ DATASETS, SHOTS = tasks.define_columns()
 
 
 def frozen_recipe(dataset: str) -> Recipe:
-    return tasks.recipe({"preset": "frozen", **SETTINGS[dataset]})
+    return tasks.recipe({"preset": "frozen", **SETTINGS.get(dataset, {})})
 
 
 @functools.cache
 def validation_tasks(dataset: str, shots: int) -> Task:
     backbone, recipe = load_backbone(tasks.MODEL.value), frozen_recipe(dataset)
-    examples = thinned(load_dataset(dataset, binary.RAW_DIR.value)["valid"], CLASS_TEXTS, seed=0)
+    examples = thinned(tasks.splits(dataset)["valid"], CLASS_TEXTS, seed=0)
     sampler = Sampler(examples, Sampling(shots=shots), "valid")
     preset = build_preset(backbone, recipe, FeatureCache.within(Caching()))
     build = TaskBuilder(backbone.tokenizer, preset, examples)
@@ -94,6 +93,10 @@ def measure(verbalizer: Verbalizer) -> dict[str, Any]:
 def main() -> None:
     records = binary.Records("tune_verbalizers", "experiments.metaprompter.tune_verbalizers")
     shared = {"model": tasks.MODEL.value, "datasets": DATASETS.value, "shots": SHOTS.value}
+    if digests := [
+        *filter(None, (tasks.identity(name).get("rows_sha256") for name in DATASETS.value))
+    ]:
+        shared["rows_sha256"] = digests
 
     def score(verbalizer: Verbalizer) -> float:
         cell = {"verbalizer": repr(verbalizer), "tasks": tasks.TASKS.value, **shared}

@@ -10,7 +10,6 @@ from absl import flags
 from experiments import binary
 from experiments.metaprompter import runs, tasks
 from experiments.metaprompter.baselines import METAPROMPTING
-from experiments.metaprompter.datasets import SETTINGS
 
 # What two cores can do in an hour. The model's rate is raised to make up for the few steps.
 _SHORT = {
@@ -26,7 +25,7 @@ VARIANTS: dict[str, tuple[runs.Changes, int]] = {
     "bfloat16": ({"dtype": "bfloat16"}, 300),
 }
 
-DATASET = flags.DEFINE_enum("dataset", "hwu64", list(SETTINGS), "The dataset.")
+DATASET = tasks.define_dataset("hwu64")
 CHOSEN = binary.choices("variants", list(VARIANTS), "The rows.")
 flags.register_validator("seeds", lambda seeds: len(seeds) == 1, "Give one seed.")
 
