@@ -6,7 +6,7 @@ set -euo pipefail
 script=$(realpath "$0")
 mkdir -p ~/metaprompter-pod/work
 cd ~/metaprompter-pod
-touch lock launch
+: >>lock && : >>launch  # Not touch: the time of `launch` is when the run began.
 
 # Prints the command that is running, or that has ended and is yet to be collected.
 state() {
@@ -18,7 +18,7 @@ install() {
   cd work
   # What was shipped before goes, and what runs wrote stays.
   touch .shipped
-  tar -xOf ~/metaprompter-pod.tar.gz .shipped | cat - .shipped | xargs -0 rm -f -- .shipped
+  tar -xOf ~/metaprompter-pod.tar.gz .shipped | cat .shipped - | xargs -0 rm -f -- .shipped
   tar -xf ~/metaprompter-pod.tar.gz --skip-old-files
   # A TPU image's own Python may be too old for the package, so uv fetches one.
   python3 -m pip install -q --upgrade --target ~/metaprompter-uv uv

@@ -17,6 +17,7 @@ from experiments.similarity.paper import TEMPLATES
 from metaprompter_jax import InputError, meta_test
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.data.catalog import find_dataset
+from metaprompter_jax.features.cache import source_sha256
 from tests import tiny
 
 SHORT = ["--steps=1", '--change={"valid_tasks": 2, "inner_steps": 1}']
@@ -141,6 +142,18 @@ def test_table1_scores_every_system_on_the_same_tasks(model, tmp_path):
     assert "RepVerb(" in run(
         "metaprompter.tune_verbalizers", *flags, f"--output={tmp_path / 'x'}", "--norun"
     )
+
+
+def test_a_table_takes_files_and_measures_one_again_once_it_has_changed(tmp_path):
+    output, files = tmp_path / "out.json", [tmp_path / "a.csv", tmp_path / "b.csv"]
+    flags = [f'--datasets={files[0]},"{files[0]},{files[1]}"', "--label_column=kind"]
+    flags += ["--systems=TF-IDF", "--shots=1", "--tasks=4", f"--output={output}"]
+    for seed, count in ((1, 2), (1, 2), (2, 3)):
+        for file, texts in zip(files, (tiny.corpus(50), tiny.corpus(50, seed=seed)), strict=True):
+            tiny.write_csv(file, texts[0], [row // 20 for row in range(300)], "text,kind")
+        run("metaprompter.table1", *flags)
+        assert len(records := json.loads(output.read_text())) == count
+    assert records[1]["task_accuracies"][::2] == records[0]["task_accuracies"][:2]
 
 
 def test_every_ablation_is_a_valid_recipe(tmp_path):
@@ -309,6 +322,7 @@ def test_a_pool_is_trained_again_once_the_code_has_changed(model, tmp_path, monk
     for edit in (b"", b"", b"# Another loss."):
         edited = lambda path, edit=edit: read_bytes(path) + edit * (path.name == "maml.py")  # noqa: E731
         monkeypatch.setattr(Path, "read_bytes", edited)
+        source_sha256.cache_clear()  # As in a new process.
         with pytest.raises(AssertionError):
             run("metaprompter.table2", *flags, f"--output={tmp_path / 'out.json'}")
         pools.append(len(list((tmp_path / "pools").iterdir())))

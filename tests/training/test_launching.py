@@ -180,7 +180,7 @@ def test_a_table_on_two_workers_has_one_record_and_resumes(pod, model):
     texts, _ = tiny.corpus(50)
     labels = [f"class {row // 20}" for row in range(len(texts))]
     Path("mine.py").write_text(f"def load(): return {texts}, {labels}")
-    change = '--change={"validate_every": 0, "inner_steps": 1, "depth": 1}'
+    change = '--change={"validate_every": 0, "inner_steps": 1}'
     line = ["pod", "zone-a", "experiments.metaprompter.table2", "--datasets=mine:load", change]
     line += [f"--model={model}", "--steps=1", "--tasks=3", "--shots=5"]
     printed = launch(*line)
