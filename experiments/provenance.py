@@ -62,6 +62,7 @@ def command(module: str) -> str:
     given = re.sub(
         r"(--raw_dir|--work_dir|--output|--keep|--release|--baseline)[= ]\S+", r"\1=PATH", given
     )
+    given = re.sub(r"--(coordinator|process_id)[= ]\S+ ?", "", given)
     given = re.sub(r"(--model|--sentence_model)[= ]/\S+", r"\1=PATH", given)
     return f"python -m {module} {given}".strip()
 

@@ -128,11 +128,14 @@ def test_the_figures_of_the_page_on_metaprompter(model, pool_folder, tmp_path, m
     assert np.mean((points @ means.T).argmax(axis=1) == names["task"].class_ids) > 0.8
 
 
-def test_the_notebook(model):
+@pytest.mark.parametrize("opens_a_run", [False, True])
+def test_the_notebook(model, pool_folder, opens_a_run):
+    run = {"RUN": pool_folder, "DATA": {"train": tiny.corpus()}}
+    parameters = {"MODEL": model} | (run if opens_a_run else {"RUN": None, "DATA": {}})
     cells = json.loads((ROOT / "experiments/notebooks/inspect.ipynb").read_bytes())["cells"]
     _, *code = (cell["source"] for cell in cells if cell["cell_type"] == "code")
     lines = (line.rstrip() for source in code for line in source if not line.startswith("%"))
-    exec("\n".join(lines), names := {"MODEL": model})
+    exec("\n".join(lines), names := parameters)
     assert names["cost"]["flops"] > 0 and names["losses"][-1] < names["losses"][0]
     np.testing.assert_allclose(names["by_class"].sum(axis=1), 1, atol=1e-5)
     assert len(names["explained"]["substitutes1"]) == 5

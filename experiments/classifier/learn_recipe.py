@@ -42,6 +42,7 @@ def build_episodes(preset: str) -> list[episodes.Episode]:
 
 def write(path: Path, by_name: dict[str, Any]) -> None:
     text = json.dumps(by_name, indent=1, default=dataclasses.asdict)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as scratch:
         # A list of numbers to a line.
         scratch.write_text(

@@ -69,7 +69,7 @@ def test(json: bool = False, **options: Any) -> None:
 
 
 def _shared_flags(flags: Flags) -> None:
-    flags.add("dataset", f"One of: {', '.join(DATASETS)}.")
+    flags.add("dataset", f"{', '.join(DATASETS)}, a file, tfds:NAME or module:Name. Or A,B.")
     flags.add("raw_dir", "The dataset's raw files. Default: download them.", exists=True)
     flags.add("model", "A Hugging Face name or a folder. Default: bert-base-uncased")
     flags.add("label_words", LABEL_WORDS)

@@ -119,7 +119,7 @@ def report_shared_words(labels: Sequence[Hashable], pieces: LabelPieces) -> None
     for label, ids in zip(labels, pieces.ids, strict=True):
         sharing[ids.tobytes()].append(label)
     for group in sharing.values():
-        if len(group) > 1:
+        if len(set(group)) > 1:
             notify(
                 f"The labels {listed(group)} get the same label words. Set label_words for them."
             )

@@ -84,7 +84,7 @@ class Setup:
         self.samplers = samplers = {name: Sampler(splits[name], sampling, name) for name in used}
         # The tasks that were sampled to choose sizes are the ones that the run then asks for.
         self._episode = functools.lru_cache(3 * _MOST_SURVEYED)(lambda split, i: samplers[split][i])
-        recipe = ignore_coded_names(asked, main.classes, label_words)
+        recipe = ignore_coded_names(asked, [*dict.fromkeys(main.classes)], label_words)
 
         backbone = reload_backbone(saved.model, model) if saved else load_backbone(model)
         self.backbone = backbone.in_dtype(self.arithmetic.dtype, second_order)

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from metaprompter_jax.data.catalog import SPLITS
-from metaprompter_jax.data.datasets import load_dataset
-from metaprompter_jax.errors import InputError, check_choice, notify
+from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.features.devices import Devices
 from metaprompter_jax.models.inference import flat
 from metaprompter_jax.settings.declaration import flattened
@@ -18,7 +16,7 @@ from metaprompter_jax.text.labels import WordsByLabel
 from metaprompter_jax.training.intervals import half_width
 from metaprompter_jax.training.pools import SavedPool, load_pool
 from metaprompter_jax.training.setup import SHARED, Setup, given_settings
-from metaprompter_jax.training.splits import Data, describe, read_data
+from metaprompter_jax.training.splits import Data, describe, read_test_data
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +35,7 @@ class MetaTestResult:
 def meta_test(
     *,
     pool: PathLike | None = None,
-    dataset: str | None = None,
+    dataset: Data | None = None,
     input: Data | None = None,
     split: str | None = None,
     raw_dir: PathLike | None = None,
@@ -54,8 +52,8 @@ def meta_test(
 
     Args:
         pool: A folder from `meta_train`.
-        dataset: The name of a public dataset, in place of `input`.
-        input: A labelled file, or `(texts, labels)`.
+        dataset: A public dataset, your own, or several, in place of `input`.
+        input: A labelled file, `(texts, labels)`, a TFDS builder or data source, or a list of them.
         split: The dataset's classes: `train`, `valid` or, by default, `test`.
         raw_dir: Where the dataset's raw files are. By default they are downloaded.
         model: A Hugging Face name or a local folder. With a pool, where its model is now.
@@ -76,14 +74,7 @@ def meta_test(
     columns = {"text_column": text_column, "text_pair_column": text_pair_column}
     options = given_settings(options, Trial) | columns | {"label_column": label_column}
     sampling, trial = Sampling.take(options), Trial.take(options)
-    if split is not None:
-        check_choice("split", split, SPLITS)
-    if dataset is not None and input is None:
-        splits = load_dataset(dataset, raw_dir)
-    elif dataset is None and input is not None and raw_dir is None and split is None:
-        splits = {"test": read_data(input, options)}
-    else:
-        raise InputError("Give either dataset (with split and raw_dir, if any) or input.")
+    splits = read_test_data(options, dataset, input, split, raw_dir)
     split = split or "test"
     saved = None if pool is None else load_pool(pool)
     if saved and PRESETS[saved.recipe.preset].fixes_shots:
@@ -97,7 +88,7 @@ def meta_test(
     scores = setup.scorer(split, trial.tasks, flat(encoder)).accuracies(start)
     setup.report_cuts()
     resolved = {
-        "data": dataset or describe(input),
+        "data": describe(dataset or input),
         "split": split if dataset else None,
         "model": dataclasses.asdict(setup.backbone.id),
         "pool": saved.training if saved else None,

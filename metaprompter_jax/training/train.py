@@ -33,7 +33,7 @@ from metaprompter_jax.training.splits import Data, describe, take_data
 def meta_train(
     *,
     output: PathLike,
-    dataset: str | None = None,
+    dataset: Data | None = None,
     train: Data | None = None,
     valid: Data | None = None,
     raw_dir: PathLike | None = None,
@@ -51,8 +51,8 @@ def meta_train(
 
     Args:
         output: A folder, or a `gs://` path.
-        dataset: The name of a public dataset, in place of `train`.
-        train: A labelled file, or `(texts, labels)`.
+        dataset: A public dataset, your own, or several, in place of `train`.
+        train: A labelled file, `(texts, labels)`, a TFDS builder or data source, or a list of them.
         valid: The same, with other classes. By default some of `train`'s are held out.
         raw_dir: Where the dataset's raw files are. By default they are downloaded.
         model: A Hugging Face name or a local folder. By default, bert-base-uncased.
@@ -91,7 +91,7 @@ def meta_train(
 
     with claimed(output) if is_first else contextlib.nullcontext():
         if is_first:
-            parts = [splits[split] for split in used]
+            parts = [part for split in used for part in splits[split].datasets]
             inputs = {
                 "data": _digest([(part.texts, part.labels) for part in parts]),
                 "label_words": _digest([words_for(part.classes, label_words) for part in parts]),
@@ -100,7 +100,7 @@ def meta_train(
             defaults = flattened(Recipe(), Sampling(), Schedule(), Arithmetic(dtype="float32"))
             record_or_compare(output, flattened(setup.asked_recipe) | plan, inputs, defaults)
         setup.plan_training(schedule)
-        record = {"data": dataset or describe(train)} | plan | {"sizes": setup.preset.sizes}
+        record = {"data": describe(dataset or train)} | plan | {"sizes": setup.preset.sizes}
         result = Run(setup, schedule, running, output, record).train(stop or threading.Event())
     setup.report_cuts()
     return result
