@@ -16,6 +16,7 @@ from .methods.soft_verbalizers import Warp as Warp
 from .methods.verbalizers import RepVerb as RepVerb
 from .methods.verbalizers import Verbalizer as Verbalizer
 from .progress import show_progress as show_progress
+from .training.sweeps import sweep as sweep
 from .training.testing import meta_test as meta_test
 from .training.train import meta_train as meta_train
 from .training.workbench import Workbench as Workbench

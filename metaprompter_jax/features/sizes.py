@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.platforms import current_plan
 from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.text.packing import Shape, round_up
@@ -30,6 +31,11 @@ class TextSize(NamedTuple):
         width = _next_multiple(longest, current_plan().width_multiple)
         return cls(math.ceil(4 * mean) / 4 + prompt_length, width)
 
+    @classmethod
+    def holding(cls, sizes: Sequence["TextSize"]) -> "TextSize":
+        """Returns the least size that holds all of these."""
+        return cls(max(size.tokens for size in sizes), max(size.width for size in sizes))
+
     def holds(self, other: "TextSize") -> Any:
         return (self.tokens >= other.tokens) & (self.width >= other.width)
 
@@ -43,6 +49,13 @@ class TextSize(NamedTuple):
         # Two such groups differ by less than one text.
         tokens = min((texts * self.tokens + (parts - 1) * self.width) / parts, slots * self.width)
         return Shape(_next_multiple(tokens, current_plan().token_multiple), slots, self.width)
+
+
+def texts_that_fit(size: TextSize, config: EncoderConfig, memory: float) -> int:
+    """Returns how many texts' activations for a backward pass fit in `memory` bytes."""
+    dense = size.tokens * (2 * config.hidden + config.intermediate)
+    attention = size.width * (3 * config.hidden + config.heads * size.width)
+    return max(1, int(memory / (4 * config.layers * (dense + attention))))
 
 
 Cost = Callable[[TextSize], Any]

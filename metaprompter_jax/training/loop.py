@@ -1,185 +1,124 @@
-"""The outer loop, on all devices: validation, early stopping, and when to keep what."""
+"""The outer loop, on all devices, for one run or for several that differ only in arrays."""
 
 import contextlib
 import itertools
 import threading
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator, Sequence
 
-import jax
-import numpy as np
 from jaxtyping import PyTree
 
-from metaprompter_jax.errors import InputError, notify
-from metaprompter_jax.methods.pool import PromptPool
+from metaprompter_jax.errors import notify
+from metaprompter_jax.features.devices import Devices
+from metaprompter_jax.methods.maml import Task
 from metaprompter_jax.models.platforms import current_plan
-from metaprompter_jax.progress import bar, say
-from metaprompter_jax.settings.meta_training import Running, Schedule
-from metaprompter_jax.storage.folders import Fields, PathLike, is_remote
+from metaprompter_jax.progress import bar
 from metaprompter_jax.threads import in_background
-from metaprompter_jax.training.checkpoints import Checkpoints, Metrics, TrainingResult
-from metaprompter_jax.training.logs import Logs
-from metaprompter_jax.training.pools import SavedPool, save_pool
-from metaprompter_jax.training.setup import Setup
+from metaprompter_jax.training.run import SLOW_KEEP_EVERY, Run, Stretch, is_validated
+from metaprompter_jax.training.step import Lockstep, StepReport
 
-# Steps between saves of weights that are slow to write: a whole model's, or any in a bucket.
-_SLOW_KEEP_EVERY = 50
 # Stretches that an accelerator may run ahead of what has been written.
 _MOST_UNWRITTEN = 3
 
 
-class Stretch(NamedTuple):
-    """Steps that the device took without waiting for the host."""
+class Group(contextlib.ExitStack):
+    """Runs that take their steps together, with one schedule but for its rates and patience."""
 
-    state: TrainingResult
-    """After the last of them."""
-    metrics: Metrics
-    pool_to_keep: PyTree | None
-
-
-def stretches(
-    schedule: Schedule,
-    take_steps: Callable[[range], tuple[PyTree, Metrics]],
-    validate: Callable[[PyTree], float],
-    state: TrainingResult,
-    keep_every: int = 1,
-    pauses_after: Callable[[int], bool] = lambda step: True,
-) -> Iterator[Stretch]:
-    """Trains on from `state`. `take_steps` gives the pool and the metrics of its finite steps.
-
-    The best validated pool is kept, and until there is one a recent pool, in case of a kill.
-    """
-
-    def is_validated(step: int) -> bool:
-        every = schedule.validate_every
-        return bool(every) and (step % every == 0 or step == schedule.steps)
-
-    with bar("Meta-training", schedule.steps, state.steps) as advance:
-        while not state.finished:
-            done, best_step = state.steps, state.best_step
-            best, checks = state.valid_accuracy, state.checks_without_gain
-            ahead = range(done + 1, schedule.steps)
-            ends = (step for step in ahead if is_validated(step) or pauses_after(step))
-            end = next(ends, schedule.steps)
-            pool, metrics = take_steps(range(done + 1, end + 1))
-            step = done + len(metrics)
-            has_failed, is_last = step < end, step == schedule.steps
-            if not has_failed and is_validated(step):
-                accuracy = metrics[-1]["valid_accuracy"] = validate(pool)
-                say(f"Step {step}: validation accuracy {accuracy:.2%}")
-                checks += 1
-                if best is None or accuracy > best:
-                    best_step, best, checks = step, accuracy, 0
-            elif best is None and (step % keep_every == 0 or is_last or has_failed):
-                best_step = step
-            is_new = best_step > state.best_step
-            finished = is_last or checks >= schedule.patience
-            state = TrainingResult(step, best_step, best, checks, finished)
-            advance(len(metrics))
-            yield Stretch(state, metrics, pool if is_new else None)
-            if has_failed:
-                kept = f"The pool of step {best_step} is kept." if best_step else "Nothing is kept."
-                raise InputError(
-                    f"The loss or the pool became NaN or infinite at step {step + 1}. {kept} "
-                    "Try a lower outer_rate or inner_rate."
-                )
-
-
-class Run(contextlib.ExitStack):
-    """One run, from its start or from the checkpoint in `output`. Only process 0 writes."""
-
-    def __init__(
-        self, setup: Setup, schedule: Schedule, running: Running, output: PathLike, record: Fields
-    ) -> None:
+    def __init__(self, runs: Sequence[Run]) -> None:
         super().__init__()
-        self._setup, self._schedule, self._running = setup, schedule, running
-        self._output, self._record = output, record
-        self._stepper = setup.stepper(schedule)
+        self._runs, self._schedule, self._devices = runs, runs[0].schedule, Devices()
+        self._streams: dict[tuple[Hashable, int], Iterator[Task]] = {}
+        """By their source and the step that they give next."""
+        self._idle_flops = 0.0
 
-    def train(self, stop: threading.Event) -> TrainingResult:
-        """Trains to the end or until `stop` is set, and writes as it goes."""
-        stepper, devices = self._stepper, self._stepper.devices
-        is_quick = isinstance(stepper.trainable, PromptPool) and not is_remote(self._output)
-        keep_every = 1 if is_quick else _SLOW_KEEP_EVERY
+    def train(self, stop: threading.Event) -> None:
+        """Trains until each run has ended or diverged, or `stop` is set, and writes as it goes."""
         with self:
-            state = self._resume()
-            most_unwritten = _MOST_UNWRITTEN if current_plan().is_accelerator else 1
-            later = self.enter_context(in_background(most_unwritten))
-            for stretch in stretches(
-                self._schedule, self._take, self._validate, state, keep_every, self._pauses_after
-            ):
-                state = stretch.state
-                # After a NaN, nothing more is checkpointed and the loop goes on to its error.
-                is_stopping = stepper.is_finite and devices.anyone(stop.is_set())
-                is_due = is_stopping or state.finished or self._is_checkpoint(state.steps)
-                arrays = self._checkpoints.arrays() if stepper.is_finite and is_due else None
-                if self._logs:
-                    later(self._write, self._logs, stretch, arrays)
-                if is_stopping:
-                    break
-        devices.wait()  # No process returns before the pool is there.
-        return state
+            frozen = self._devices.replicate(self._runs[0].setup.preset.encoder)
+            for run in self._runs:
+                run.resume(self, frozen)
+            if live := [run for run in self._runs if run.is_live]:
+                self._plan(live)
+                self._loop(live, stop)
+        self._devices.wait()  # No process returns before the pools are there.
+        for run in self._runs:
+            run.setup.report_cuts()
 
-    def _resume(self) -> TrainingResult:
-        """Restores the latest checkpoint, and opens the logs and the stream of tasks from there."""
-        setup, schedule, devices = self._setup, self._schedule, self._stepper.devices
-        size = schedule.tasks_per_step
+    def _plan(self, live: Sequence[Run]) -> None:
+        size, devices = self._schedule.tasks_per_step, self._devices
         if (padded := devices.padded(size)) > size:
             notify(
                 f"tasks_per_step={size} does not divide over {devices.count} devices, "
                 f"so each step is padded to {padded} with tasks of zero weight."
             )
-        self._checkpoints = self.enter_context(Checkpoints(self._output, self._stepper))
-        state, metrics = self._checkpoints.restore()
-        self._first = state.steps + 1
-        if state.steps:
-            say(f"Going on from step {state.steps}.")
-        if (traced := self._running.profile_step) and not self._first <= traced <= schedule.steps:
-            notify(f"profile_step={traced} is not among the steps left, so nothing is traced.")
-        is_writer = jax.process_index() == 0
-        self._logs = self.enter_context(Logs(self._output, metrics)) if is_writer else None
-        episodes = (setup.episodes("train", size, i) for i in range(state.steps, schedule.steps))
-        self._meta_batches = setup.builders["train"].stream(episodes, devices.local_rows)
-        self.callback(self._meta_batches.close)
-        self._scorer = None
-        if schedule.validate_every and not state.finished:
-            self._scorer = setup.scorer("valid", schedule.valid_tasks, self._stepper.flat_frozen)
-        return state
+        sources = {run.source: run.setup for run in live}
+        first, *others = sources.values()
+        first.plan_training(self._schedule, others)
+        for run in live:
+            run.setup.share_tasks(sources[run.source])
+        self._step_flops = first.flops(size, first.preset.sizes[-1])
+        self._lockstep = Lockstep(slots=len(live))
+        self._first = min(run.state.steps for run in live) + 1
 
-    def _is_checkpoint(self, step: int) -> bool:
-        return bool(every := self._running.checkpoint_every) and step % every == 0
+    def _loop(self, live: Sequence[Run], stop: threading.Event) -> None:
+        most_unwritten = _MOST_UNWRITTEN if current_plan().is_accelerator else 1
+        later = self.enter_context(in_background(most_unwritten))
+        advance = self.enter_context(bar("Meta-training", self._schedule.steps, self._first - 1))
+        is_stopping = False
+        while live and not is_stopping:
+            # A kill may have left runs at different checkpoints. Those behind catch up first.
+            reached = {run.state.steps for run in live}
+            done = min(reached)
+            runs = [run for run in live if run.state.steps == done]
+            end = next(x for x in itertools.count(done + 1) if x in reached or self._pauses(x))
+            reports = self._take(runs, range(done + 1, end + 1))
+            stretches = list(map(Run.review, runs, reports))
+            is_stopping = self._devices.anyone(stop.is_set())
+            later(_write, runs, stretches, [run.due_checkpoint(is_stopping) for run in runs])
+            advance(end - done)
+            live = [run for run in live if run.is_live]
 
-    def _pauses_after(self, step: int) -> bool:
-        traced = self._running.profile_step
-        is_full = step % current_plan().queued_steps == 0 or step % _SLOW_KEEP_EVERY == 0
-        return is_full or self._is_checkpoint(step) or step in (self._first, traced - 1, traced)
+    def _pauses(self, step: int) -> bool:
+        """Says whether the host must look at the runs after this step."""
+        lead, schedule = self._runs[0], self._schedule
+        traced = lead.running.profile_step
+        is_full = step % current_plan().queued_steps == 0 or step % SLOW_KEEP_EVERY == 0
+        is_due = is_validated(schedule, step) or lead.is_checkpoint(step)
+        return is_full or is_due or step in (self._first, traced - 1, traced, schedule.steps)
 
-    def _take(self, steps: range) -> tuple[PyTree, Metrics]:
-        stepper, tasks = self._stepper, next(self._meta_batches)
-        if self._scorer and self._first in steps:  # The two compile side by side.
-            stepper.compile_ahead(self._first, tasks)
-            self._scorer.compile_ahead(stepper.trainable)
-        is_traced = self._running.profile_step in steps
-        with self._logs.trace() if self._logs and is_traced else contextlib.nullcontext():
-            reports = stepper.take(steps, itertools.chain([tasks], self._meta_batches))
-        return stepper.trainable, [
-            {"step": step, "loss": report.loss, "seconds": report.seconds}
-            | ({} if report.perplexity is None else {"attention_perplexity": report.perplexity})
-            for step, report in zip(steps, reports, strict=True)
-            if report.is_finite
-        ]
+    def _take(self, runs: Sequence[Run], steps: range) -> list[list[StepReport]]:
+        lead, lockstep, steppers = runs[0], self._lockstep, [run.stepper for run in runs]
+        # Spare slots are given up once they have cost as much as compiling for fewer would.
+        self._idle_flops += (lockstep.slots - len(runs)) * len(steps) * self._step_flops
+        if self._idle_flops > current_plan().compile_flops or len(runs) > lockstep.slots:
+            lockstep.slots, self._idle_flops = len(runs), 0.0
+        meta_batches = self._meta_batches(runs, steps)
+        first = next(meta_batches)
+        if self._schedule.validate_every and self._first in steps:  # The two compile side by side.
+            lockstep.compile_ahead(steppers, self._first, first)
+            lead.scorer.compile_ahead(lead.stepper.trainable)
+        is_traced = lead.running.profile_step in steps
+        with lead.logs.trace() if lead.logs and is_traced else contextlib.nullcontext():
+            return lockstep.take(steppers, steps, itertools.chain([first], meta_batches))
 
-    def _validate(self, pool: PyTree) -> float:
-        assert self._scorer
-        return float(np.mean(self._scorer.accuracies(pool)))
+    def _meta_batches(self, runs: Sequence[Run], steps: range) -> Iterator[list[Task]]:
+        """Yields each run's tasks for each step. Runs with one source share a stream."""
+        streams = {}
+        for source, run in {run.source: run for run in runs}.items():
+            stream = self._streams.pop((source, steps.start), None) or self._open_stream(run)
+            streams[source] = self._streams[source, steps.stop] = stream
+        for _ in steps:
+            tasks = {source: next(stream) for source, stream in streams.items()}
+            yield [tasks[run.source] for run in runs]
 
-    def _write(self, logs: Logs, stretch: Stretch, arrays: PyTree | None) -> None:
-        (state, metrics, pool), setup = stretch, self._setup
-        if pool is not None:
-            record = self._record | {"step": state.steps, "valid_accuracy": state.valid_accuracy}
-            save_pool(self._output, SavedPool(pool, setup.backbone.id, setup.saved_recipe, record))
-        for row in metrics:
-            logs.add(row)
-        if arrays is not None:
-            self._checkpoints.save(state, arrays, logs.rows)
-            logs.publish()
+    def _open_stream(self, run: Run) -> Iterator[Task]:
+        setup, size = run.setup, self._schedule.tasks_per_step
+        left = range(run.state.steps, self._schedule.steps)
+        episodes = (setup.episodes("train", size, batch) for batch in left)
+        stream = setup.builders["train"].stream(episodes, self._devices.local_rows)
+        self.callback(stream.close)
+        return stream
+
+
+def _write(runs: Sequence[Run], stretches: Sequence[Stretch], checkpoints: list[PyTree]) -> None:
+    for run, stretch, checkpoint in zip(runs, stretches, checkpoints, strict=True):
+        run.write(stretch, checkpoint)

@@ -4,10 +4,17 @@ import concurrent.futures
 from typing import Any
 
 import jax
+import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import PyTree
 
-from metaprompter_jax.methods.maml import Task
 from metaprompter_jax.models.platforms import TunedJit
+
+
+def shapes_of(tree: PyTree) -> tuple:
+    """Returns a key that is equal for pytrees that can be stacked."""
+    leaves, structure = jax.tree.flatten(tree)
+    return (structure, *map(np.shape, leaves))
 
 
 class Programs:
@@ -17,15 +24,14 @@ class Programs:
         self._function, self._mesh = function, mesh
         self._programs: dict[tuple, concurrent.futures.Future] = {}
 
-    def start(self, *arguments: Any, tasks: Task) -> concurrent.futures.Future:
+    def start(self, *arguments: Any, tasks: PyTree) -> concurrent.futures.Future:
         """Starts to compile in a thread, unless a program for these shapes is there already."""
-        leaves, structure = jax.tree.flatten(tasks)
-        if (kind := (structure, *(leaf.shape for leaf in leaves))) not in self._programs:
+        if (kind := shapes_of(tasks)) not in self._programs:
             lowered = self._function.trace(*arguments, tasks, mesh=self._mesh).lower()
             thread = concurrent.futures.ThreadPoolExecutor(1)
             self._programs[kind] = thread.submit(lowered.compile)
             thread.shutdown(wait=False)
         return self._programs[kind]
 
-    def __call__(self, *arguments: Any, tasks: Task) -> Any:
+    def __call__(self, *arguments: Any, tasks: PyTree) -> Any:
         return self.start(*arguments, tasks=tasks).result()(*arguments, tasks)

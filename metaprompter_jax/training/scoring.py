@@ -22,6 +22,10 @@ from metaprompter_jax.progress import bar
 from metaprompter_jax.training.programs import Programs
 
 
+class Diverged(InputError):
+    """A run's numbers became NaN or infinite. In a sweep, the other runs go on."""
+
+
 @functools.partial(TunedJit, static_argnames="mesh")
 def _evaluate(
     learner: Learner, pool: PyTree, frozen: FlatNetwork, tasks: Task, mesh: Mesh | None
@@ -68,7 +72,7 @@ class Scorer:
                 scores, targets = pending.popleft()
                 log_probs = devices.gather(scores)[: self._count - len(accuracies)]
                 if np.isnan(log_probs).any():
-                    raise InputError("A task's predictions became NaN. Try a lower inner_rate.")
+                    raise Diverged("A task's predictions became NaN. Try a lower inner_rate.")
                 # Every task has its queries in the same order of classes.
                 accuracies.extend(np.mean(log_probs.argmax(-1) == targets.argmax(-1), 1).tolist())
                 advance(len(log_probs))

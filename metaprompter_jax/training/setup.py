@@ -17,6 +17,7 @@ from metaprompter_jax.features.tasks import TaskBuilder, tokenize
 from metaprompter_jax.features.verbalizer_factory import ignore_coded_names
 from metaprompter_jax.methods.pool import PromptPool
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
+from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.inference import FlatNetwork
 from metaprompter_jax.models.platforms import current_plan
 from metaprompter_jax.runtime.tokenizer import report_cuts
@@ -121,8 +122,9 @@ class Setup:
             ):
                 raise InputError(f"preset={asked.preset!r} has no pool, so it takes no {part}.")
 
-    def stepper(self, schedule: Schedule) -> Stepper:
-        return Stepper(self.preset, schedule, self.start, self.samplers["train"].settings.seed)
+    def stepper(self, schedule: Schedule, frozen: Encoder | None = None) -> Stepper:
+        seed = self.samplers["train"].settings.seed
+        return Stepper(self.preset, schedule, self.start, seed, frozen)
 
     def episodes(self, split: str, count: int, batch: int = 0) -> list[Episode]:
         """Returns the split's first `count` tasks, or a later batch of that size."""
@@ -132,18 +134,39 @@ class Setup:
         episodes, steps = self.episodes(split, count), self.saved_recipe.inner_steps
         return Scorer(self.preset, self.builders[split], episodes, frozen, steps)
 
-    def plan_training(self, schedule: Schedule) -> None:
+    def training_sizes(self, schedule: Schedule) -> list[TextSize]:
         """Chooses the sizes of the whole run from its first step on, so a resumed one has them."""
         needs = self._needs("train", schedule.steps, schedule.tasks_per_step)
         if "valid" in self.builders:
             needs += self._needs("valid", schedule.valid_tasks)
-        self._plan(needs, schedule.tasks_per_step)
+        return choose_sizes(needs, functools.partial(self.flops, schedule.tasks_per_step))
+
+    def plan_training(self, schedule: Schedule, others: Sequence["Setup"] = ()) -> None:
+        """Plans a run. With `others`, which draw other tasks, all get one size and one cache."""
+        setups = [self, *others]
+        sizes = [size for setup in setups for size in setup.training_sizes(schedule)]
+        for setup in setups:
+            setup.preset.cache = self.preset.cache
+            setup._plan([TextSize.holding(sizes)] if others else sizes, share=1 / len(setups))
 
     def plan_testing(
         self, split: str, count: int, trained_sizes: Sequence[Sequence[float]]
     ) -> None:
         """Chooses the sizes of a test. Those of the pool's validation may need no compiling."""
-        self._plan(self._needs(split, count), 1, [TextSize(*size) for size in trained_sizes])
+        compiled = [TextSize(*size) for size in trained_sizes]
+        cost = functools.partial(self.flops, 1)
+        self._plan(choose_sizes(self._needs(split, count), cost, compiled))
+
+    def share_tasks(self, planned: "Setup") -> None:
+        """Takes its tasks from a set-up that draws the same ones, so that they are built once."""
+        self.builders, self.preset.sizes = planned.builders, planned.preset.sizes
+
+    def flops(self, tasks: int, size: TextSize) -> Any:
+        """Estimates the work of a step on that many tasks."""
+        sampling = self.preset.corpus.sampling
+        # Forward and backward, for each inner step and for the outer one.
+        passes = 2 * ((self.recipe.inner_steps + 1) * sampling.shots + sampling.queries)
+        return tasks * sampling.ways * passes * self.preset.flops(size)
 
     def _needs(self, split: str, batches: int, tasks: int = 1) -> list[TextSize]:
         surveyed = min(batches, math.ceil(_MOST_SURVEYED / tasks))
@@ -155,14 +178,11 @@ class Setup:
             needs.append(max(needs)._replace(tokens=_SPARE_TOKENS * max(needs).tokens))
         return needs
 
-    def _plan(self, needs: list[TextSize], tasks: int, compiled: Sequence[TextSize] = ()) -> None:
-        preset, sampling = self.preset, self.preset.corpus.sampling
-        # Forward and backward, for each inner step and for the outer one.
-        passes = 2 * ((self.recipe.inner_steps + 1) * sampling.shots + sampling.queries)
-        texts = tasks * sampling.ways * passes
-        preset.sizes = choose_sizes(needs, lambda size: texts * preset.flops(size), compiled)
+    def _plan(self, sizes: list[TextSize], share: float = 1.0) -> None:
+        self.preset.sizes = sizes
         if current_plan().is_accelerator:
-            preset.hold([text for build in self.builders.values() for text in build.texts])
+            texts = [text for build in self.builders.values() for text in build.texts]
+            self.preset.hold(texts, share)
 
     def report_cuts(self) -> None:
         report_cuts(text for build in self.builders.values() for text in build.drawn.values())

@@ -1,11 +1,12 @@
 """Meta-testing: a pool's mean accuracy over sampled tasks."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.features.devices import Devices
 from metaprompter_jax.models.inference import flat
@@ -78,6 +79,22 @@ def meta_test(
     splits = read_test_data(options, dataset, input, split, raw_dir)
     split = split or "test"
     saved = None if pool is None else load_pool(pool)
+    result = score_pool(saved, splits, split, sampling, trial, options, model, label_words)
+    source = {"data": describe(dataset or input), "split": split if dataset else None}
+    return dataclasses.replace(result, settings=source | result.settings)
+
+
+def score_pool(
+    saved: SavedPool | None,
+    splits: Mapping[str, Examples],
+    split: str,
+    sampling: Sampling,
+    trial: Trial,
+    options: dict[str, Any],
+    model: PathLike | None,
+    label_words: WordsByLabel | None,
+) -> MetaTestResult:
+    """Does `meta_test`'s work on a pool and data that have been read."""
     if saved and preset_settings(saved.recipe.preset).fixes_shots:
         _check_shots(saved, sampling.shots)
     setup = Setup(splits, [split], sampling, options, model, label_words, saved=saved)
@@ -89,8 +106,6 @@ def meta_test(
     scores = setup.scorer(split, trial.tasks, flat(encoder)).accuracies(start)
     setup.report_cuts()
     resolved = {
-        "data": describe(dataset or input),
-        "split": split if dataset else None,
         "model": dataclasses.asdict(setup.backbone.id),
         "pool": saved.training if saved else None,
         "label_words": label_words,

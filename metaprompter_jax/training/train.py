@@ -1,6 +1,5 @@
 """`meta_train`: from a user's arguments to a run."""
 
-import contextlib
 import hashlib
 import json
 import threading
@@ -15,19 +14,17 @@ from metaprompter_jax.features.devices import Devices
 from metaprompter_jax.progress import say
 from metaprompter_jax.settings import meta_training
 from metaprompter_jax.settings.declaration import flattened
-from metaprompter_jax.settings.meta_training import Arithmetic, Recipe, Running, Sampling, Schedule
+from metaprompter_jax.settings.meta_training import Running, Schedule
 from metaprompter_jax.storage.folders import PathLike, check_target
 from metaprompter_jax.text.labels import WordsByLabel, words_for
-from metaprompter_jax.training.checkpoints import (
-    TrainingResult,
-    claimed,
-    record_or_compare,
-    recorded_settings,
-)
-from metaprompter_jax.training.loop import Run
+from metaprompter_jax.training.checkpoints import TrainingResult, recorded_settings
+from metaprompter_jax.training.loop import Group
 from metaprompter_jax.training.optimizers import ADAMW, build_optimizer, fingerprint
+from metaprompter_jax.training.run import Run
 from metaprompter_jax.training.setup import SHARED, Setup, given_settings
 from metaprompter_jax.training.splits import Data, describe, take_data
+
+COLUMNS = ("text_column", "text_pair_column", "label_column")
 
 
 @meta_training.takes(*SHARED, Schedule, Running)
@@ -72,46 +69,81 @@ def meta_train(
         >>> meta_train(train=(texts, labels), output="pool", **task, **plan).steps
         2
     """
-    columns = {"text_column": text_column, "text_pair_column": text_pair_column}
-    options = given_settings(options, Schedule, Running) | columns | {"label_column": label_column}
+    run = prepare_run(
+        output=output,
+        dataset=dataset,
+        train=train,
+        valid=valid,
+        raw_dir=raw_dir,
+        model=model,
+        label_words=label_words,
+        text_column=text_column,
+        text_pair_column=text_pair_column,
+        label_column=label_column,
+        **options,
+    )
+    Group([run]).train(stop or threading.Event())
+    if run.failure:
+        raise run.failure
+    return run.state
+
+
+def prepare_run(
+    *,
+    output: PathLike,
+    dataset: Data | None = None,
+    train: Data | None = None,
+    valid: Data | None = None,
+    raw_dir: PathLike | None = None,
+    model: PathLike | None = None,
+    label_words: WordsByLabel | None = None,
+    **options: Any,
+) -> Run:
+    """Checks `meta_train`'s arguments, reads the data and loads the model. It writes nothing."""
+    columns = {name: options.pop(name, None) for name in COLUMNS}
+    options = given_settings(options, Schedule, Running) | columns
     running = Running.take(options, **meta_training.preset_defaults(options))
     splits, sampling, schedule = take_data(options, dataset, train, valid, raw_dir)
     optimizer = build_optimizer(schedule)
     if options.get("preset") == "frozen":
         raise InputError("preset='frozen' has nothing to train. It is for meta-test.")
-    if schedule.validate_every and "valid" not in splits:
+    if holds_out := bool(schedule.validate_every) and "valid" not in splits:
         splits["train"], splits["valid"] = hold_out(splits["train"], sampling)
         say(f"Held out for validation: {listed(splits['valid'].classes)}.")
     used = ("train", "valid") if schedule.validate_every else ("train",)
     check_target(output, "pool")
-    is_first = jax.process_index() == 0
     if options.get("dtype", "auto") == "auto":  # A run goes on as it began, on any platform.
-        earlier = recorded_settings(output) if is_first else {}
+        earlier = recorded_settings(output) if jax.process_index() == 0 else {}
         options["dtype"] = Devices().first_text(earlier.get("dtype", "auto"))
     setup = Setup(splits, used, sampling, options, model, label_words, schedule=schedule)
     plan = flattened(sampling, schedule, setup.arithmetic)
     if not isinstance(schedule.optimizer, str):
         plan["optimizer"] = "an object"
+    parts = [part for split in used for part in splits[split].datasets]
+    digests = {
+        "data": digest([(part.texts, part.labels) for part in parts]),
+        "label_words": digest([words_for(part.classes, label_words) for part in parts]),
+        "model": setup.backbone.id.weights_sha256,
+    }
+    if optimizer is not ADAMW:
+        digests["the optimizer"] = fingerprint(optimizer, setup.start, schedule.steps)
+    return Run(
+        setup=setup,
+        schedule=schedule,
+        running=running,
+        output=output,
+        settings=flattened(setup.asked_recipe) | plan,
+        digests=digests,
+        # The saved recipe has the validation's inner steps.
+        record={
+            "data": describe(dataset or train),
+            **plan,
+            "inner_steps": setup.recipe.inner_steps,
+        },
+        splits=splits,
+        holds_out=holds_out,
+    )
 
-    with claimed(output) if is_first else contextlib.nullcontext():
-        if is_first:
-            parts = [part for split in used for part in splits[split].datasets]
-            inputs = {
-                "data": _digest([(part.texts, part.labels) for part in parts]),
-                "label_words": _digest([words_for(part.classes, label_words) for part in parts]),
-                "model": setup.backbone.id.weights_sha256,
-            }
-            if optimizer is not ADAMW:
-                inputs["the optimizer"] = fingerprint(optimizer, setup.start, schedule.steps)
-            defaults = flattened(Recipe(), Sampling(), Schedule(), Arithmetic(dtype="float32"))
-            record_or_compare(output, flattened(setup.asked_recipe) | plan, inputs, defaults)
-        setup.plan_training(schedule)
-        record = {"data": describe(dataset or train), **plan, "sizes": setup.preset.sizes}
-        record["inner_steps"] = setup.recipe.inner_steps  # The saved recipe has the validation's.
-        result = Run(setup, schedule, running, output, record).train(stop or threading.Event())
-    setup.report_cuts()
-    return result
 
-
-def _digest(content: Any) -> str:
+def digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]

@@ -156,13 +156,30 @@ def test_a_table_takes_files_and_measures_one_again_once_it_has_changed(tmp_path
     assert records[1]["task_accuracies"][::2] == records[0]["task_accuracies"][:2]
 
 
-def test_every_ablation_is_a_valid_recipe(tmp_path):
-    assert (
-        run("metaprompter.ablations", f"--output={tmp_path / 'out.json'}", "--norun").count(
-            "not run"
-        )
-        == 23
+def test_a_sweep_prints_one_table_paired_by_task_and_seed(small, tmp_path):
+    train, valid = (
+        tiny.write_csv(tmp_path / f"{name}.csv", *tiny.corpus(6, topics))
+        for name, topics in (("train", list(tiny.TOPICS)[:3]), ("valid", list(tiny.TOPICS)[3:]))
     )
+    settings = small | {"train": train, "valid": valid, "output": tmp_path / "out", "tasks": 8}
+    settings |= {"steps": 1, "validate_every": 0, "verbalizer": "label_words"}
+    arguments = [f"--{name}={value}" for name, value in settings.items()]
+    arguments += ['--vary=template="{text}, topic {mask}"', "--vary=inner_rate=0,300"]
+    header, _, base, changed = (
+        line[2:-2].split(" | ")
+        for line in run("metaprompter.sweep", *arguments, "--seeds=0,1").splitlines()
+    )
+    assert header[:4] == ["template", "inner_rate", "accuracy, valid classes", "paired gain"]
+    assert base[:2] == ["{text}, topic {mask}", "0"] and base[3] == "baseline"
+    gains = []
+    for seed in (0, 1):
+        first, second = (
+            meta_test(pool=pool, input=valid, seed=seed, tasks=8, **small).task_accuracies
+            for pool in sorted((tmp_path / "out").glob(f"*,seed={seed}"))
+        )
+        gains.append(100 * np.mean(np.subtract(second, first)))
+        assert changed[4 + seed].startswith(f"{100 * np.mean(second):.2f} ({gains[-1]:+.2f} ± ")
+    assert any(gains) and changed[3].startswith(f"{np.mean(gains):+.2f} ± ")
 
 
 def test_a_classifier_scores_a_task_as_meta_test_does(model, tmp_path, monkeypatch):

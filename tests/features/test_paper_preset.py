@@ -6,9 +6,8 @@ from metaprompter_jax.features import forward
 from metaprompter_jax.features.presets.paper import (
     prompt_batch,
     prompted_features,
-    texts_that_fit,
 )
-from metaprompter_jax.features.sizes import TextSize
+from metaprompter_jax.features.sizes import TextSize, texts_that_fit
 from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.runtime.template import Template
 from metaprompter_jax.settings.meta_training import Recipe

@@ -11,16 +11,16 @@ import sys
 
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.features import devices
-from metaprompter_jax.training.step import Stepper
+from metaprompter_jax.training.step import Lockstep
 
 moment, number = sys.argv[1].split(":")
-take_step = Stepper.take
+take_step = Lockstep.take
 
 
-def step_or_die(self, steps, meta_batches):
-    tasks = next(meta_batches)
+def step_or_die(self, steppers, steps, meta_batches):
+    [tasks] = first = next(meta_batches)
     print(f"memory {tasks.support.batch.memory.size * len(tasks.support.targets):g}")
-    report = take_step(self, steps, itertools.chain([tasks], meta_batches))
+    report = take_step(self, steppers, steps, itertools.chain([first], meta_batches))
     if moment == "step" and int(number) in steps:
         os.kill(os.getpid(), signal.SIGKILL)
     return report
@@ -31,7 +31,7 @@ def die_before_commit(event, arguments):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-Stepper.take = step_or_die
+Lockstep.take = step_or_die
 if moment == "save":
     sys.addaudithook(die_before_commit)
 if "--process_id=1" in sys.argv:

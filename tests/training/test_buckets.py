@@ -9,7 +9,7 @@ import pytest
 
 from metaprompter_jax import InputError, meta_test, meta_train
 from metaprompter_jax.training.pools import load_pool
-from metaprompter_jax.training.step import Stepper
+from metaprompter_jax.training.step import Lockstep
 from tests import tiny
 from tests.training.bucket import Bucket, connected
 
@@ -30,18 +30,18 @@ def bucket(tmp_path, monkeypatch):
 @pytest.fixture
 def train(bucket, small, monkeypatch):
     """The run of `pool_folder`, on a new machine. It gives the steps that were taken there."""
-    take_step = Stepper.take
+    take_step = Lockstep.take
 
     def run(until=None, **changes):
         stop, taken = threading.Event(), []
 
-        def noted(self, steps, tasks):
+        def noted(self, steppers, steps, tasks):
             taken.extend(steps)
             if until in steps:
                 stop.set()
-            return take_step(self, steps, tasks)
+            return take_step(self, steppers, steps, tasks)
 
-        monkeypatch.setattr(Stepper, "take", noted)
+        monkeypatch.setattr(Lockstep, "take", noted)
         plan = {"steps": 60, "validate_every": 0, "outer_rate": 0.02} | changes
         with connected(bucket.url):
             meta_train(train=tiny.corpus(), output=PLACE, stop=stop, **plan, **small)

@@ -16,7 +16,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.training.pools import load_pool
-from metaprompter_jax.training.step import Stepper
+from metaprompter_jax.training.step import Lockstep
 from tests import tiny
 from tests.training.bucket import Bucket, connected
 
@@ -102,14 +102,14 @@ def test_four_devices_give_the_same_run_and_resume_one_killed_in_mid_save(
 def test_two_processes_resume_from_a_bucket_and_one_reports_it(
     command, unbroken, tmp_path, monkeypatch
 ):
-    arguments, take_step = command("gs://bucket/run"), Stepper.take
+    arguments, take_step = command("gs://bucket/run"), Lockstep.take
 
-    def interrupted(self, steps, tasks):
+    def interrupted(self, steppers, steps, tasks):
         if 3 in steps:
             signal.raise_signal(signal.SIGTERM)
-        return take_step(self, steps, tasks)
+        return take_step(self, steppers, steps, tasks)
 
-    monkeypatch.setattr(Stepper, "take", interrupted)
+    monkeypatch.setattr(Lockstep, "take", interrupted)
     with Bucket() as bucket:
         with connected(bucket.url), pytest.raises(SystemExit):
             main(arguments)
@@ -136,15 +136,15 @@ def test_when_one_process_dies_the_other_fails_and_one_can_resume(
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_first(command, unbroken, tmp_path, monkeypatch, number):
-    taken, take_step, usual = [], Stepper.take, signal.getsignal(number)
+    taken, take_step, usual = [], Lockstep.take, signal.getsignal(number)
 
-    def interrupted(self, steps, tasks):
+    def interrupted(self, steppers, steps, tasks):
         taken.extend(steps)
         if 3 in steps:
             signal.raise_signal(number)
-        return take_step(self, steps, tasks)
+        return take_step(self, steppers, steps, tasks)
 
-    monkeypatch.setattr(Stepper, "take", interrupted)
+    monkeypatch.setattr(Lockstep, "take", interrupted)
     with pytest.raises(SystemExit, match=str(128 + number)):
         main(command(tmp_path))
     assert signal.getsignal(number) == usual

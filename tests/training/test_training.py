@@ -1,5 +1,4 @@
 import json
-import math
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -14,8 +13,9 @@ from metaprompter_jax import InputError, Notice, Workbench, meta_test, meta_trai
 from metaprompter_jax.methods.maml import meta_loss
 from metaprompter_jax.settings.meta_training import Schedule
 from metaprompter_jax.tables.labelled import read_examples
-from metaprompter_jax.training.loop import TrainingResult, stretches
+from metaprompter_jax.training.checkpoints import TrainingResult
 from metaprompter_jax.training.pools import load_pool
+from metaprompter_jax.training.run import advanced, is_validated
 from tests import tiny
 
 DATA = tiny.corpus()
@@ -32,20 +32,15 @@ def read_requests():
     return [(part.texts, part.labels) for part in parts]
 
 
-def scripted(kept, accuracies=(), nan_at=math.inf, pauses_after=lambda step: True, **schedule):
-    """The pool is the number of the last finite step."""
-
-    def take_steps(steps):
-        finite = [step for step in steps if step < nan_at]
-        return steps.start - 1 + len(finite), [{"loss": 1.0} for _ in finite]
-
-    scores, start = iter(accuracies), TrainingResult()
-    loop = stretches(
-        Schedule(**schedule), take_steps, lambda pool: next(scores), start, 1, pauses_after
-    )
-    for stretch in loop:
-        kept += [] if stretch.pool_to_keep is None else [stretch.pool_to_keep]
-    return stretch.state
+def scripted(kept, accuracies, **settings):
+    """Notes in `kept` the steps whose pools would be saved."""
+    scores, schedule, state = iter(accuracies), Schedule(**settings), TrainingResult()
+    while not state.finished:
+        step = state.steps + 1
+        accuracy = next(scores) if is_validated(schedule, step) else None
+        state = advanced(schedule, state, step, accuracy, may_keep=True)
+        kept += [step] * (state.best_step == step)
+    return state
 
 
 def test_training_lowers_the_loss_and_logs_each_step(pool_folder):
@@ -117,20 +112,6 @@ def test_early_stopping_counts_checks_without_gain():
 
 def test_the_last_step_is_validated_too():
     assert scripted([], [0.5, 0.6], steps=5, validate_every=3) == TrainingResult(5, 5, 0.6, 0, True)
-
-
-def test_a_nan_loss_stops_and_keeps_the_last_good_pool():
-    kept = []
-    with pytest.raises(InputError, match=r"at step 3\. The pool of step 2 is kept"):
-        scripted(kept, nan_at=3, steps=6, validate_every=0)
-    assert kept == [1, 2]
-
-
-def test_a_nan_among_queued_steps_keeps_the_pool_before_it():
-    kept = []
-    with pytest.raises(InputError, match=r"at step 7\. The pool of step 6 is kept"):
-        scripted(kept, nan_at=7, pauses_after=lambda x: x % 4 == 0, steps=9, validate_every=0)
-    assert kept == [4, 6]
 
 
 def test_an_output_folder_is_never_taken_over(small, pool_folder, tmp_path):

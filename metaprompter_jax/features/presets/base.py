@@ -17,7 +17,7 @@ from metaprompter_jax.errors import InputError
 from metaprompter_jax.features.cache import Extractor, FeatureCache
 from metaprompter_jax.features.devices import activation_memory
 from metaprompter_jax.features.forward import TaskIndices, mask_features
-from metaprompter_jax.features.sizes import TextSize
+from metaprompter_jax.features.sizes import TextSize, texts_that_fit
 from metaprompter_jax.features.verbalizer_factory import build_verbalizer
 from metaprompter_jax.methods.inner_updates import InnerUpdate, Sgd
 from metaprompter_jax.methods.maml import Key, Learner
@@ -147,8 +147,8 @@ class Preset(abc.ABC):
         """Fills the cache with texts that will soon be asked for, in this order."""
         self.cache.fill(self.extractor, texts)
 
-    def hold(self, texts: Sequence[Tokens]) -> None:
-        """Caches a whole run's texts before it starts, so that no step has to wait for that."""
+    def hold(self, texts: Sequence[Tokens], share: float = 1.0) -> None:
+        """Caches a run's texts before it starts. On a device, they get `share` of `memory`."""
         self.expect(texts)
 
     def need(self, *sides: Side) -> TextSize:
@@ -179,6 +179,18 @@ class Preset(abc.ABC):
         # Differentiating a gradient keeps about three times as much.
         memory = self.memory_share * self.memory / (3 if self.learner.second_order else 1)
         return memory / math.ceil(tasks / jax.device_count())
+
+    def texts_that_fit(self, size: TextSize, memory: float) -> int:
+        """Counts the texts whose activations a backward pass can keep in `memory` bytes."""
+        return texts_that_fit(size, self.encoder.config, memory)
+
+    def runs_at_once(self, size: TextSize, tasks: int) -> int:
+        """Returns how many runs, of that many tasks a step, fit the memory that one may use."""
+        if self.recipe.tunes_model:  # Each would have a model, its gradient and its moments.
+            return 1
+        sampling = self.corpus.sampling
+        texts = sampling.ways * (sampling.shots + 1 + sampling.queries)  # A name may be a shot.
+        return max(1, self.texts_that_fit(size, self.task_memory(tasks)) // texts)
 
     def most_texts(self, texts: Sequence[Tokens]) -> int:
         """Says how many such texts one batch should hold, to stay within memory."""

@@ -93,10 +93,10 @@ class Fast(Preset):
         if not self.held:
             self.cache.fill(self.extractor, texts, self._token_bytes)
 
-    def hold(self, texts: Sequence[Tokens]) -> None:
+    def hold(self, texts: Sequence[Tokens], share: float = 1.0) -> None:
         distinct = {self.extractor.name(text): text for text in texts}
         texts, width, depth = list(distinct.values()), self.sizes[-1].width, self.recipe.depth
-        if len(texts) * width * self._token_bytes > self.memory:
+        if len(texts) * width * self._token_bytes > share * self.memory:
             return
         slots = min(len(texts), max(1, current_plan().batch_tokens // width))
         shape, starts = Shape(slots * width, slots, width), range(0, len(texts), slots)
@@ -116,10 +116,13 @@ class Fast(Preset):
         batches = self._held_batches(chosen, width) or [self._batch(side, width) for side in chosen]
         return [batch._replace(memory=memory) for batch in batches]
 
-    def most_texts(self, texts: Sequence[Tokens]) -> int:
+    def texts_that_fit(self, size: TextSize, memory: float) -> int:
         depth, length = self.recipe.depth, self.recipe.prompt_length
+        return _texts_that_fit(memory, self.encoder.config, depth, length, size.width)
+
+    def most_texts(self, texts: Sequence[Tokens]) -> int:
         # This picks the examples that a classifier adapts on, so no device may change it.
-        return _texts_that_fit(HOST_MEMORY, self.encoder.config, depth, length, _width(texts))
+        return self.texts_that_fit(TextSize(1, _width(texts)), HOST_MEMORY)
 
     def encode(
         self, pool: PromptPool, texts: Sequence[Tokens]

@@ -13,7 +13,6 @@ from metaprompter_jax.features.presets.base import Preset, Side
 from metaprompter_jax.features.sizes import TextSize
 from metaprompter_jax.methods.maml import Key
 from metaprompter_jax.methods.pool import PromptPool, instance_prompt
-from metaprompter_jax.models.config import EncoderConfig
 from metaprompter_jax.models.encoder import Encoder
 from metaprompter_jax.models.platforms import TunedJit
 from metaprompter_jax.runtime.tokenizer import Tokens
@@ -75,7 +74,7 @@ class Paper(Preset):
 
     def side_batch(self, groups: Side, rows: TaskIndices, size: TextSize) -> PromptBatch:
         memory = self.task_memory(len(groups))
-        most, length = texts_that_fit(size, self.encoder.config, memory), self.recipe.prompt_length
+        most, length = self.texts_that_fit(size, memory), self.recipe.prompt_length
         chosen = (groups[row] for row in rows)
         return stack(
             [prompt_batch(texts, self._queries(texts), length, size, most) for texts in chosen]
@@ -95,13 +94,6 @@ class Paper(Preset):
 
     def _queries(self, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts hidden"]:
         return self.cache.rows(self.extractor, texts).reshape(-1, self.encoder.config.hidden)
-
-
-def texts_that_fit(size: TextSize, config: EncoderConfig, memory: float) -> int:
-    """Returns how many texts' activations for a backward pass fit in `memory` bytes."""
-    dense = size.tokens * (2 * config.hidden + config.intermediate)
-    attention = size.width * (3 * config.hidden + config.heads * size.width)
-    return max(1, int(memory / (4 * config.layers * (dense + attention))))
 
 
 def prompt_batch(
