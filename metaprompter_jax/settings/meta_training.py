@@ -132,6 +132,9 @@ class Trial(Settings):
     """The size of a meta-test."""
 
     tasks: int = setting(300, "Tasks to draw.", least=1)
+    test_texts: int = setting(
+        0, "The most texts that they draw on of each class; 0 for all.", least=0
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

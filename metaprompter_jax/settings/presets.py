@@ -1,5 +1,6 @@
 """Each preset's defaults. They load without JAX, for the command line's flags."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from metaprompter_jax.errors import InputError
@@ -19,6 +20,8 @@ class PresetSettings(NamedTuple):
     """If not, it reads plain texts, and has no prompt, verbalizer or inner loop."""
     fixes_shots: bool = False
     """Whether its weights fit only the number of shots that it was trained with."""
+    for_long_texts: Mapping[str, Any] = {}
+    """What replaces some of the `defaults` where most texts are long."""
 
     @property
     def rates(self) -> tuple[str, ...]:
@@ -46,6 +49,8 @@ _FAST = {
     "validate_every": 200,
     "valid_tasks": 20,
 }
+# Chosen on the validation classes of Reuters and 20News.
+_FAST_LONG = {"template": "Topic is about {mask}. {text}", "max_length": 256}
 _FROZEN = {"max_length": 128, "prompt_length": 0, "mix": 1.0, "inner_steps": 0}
 _FINETUNE = {"prompts": 1, "prompt_length": 0, "mix": 1.0, "inner_rate": 1e-3}
 _METAPROMPTING = {
@@ -70,7 +75,7 @@ _MLADA = _UNPROMPTED | {"steps": 300, "outer_rate": 1e-3, "checkpoint_every": 10
 _CONTRASTNET = _UNPROMPTED | {"steps": 100, "model_rate": 2e-5, "queries": 5}
 _NO_PROMPT = ("prompt_length", "inner_steps")
 PRESETS = {
-    "fast": PresetSettings(_FAST),
+    "fast": PresetSettings(_FAST, for_long_texts=_FAST_LONG),
     "paper": PresetSettings({}),
     "frozen": PresetSettings(_FROZEN, fixed=_NO_PROMPT),
     "finetune": PresetSettings(_FINETUNE, fixed=("prompts", "prompt_length"), tunes_model=True),

@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import statistics
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jaxtyping import PyTree
@@ -46,6 +48,8 @@ PRESET = Slot("preset", Preset, _PRESET_CLASSES)
 # A pool was trained around these, and means nothing with others.
 _FIXED = ("preset", "depth", "template", "prompts", "prompt_length")
 _FIXED_PARTS = (ATTENTION, INNER_UPDATE)
+# A paragraph or more. News articles have over 600, and headlines and requests under 100.
+_LONG_CHARACTERS = 400
 
 
 class SavedPool(NamedTuple):
@@ -107,6 +111,13 @@ def resolve_recipe(options: dict[str, Any], example: Text, saved: SavedPool | No
         # With every argument spelled out, a name and its object make one recipe.
         recipe = dataclasses.replace(recipe, **slot.describe(part))
     return recipe
+
+
+def layout_for(texts: Sequence[Text], options: dict[str, Any]) -> dict[str, Any]:
+    """Returns the preset's defaults for long single texts if most are such, and else nothing."""
+    if not isinstance(texts[0], str) or statistics.median(map(len, texts)) < _LONG_CHARACTERS:
+        return {}
+    return dict(preset_settings(preset_defaults(options)["preset"]).for_long_texts)
 
 
 def _check_same(name: str, trained: Any, asked: Any) -> None:

@@ -36,6 +36,7 @@ from metaprompter_jax.text import labels
 from metaprompter_jax.training.pools import (
     SavedPool,
     build_preset,
+    layout_for,
     limit_depth,
     name_parts,
     resolve_recipe,
@@ -81,6 +82,8 @@ class Setup:
         second_order = schedule is not None and schedule.second_order
         check_path("model", "" if model is None else model)
         arithmetic, caching = Arithmetic.take(options), Caching.take(options)
+        if not saved:
+            options = layout_for(main.texts, options) | options
         asked = resolve_recipe(options, main.texts[0], saved)
         Columns.take(options), FileFormat.take(options)  # They are for `read_data`.
         refuse_unknown(options)

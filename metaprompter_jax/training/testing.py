@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from metaprompter_jax.data.episodes import thinned
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.features.devices import Devices
@@ -95,6 +96,7 @@ def score_pool(
     label_words: WordsByLabel | None,
 ) -> MetaTestResult:
     """Does `meta_test`'s work on a pool and data that have been read."""
+    splits = {**splits, split: thinned(splits[split], trial.test_texts, sampling.seed)}
     if saved and preset_settings(saved.recipe.preset).fixes_shots:
         _check_shots(saved, sampling.shots)
     setup = Setup(splits, [split], sampling, options, model, label_words, saved=saved)

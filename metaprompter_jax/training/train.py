@@ -14,7 +14,7 @@ from metaprompter_jax.features.devices import Devices
 from metaprompter_jax.progress import say
 from metaprompter_jax.settings import meta_training
 from metaprompter_jax.settings.declaration import flattened
-from metaprompter_jax.settings.meta_training import Running, Schedule
+from metaprompter_jax.settings.meta_training import Recipe, Running, Schedule
 from metaprompter_jax.storage.folders import PathLike, check_target
 from metaprompter_jax.text.labels import WordsByLabel, words_for
 from metaprompter_jax.training.checkpoints import TrainingResult, recorded_settings
@@ -25,6 +25,8 @@ from metaprompter_jax.training.setup import SHARED, Setup, given_settings
 from metaprompter_jax.training.splits import Data, describe, take_data
 
 COLUMNS = ("text_column", "text_pair_column", "label_column")
+
+_LAYOUT = ("template", "max_length")
 
 
 @meta_training.takes(*SHARED, Schedule, Running)
@@ -112,9 +114,7 @@ def prepare_run(
         say(f"Held out for validation: {listed(splits['valid'].classes)}.")
     used = ("train", "valid") if schedule.validate_every else ("train",)
     check_target(output, "pool")
-    if options.get("dtype", "auto") == "auto":  # A run goes on as it began, on any platform.
-        earlier = recorded_settings(output) if jax.process_index() == 0 else {}
-        options["dtype"] = Devices().first_text(earlier.get("dtype", "auto"))
+    options = _as_begun(output, options)
     setup = Setup(splits, used, sampling, options, model, label_words, schedule=schedule)
     plan = flattened(sampling, schedule, setup.arithmetic)
     if not isinstance(schedule.optimizer, str):
@@ -143,6 +143,16 @@ def prepare_run(
         splits=splits,
         holds_out=holds_out,
     )
+
+
+def _as_begun(output: PathLike, options: dict[str, Any]) -> dict[str, Any]:
+    """Keeps a run's precision on any platform, and the layout for short texts if it had that."""
+    recorded = recorded_settings(output) if jax.process_index() == 0 else {}
+    earlier = json.loads(Devices().first_text(json.dumps(recorded)))
+    usual = flattened(Recipe()) | meta_training.preset_defaults(options)
+    kept = {name: usual[name] for name in _LAYOUT if earlier.get(name) == usual[name]}
+    is_auto = options.get("dtype", "auto") == "auto"
+    return kept | options | ({"dtype": earlier.get("dtype", "auto")} if is_auto else {})
 
 
 def digest(content: Any) -> str:

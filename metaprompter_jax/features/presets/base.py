@@ -86,8 +86,9 @@ class Preset(abc.ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        defaults = cls.settings.defaults | vars(cls).get("defaults", {})
-        cls.settings = cls.settings._replace(defaults=defaults)
+        inherited, chosen = cls.settings, vars(cls).get("defaults", {})
+        long = {name: x for name, x in inherited.for_long_texts.items() if name not in chosen}
+        cls.settings = inherited._replace(defaults=inherited.defaults | chosen, for_long_texts=long)
 
     def __init__(
         self, backbone: Backbone, recipe: Recipe, cache: FeatureCache, second_order: bool = False
