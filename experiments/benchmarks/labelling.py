@@ -4,7 +4,8 @@
 
 The file's texts make the pile, and its labels stand in for a person. Each run starts with an empty
 cache, waits until the pile is encoded, labels at a steady pace while the classifier refits, and
-then saves it. The peak memory is the command's, over all of that. It needs Linux or macOS.
+then saves it. The delay includes the 300 ms for which the page holds a digit, in case a name
+follows. The peak memory is the command's, over all of that. It needs Linux or macOS.
 """
 
 import contextlib
@@ -101,6 +102,7 @@ def wait_for(page: Page, shown: str, failed: str) -> None:
 def press(page: Page, pile: dict[str, str]) -> tuple[float, bool]:
     """Labels a text. Returns the milliseconds to the next, and whether it had probabilities."""
     time.sleep(PACE.value)
+    wait_for(page, "#card[aria-busy=false]", "#trouble:visible")
     truth = pile[page.locator("#text").inner_text().strip()]
     names = page.locator("#choices .name").all_inner_texts()
     is_scored = page.locator("#choices .share").count() > 0
@@ -123,7 +125,7 @@ def drive(page: Page, address: str, pile: dict[str, str], started: float) -> dic
     wait_for(page, "#text p", "#trouble:visible")
     delays, scored = zip(*(press(page, pile) for _ in range(PRESSES.value)), strict=True)
     labelled = time.perf_counter()
-    page.keyboard.press("w")
+    page.keyboard.press("Control+s")
     wait_for(page, "#saved:text('Saved to')", "#saved.bad")
     return {
         "median_ms": statistics.median(delays),

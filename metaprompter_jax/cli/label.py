@@ -1,6 +1,7 @@
 """The `label` command. The page works before JAX is imported."""
 
 import contextlib
+import functools
 import math
 import os
 import sys
@@ -29,6 +30,7 @@ def label_flags(flags: Flags) -> None:
         "output", "The .csv, .tsv or .jsonl file for the labels, to start or resume.", required=True
     )
     flags.add("save_to", "The classifier's folder. Default: NAME_classifier for --output=NAME.csv")
+    flags.add("save_only", "Save the classifier as the page would, and serve no page.", bool)
     flags.add("port", f"0 picks a free one. Default: {PORT}", int)
     flags.add("labels", "Class names between commas, to start with. The page can add more.")
     flags.add("other_label", 'The label for "none of these". Default: other')
@@ -40,6 +42,7 @@ def label(
     input: str,
     output: str,
     save_to: str | None = None,
+    save_only: bool = False,
     port: int = PORT,
     labels: str = "",
     other_label: str | None = None,
@@ -47,11 +50,15 @@ def label(
 ) -> None:
     require_extra("serve", "fastapi", "uvicorn")
     from metaprompter_jax.labelling.access import job_token
+    from metaprompter_jax.labelling.command import saving_command
     from metaprompter_jax.labelling.pile import check_name, read_pile
     from metaprompter_jax.labelling.routes import Page
-    from metaprompter_jax.labelling.store import OTHER, check_labels_file, open_store
+    from metaprompter_jax.labelling.saver import check_saveable, report_saved
+    from metaprompter_jax.labelling.store import check_labels_file, open_store
     from metaprompter_jax.serving.process import SECONDS_TO_FINISH, listen, run
 
+    given = {"input": input, "output": output, "save_to": save_to, "other_label": other_label}
+    given |= options
     columns, form = Columns.take(options), FileFormat.take(options)
     arguments = Arguments(**options)
     classes = split_labels(" ".join(labels.split()))
@@ -62,21 +69,24 @@ def label(
     check_labels_file(output)
     folder = os.path.expanduser(save_to or f"{os.path.splitext(output)[0]}_classifier")
     _check_places(input, output, folder, options)
-    pile = read_pile(input, columns, form, other_label or OTHER)
+    pile = read_pile(input, columns, form)
     arguments = with_language(arguments, [item.text for item in pile.items.values()])
     if arguments.language == "multilingual":
-        options["language"] = arguments.language
-    flags = [f"--{name}={value}" for name, value in options.items() if value and name != "clean"]
-    flags += ["--noclean"] * (not arguments.clean)
-    # Flags for the input's format would apply to the file of labels too.
-    if input != "-" and (columns, form) == (Columns(), FileFormat()):
-        flags.append(f"--unlabelled={input}")
+        given["language"] = arguments.language
 
+    if save_only:
+        from metaprompter_jax.labelling.learner import final_classifier
+
+        with open_store(output, pile, other_label, classes) as store:
+            check_saveable(store, store.labels, folder)
+            final_classifier(store, store.labels, arguments).save(folder)
+        return report_saved(store.labels, folder)
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(listen(port=port))
         store = stack.enter_context(open_store(output, pile, other_label, classes))
         token = job_token(output)
-        page = Page(store, arguments, folder, token=token, flags=flags)
+        command = functools.partial(saving_command, store, folder, given)
+        page = Page(store, arguments, folder, token=token, command=command)
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(_SECONDS_A_TURN)
 
@@ -87,7 +97,7 @@ def label(
         try:
             run(page.app, listener, work, path=f"/?token={token}")
         finally:
-            _print_summary(len(store.labels), output, page.command())
+            _print_summary(len(store.labels), output, command())
             # Whoever pressed Ctrl-C is there to press it again.
             is_unattended = isinstance(sys.exception(), Terminated)
             page.saver.finish(SECONDS_TO_FINISH if is_unattended else math.inf)
@@ -107,5 +117,5 @@ def _check_places(input: str, output: str, folder: str, options: dict[str, Any])
 def _print_summary(count: int, output: str, command: str) -> None:
     if count:
         labels = f"{count:,} label{'s' * (count != 1)}"
-        print(printable(f"{output} has {labels}. To fit a classifier to it, run:"))
+        print(printable(f"{output} has {labels}. To make a classifier from it, run:"))
         print(printable(f"  {command}"))

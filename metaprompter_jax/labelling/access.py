@@ -13,7 +13,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from metaprompter_jax.labelling.store import hidden_beside
 from metaprompter_jax.storage.outputs import PathLike
 
-_NO_TOKEN = "Open the whole address that the command printed, with its token."
+_NO_TOKEN = (
+    "This address is incomplete, or belongs to an earlier job. "
+    "Open the whole address that the command printed, with its token."
+)
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "

@@ -1,6 +1,7 @@
 """All that the labelling page asks of the classifier. Importing this loads JAX."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any, cast
 
@@ -12,8 +13,9 @@ from metaprompter_jax.auto.sources.sentences import SentenceSource
 from metaprompter_jax.auto.unlabelled.pile import with_cache
 from metaprompter_jax.auto.unlabelled.suggestions import Shortlist
 from metaprompter_jax.data.examples import Examples
+from metaprompter_jax.data.tags import or_other
 from metaprompter_jax.estimators.few_shot import FewShotClassifier
-from metaprompter_jax.labelling.store import LabelsById, Store, has_tags
+from metaprompter_jax.labelling.store import LabelsById, Store
 from metaprompter_jax.runtime.cleaning import cleaned
 from metaprompter_jax.runtime.decision import likeliest
 from metaprompter_jax.settings.classifier import Arguments
@@ -29,8 +31,8 @@ class ActiveLearner:
     def __init__(self, store: Store, arguments: Arguments) -> None:
         enable_compilation_cache()
         self._store, self._arguments = store, arguments
-        prepare = cleaned if arguments.clean else lambda text: text
-        self._texts = {key: prepare(item.text) for key, item in store.items.items()}
+        self._prepare = functools.cache(cleaned) if arguments.clean else lambda text: text
+        self._texts = {key: self._prepare(item.text) for key, item in store.items.items()}
         self._keys, texts = list(self._texts), list(self._texts.values())
         self._sources = with_cache(create_sources(arguments, texts[0], [store.other]))
         self.shortlist = Shortlist(cast(SentenceSource, self._sources["sentence"]), texts)
@@ -40,16 +42,20 @@ class ActiveLearner:
     def fit(self, labels: LabelsById) -> dict[str, Any] | None:
         """Fits to the labels. Gives the report, or None while there is too little to learn from."""
         self._training_set = self._fitted = None
-        other, tagged = self._store.other_label(labels), has_tags(labels)
-        classes: list[Any] = sorted({*self._store.counts(labels), *filter(None, [other])})
-        real_classes = [name for name in classes if name != other]
-        texts = [self._texts[key] for key in labels]
-        targets = [tags if tagged else tags[0] for tags in labels.values()]
-        examples = Examples(texts, targets, tagged=tagged)
+        store = self._store
+        other, tagged = store.other_label(labels), store.has_tags(labels)
+        rows = store.examples(labels)
+        tags = or_other([row.labels for row in rows], other)
+        texts = [self._prepare(row.text) for row in rows]
+        examples = Examples(texts, tags if tagged else [name for (name,) in tags], tagged=tagged)
+        real_classes = [name for name in store.counts(labels) if name != other]
+        # A class with no example has only its name to go by, which says nothing of a pair.
+        if store.pile.columns.text_pair or not names_have_meaning(real_classes, None):
+            real_classes = [name for name in real_classes if name in examples.classes]
+        classes: list[Any] = sorted([*real_classes, *filter(None, [other])])
         if real_classes and labels:
             self._training_set = as_training_set(examples, classes, None, other)
-        has_real_example = any(tags != (other,) for tags in labels.values())
-        if len(classes) < 2 or not (has_real_example or names_have_meaning(real_classes, None)):
+        if not real_classes or (len(classes) < 2 and not (tagged and labels)):
             return None
         preset = self._arguments.preset
         self._fitted = FittedAuto.fit(self._sources, classes, examples, None, preset, other=other)
@@ -73,18 +79,16 @@ class ActiveLearner:
 
 def final_classifier(store: Store, labels: LabelsById, arguments: Arguments) -> FewShotClassifier:
     """Fits as `fit` would to the labels, with the rest of the pile as unlabelled texts."""
+    enable_compilation_cache()
     arguments = dataclasses.replace(arguments, other_label=store.other_label(labels))
-    tagged = has_tags(labels)
+    rows, tagged = store.examples(labels), store.has_tags(labels)
+    tags = [list(row.labels or ()) for row in rows]
     classifier = FewShotClassifier(**vars(arguments)).fit(
-        [store.items[key].text for key in labels],
-        [list(tags) if tagged else tags[0] for tags in labels.values()],
-        unlabelled=[item.text for key, item in store.items.items() if key not in labels],
+        [row.text for row in rows],
+        tags if tagged else [name for [name] in tags],
+        unlabelled=[item.text for item in store.pile.items.values()],
     )
     # The input's, so that `predict` reads more files of its kind with no flags.
     columns = store.pile.columns
-    remembered = dataclasses.replace(
-        columns,
-        label=columns.label or store.pile.written.label,
-        label_separator=columns.label_separator if tagged else None,
-    )
-    return classifier.remember_columns(remembered)
+    label = None if columns.tag_columns else columns.label or store.pile.written.label
+    return classifier.remember_columns(dataclasses.replace(columns, label=label))

@@ -1,6 +1,7 @@
 """Reads the texts to label, and lays out the file of labels so that `fit` needs no flag for it."""
 
 import dataclasses
+import functools
 import hashlib
 import itertools
 import re
@@ -9,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from metaprompter_jax.auto.repeats import wording
-from metaprompter_jax.data.examples import is_empty, well_formed
+from metaprompter_jax.data.examples import as_string, is_empty, well_formed
 from metaprompter_jax.errors import InputError, Notice, notify
 from metaprompter_jax.runtime.template import MAX_CHARACTERS, Text, halves
 from metaprompter_jax.runtime.texts import from_halves
@@ -31,33 +32,41 @@ _NO_NAME = re.compile(
 )
 
 ClassNames = tuple[str, ...]
-"""A text's classes, most often one."""
+"""A text's classes: most often one, but with tags any number, even none."""
 
 
 class Item(NamedTuple):
+    """A row of the input, or of the file of labels."""
+
     text: Text
-    wording: str
     cells: Sequence[object]
-    """Its row in the file of labels, up to the label."""
+    """As the file of labels has them, up to the label."""
+    labels: ClassNames | None = None
 
     @classmethod
     def of(cls, table: Table, row: Row, columns: Columns, cells: Iterable[object]) -> "Item":
         text = from_halves([well_formed(half) for half in halves(table.text(row, columns))])
         cells = [well_formed(cell) if type(cell) is str else cell for cell in cells]
-        return cls(text=text, wording=wording(text), cells=cells)
+        return cls(text=text, cells=cells)
 
     @property
     def id(self) -> str:
         """Hashes the wording. It is the same in every run, so an open page outlives a restart."""
-        return hashlib.sha256(self.wording.encode()).hexdigest()[:20]
+        return hashlib.sha256(wording(self.text).encode()).hexdigest()[:20]
+
+    @property
+    def strings(self) -> tuple[str, ...]:
+        """Gives the cells as they are in every format."""
+        return tuple(map(as_string, self.cells))
+
+
+RowsById = dict[str, list[Item]]
+"""The rows that have each text. The first speaks for them, and has a label if any of them has."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Pile:
-    items: dict[str, Item]
-    """One for each wording, by its id."""
-    labels: dict[str, ClassNames]
-    """Those that the input has already."""
+    rows: RowsById
     columns: Columns
     """The input's."""
     names: list[str]
@@ -65,16 +74,44 @@ class Pile:
     written: Columns
     """Where that file has the text."""
 
+    @functools.cached_property
+    def items(self) -> dict[str, Item]:
+        return {key: rows[0] for key, rows in self.rows.items()}
+
+    @functools.cached_property
+    def labels(self) -> dict[str, ClassNames]:
+        return first_labels(self.rows)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        strings = [row.strings for rows in self.rows.values() for row in rows]
+        return hashlib.sha256(ascii(strings).encode()).hexdigest()[:20]
+
+    def column_flags(self) -> list[str] | None:
+        """Gives the flags by which `fit` reads the input's own columns in both files, if any do."""
+        text, pair = self.columns.text, self.columns.text_pair
+        if (text, pair) == (self.written.text, self.written.text_pair):
+            return []
+        copied = self.names[: -len(self.written.names)]
+        for name in filter(None, [*text, pair]):
+            if name not in copied:
+                return None
+            place = copied.index(name)
+            if any(isinstance(item.cells[place], list | dict) for item in self.items.values()):
+                return None
+        flags = [f"--text_column={name}" for name in text]
+        return [*flags, f"--text_pair_column={pair}"] if pair else flags
+
+
+def first_labels(rows: RowsById) -> dict[str, ClassNames]:
+    return {key: first.labels for key, (first, *_) in rows.items() if first.labels is not None}
+
 
 def read_pile(
-    path: PathLike, columns: Columns, form: FileFormat, other: str, earlier: Columns | None = None
+    path: PathLike, columns: Columns, form: FileFormat, earlier: Columns | None = None
 ) -> Pile:
-    """Reads the texts and their labels.
-
-    An empty list of tags is the label `other`. `earlier` are the columns that a classifier knows.
-    """
-    items: dict[str, Item] = {}
-    labels: dict[str, ClassNames] = {}
+    """Reads the texts and their labels. `earlier` are the columns that a classifier knows."""
+    rows: RowsById = {}
     too_long = conflicts = 0
     with open_table(path, form, columns, earlier, lines_allowed=True) as table:
         resolved, header = _resolve(table.header, columns, earlier), table.header.names
@@ -89,27 +126,31 @@ def read_pile(
                 continue
             if max(map(len, halves(item.text))) > MAX_CHARACTERS:
                 too_long += 1
-            elif given is None:
-                items.setdefault(item.id, item)
-            else:
+                continue
+            twins = rows.setdefault(item.id, [])
+            if given is not None:
                 for tag in given:
                     check_name(tag, f"{table.source}, {row[0]}: ")
-                tags = tuple(dict.fromkeys(given)) or (other,)
-                if (key := item.id) not in labels:
-                    items[key], labels[key] = item, tags
-                conflicts += set(map(label_key, tags)) != set(map(label_key, labels[key]))
-    if not items:
+                item = item._replace(labels=tuple(dict.fromkeys(given)))
+                if not twins or twins[0].labels is None:
+                    twins.insert(0, item)
+                    continue
+                conflicts += set(map(label_key, given)) != set(map(label_key, twins[0].labels))
+            twins.append(item)
+    if not rows:
         raise InputError(f"{table.source} has no texts.")
     if too_long:
         notify(f"Texts that are left out for passing {MAX_CHARACTERS:,} characters: {too_long:,}.")
     if conflicts:
-        notify(f"Rows that repeat a text with another label: {conflicts:,}. The first is kept.")
-    if labels:
+        notify(f"Rows that repeat a text with another label: {conflicts:,}. Each keeps its own.")
+    if labels := first_labels(rows):
         notify(
             f"Texts that have a label under {label_column!r} already, and count as examples: "
             f"{len(labels):,}. --label_column={NO_COLUMN} ignores that column."
         )
-    return _laid_out(items, labels, resolved, [header[place] for place in kept_columns])
+    if columns.label_separator:  # Even with no column of labels, it asks for tags.
+        resolved = dataclasses.replace(resolved, label_separator=columns.label_separator)
+    return _laid_out(rows, resolved, [header[place] for place in kept_columns])
 
 
 def check_name(name: str, place: str = "") -> None:
@@ -135,21 +176,19 @@ def _resolve(header: Header, asked: Columns, earlier: Columns | None = None) -> 
     return header.resolve(asked, is_asked or is_known or is_export or any(usual), earlier)
 
 
-def _laid_out(
-    items: dict[str, Item], labels: dict[str, ClassNames], resolved: Columns, header: list[str]
-) -> Pile:
+def _laid_out(rows: RowsById, resolved: Columns, header: list[str]) -> Pile:
     """Lays out the input's columns, then the text if `fit` would miss it, then the label."""
     written = Columns(resolved.text, resolved.text_pair, LABEL)
     names = _renamed(header, [LABEL])
-    if not _fit_finds(names, written, items.values()):
+    if not _fit_finds(names, written, itertools.chain(*rows.values())):
         added = _TEXT_COLUMNS[: 1 + bool(resolved.text_pair)]
         names = [*_renamed(header, [*_TEXT_COLUMNS, LABEL]), *added]
         written = Columns(added[:1], added[1] if resolved.text_pair else None, LABEL)
-        items = {
-            key: item._replace(cells=[*item.cells, *halves(item.text)])
-            for key, item in items.items()
+        rows = {
+            key: [item._replace(cells=[*item.cells, *halves(item.text)]) for item in twins]
+            for key, twins in rows.items()
         }
-    return Pile(items, labels, columns=resolved, names=[*names, LABEL], written=written)
+    return Pile(rows, columns=resolved, names=[*names, LABEL], written=written)
 
 
 def _fit_finds(names: list[str], wanted: Columns, items: Iterable[Item]) -> bool:

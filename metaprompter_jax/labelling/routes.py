@@ -3,65 +3,82 @@
 import asyncio
 import itertools
 import mimetypes
-import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import pydantic
 from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 
-from metaprompter_jax.data.examples import fold
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.labelling.access import protected
 from metaprompter_jax.labelling.saver import Saver
-from metaprompter_jax.labelling.store import KEPT, Conflict, LabelsById, Store, has_tags
+from metaprompter_jax.labelling.search import Index
+from metaprompter_jax.labelling.store import Conflict, LabelsById, Store
 from metaprompter_jax.labelling.worker import Worker
 from metaprompter_jax.runtime.cleaning import cleaned
-from metaprompter_jax.runtime.template import halves
+from metaprompter_jax.runtime.template import Text, halves
 from metaprompter_jax.serving.json_bodies import read_body, refusal, respond
 from metaprompter_jax.settings.classifier import Arguments
 
 if TYPE_CHECKING:
     from metaprompter_jax.labelling.learner import ActiveLearner
 
-_MOST_MATCHES = 50  # That a search lists.
+_MOST_MATCHES = 50  # That a search lists at a time.
 _MOST_BYTES = 100_000  # In a request, which holds only an id and some names.
 _MOST_POINTS = 150  # In the chart, which has no room for more.
 _CHARACTERS_SHOWN = 20_000  # Of the text that is being labelled.
 _CHARACTERS_LISTED = 200  # Of each match.
 
 
-class EmptyBody(pydantic.BaseModel):
+Name = Annotated[str, pydantic.Field(max_length=1000)]
+
+
+class Change(pydantic.BaseModel):
     """Even an empty request is JSON, which a form on another site cannot send."""
 
+    job: str | None = None
+    """The job that the page was showing."""
 
-class LabelChange(pydantic.BaseModel):
+
+class LabelChange(Change):
     id: str
-    labels: list[Annotated[str, pydantic.Field(max_length=1000)]]
-    was: list[str]
+    labels: list[Name] | None
+    was: list[str] | None
 
 
-class MarkChange(pydantic.BaseModel):
+class MarkChange(Change):
     id: str
     mark: Literal["skipped", "kept"] | None
+    was: list[str] | None
+
+
+class Renaming(Change):
+    old: str
+    new: Name
 
 
 class Page:
     """Holds the ASGI `app`. It works at once, and suggests better once `worker` runs."""
 
     def __init__(
-        self, store: Store, arguments: Arguments, folder: str, token: str, flags: Sequence[str] = ()
+        self,
+        store: Store,
+        arguments: Arguments,
+        folder: str,
+        token: str,
+        command: Callable[[], str] = str,
     ) -> None:
-        """Serves whoever has `token`. `flags` are those that give `fit` the same models."""
-        self._store, self._arguments, self._flags = store, arguments, flags
+        """Serves whoever has `token`. `command` gives the line that does what Save does."""
+        self._store, self._arguments, self._command = store, arguments, command
         self._shuffled = sorted(store.items)  # An id is a hash.
+        self._index = Index(store, self._shown)
         self.worker = Worker(store, self._learner)
         self.saver = Saver(store, folder, self._fit_and_save)
         routes = FastAPI(openapi_url=None)
         for route in (self.state, self.text, self.search):
             routes.get(f"/api/{route.__name__}")(route)
-        for action in (self.label, self.mark, self.unskip, self.save):
+        for action in (self.label, self.mark, self.unskip, self.rename, self.unrename, self.save):
             routes.post(f"/api/{action.__name__}")(action)
         # Windows's registry may name other types, which the browser would refuse.
         mimetypes.add_type("text/javascript", ".js")
@@ -70,13 +87,6 @@ class Page:
         routes.mount("/", files)
         self.app = protected(routes, token)
 
-    def command(self) -> str:
-        """Gives the command that fits a classifier to the labels as they are."""
-        other = self._store.other_label(self._store.labels)
-        flags = [f"--train={self._store.path}", f"--output={self.saver.folder}", *self._flags]
-        flags += [f"--other_label={other}"] if other else []
-        return shlex.join(["metaprompter", "fit", *flags])
-
     async def state(self) -> Response:
         return respond(self._state())
 
@@ -84,38 +94,45 @@ class Page:
         self.worker.want([self._known(id)])
         return respond(self._card(id))
 
-    def search(self, words: str = "") -> Response:
-        """Finds the texts that have every word, or with no word, those labelled last."""
-        items, labels = self._store.items, self._store.labels
-        matches = list(items) if words.strip() else list(labels)[::-1]
-        for word in set(fold(words).split()):
-            matches = [key for key in matches if word in items[key].wording]
-        self.worker.want(matches)
-        cards = [self._card(key, _CHARACTERS_LISTED) for key in matches[:_MOST_MATCHES]]
+    def search(self, words: str = "", start: pydantic.NonNegativeInt = 0) -> Response:
+        matches = self._index.search(words)
+        keys = matches[start : start + _MOST_MATCHES]
+        self.worker.want(keys)
+        cards = [self._card(key, _CHARACTERS_LISTED) for key in keys]
         return respond({"count": len(matches), "texts": cards})
 
     async def label(self, request: Request) -> Response:
         change = await read_body(request, LabelChange, _MOST_BYTES)
-        key = self._known(change.id)
-        return await self._commit(lambda: self._store.label(key, change.labels, was=change.was))
+        return await self._commit(
+            change, lambda: self._store.label(self._known(change.id), change.labels, change.was)
+        )
 
     async def mark(self, request: Request) -> Response:
         change = await read_body(request, MarkChange, _MOST_BYTES)
-        key = self._known(change.id)
-        return await self._commit(lambda: self._store.mark([key], change.mark))
+        return await self._commit(
+            change, lambda: self._store.mark(self._known(change.id), change.mark, change.was)
+        )
 
     async def unskip(self, request: Request) -> Response:
-        await read_body(request, EmptyBody, _MOST_BYTES)
-        return await self._commit(lambda: self._store.mark(self._store.skipped(), None))
+        return await self._commit(await read_body(request, Change, _MOST_BYTES), self._store.unskip)
+
+    async def rename(self, request: Request) -> Response:
+        change = await read_body(request, Renaming, _MOST_BYTES)
+        return await self._commit(change, lambda: self._store.rename(change.old, change.new))
+
+    async def unrename(self, request: Request) -> Response:
+        change = await read_body(request, Change, _MOST_BYTES)
+        return await self._commit(change, self._store.unrename)
 
     async def save(self, request: Request) -> Response:
-        await read_body(request, EmptyBody, _MOST_BYTES)
-        return await self._commit(self.saver.start)
+        return await self._commit(await read_body(request, Change, _MOST_BYTES), self.saver.start)
 
-    async def _commit(self, change: Callable[[], object]) -> Response:
-        """Answers with what the change gave and the new state, once the change is on disk."""
+    async def _commit(self, change: Change, make: Callable[[], object]) -> Response:
+        """Answers with what `make` gave and the new state, once the change is on disk."""
+        if change.job not in (None, self._store.notes.job):
+            raise refusal(410, "This page was showing an earlier job. Nothing was changed.")
         try:
-            result = await asyncio.to_thread(change)
+            result = await asyncio.to_thread(make)
         except Conflict as error:
             raise refusal(409, error) from error
         except InputError as error:
@@ -128,51 +145,61 @@ class Page:
 
     def _known(self, key: str) -> str:
         if key not in self._store.items:
-            raise refusal(404, "This pile has no such text. Reload the page.")
+            raise refusal(404, "This job has no such text. Reload the page.")
         return key
+
+    def _shown(self, text: Text) -> Text:
+        return cleaned(text) if self._arguments.clean else text
 
     def _card(self, key: str, most: int = _CHARACTERS_SHOWN) -> dict[str, object]:
         """Describes a text for the page, with at most `most` characters of each half."""
-        text = self._store.items[key].text
-        parts = halves(cleaned(text) if self._arguments.clean else text)
-        scores, classes = self.worker.scores.get(key, []), self._store.counts(self._store.labels)
-        # After an undo, the last fit may have given most of a text to a class that is gone.
-        is_stale = any(name not in classes and name != self._store.other for name, _ in scores)
+        parts = halves(self._shown(self._store.items[key].text))
+        labels, findings = self._store.labels, self.worker.findings
+        # A fit that learned from a label which has been taken back would offer it again.
+        is_sound = (findings.labels or {}).items() <= labels.items()
         return {
             "id": key,
             "parts": [part if len(part) <= most else f"{part[:most]}…" for part in parts],
-            "labels": self._store.labels.get(key, ()),
-            "scores": [] if is_stale else scores,
+            "labels": labels.get(key),
+            "scores": findings.scores.get(key, []) if is_sound else [],
         }
 
     def _state(self) -> dict[str, object]:
-        """Describes the whole job for the page, with the next text and a label to review."""
+        """Describes the whole job for the page, with the next text and the labels to review."""
         store, worker = self._store, self.worker
         labels, skipped, findings = store.labels, set(store.skipped()), worker.findings
-        offers = itertools.chain(worker.queue, self._shuffled)
+        counts, has_tags = store.counts(labels), store.has_tags(labels)
+        offers = itertools.chain(findings.queue, self._shuffled)
         offer = next((key for key in offers if key not in labels and key not in skipped), None)
         suspects = [
-            (key, like if isinstance(like, list) else [like])
+            {"id": key, "looks_like": like}
             for key, like in findings.suspects.items()
-            if labels.get(key) == (findings.labels or {})[key] and store.marks.get(key) != KEPT
+            if labels.get(key) == (findings.labels or {})[key] != store.notes.kept.get(key)
+            and set(like) != set(labels[key])
+            and set(like) <= {*counts, store.other}
         ]
-        doubted = [self._card(key) | {"looks_like": like} for key, like in suspects[:1]]
+        history = [
+            point
+            for point in store.notes.history
+            if point["labels"] <= len(labels) and (point["metric"] != "accuracy") == has_tags
+        ]
         return {
+            "job": store.notes.job,
             "next": offer and self._card(offer),
-            "suspect": doubted[0] if doubted else None,
-            "suspects": len(suspects),
+            "suspects": suspects,
             "texts": len(store.items),
             "labelled": len(labels),
             "skipped": len(skipped),
             "classes": [
                 {"name": name, "count": count, "recall": findings.recalls.get(name)}
-                for name, count in store.counts(labels).items()
+                for name, count in counts.items()
             ],
             "other": store.other,
-            "has_tags": has_tags(labels) or bool(store.pile.columns.label_separator),
+            "has_tags": has_tags,
             "estimate": findings.estimate,
             "no_estimate": findings.no_estimate,
-            "history": store.history[:: -(len(store.history) // _MOST_POINTS + 1)][::-1],
+            "advice": findings.advice,
+            "history": history[:: -(len(history) // _MOST_POINTS + 1)][::-1],
             "models": {
                 "is_loaded": worker.loaded.is_set(),
                 "is_current": findings.labels is labels,
@@ -183,7 +210,7 @@ class Page:
             "save": self.saver.status(),
             "output": str(store.path),
             "folder": self.saver.folder,
-            "command": self.command(),
+            "command": self._command(),
         }
 
     def _learner(self) -> "ActiveLearner":

@@ -6,13 +6,26 @@ from collections.abc import Callable
 
 from rich.progress import Progress
 
-from metaprompter_jax.data.examples import check_trainable
+from metaprompter_jax.errors import InputError
 from metaprompter_jax.escaping import printable
 from metaprompter_jax.interrupts import exit_at_once, wait_for
-from metaprompter_jax.labelling.store import LabelsById, Store, has_tags
+from metaprompter_jax.labelling.store import LabelsById, Store
 from metaprompter_jax.labelling.worker import report_failure
 from metaprompter_jax.progress import watched_bars
 from metaprompter_jax.storage import folders
+
+
+def check_saveable(store: Store, labels: LabelsById, folder: str) -> None:
+    """Refuses labels that make no classifier, and a folder that holds something else."""
+    classes = {name for name, count in store.counts(labels).items() if count}
+    other = set(filter(None, [store.other_label(labels)]))
+    if not classes - other or (len(classes | other) < 2 and not store.has_tags(labels)):
+        raise InputError("There is too little to save. Label texts of two classes or more.")
+    folders.check_target(folder, "classifier")
+
+
+def report_saved(labels: LabelsById, folder: str) -> None:
+    print(printable(f"Saved a classifier of {len(labels):,} labels to {folder}"))
 
 
 class Saver:
@@ -29,11 +42,7 @@ class Saver:
 
     def start(self) -> None:
         """Starts a save, unless one is under way."""
-        labels = self._store.labels
-        names = [name for tags in labels.values() for name in tags]
-        other = [self._store.other_label(labels)] if names else []
-        check_trainable([*names, *filter(None, other)], len(labels), has_tags(labels))
-        folders.check_target(self.folder, "classifier")
+        check_saveable(self._store, labels := self._store.labels, self.folder)
         with self._lock:
             if not self._idle.is_set():
                 return
@@ -68,7 +77,7 @@ class Saver:
             with watched_bars() as self._bars:
                 self._save(labels)
             self._saved = labels
-            print(printable(f"Saved a classifier of {len(labels):,} labels to {self.folder}"))
+            report_saved(labels, self.folder)
         except Exception as error:
             self._error = report_failure("The classifier was not saved", error)
         finally:

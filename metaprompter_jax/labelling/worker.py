@@ -26,14 +26,18 @@ _MOST_ENCODED = 512
 
 
 class Findings(NamedTuple):
-    """What a fit said of the labels that it had."""
+    """What a fit said. It is published whole, so the page never mixes two fits."""
 
     labels: LabelsById | None = None
+    """Those that the fit had."""
     estimate: dict[str, Any] | None = None
     no_estimate: str | None = None
+    advice: Mapping[str, Any] | None = None
     recalls: Mapping[str, float | None] = {}
-    suspects: Mapping[str, str | list[str]] = {}
-    """By a text's id, the label or tags that it looks like."""
+    suspects: Mapping[str, list[str]] = {}
+    """By a text's id, the classes that it looks like. The most doubtful comes first."""
+    queue: Sequence[str] = ()
+    scores: Mapping[str, list[list]] = {}
 
 
 class Worker:
@@ -50,8 +54,6 @@ class Worker:
         self._last_encoded, self._last_skipped = 0, list[str]()
         self.loaded = threading.Event()
         """Set once loading is over, even if it failed."""
-        self.queue: Sequence[str] = ()
-        self.scores: dict[str, list[list]] = {}
         self.findings = Findings()
         self.encoded = self.size = 0
         self.error: str | None = None
@@ -91,24 +93,20 @@ class Worker:
         if (learner := self._learner) is None or labels is self._failed:
             return False
         self._failed = labels
-        with self._reporting("The classifier failed"):
+        with self._reporting("Learning from the labels failed"):
             self.size = learner.shortlist.size
-            if is_new := labels is not self.findings.labels:
-                self._refit(learner, labels)
-            self._suggest(learner, labels, is_new)
+            is_new = labels is not self.findings.labels
+            findings = self._refit(learner, labels) if is_new else self.findings
+            self.findings = self._suggest(learner, findings, is_new)
             # As long as the rest took, so that quick labelling does not starve the encoding.
             self._encode(learner.shortlist, time.monotonic() - started)
             self._failed = self.error = None
             return self._last_encoded < self.size
         return False
 
-    def _refit(self, learner: "ActiveLearner", labels: LabelsById) -> None:
-        report = learner.fit(labels)
-        if report is None:
-            self.findings = Findings(labels, no_estimate="It needs examples of two classes.")
-            return
-        keys, estimate = list(labels), None
-        if not report["no_estimate"]:
+    def _refit(self, learner: "ActiveLearner", labels: LabelsById) -> Findings:
+        report, estimate = learner.fit(labels), None
+        if report and not report["no_estimate"]:
             if "micro_f1" in report:
                 metric, value, (low, high) = "micro-F1", report["micro_f1"], report["f1_interval"]
             else:
@@ -116,27 +114,34 @@ class Worker:
                 low, high = report["interval"]
             estimate = {"labels": len(labels), "metric": metric}
             estimate |= {"value": round(value, 4), "low": round(low, 4), "high": round(high, 4)}
-            self._store.record(estimate)
-        recalls = {row["label"]: row["recall"] for row in report["classes"]}
-        suspects = {keys[row["index"]]: row["looks_like"] for row in report["mislabelled"]}
-        self.findings = Findings(
-            labels, estimate, no_estimate=report["no_estimate"], recalls=recalls, suspects=suspects
+        self._store.record(len(labels), estimate)
+        if not report:
+            return Findings(labels)
+        rows, suspects = self._store.examples(labels), {}
+        for doubt in report["mislabelled"]:
+            like, key = doubt["looks_like"], rows[doubt["index"]].id
+            suspects[key] = like if isinstance(like, list) else [like]
+        return Findings(
+            labels,
+            estimate=estimate,
+            no_estimate=report["no_estimate"],
+            advice=report.get("advice"),
+            recalls={row["label"]: row["recall"] for row in report["classes"]},
+            suspects=suspects,
         )
 
-    def _suggest(self, learner: "ActiveLearner", labels: LabelsById, is_new: bool) -> None:
+    def _suggest(self, learner: "ActiveLearner", findings: Findings, is_new: bool) -> Findings:
         """Chooses the queue again if it is outdated, and scores the texts that may be shown."""
-        queue, skipped, encoded = self.queue, self._store.skipped(), learner.shortlist.encoded
+        queue, skipped, encoded = findings.queue, self._store.skipped(), learner.shortlist.encoded
         # Choosing costs about as much as a fit, so a growing pile is looked at ever less often.
         enough = max(self._last_encoded + 1, min(2 * self._last_encoded, self.size))
         if is_new or encoded >= enough or skipped != self._last_skipped:
-            queue = learner.suggest(QUEUE, [*labels, *skipped])
+            queue = learner.suggest(QUEUE, [*(findings.labels or ()), *skipped])
             self._last_encoded, self._last_skipped = encoded, skipped
-        keys = dict.fromkeys([*queue, *self._wanted, *list(self.findings.suspects)[:QUEUE]])
-        known = {} if is_new else {key: top for key, top in self.scores.items() if key in keys}
+        keys = dict.fromkeys([*queue, *self._wanted])
+        known = {key: top for key, top in findings.scores.items() if key in keys}
         fresh = learner.scores([key for key in keys if key not in known])
-        # A request may be between reading the queue and reading its scores.
-        self.scores = {key: self.scores[key] for key in self.queue} | known | fresh
-        self.queue = queue
+        return findings._replace(queue=queue, scores=known | fresh)
 
     def _encode(self, shortlist: "Shortlist", seconds: float) -> None:
         """Encodes more of the pile for about `seconds`, in steps that adapt to the machine."""
@@ -147,7 +152,7 @@ class Worker:
             is_quick = (now := time.monotonic()) - started < _SECONDS_TO_ENCODE
             step = self._step * 2 if is_quick else self._step // 2
             self._step = min(max(step, _FEWEST_ENCODED), _MOST_ENCODED)
-            if now > end or not self.queue:
+            if now > end or not self.findings.queue:
                 break
         self.encoded, self.size = shortlist.encoded, shortlist.size
 

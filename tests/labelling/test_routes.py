@@ -1,104 +1,31 @@
 """The page's routes, over HTTP."""
 
-import contextlib
 import errno
 import os
 import shlex
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from metaprompter_jax import load
-from metaprompter_jax.cli.main import main
-from metaprompter_jax.labelling import learner
 from metaprompter_jax.labelling.access import job_token
-from metaprompter_jax.labelling.pile import read_pile
-from metaprompter_jax.labelling.routes import Page
-from metaprompter_jax.labelling.store import open_store
 from metaprompter_jax.progress import bar
-from metaprompter_jax.serving.process import listen, serving
-from metaprompter_jax.settings.classifier import Arguments
-from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.tables.columns import Columns
-from metaprompter_jax.tables.writers import write_table
 from tests import tiny
-from tests.serving.test_service import PATIENCE, QUICK, ROOT, connect, until
+from tests.labelling.jobs import TOPICS, TRUTH, StandIn, half_labelled, unlabelled
+from tests.labelling.jobs import start as start
+from tests.serving.test_service import PATIENCE, ROOT, connect
 
 pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice")
 
-TOKEN = "secret"
-TOPICS = ("animal", "fruit", "sport")
-TRUTH = dict(zip(*tiny.corpus(14, TOPICS), strict=True))
-
-
-class Job:
-    def __init__(self, store, worker, client):
-        self.store, self.worker, self.client = store, worker, client
-
-    def get(self, route, **query):
-        return self.client.get(f"/api/{route}", params=query).json()
-
-    def post(self, route, status=200, **body):
-        response = self.client.post(f"/api/{route}", json=body)
-        assert response.status_code == status, response.text
-        return response.json()["state" if status == 200 else "detail"]
-
-    def give(self, card, *labels, status=200):
-        return self.post("label", status, id=card["id"], labels=labels, was=card["labels"])
-
-    def when(self, condition):
-        until(lambda: condition(self.get("state")))
-        return self.get("state")
-
-    def settled(self):
-        """The state, once the worker has nothing left to do."""
-        state = self.when(lambda x: x["models"]["error"] or x["models"]["is_current"])
-        assert not state["models"]["error"]
-        return state
-
-    def saved(self):
-        self.post("save")
-        return self.when(lambda state: state["save"]["state"] != "saving")["save"]
-
-
-@pytest.fixture
-def start(tmp_path, models):
-    """Serves rows of a text and a label, which may be empty."""
-
-    def start(rows, names=("text", "label"), classes=(), is_working=True, **options):
-        write_table(tmp_path / "in.jsonl", names, rows)
-        pile = read_pile(tmp_path / "in.jsonl", Columns(), FileFormat(), "other")
-        store = stack.enter_context(open_store(tmp_path / "out.csv", pile, None, classes))
-        options = models | QUICK | options
-        flags = [f"--{name}={value}" for name, value in options.items()]
-        page = Page(store, Arguments(**options), str(tmp_path / "saved"), TOKEN, flags)
-        listener = stack.enter_context(listen(port=0))
-        stack.enter_context(serving(page.app, listener))
-        if is_working:
-            working = stack.enter_context(ThreadPoolExecutor(1)).submit(page.worker.run)
-            stack.callback(pytest.raises, SystemExit, working.result)
-            stack.callback(page.worker.wake)
-            stack.callback(setattr, page.worker, "_round", sys.exit)  # As a signal would end it.
-        client = stack.enter_context(connect(listener.getsockname()[1]))
-        client.headers["Authorization"] = f"Bearer {TOKEN}"
-        return Job(store, page.worker, client)
-
-    with contextlib.ExitStack() as stack:
-        yield start
-
-
-def half_labelled():
-    return [(text, label if row % 2 else "") for row, (text, label) in enumerate(TRUTH.items())]
+ACTIONS = ("label", "mark", "unskip", "rename", "unrename", "save")
 
 
 def test_labelling_needs_no_model(start):
-    job = start(
-        [(text, "") for text in ("One cat", "one  CAT", "A dog", "cat, one more")], is_working=False
-    )
+    job = start(unlabelled(["One cat", "one  CAT", "A dog", "cat, one more"]), is_loading=True)
     state = job.get("state")
     assert (state["texts"], state["classes"], state["models"]["is_loaded"]) == (3, [], False)
     assert "two classes or more" in job.post("save", 422)
@@ -107,16 +34,17 @@ def test_labelling_needs_no_model(start):
     assert job.give(first, "pet")["labelled"] == 1 and "another tab" in job.give(
         first, "x", status=409
     )
-    third = job.post("mark", id=second["id"], mark="skipped")["next"]
+    third = job.post("mark", id=second["id"], mark="skipped", was=None)["next"]
     state = job.give(third, "other")
-    assert state["next"] is None and state["command"].endswith(" --other_label=other")
+    assert state["next"] is None and "--other_label=other" in state["command"]
     assert job.post("unskip")["next"] == second
     assert [card["id"] for card in job.get("search")["texts"]] == [third["id"], first["id"]]
     matches = job.get("search", words="CAT one")["texts"]
     assert [card["parts"] for card in matches] == [["One cat"], ["cat, one more"]]
     assert job.get("text", id=first["id"])["labels"] == ["pet"]
-    assert "no such text" in job.give({"id": "gone", "labels": []}, "pet", status=404)
-    assert "labels" in job.post("label", 422, id=first["id"], labels="pet", was=[])
+    assert "no such text" in job.give({"id": "gone", "labels": None}, "pet", status=404)
+    assert "labels" in job.post("label", 422, id=first["id"], labels="pet", was=None)
+    assert "earlier job" in job.post("unskip", 410, job="another")
 
 
 def test_the_page_starts_without_jax():
@@ -128,7 +56,7 @@ def test_a_label_that_cannot_be_written_is_not_confirmed(start, monkeypatch):
     def full(file):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    job = start([("a", "")], is_working=False)
+    job = start([("a", "")], is_loading=True)
     card = job.get("state")["next"]
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
@@ -137,13 +65,13 @@ def test_a_label_that_cannot_be_written_is_not_confirmed(start, monkeypatch):
 
 
 def test_other_sites_can_neither_read_nor_write_nor_frame_it(start):
-    client = start([("a", "x"), ("b", "y")], is_working=False).client
+    client = start([("a", "x"), ("b", "y")], is_loading=True).client
     headers = client.get("/").headers
     assert {"default-src 'none'", "frame-ancestors 'none'"} < set(
         headers["Content-Security-Policy"].split("; ")
     )
     assert client.get("/api/state", headers={"Host": "site.example"}).status_code == 403
-    for route in ("label", "mark", "unskip", "save"):
+    for route in ACTIONS:
         foreign = client.post(f"/api/{route}", json={}, headers={"Origin": "http://site.example"})
         form = client.post(f"/api/{route}", content="{}", headers={"Content-Type": "text/plain"})
         assert (foreign.status_code, form.status_code) == (403, 415)
@@ -153,18 +81,18 @@ def test_other_sites_can_neither_read_nor_write_nor_frame_it(start):
 
 @pytest.mark.parametrize("given", [None, "Bearer", "Bearer secre", "Bearer é".encode()])
 def test_another_user_of_the_machine_can_neither_read_nor_write(start, given):
-    job = start([("private text", "")], is_working=False)
+    job = start([("private text", "")], is_loading=True)
     key = job.get("state")["next"]["id"]
-    change = {"id": key, "labels": ["x"], "was": []}
+    change = {"id": key, "labels": ["x"], "was": None}
     with connect(job.client.base_url.port) as stranger:
         stranger.headers.update({"Authorization": given} if given else {})
         reads = ("state", f"text?id={key}", "search?words=private")
         answers = [stranger.get(f"/api/{route}") for route in reads]
         answers += [stranger.get("/%61pi/state")]
-        for route in ("label", "mark", "unskip", "save"):
+        for route in ACTIONS:
             answers.append(stranger.post(f"/api/{route}", json=change))
-        assert TOKEN not in stranger.get("/").text
-    assert {answer.status_code for answer in answers} == {403} and not job.store.labels
+        assert job.token not in stranger.get("/").text
+    assert {answer.status_code for answer in answers} == {403} and not job.get("state")["labelled"]
     assert not any("private" in answer.text for answer in answers)
 
 
@@ -177,16 +105,18 @@ def test_a_token_lasts_only_while_it_is_private(tmp_path):
     assert len(job_token(tmp_path / "a.csv")) == 48
 
 
-def test_the_estimate_follows_the_labels_and_save_agrees_with_fit(start, tmp_path):
+def test_the_estimate_follows_the_labels_and_save_agrees_with_fit(start):
     rows = half_labelled()
     rows[1] = (wrong := rows[1][0], "sport")
-    job = start(rows, names=("message", "intent"))
+    job = start(rows, names=("message", "intent"), is_real=True)
     state = job.when(lambda state: state["next"]["scores"])
     assert state["next"]["scores"][0][0] == TRUTH[state["next"]["parts"][0]]
-    before, suspect = state["estimate"], state["suspect"]
+    state = job.settled()
+    before, [doubt] = state["estimate"], state["suspects"]
+    suspect = job.get("text", id=doubt["id"])
     assert before["low"] < before["value"] < before["high"]
-    assert (suspect["parts"], suspect["looks_like"]) == ([wrong], ["animal"])
-    assert job.post("mark", id=suspect["id"], mark="kept")["suspects"] == state["suspects"] - 1
+    assert (suspect["parts"], doubt["looks_like"]) == ([wrong], ["animal"])
+    assert job.post("mark", id=suspect["id"], mark="kept", was=["sport"])["suspects"] == []
     state = job.give(suspect, "animal")
     job.give(state["next"], TRUTH[state["next"]["parts"][0]])
     state = job.settled()
@@ -195,51 +125,45 @@ def test_the_estimate_follows_the_labels_and_save_agrees_with_fit(start, tmp_pat
     assert [row["recall"] for row in state["classes"]] == [1, 1, 1]
 
     assert job.saved() == {"state": "saved", "labels": state["labelled"], "is_current": True}
-    saved = load(tmp_path / "saved")
-    assert saved.columns_ == Columns(("message",), label="intent")
-    rest = [x["parts"] for x in job.get("search", words="a")["texts"] if not x["labels"]]
-    assert main(shlex.split(state["command"])[1:]) == 0
-    texts = [text for [text] in rest]
-    np.testing.assert_array_equal(saved.predict(texts), load(tmp_path / "saved").predict(texts))
     assert not job.give(state["next"], "other")["save"]["is_current"]
+    assert job.saved()["is_current"]
+    assert job.same_as_printed(list(TRUTH)).columns_ == Columns(("message",), label="intent")
 
 
-def test_it_grows_from_no_class_to_tags_and_other(start, tmp_path):
+def test_it_grows_from_no_class_to_tags_and_other(start):
     texts, tags = tiny.tagged(30)
-    job = start([(text, "") for text in texts])
+    job = start(unlabelled(texts), is_real=True)
     state = job.settled()
     for labels in (["other"], ["animal"]):
         assert not state["next"]["scores"]
         job.give(state["next"], *labels)
         state = job.settled()
-    assert state["estimate"] is None and state["no_estimate"] and not state["has_tags"]
-    for key, given in zip(job.store.items, tags[:16], strict=False):
-        job.give(job.get("text", id=key), *given or ["other"])
+    assert state["estimate"] is None and not state["has_tags"]
+    for text, given in zip(texts[:16], tags, strict=False):
+        job.give(job.card(text), *given)
     state = job.settled()
     assert state["has_tags"] and state["estimate"]["metric"] == "micro-F1"
     assert job.saved()["state"] == "saved"
-    saved = load(tmp_path / "saved")
-    assert saved.other_label == "other" and saved.tag_form_.kind == "list"
-    assert main(shlex.split(state["command"])[1:]) == 0
-    assert list(load(tmp_path / "saved").classes_) == list(saved.classes_)
+    assert job.same_as_printed(texts).tag_form_.kind == "list"
 
 
 def test_named_classes_are_scored_before_any_example_and_markup_is_cleaned(start):
-    job = start([(f"<p>{text}</p>", "") for text in TRUTH], classes=TOPICS, clean=True)
+    rows = unlabelled(f"<p>{text}</p>" for text in TRUTH)
+    job = start(rows, is_real=True, labels=",".join(TOPICS), clean=True)
     card = job.when(lambda state: state["next"]["scores"])["next"]
     assert card["parts"][0] in TRUTH and sorted(name for name, _ in card["scores"]) == list(TOPICS)
     job.give(card, "other")
     assert [row["count"] for row in job.settled()["classes"]] == [0, 0, 1, 0]
 
 
-def test_pairs_take_other_as_a_class(start, tmp_path):
+def test_pairs_take_other_as_a_class(start):
     rows, labels = tiny.word_rows()
     labels = [label.replace("different", "other") for label in labels[:12]] + [""] * 4
     pairs = [(x["sentence1"], x["sentence2"], y) for x, y in zip(rows, labels, strict=True)]
-    job = start(pairs, names=("text", "text_pair", "label"))
+    job = start(pairs, names=("text", "text_pair", "label"), is_real=True)
     state = job.when(lambda state: state["next"]["scores"] or state["models"]["error"])
     assert len(state["next"]["parts"]) == 2 and "--other_label" not in state["command"]
-    assert job.saved()["state"] == "saved" and load(tmp_path / "saved").takes_pairs_
+    assert job.saved()["state"] == "saved" and load(job.folder).takes_pairs_
 
 
 def test_labelling_goes_on_while_the_models_are_busy_and_after_they_fail(start, monkeypatch):
@@ -251,8 +175,8 @@ def test_labelling_goes_on_while_the_models_are_busy_and_after_they_fail(start, 
         raise MemoryError("Too much.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(learner.ActiveLearner, "fit", stuck)
-        patch.setattr(learner, "final_classifier", stuck)
+        patch.setattr(StandIn, "fit", stuck)
+        patch.setattr(StandIn, "save", stuck)
         job = start(half_labelled())
         job.post("save")
         state = job.when(lambda state: "step" in state["save"])
@@ -265,17 +189,52 @@ def test_labelling_goes_on_while_the_models_are_busy_and_after_they_fail(start, 
     assert job.when(lambda state: not state["models"]["error"])["estimate"]
 
 
-def test_save_spares_a_folder_that_is_no_classifier(start, tmp_path):
-    job = start(half_labelled(), is_working=False)
-    (tmp_path / "saved").mkdir()
-    (tmp_path / "saved/notes.txt").touch()
+def test_save_spares_a_folder_that_is_no_classifier(start):
+    job = start(half_labelled())
+    job.folder.mkdir()
+    (job.folder / "notes.txt").touch()
     assert "something other than a classifier" in job.post("save", 422)
 
 
-def test_no_probabilities_are_shown_from_a_fit_with_a_class_that_is_gone(start):
-    job = start([(text, "") for text in ("a cat", "a dog")], classes=["pet"], is_working=False)
-    card = job.get("state")["next"]
-    job.worker.scores = {card["id"]: [["typo", 0.9], ["pet", 0.1]]}
-    assert job.get("text", id=card["id"])["scores"] == []
-    job.give(card, "typo")
-    assert job.get("text", id=card["id"])["scores"] == [["typo", 0.9], ["pet", 0.1]]
+def test_no_probabilities_are_shown_from_a_fit_with_a_label_that_was_taken_back(start):
+    job = start(half_labelled())
+    first = job.when(lambda state: state["next"]["scores"])["next"]
+    job.give(first, "animal")
+    second = job.settled()["next"]
+    job.may_fit.clear()
+    assert job.get("text", id=second["id"])["scores"]
+    job.post("label", id=first["id"], labels=None, was=["animal"])
+    assert job.get("text", id=second["id"])["scores"] == []
+
+
+def test_every_doubtful_label_is_offered_for_review(start):
+    texts, labels = tiny.corpus(100, TOPICS)
+    wrong = dict(zip(texts[::12], [*labels[100:], *labels[:100]][::12], strict=True))
+    job = start([(x, wrong.get(x, y)) for x, y in zip(texts, labels, strict=True)], is_real=True)
+    doubted = {job.get("text", id=x["id"])["parts"][0] for x in job.settled()["suspects"]}
+    assert len(doubted & set(wrong)) > 20
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "command"),
+    [
+        (("subject", "body"), {"text_column": ["subject", "body"]}, "fit"),
+        (("q", "r"), {"text_column": ["q"], "text_pair_column": "r"}, "fit"),
+        # The file of labels has the joined text under this name.
+        (("subject", "text"), {"text_column": ["subject", "text"]}, "label"),
+        (("id", "text"), {"encoding": "cp1252"}, "label"),
+    ],
+)
+def test_the_printed_command_is_fit_where_that_can_read_both_files(start, names, options, command):
+    job = start([("a", "b", "x"), ("c", "d", "y")], (*names, "label"), **options)
+    printed = shlex.split(job.get("state")["command"])
+    assert printed[1] == command and ("--save_only" in printed) == (command == "label")
+    for name, given in options.items():
+        assert {f"--{name}={x}" for x in np.atleast_1d(given)} <= set(printed)
+
+
+def test_save_only_saves_what_the_page_would(start):
+    rows = [(text[:3], text, label) for text, label in half_labelled()]
+    job = start(rows, ("subject", "text", "label"), is_real=True, text_column=["subject", "text"])
+    assert job.saved()["state"] == "saved"
+    assert job.same_as_printed(list(TRUTH)).columns_.text == ("subject", "text")

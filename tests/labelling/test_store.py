@@ -34,12 +34,12 @@ from metaprompter_jax.labelling.store import open_store
 from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.tables.columns import Columns
 
-pile = read_pile(sys.argv[1], Columns(), FileFormat(), "other")
+pile = read_pile(sys.argv[1], Columns(), FileFormat())
 with open_store(sys.argv[2], pile) as store:
     first, second, _ = store.items
-    store.label(first, ["kept"], [])
+    store.label(first, ["kept"], None)
     os.fsync = lambda file: (os.ftruncate(file, 15), os.kill(os.getpid(), signal.SIGKILL))
-    store.label(second, ["lost"], [])
+    store.label(second, ["lost"], None)
 """
 
 
@@ -50,15 +50,15 @@ def job(tmp_path):
     @contextlib.contextmanager
     def opened(content="text\na\nb\nc\n", name="in.csv", output="out.csv", classes=(), **columns):
         (tmp_path / name).write_text(content, encoding="utf-8")
-        pile = read_pile(tmp_path / name, Columns(**columns), FileFormat(), "other")
+        pile = read_pile(tmp_path / name, Columns(**columns), FileFormat())
         with open_store(tmp_path / output, pile, None, classes) as store:
             yield store
 
     return opened
 
 
-def as_fit_reads(path):
-    examples = read_labelled(path, Columns(), FileFormat(), tags=None)
+def as_fit_reads(path, **columns):
+    examples = read_labelled(path, Columns(**columns), FileFormat(), tags=None)
     return dict(zip(examples.inputs, examples.labels, strict=True))
 
 
@@ -71,7 +71,7 @@ def test_texts_and_other_columns_come_back_exactly(job, output):
     content = lines(*({"id": f"={n}x", "text": text} for n, text in enumerate(AWKWARD)))
     with job(content, "in.jsonl", output) as store:
         for key in store.items:
-            store.label(key, ["=a, b"], [])
+            store.label(key, ["=a, b"], None)
     assert as_fit_reads(store.path) == dict.fromkeys(map(normalised, AWKWARD), "=a, b")
     with open_table(store.path, FileFormat()) as table:
         written = [tuple(cells[:2]) for _, cells in table]
@@ -98,7 +98,7 @@ def test_texts_and_other_columns_come_back_exactly(job, output):
 def test_fit_finds_the_columns_with_no_flag(job, content, columns, names, text, output):
     name = "in.jsonl" if content[0] == "{" else "in.txt" if "prose" in content else "in.csv"
     with job(content, name, output, **columns) as store:
-        store.label(*store.items, ["new"], [])
+        store.label(*store.items, ["new"], None)
     assert store.pile.names == [*names.split(), "label"]
     assert as_fit_reads(store.path) == {text: "new"}
     with job(content, name, output, **columns) as again:
@@ -108,23 +108,68 @@ def test_fit_finds_the_columns_with_no_flag(job, content, columns, names, text, 
 def test_a_half_labelled_sheet_counts_and_a_correction_outlives_a_restart(job):
     sheet = "intent,text\n,A\nx,a\nX ,b\ny,b\n,c\n,\n"
     with pytest.warns(Notice, match="another label: 1"), job(sheet) as store:
-        assert as_fit_reads(store.path) == {"a": "x", "b": "x"} and len(store.items) == 3
+        assert store.path.read_text() == "text,label\na,x\nA,x\nb,x\nb,y\n"
+        assert len(store.items) == 3
         store.label(next(iter(store.labels)), ["z"], ["x"])
     with job(sheet + "y,d\n") as store:
-        assert as_fit_reads(store.path) == {"a": "z", "b": "x", "d": "y"}
+        assert as_fit_reads(store.path) == {"a": "z", "A": "z", "b": "y", "d": "y"}
     with job("text\ne\n") as store:  # Another day's pile.
-        store.label(next(iter(store.items)), ["Y"], [])
-        assert as_fit_reads(store.path) == {"a": "z", "b": "x", "d": "y", "e": "y"}
+        store.label(next(iter(store.items)), ["Y"], None)
+        assert store.path.read_text().split()[1:] == ["d,y", "b,x", "b,y", "a,z", "A,z", "e,y"]
 
 
-def test_tags_need_no_flag_and_no_tag_is_other(job):
+def test_tags_need_no_flag_and_resume_as_they_were(job):
     with job("text,label\na,x|y\nb,[]\nc,\n", label_separator="|") as store:
         last = list(store.items)[-1]
         with pytest.raises(InputError, match="none of the others"):
-            store.label(last, ["x", "Other"], [])
-        store.label(last, ["p|q"], [])
-        assert store.other_label(store.labels) == "other"
-    assert as_fit_reads(store.path) == {"a": ["x", "y"], "b": ["other"], "c": ["p|q"]}
+            store.label(last, ["x", "Other"], None)
+        store.label(last, ["p|q"], None)
+        assert store.other_label(store.labels) is None
+    with job("text,label\na,x|y\nb,[]\nc,\n", label_separator="|") as store:
+        assert as_fit_reads(store.path) == {"a": ["x", "y"], "b": [], "c": ["p|q"]}
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.jsonl"])
+def test_a_row_is_taken_in_once_whichever_input_brings_it(job, output):
+    def day(*numbers):
+        return lines(*({"id": n, "size": [n / 2], "text": "a"} for n in numbers))
+
+    with job(day(1, 2, 2), "in.jsonl", output) as store:
+        store.label(*store.items, ["x"], None)
+    for numbers, kept in [((1, 2, 2), "122"), ((2, 3), "1223"), ((1, 2, 2), "1223")]:
+        with job(day(*numbers), "in.jsonl", output), open_table(store.path, FileFormat()) as table:
+            assert "".join(str(cells[0]) for _, cells in table) == kept
+
+
+def test_an_edited_row_does_not_come_back_beside_its_edit(job):
+    with job(sheet := "id,text,label\n007,a,x\n") as store:
+        store.path.write_text("id,text,label\n7,a,y\n")
+    with job(sheet):
+        assert store.path.read_text() == "id,text,label\n7,a,y\n"
+
+
+def test_renaming_reaches_tags_repeats_and_the_classes_named_at_the_start(job):
+    sheet = lines(
+        *({"text": x, "label": y} for x, y in [("a", ["p", "q"]), ("b", "r"), ("b", "p")])
+    )
+    with job(sheet, "in.jsonl", classes=["p", "unused"]) as store:
+        before = store.path.read_text()
+        assert store.rename("p", "Q") == "q"
+        assert store.path.read_text() == "text,label\na,q\nb,r\nb,q\n"
+        store.unrename()
+        assert store.path.read_text() == before
+        store.rename("p", "Other")
+        assert store.path.read_text() == "text,label\na,q\nb,r\nb,other\n"
+        assert store.rename("q", "Q") == "Q" and store.rename("unused", "spare") == "spare"
+        with pytest.raises(InputError, match="needs a name"):
+            store.rename("r", " ")
+        with pytest.raises(Conflict, match="another tab"):
+            store.rename("p", "s")
+        store.label(next(iter(store.items)), ["r"], ["Q"])
+        with pytest.raises(Conflict, match="no longer"):
+            store.unrename()
+    with job(sheet, "in.jsonl", classes=["p", "unused"]) as store:
+        assert store.counts(store.labels) == {"other": 1, "r": 2, "spare": 0}
 
 
 def test_a_label_that_prodigy_rejected_can_be_given_anew(job):
@@ -132,19 +177,19 @@ def test_a_label_that_prodigy_rejected_can_be_given_anew(job):
     rows = ({"text": x, "label": "x", "_input_hash": 1, "answer": y} for x, y in verdicts.items())
     with job(lines(*rows), "in.jsonl") as store:
         assert list(store.labels.values()) == [("x",)]
-        store.label(list(store.items)[-1], ["y"], [])
+        store.label(list(store.items)[-1], ["y"], None)
     assert as_fit_reads(store.path) == {"a": "x", "b": "y"}
 
 
 def test_a_repeat_is_harmless_and_a_stale_change_is_refused(job):
     with job(classes=["Billing", "unused"]) as store:
         key = next(iter(store.items))
-        assert store.label(key, ["billing "], []) == store.label(key, ["Billing"], [])
+        assert store.label(key, ["billing "], None) == store.label(key, ["Billing"], None)
         with pytest.raises(Conflict, match="'Billing'"):
-            store.label(key, ["typo"], [])
+            store.label(key, ["typo"], None)
         assert as_fit_reads(store.path) == {"a": "Billing"}
         store.label(key, ["typo"], ["Billing"])
-        store.label(key, [], ["typo"])
+        store.label(key, None, ["typo"])
         assert store.counts(store.labels) == {"Billing": 0, "unused": 0}
         assert store.path.read_text() == "text,label\n"
 
@@ -152,14 +197,14 @@ def test_a_repeat_is_harmless_and_a_stale_change_is_refused(job):
 @pytest.mark.parametrize("name", [" ", "\u200b", "#N/A", '["a"]', "[]", "[1, 2]", "('a',)"])
 def test_a_name_that_fit_would_misread_is_refused(job, name):
     with job() as store, pytest.raises(InputError, match="name"):
-        store.label(next(iter(store.items)), [name], [])
+        store.label(next(iter(store.items)), [name], None)
 
 
 def test_the_file_and_its_folder_are_flushed_before_the_label_counts(job, monkeypatch, tmp_path):
     flushed = []
     with job() as store:
         monkeypatch.setattr(os, "fsync", lambda x: flushed.append((os.fstat(x), len(store.labels))))
-        store.label(next(iter(store.items)), ["x"], [])
+        store.label(next(iter(store.items)), ["x"], None)
     places = [(path.stat().st_ino, 0) for path in (store.path, tmp_path)]
     assert [(status.st_ino, count) for status, count in flushed] == places
 
@@ -176,13 +221,14 @@ def test_a_kill_in_mid_write_loses_nothing_confirmed(job, tmp_path):
 def test_skips_and_estimates_resume_and_their_damage_stops_nothing(job, tmp_path):
     with job() as store:
         first, second, third = store.items
-        store.mark([first], "skipped")
-        store.label(second, ["x"], [])
-        store.label(third, ["x"], [])
+        store.mark(first, "skipped", None)
+        store.label(second, ["x"], None)
+        store.label(third, ["x"], None)
         for count in (1, 2, 3, 2):
-            store.record({"labels": count, "metric": "accuracy"})
+            store.record(count, {"labels": count, "metric": "accuracy"})
     with job() as store:
-        assert store.skipped() == [first] and [point["labels"] for point in store.history] == [1, 2]
+        assert store.skipped() == [first]
+        assert [point["labels"] for point in store.notes.history] == [1, 2]
     (tmp_path / ".out.csv.json").write_text('{"marks": 1')
     with job() as store:
         assert (store.skipped(), len(store.labels)) == ([], 2)
@@ -194,7 +240,6 @@ def test_skips_and_estimates_resume_and_their_damage_stops_nothing(job, tmp_path
         (b"name,price\nnail,2\n", "Its columns are 'name', 'price'"),
         (b"text,label\nanother job,x\n", "texts that the input lacks"),
         (b"text,label\na,x\nb,\n", "line 3 lacks a text or a label"),
-        (b"text,label\na,x\nA,y\n", "line 3 repeats"),
         (b"\xff\xfe\x00", "is not utf-8"),
     ],
 )
@@ -210,7 +255,7 @@ def test_an_edit_by_another_program_is_not_overwritten(job):
     with job() as store:
         store.path.write_text("text,label\nb,edited\n")
         with pytest.raises(Conflict, match="Another program"):
-            store.label(next(iter(store.items)), ["x"], [])
+            store.label(next(iter(store.items)), ["x"], None)
     with job() as store:
         assert list(store.labels.values()) == [("edited",)]
 

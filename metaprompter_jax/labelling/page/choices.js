@@ -1,9 +1,8 @@
 // The classes that are offered for the text on show, and the field that finds or adds one.
 
-import { $, ARROWS, element, highlight, meter, percent } from "./common.js";
+import { $, ARROWS, element, fold, highlight, meter, percent } from "./common.js";
 
 const KEYS = 9;
-const fold = (name) => name.normalize("NFKC").trim().replace(/\s+/g, " ").toLowerCase();
 
 export class Choices {
   /** Every class, in an order that is fixed for each text: no number changes under a finger. */
@@ -33,8 +32,9 @@ export class Choices {
   offer(card, state, recent) {
     const commonest = state.classes.toSorted((a, b) => b.count - a.count).map((row) => row.name);
     // The scores of a labelled text only repeat its label.
-    this.#scores = new Map(card.labels.length ? [] : card.scores);
-    const first = [...(card.looks_like ?? []), ...card.labels, ...card.scores.map(([top]) => top)];
+    this.#scores = new Map(card.labels ? [] : card.scores);
+    const likeliest = card.scores.map(([top]) => top);
+    const first = [...(card.looks_like ?? []), ...(card.labels ?? []), ...likeliest];
     const known = new Set(commonest);
     const names = [...new Set([...first, ...commonest])].filter(
       (name) => known.has(name) && name !== state.other,
@@ -45,6 +45,14 @@ export class Choices {
     this.#keys = KEYS;
     this.#other = state.other;
     this.close();
+    if (!names.length) $("name").focus({ preventScroll: true });
+  }
+
+  /** Adds, after the rest, classes that were named elsewhere since the text came. */
+  add(names) {
+    const added = names.filter((name) => name !== this.#other && !this.#names.includes(name));
+    this.#names.push(...added);
+    if (added.length && !$("name").value) this.#redraw();
   }
 
   /** For scores that come late. The rows stay, and a likeliest class that has none gets key 0. */
@@ -64,9 +72,9 @@ export class Choices {
     this.#redraw();
   }
 
-  press(digit) {
-    const name = this.#names.slice(0, this.#keys)[(digit + 9) % 10];
-    if (name) this.#pick(name);
+  /** Gives the button of the class that has this number. */
+  numbered(digit) {
+    return $("choices").querySelector(`[data-key="${digit}"]`);
   }
 
   /** Goes back from the field to the numbered classes. */
@@ -85,28 +93,33 @@ export class Choices {
   #type(isTyping) {
     this.#isTyping = isTyping;
     const rows = isTyping ? this.#matches() : this.#likeliest();
-    const hint = element("p", "hint quiet", "There is no class yet. Name the first one above.");
-    $("choices").replaceChildren(...(rows.length ? rows : [hint]));
+    const hint = "What kind of text is this? Type a name for its class, and press Enter.";
+    $("choices").replaceChildren(...(rows.length ? rows : [element("p", "hint quiet", hint)]));
     $("choices").classList.toggle("scrolls", isTyping);
-    if (isTyping) this.#active = highlight($("choices"), 0);
+    // With nothing typed, Enter has nothing to give.
+    this.#active = isTyping && $("name").value.trim() ? highlight($("choices"), 0) : -1;
   }
 
   #likeliest() {
     return this.#names.flatMap((name, place) => {
-      if (place < this.#keys) return this.#row(name, element("kbd", "", `${(place + 1) % 10}`));
-      return this.ticked?.has(name) ? this.#row(name) : [];
+      if (place >= this.#keys) return this.ticked?.has(name) ? this.#row(name) : [];
+      const key = `${(place + 1) % 10}`;
+      const row = this.#row(name, element("kbd", "", key));
+      row.dataset.key = key;
+      return row;
     });
   }
 
+  /** The name as it was typed comes first, and then the classes that have its words. */
   #matches() {
     const typed = $("name").value.trim();
-    const words = fold(typed).split(" ");
-    const names = typed ? [...this.#names, this.#other] : this.#names;
-    const same = names.filter((name) => fold(name) === fold(typed));
-    const alike = names.filter((name) => words.every((word) => fold(name).includes(word)));
-    const rows = [...new Set([...same, ...alike])].map((name) => this.#row(name));
-    if (typed && !same.length) rows.push(this.#row(typed, element("span", "new", "New class")));
-    return rows;
+    if (!typed) return this.#names.map((name) => this.#row(name));
+    const names = [...this.#names, this.#other];
+    const words = fold(typed).split(/[ _-]/);
+    const same = names.find((name) => fold(name) === fold(typed));
+    const alike = names.filter((x) => x !== same && words.every((word) => fold(x).includes(word)));
+    const first = this.#row(same ?? typed, same ? "" : element("span", "new", "New class"));
+    return [first, ...alike.map((name) => this.#row(name))];
   }
 
   #row(name, lead = "") {
@@ -121,7 +134,7 @@ export class Choices {
   #key(event) {
     if (event.isComposing || !this.#isTyping) return;
     if (event.key in ARROWS) {
-      this.#active = highlight($("choices"), this.#active + ARROWS[event.key]);
+      this.#active = highlight($("choices"), Math.max(this.#active + ARROWS[event.key], -1));
     } else if (event.key === "Enter") {
       $("choices").querySelector(".active")?.click();
     } else if (event.key === "Escape") {

@@ -6,6 +6,9 @@ export const number = (count) => count.toLocaleString("en");
 export const counted = (count, one, many = `${one}s`) =>
   `${number(count)} ${count === 1 ? one : many}`;
 
+/** Removes the differences of case and spacing, by which two names are the same class. */
+export const fold = (name) => name.normalize("NFKC").trim().replace(/\s+/g, " ").toLowerCase();
+
 /** Strings among the children become text, never markup. */
 export function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -14,12 +17,29 @@ export function element(tag, className, ...children) {
   return made;
 }
 
+const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}]/u;
+
+/**
+ * Lays a text out from the right if a third of its words are written so. The browser would go by
+ * the first letter, though such texts often start with a Latin name.
+ */
+export function directed(tag, className, text) {
+  const words = text.split(/\s+/).filter((word) => /\p{L}/u.test(word));
+  const count = words.filter((word) => RIGHT_TO_LEFT.test(word)).length;
+  const dir = count && 3 * count >= words.length ? "rtl" : "ltr";
+  return Object.assign(element(tag, className, text), { dir });
+}
+
 /** Leaves equal text alone, so that a selection survives and a screen reader stays quiet. */
 export function write(id, text) {
   if ($(id).textContent !== text) $(id).textContent = text;
 }
 
-export const chips = (names) => names.map((name) => element("bdi", "chip", name));
+/** Shows a text's classes. An empty list is a label too, and null is none. */
+export function chips(names) {
+  if (names?.length === 0) return [element("span", "chip none", "no tags")];
+  return (names ?? []).map((name) => element("bdi", "chip", name));
+}
 
 export function meter(share) {
   const filled = element("span");
@@ -50,8 +70,8 @@ export async function ask(route, body) {
     response = await fetch(`api/${route}`, { ...sent, signal: AbortSignal.timeout(30_000) });
     if (response.ok) return await response.json();
   } catch {
-    throw new Error("The server does not answer.");
+    throw new Error("The labelling command does not answer.");
   }
-  const { detail } = await response.json().catch(() => ({ detail: "The server failed." }));
+  const { detail } = await response.json().catch(() => ({ detail: "The command failed." }));
   throw Object.assign(new Error(detail), { status: response.status });
 }

@@ -1,20 +1,22 @@
-// Shows how the job stands: its counts, the estimate and its chart, the classes and the save.
+// Shows how the job stands: its counts, the advice, the estimate, the classes and the save.
 
-import { $, counted, element, meter, number, percent, write } from "./common.js";
+import { $, chips, counted, element, meter, number, percent, write } from "./common.js";
 
 const PLOT = { left: 36, right: 314, top: 8, bottom: 102 };
 const WEAK_RECALL = 0.5;
+const MOST_NEEDY = 5;
+const LEAST_UNSEEN = 0.02;
 const drawn = new Map();
 
 export function showFigures(state) {
   const skipped = state.skipped ? ` · ${number(state.skipped)} skipped` : "";
   write("progress", `${number(state.labelled)} of ${number(state.texts)} labelled${skipped}`);
   write("models", modelStatus(state.models));
-  write("suspects", `${state.suspects}`);
-  $("suspects").hidden = !state.suspects;
+  write("suspects", number(state.suspects.length));
+  $("suspects").hidden = !state.suspects.length;
   for (const id of ["output", "folder", "command"]) write(id, state[id]);
+  showAdvice(state);
   showEstimate(state);
-  showSave(state.save, state.folder);
   redraw("chart", state.history, chart);
   redraw("classes", state.classes, (classes) => classes.map(classRow));
   $("tally").hidden = !state.classes.length;
@@ -30,28 +32,71 @@ function redraw(id, data, draw) {
 function modelStatus({ is_loaded, is_current, encoded, size, error }) {
   if (error) return "";
   if (!is_loaded) return "Loading the models. You can start.";
-  if (encoded < size) return `Reading the pile: ${number(encoded)} of ${number(size)}`;
+  if (encoded < size) return `Reading the texts: ${number(encoded)} of ${number(size)}`;
   return is_current ? "Up to date" : "Learning…";
 }
 
-function showEstimate({ estimate, no_estimate }) {
-  write("metric", `Estimated ${estimate?.metric ?? "accuracy"}`);
-  write("estimate", estimate ? percent(estimate.value) : "");
-  const interval = estimate && `95% interval: ${percent(estimate.low)} to ${percent(estimate.high)}`;
-  write("interval", interval ?? `None yet. ${no_estimate ?? ""}`);
+/** Gives the verdict on more labels, its reason, and the classes that most need them. */
+function judge({ advice, classes, estimate, no_estimate, labelled, has_tags, other, models }) {
+  const real = classes.filter(({ name }) => name !== other);
+  const few = real.filter(({ count }) => count < 2).map(({ name }) => name);
+  if (!estimate || !advice) {
+    const isEarly = few.length || classes.length < 2 || labelled < 10;
+    if (!isEarly && !no_estimate) {
+      const why = models.error ? "Your labels cannot be checked." : "Checking your labels…";
+      return ["", "No advice yet", why, []];
+    }
+    const start = "A first estimate takes about ten labels, and two different texts in each class.";
+    return ["needed", "Keep labelling", isEarly ? start : no_estimate, few];
+  }
+  const points = Math.round(100 * advice.expected_gain);
+  const gain = points > 0 ? `about ${counted(points, "point")}` : "less than a point";
+  const figure = has_tags ? "score" : "accuracy";
+  const more = `Another ${number(estimate.labels)} labels should add ${gain} to the ${figure}.`;
+  const [verdict, reason] = {
+    needed: ["Keep labelling", "There are too few labels to rely on yet."],
+    helps: ["More labels still help", "The classifier is still improving."],
+    little_gain: ["You can stop here", "More labels would add little."],
+  }[advice.more_labels];
+  const needy = advice.classes.filter((name) => classes.some((row) => row.name === name));
+  return [advice.more_labels, verdict, advice.expected_gain === null ? reason : more, needy];
 }
 
-function showSave(save, folder) {
-  const step = save.step ? `${save.step}: ${number(save.done)} of ${number(save.total)}` : "Fitting";
+function showAdvice(state) {
+  const [kind, verdict, reason, needy] = judge(state);
+  $("advice").dataset.kind = kind;
+  write("verdict", verdict);
+  write("reason", reason);
+  const lead = kind === "little_gain" ? "Weakest classes: " : "Most in need of labels: ";
+  redraw("needy", [lead, needy.slice(0, MOST_NEEDY)], ([start, names]) => [start, ...chips(names)]);
+  $("needy").hidden = !needy.length;
+  const unseen = state.advice?.unseen_share ?? 0;
+  write("unseen", `About ${percent(unseen)} of the texts may be of classes that you have not met.`);
+  $("unseen").hidden = unseen < LEAST_UNSEEN;
+}
+
+function showEstimate({ estimate, has_tags }) {
+  $("quality").hidden = !estimate;
+  if (!estimate) return;
+  write("metric", has_tags ? "Estimated score of the tags" : "Estimated accuracy");
+  write("estimate", percent(estimate.value));
+  write("interval", `likely between ${percent(estimate.low)} and ${percent(estimate.high)}`);
+  const tags = "Both missed and wrong tags lower this score, which is known as micro-F1.";
+  write("meaning", has_tags ? tags : "How often it should pick the right class for a new text.");
+}
+
+export function showSave(save, folder) {
+  const step = save.step ? `${save.step}: ${number(save.done)} of ${number(save.total)}` : "Saving";
   const newer = save.is_current ? "" : " The labels have changed since.";
   const lines = {
     none: () => "",
     saving: () => `${step}. So far ${save.seconds} s. You can go on labelling.`,
     saved: () => `Saved to ${folder}, from ${counted(save.labels, "label")}. It holds their texts.${newer}`,
     failed: () => save.error,
+    lost: () => "The command stopped during the save, which may not have finished. Save again.",
   };
   write("saved", lines[save.state]());
-  $("saved").classList.toggle("bad", save.state === "failed");
+  $("saved").classList.toggle("bad", ["failed", "lost"].includes(save.state));
   $("saving").hidden = save.state === "none";
   $("save").disabled = save.state === "saving";
   $("steps").hidden = save.state !== "saving";
@@ -63,7 +108,15 @@ function classRow({ name, count, recall }) {
   const share = element("span", "share", recall === null ? "–" : percent(recall));
   const cell = element("div", "recall", recall === null ? "" : meter(recall), share);
   cell.classList.toggle("weak", recall !== null && recall < WEAK_RECALL);
-  const cells = [element("bdi", "", name), number(count), cell];
+  const button = (action, title, child) => {
+    const made = Object.assign(element("button", `plain ${action}`, child), { title });
+    Object.assign(made.dataset, { action, name });
+    return made;
+  };
+  const rename = button("rename", "Rename or merge", "✎");
+  rename.ariaLabel = `Rename or merge ${name}`;
+  const list = button("list", "List its texts", element("bdi", "", name));
+  const cells = [list, number(count), cell, rename];
   return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
 }
 

@@ -1,6 +1,6 @@
-// Searches the whole pile.
+// Searches every text, by its words or its class.
 
-import { $, ARROWS, ask, chips, counted, element, highlight } from "./common.js";
+import { $, ARROWS, ask, chips, counted, directed, element, highlight, number } from "./common.js";
 
 /** Gives the function that opens the search. `open` gets the id of the text that is chosen. */
 export function finder(open) {
@@ -8,7 +8,7 @@ export function finder(open) {
   let latest;
 
   function row(card) {
-    const text = element("bdi", "name", card.parts.join(" | "));
+    const text = element("span", "name", ...card.parts.map((part) => directed("span", "", part)));
     const made = element("button", "choice", text, ...chips(card.labels));
     made.addEventListener("click", () => {
       $("finder").close();
@@ -17,28 +17,31 @@ export function finder(open) {
     return made;
   }
 
-  function summary(words, { count, texts }) {
-    if (!words) return count ? "The latest labels" : "Type words that a text must have.";
-    const cut = count > texts.length ? `, of which these are the first ${texts.length}` : "";
-    return count ? `${counted(count, "text")}${cut}` : "No text has all of those words.";
+  function summary(words, count) {
+    if (!words) return count ? "Your labels, the latest first" : "Type words, or a class's name.";
+    return count ? counted(count, "text") : "No text or class has all of those words.";
   }
 
-  function search() {
+  /** Lists a page of matches after the first `start`, which stay. */
+  function search(start = 0) {
     const words = $("words").value.trim();
-    const request = ask(`search?${new URLSearchParams({ words })}`).then(
-      (matches) => show(summary(words, matches), matches.texts),
-      (error) => show(error.message, []),
+    const request = ask(`search?${new URLSearchParams({ words, start })}`).then(
+      ({ count, texts }) => show(summary(words, count), texts, count - start - texts.length),
+      (error) => show(error.message, [], 0),
     );
-    function show(count, texts) {
+    function show(caption, texts, left) {
       if (request !== latest) return; // Answers can overtake one another.
-      $("count").textContent = count;
-      $("matches").replaceChildren(...texts.map(row));
-      active = highlight($("matches"), 0);
+      const rows = [...[...$("matches").children].slice(0, start), ...texts.map(row)];
+      const more = element("button", "choice more", `Show more (${number(left)} left)`);
+      more.addEventListener("click", () => search(rows.length));
+      $("count").textContent = caption;
+      $("matches").replaceChildren(...rows, ...(left > 0 ? [more] : []));
+      active = highlight($("matches"), start);
     }
     latest = request;
   }
 
-  $("words").addEventListener("input", search);
+  $("words").addEventListener("input", () => search());
   $("words").addEventListener("keydown", async (event) => {
     if (event.isComposing || !(event.key in ARROWS || event.key === "Enter")) return;
     event.preventDefault();
@@ -46,13 +49,10 @@ export function finder(open) {
     if (event.key === "Enter") $("matches").querySelector(".active")?.click();
     else active = highlight($("matches"), active + ARROWS[event.key]);
   });
-  $("close").addEventListener("click", () => $("finder").close());
-  $("finder").addEventListener("click", (event) => {
-    if (event.target === $("finder")) $("finder").close();
-  });
 
-  return () => {
+  return (words = $("words").value) => {
     $("finder").showModal();
+    $("words").value = words;
     $("words").select();
     search();
   };
