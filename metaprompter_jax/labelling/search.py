@@ -36,9 +36,9 @@ class Index:
         }
 
     def search(self, query: str) -> list[str]:
-        """Lists the texts of the classes that have every word, and then others that have them.
+        """Lists the texts that have every word, and those of the classes that have them.
 
-        Labelled ones come latest first. With no words, they are all that it lists.
+        A class that is named in full comes first. With no words, it lists the latest labels.
         """
         labels, words = self._store.labels, set(plain(query).split())
         if not words:
@@ -47,7 +47,10 @@ class Index:
         def has_words(text: str) -> bool:
             return all(word in text for word in words)
 
-        classes = {name for name in self._store.counts(labels) if has_words(plain(name))}
-        members = (key for key in reversed(labels) if classes.intersection(labels[key]))
-        matches = (key for key, text in self._texts.items() if has_words(text))
-        return list(dict.fromkeys([*members, *matches]))
+        def members(classes: set[str]) -> list[str]:
+            return [key for key in reversed(labels) if classes.intersection(labels[key])]
+
+        alike = {name for name in self._store.counts(labels) if has_words(plain(name))}
+        named = {name for name in alike if set(plain(name).split()) == words}
+        matches = [key for key, text in self._texts.items() if has_words(text)]
+        return list(dict.fromkeys([*members(named), *matches, *members(alike)]))

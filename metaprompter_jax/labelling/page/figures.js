@@ -71,7 +71,7 @@ function showAdvice(state) {
   redraw("needy", [lead, needy.slice(0, MOST_NEEDY)], ([start, names]) => [start, ...chips(names)]);
   $("needy").hidden = !needy.length;
   const unseen = state.advice?.unseen_share ?? 0;
-  write("unseen", `About ${percent(unseen)} of the texts may be of classes that you have not met.`);
+  write("unseen", `About ${percent(unseen)} of the texts may belong to classes that you have not named yet.`);
   $("unseen").hidden = unseen < LEAST_UNSEEN;
 }
 
@@ -82,7 +82,7 @@ function showEstimate({ estimate, has_tags }) {
   write("estimate", percent(estimate.value));
   write("interval", `likely between ${percent(estimate.low)} and ${percent(estimate.high)}`);
   const tags = "Both missed and wrong tags lower this score, which is known as micro-F1.";
-  write("meaning", has_tags ? tags : "How often it should pick the right class for a new text.");
+  write("meaning", has_tags ? tags : "How often the classifier is right on new texts.");
 }
 
 export function showSave(save, folder) {
