@@ -208,10 +208,10 @@ def test_no_probabilities_are_shown_from_a_fit_with_a_label_that_was_taken_back(
 
 
 def test_every_doubtful_label_is_offered_for_review(start):
-    texts, labels = tiny.corpus(100, TOPICS)
+    texts, labels = tiny.corpus(160, TOPICS)
     # Texts that are nearly the same would be checked as one.
     texts = [f"{text} {3 ** (100 + row) % 10**40}" for row, text in enumerate(texts)]
-    wrong = dict(zip(texts[::12], [*labels[100:], *labels[:100]][::12], strict=True))
+    wrong = dict(zip(texts[::16], [*labels[160:], *labels[:160]][::16], strict=True))
     job = start([(x, wrong.get(x, y)) for x, y in zip(texts, labels, strict=True)], is_real=True)
     doubted = {job.get("text", id=x["id"])["parts"][0] for x in job.settled()["suspects"]}
     assert len(doubted & set(wrong)) > 20
