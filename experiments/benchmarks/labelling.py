@@ -4,8 +4,8 @@
 
 The file's texts make the pile, and its labels stand in for a person. Each run starts with an empty
 cache, waits until the pile is encoded, labels at a steady pace while the classifier refits, and
-then saves it. The delay includes the 300 ms for which the page holds a digit, in case a name
-follows. The peak memory is the command's, over all of that. It needs Linux or macOS.
+then saves it. A delay starts once the page has waited 300 ms to see whether the digit starts a
+name. The peak memory is the command's, over all of that. It needs Linux or macOS.
 """
 
 import contextlib
@@ -43,10 +43,10 @@ MORE = flags.DEFINE_multi_string("label_flag", [], "Another flag for the command
 
 _NO_LOOKUPS = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 _PATIENCE_MS = 3_600_000
-# From the key's own time stamp to just after the frame that shows the next text.
+# From the press of the key's button to just after the frame that shows the next text.
 _STOPWATCH = """() => {
   window.shown = new Promise((done) => {
-    addEventListener("keydown", (key) => {
+    addEventListener("click", (key) => {
       new MutationObserver((_, watch) => {
         watch.disconnect();
         requestAnimationFrame(() => setTimeout(() => done(performance.now() - key.timeStamp)));

@@ -10,19 +10,21 @@ import numpy as np
 from metaprompter_jax.auto.classifier import FittedAuto, as_training_set, create_sources
 from metaprompter_jax.auto.sources.base import TrainingSet
 from metaprompter_jax.auto.sources.sentences import SentenceSource
-from metaprompter_jax.auto.unlabelled.pile import with_cache
+from metaprompter_jax.auto.unlabelled.pile import read_pile, sample, with_cache
 from metaprompter_jax.auto.unlabelled.suggestions import Shortlist
-from metaprompter_jax.data.examples import Examples
+from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.data.tags import or_other
 from metaprompter_jax.estimators.few_shot import FewShotClassifier
 from metaprompter_jax.labelling.store import LabelsById, Store
 from metaprompter_jax.runtime.cleaning import cleaned
 from metaprompter_jax.runtime.decision import likeliest
+from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.settings.classifier import Arguments
 from metaprompter_jax.storage.locations import enable_compilation_cache
 from metaprompter_jax.text.labels import names_have_meaning
 
 _LIKELIEST = 20  # The classes with a probability on the page. The rest have next to none.
+_FEWEST_READ = 500  # Of the pile's texts, for a first estimate.
 
 
 class ActiveLearner:
@@ -35,12 +37,38 @@ class ActiveLearner:
         self._texts = {key: self._prepare(item.text) for key, item in store.items.items()}
         self._keys, texts = list(self._texts), list(self._texts.values())
         self._sources = with_cache(create_sources(arguments, texts[0], [store.other]))
-        self.shortlist = Shortlist(cast(SentenceSource, self._sources["sentence"]), texts)
+        self._shortlist = Shortlist(cast(SentenceSource, self._sources["sentence"]), texts)
+        self._pile = sample([self._prepare(item.text) for item in store.pile.items.values()])
+        self._read = 0  # How much of that every model has read.
         self._training_set: TrainingSet | None = None
         self._fitted: FittedAuto | None = None
 
+    @property
+    def encoded(self) -> int:
+        return self._shortlist.encoded + self._read
+
+    @property
+    def size(self) -> int:
+        """Gives what `encoded` comes to. A text is read for the suggestions, then for the fit."""
+        return self._shortlist.size + len(self._pile)
+
+    def encode(self, count: int) -> None:
+        """Reads that many more texts. Once there are enough for an estimate, suggestions lead."""
+        shortlist = self._shortlist
+        is_due = self._read < min(self._enough, shortlist.encoded)
+        if shortlist.encoded < shortlist.size and not is_due:
+            return shortlist.encode(count)
+        texts = self._pile[self._read : self._read + count]
+        # With every model, since a fit that came to prefer another would stop to read it all.
+        read_pile({name: x for name, x in self._sources.items() if x.blocks}, texts)
+        self._read += len(texts)
+
+    @property
+    def _enough(self) -> int:
+        return min(max(_FEWEST_READ, 2 * len(self._store.labels)), len(self._pile))
+
     def fit(self, labels: LabelsById) -> dict[str, Any] | None:
-        """Fits to the labels. Gives the report, or None while there is too little to learn from."""
+        """Fits to the labels alone, which is quick. Gives the report, unless they are too few."""
         self._training_set = self._fitted = None
         store = self._store
         other, tagged = store.other_label(labels), store.has_tags(labels)
@@ -57,13 +85,29 @@ class ActiveLearner:
             self._training_set = as_training_set(examples, classes, None, other)
         if not real_classes or (len(classes) < 2 and not (tagged and labels)):
             return None
-        preset = self._arguments.preset
-        self._fitted = FittedAuto.fit(self._sources, classes, examples, None, preset, other=other)
+        self._fitted = self._fit(classes, examples, other, pile=[])
         return self._fitted.report
+
+    def assess(self) -> dict[str, Any] | None:
+        """Gives the report of the last fit as Save would make it, with the pile read so far.
+
+        It gives none until enough is read: suggested texts alone would give too low a figure.
+        """
+        if (fit := self._fitted) is None or self._read < self._enough:
+            return None
+        return self._fit(fit.classes, fit.examples, fit.other, self._pile[: self._read]).report
+
+    def _fit(
+        self, classes: list[Label], examples: Examples, other: Label | None, pile: Sequence[Text]
+    ) -> FittedAuto:
+        preset = self._arguments.preset
+        return FittedAuto.fit(
+            self._sources, classes, examples, None, preset, other=other, pile=pile
+        )
 
     def suggest(self, count: int, passed: Collection[str]) -> list[str]:
         """Returns the ids of the `count` texts that are best labelled next, outside `passed`."""
-        rows = self.shortlist.suggest(
+        rows = self._shortlist.suggest(
             self._training_set, count, [self._texts[key] for key in passed]
         )
         return [self._keys[row] for row in rows]

@@ -15,7 +15,7 @@ from metaprompter_jax.labelling.access import protected
 from metaprompter_jax.labelling.saver import Saver
 from metaprompter_jax.labelling.search import Index
 from metaprompter_jax.labelling.store import Conflict, LabelsById, Store
-from metaprompter_jax.labelling.worker import Worker
+from metaprompter_jax.labelling.worker import Worker, is_within
 from metaprompter_jax.runtime.cleaning import cleaned
 from metaprompter_jax.runtime.template import Text, halves
 from metaprompter_jax.serving.json_bodies import read_body, refusal, respond
@@ -156,7 +156,7 @@ class Page:
         parts = halves(self._shown(self._store.items[key].text))
         labels, findings = self._store.labels, self.worker.findings
         # A fit that learned from a label which has been taken back would offer it again.
-        is_sound = (findings.labels or {}).items() <= labels.items()
+        is_sound = is_within(findings.labels, labels)
         return {
             "id": key,
             "parts": [part if len(part) <= most else f"{part[:most]}…" for part in parts],
@@ -169,6 +169,7 @@ class Page:
         store, worker = self._store, self.worker
         labels, skipped, findings = store.labels, set(store.skipped()), worker.findings
         counts, has_tags = store.counts(labels), store.has_tags(labels)
+        assessment = worker.assessment(labels)
         offers = itertools.chain(findings.queue, self._shuffled)
         offer = next((key for key in offers if key not in labels and key not in skipped), None)
         suspects = [
@@ -191,18 +192,19 @@ class Page:
             "labelled": len(labels),
             "skipped": len(skipped),
             "classes": [
-                {"name": name, "count": count, "recall": findings.recalls.get(name)}
+                {"name": name, "count": count, "recall": assessment.recalls.get(name)}
                 for name, count in counts.items()
             ],
             "other": store.other,
             "has_tags": has_tags,
-            "estimate": findings.estimate,
-            "no_estimate": findings.no_estimate,
-            "advice": findings.advice,
+            "estimate": assessment.estimate,
+            "no_estimate": assessment.no_estimate,
+            "advice": assessment.advice,
             "history": history[:: -(len(history) // _MOST_POINTS + 1)][::-1],
             "models": {
                 "is_loaded": worker.loaded.is_set(),
-                "is_current": findings.labels is labels,
+                "is_checked": findings.labels is labels,
+                "is_current": findings.labels is labels and assessment.labels == labels,
                 "encoded": worker.encoded,
                 "size": worker.size,
                 "error": worker.error,

@@ -6,7 +6,6 @@ import queue
 import shlex
 import sys
 import threading
-import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -36,7 +35,7 @@ def half_labelled():
 class StandIn:
     """Scores a class by the words that its examples share with a text, and knows its examples."""
 
-    shortlist = types.SimpleNamespace(size=0, encoded=0)
+    size = encoded = 0
 
     def __init__(self, store, job):
         self._store, self._job, self._labels = store, job, {}
@@ -58,7 +57,11 @@ class StandIn:
             "mislabelled": [{"index": i, "looks_like": guesses[i]} for i in wrong if guesses[i]],
         }
         tags = {"micro_f1": value, "f1_interval": interval}
-        return report | tags if self._store.has_tags(labels) else report
+        self._report = report | tags if self._store.has_tags(labels) else report
+        return self._report
+
+    def assess(self):
+        return self._report
 
     def suggest(self, count, passed):
         return [key for key in sorted(self._words) if key not in passed][:count]
@@ -122,14 +125,17 @@ class Job:
         return self.when(lambda state: state["save"]["state"] != "saving")["save"]
 
     def same_as_printed(self, texts):
-        """Stops, and checks that the printed command remakes the saved classifier. Gives that."""
-        saved, command = load(self.folder), self.get("state")["command"]
+        """Stops, and checks that the printed command remakes the saved classifier and the estimate."""
+        saved, state = load(self.folder), self.settled()
         self.stop()
         self.folder.rename(self.folder.with_name("from_the_page"))
-        assert main(shlex.split(command)[1:]) == 0
+        assert main(shlex.split(state["command"])[1:]) == 0
         remade = load(self.folder)
         assert remade.columns_.text == saved.columns_.text
         assert remade.report_.get("unlabelled") == saved.report_.get("unlabelled")
+        if estimate := state["estimate"]:
+            name = "micro_f1" if saved.tag_form_ else "estimated_accuracy"
+            assert estimate["value"] == pytest.approx(remade.report_[name], abs=2e-3)
         assert list(remade.classes_) == list(saved.classes_) and remade.tag_form_ == saved.tag_form_
         np.testing.assert_allclose(
             remade.predict_proba(texts), saved.predict_proba(texts), atol=1e-3

@@ -32,22 +32,29 @@ function redraw(id, data, draw) {
 function modelStatus({ is_loaded, is_current, encoded, size, error }) {
   if (error) return "";
   if (!is_loaded) return "Loading the models. You can start.";
-  if (encoded < size) return `Reading the texts: ${number(encoded)} of ${number(size)}`;
+  if (encoded < size) return `Reading the texts: ${Math.floor((100 * encoded) / size)}%`;
   return is_current ? "Up to date" : "Learning…";
 }
 
+/** Lists the classes that have too few texts for one to be checked against another. */
+const scarce = ({ classes, other }) =>
+  classes.filter(({ name, count }) => name !== other && count < 2).map(({ name }) => name);
+
+/** Tells whether there are too few labels to say anything of them. */
+export const isEarly = (state) =>
+  !state.estimate && (scarce(state).length > 0 || state.classes.length < 2 || state.labelled < 10);
+
 /** Gives the verdict on more labels, its reason, and the classes that most need them. */
-function judge({ advice, classes, estimate, no_estimate, labelled, has_tags, other, models }) {
-  const real = classes.filter(({ name }) => name !== other);
-  const few = real.filter(({ count }) => count < 2).map(({ name }) => name);
-  if (!estimate || !advice) {
-    const isEarly = few.length || classes.length < 2 || labelled < 10;
-    if (!isEarly && !no_estimate) {
-      const why = models.error ? "Your labels cannot be checked." : "Checking your labels…";
-      return ["", "No advice yet", why, []];
-    }
+function judge(state) {
+  const { advice, classes, estimate, no_estimate, has_tags, models } = state;
+  if (isEarly(state)) {
     const start = "A first estimate takes about ten labels, and two different texts in each class.";
-    return ["needed", "Keep labelling", isEarly ? start : no_estimate, few];
+    return ["needed", "Keep labelling", start, scarce(state)];
+  }
+  if (no_estimate) return ["needed", "Keep labelling", `No estimate yet. ${no_estimate}`, []];
+  if (!advice) {
+    const wait = "It comes once the models have read enough of your texts. You can go on.";
+    return ["", "No advice yet", models.error ? "Your labels cannot be checked." : wait, []];
   }
   const points = Math.round(100 * advice.expected_gain);
   const gain = points > 0 ? `about ${counted(points, "point")}` : "less than a point";

@@ -2,7 +2,7 @@
 
 import { Choices } from "./choices.js";
 import { $, ask, chips, counted, directed, element, write } from "./common.js";
-import { showFigures, showSave } from "./figures.js";
+import { isEarly, showFigures, showSave } from "./figures.js";
 import { finder } from "./finder.js";
 import { listenToKeys } from "./keys.js";
 import { renamer } from "./renamer.js";
@@ -226,11 +226,11 @@ async function undo() {
 async function review() {
   passed.clear();
   adopt(await ask("state"));
-  const { is_current, error } = state.models;
+  const { is_checked, error } = state.models;
   if (await showSuspect()) say("");
   else if (error) say("bad", "The labels could not be checked.");
-  else if (!is_current) say("", "The labels are not checked yet. Try again in a moment.");
-  else if (!state.estimate) say("", "The labels are not checked yet: there are too few.");
+  else if (!is_checked) say("", "The labels are not checked yet. Try again in a moment.");
+  else if (isEarly(state)) say("", "The labels are not checked yet: there are too few.");
   else say("", "No label looks wrong.");
 }
 
