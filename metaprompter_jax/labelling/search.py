@@ -41,14 +41,15 @@ class Index:
         A class that is named in full comes first. With no words, it lists the latest labels.
         """
         labels, words = self._store.labels, set(plain(query).split())
+        latest = list(labels)[::-1]
         if not words:
-            return list(reversed(labels))
+            return latest
 
         def has_words(text: str) -> bool:
             return all(word in text for word in words)
 
         def members(classes: set[str]) -> list[str]:
-            return [key for key in reversed(labels) if classes.intersection(labels[key])]
+            return [key for key in latest if classes.intersection(labels[key])]
 
         alike = {name for name in self._store.counts(labels) if has_words(plain(name))}
         named = {name for name in alike if set(plain(name).split()) == words}

@@ -86,13 +86,9 @@ class Worker:
 
     def assessment(self, labels: LabelsById) -> Assessment:
         """Gives the latest that rests on no label which was taken back, or else the latest."""
-        assessments = self._assessments
-        sound = (x for x in assessments if x.estimate and is_within(x.labels, labels))
-        return (
-            assessments[0]
-            if is_within(assessments[0].labels, labels)
-            else next(sound, assessments[0])
-        )
+        latest, *earlier = self._assessments
+        sound = (x for x in earlier if x.estimate and is_within(x.labels, labels))
+        return latest if is_within(latest.labels, labels) else next(sound, latest)
 
     def wake(self) -> None:
         self._wake.set()

@@ -207,6 +207,17 @@ def test_no_probabilities_are_shown_from_a_fit_with_a_label_that_was_taken_back(
     assert job.get("text", id=second["id"])["scores"] == []
 
 
+def test_an_undo_brings_back_the_earlier_estimate_before_any_refit(start):
+    job = start(half_labelled())
+    before = job.settled()
+    job.give(card := before["next"], "wrong")
+    assert job.settled()["estimate"]["value"] < before["estimate"]["value"]
+    job.may_fit.clear()
+    after = job.post("label", id=card["id"], labels=None, was=["wrong"])
+    for name in ("estimate", "history", "classes"):
+        assert after[name] == before[name]
+
+
 def test_every_doubtful_label_is_offered_for_review(start):
     texts, labels = tiny.corpus(160, TOPICS)
     # Texts that are nearly the same would be checked as one.
