@@ -25,6 +25,7 @@ from metaprompter_jax.auto.sources.base import (
     features_of,
 )
 from metaprompter_jax.auto.tagging import tag_rule
+from metaprompter_jax.auto.traffic import Traffic
 from metaprompter_jax.auto.unlabelled.pile import Summary, sample, summarise, with_cache, without
 from metaprompter_jax.auto.unlabelled.self_training import better, pile_views
 from metaprompter_jax.auto.views import EncodedLabels
@@ -100,11 +101,13 @@ class FittedAuto:
         pile: Sequence[Text] = (),
         summary: Summary | None = None,
         features: Arrays | None = None,
+        traffic: Traffic | None = None,
     ) -> Self:
         """Chooses sources, fits their views to the examples, and weighs the views.
 
         A study may bring `hparams` in place of the preset's. Given the examples' `features`, the
-        sources count as adapted and chosen already.
+        sources count as adapted and chosen already. An earlier fit's `traffic` serves until a
+        pile gives texts to score again.
         """
         hparams = hparams or Hyperparameters.shipped(preset)
         training_set = as_training_set(examples, classes, words, other)
@@ -141,7 +144,14 @@ class FittedAuto:
         faults = (sources[name].fault(examples.texts, x) for name, x in features.items() if len(x))
         report_repeats(examples, labels.groups)
         fault = next(filter(None, faults), None)
-        left_out = LeftOut.of(examples, classes, labels, held_out, in_scope, rule, fault)
+        if from_pile.spared:
+            texts = [*pile[: from_pile.spared], *(examples.texts[row] for row in labels.alone)]
+            inputs = {x: with_cache(sources)[x].read(texts).features for x in ensemble.weights}
+            scored = _probabilities(inputs, ensemble, scope, rule)
+            spared, strangers = np.split(scored, [from_pile.spared])
+            strangers[indicators(examples.at(labels.alone).tags, classes).nonzero()] = 0
+            traffic = Traffic.of(len(pile), rule, spared, strangers)
+        left_out = LeftOut.of(examples, classes, labels, held_out, in_scope, rule, fault, traffic)
         report |= build_report(left_out, examples, labels, views, weights, fault)
         if size := len(pile) + (summary.size if summary else 0):
             report |= {"unlabelled": size, "pile_is_used": best is not without_pile}
@@ -178,6 +188,7 @@ class FittedAuto:
             pile=self.pile,
             summary=self.summary,
             features=features,
+            traffic=self.left_out.traffic if self.summary else None,
         )
 
     def _complete_features(self, name: str) -> Float[np.ndarray, "examples size"]:
@@ -233,7 +244,7 @@ class FittedAuto:
         def score(part: Sequence[Text]) -> tuple[np.ndarray, list[int | None]]:
             batches = {name: read(part) for name, read in readers.items()}
             inputs = {name: batch.features for name, batch in batches.items()}
-            return self._probabilities(inputs, ensemble), cuts_of(batches)
+            return _probabilities(inputs, ensemble, self.scope, self.rule), cuts_of(batches)
 
         self.check_kind(texts)
         readers, ensemble = self._folded
@@ -250,19 +261,12 @@ class FittedAuto:
         reasons = self._reasons(texts, inputs) if explain else [{}] * len(texts)
         scopes = self.scope(inputs).tolist()
         rows = [{"in_scope": x} | why for x, why in zip(scopes, reasons, strict=True)]
-        return self._probabilities(inputs, self.ensemble), rows
+        return _probabilities(inputs, self.ensemble, self.scope, self.rule), rows
 
     def explain(self, texts: Sequence[Text]) -> tuple[np.ndarray, list[dict[str, Any]]]:
         inputs = self.inputs(texts)
-        return self._probabilities(inputs, self.ensemble), self._reasons(texts, inputs)
-
-    def _probabilities(
-        self, inputs: Arrays, ensemble: Ensemble
-    ) -> Float[np.ndarray, "texts classes"]:
-        real = ensemble.probabilities(inputs)
-        if self.scope is None or self.rule.other is None:
-            return real
-        return with_other(real, self.scope(inputs), self.rule.other, self.rule.has_tags)
+        probabilities = _probabilities(inputs, self.ensemble, self.scope, self.rule)
+        return probabilities, self._reasons(texts, inputs)
 
     def _reasons(self, texts: Sequence[Text], inputs: Arrays) -> list[dict[str, Any]]:
         reasons = [dict[str, Any]() for _ in texts]
@@ -376,6 +380,15 @@ class FittedAuto:
 
     def check_kind(self, texts: Sequence[Text]) -> None:
         check_kind(texts, self.takes_pairs)
+
+
+def _probabilities(
+    inputs: Arrays, ensemble: Ensemble, scope: Scope | None, rule: DecisionRule
+) -> Float[np.ndarray, "texts classes"]:
+    real = ensemble.probabilities(inputs)
+    if scope is None or rule.other is None:
+        return real
+    return with_other(real, scope(inputs), rule.other, rule.has_tags)
 
 
 def as_training_set(

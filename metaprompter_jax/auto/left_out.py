@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from metaprompter_jax.auto.traffic import Traffic
 from metaprompter_jax.auto.views import EncodedLabels
 from metaprompter_jax.data.examples import Examples, Label
 from metaprompter_jax.data.tags import indicators
@@ -15,8 +16,8 @@ from metaprompter_jax.runtime.decision import DecisionRule
 
 LEAST_SCORE = 0.01
 """A lower probability is saved only for a true class, so no threshold may rest on one."""
-_FEWEST_TO_JUDGE = 10  # With fewer left-out examples, an estimate is noise.
-# The share of the examples that may be alone in their class, and so be missing from a figure.
+FEWEST_TO_JUDGE = 10  # With fewer left-out examples, an estimate is noise.
+# With more of the examples alone in their class, too many classes may be still to come.
 _MOST_ALONE = 0.1
 
 
@@ -33,6 +34,8 @@ class LeftOut:
     in_scope: Float[np.ndarray, " checked"] | None = None
     no_estimate: str | None = None
     """Why no figure or promise can rest on these scores."""
+    traffic: Traffic | None = None
+    """The texts that figures and promises are for. By default, those are like the examples."""
     student_thresholds: Sequence[Sequence[float]] = ()
     """A student has its teacher's scores, and these pairs of a threshold of each."""
 
@@ -46,6 +49,7 @@ class LeftOut:
         in_scope: Float[np.ndarray, " checked"] | None,
         rule: DecisionRule,
         fault: str | None,
+        traffic: Traffic | None,
     ) -> Self:
         """Gathers a fit's scores. A `fault` in its features rules out any estimate."""
         members = indicators(examples.tags, classes)
@@ -58,6 +62,7 @@ class LeftOut:
             probabilities=probabilities,
             in_scope=in_scope,
             no_estimate=fault or _too_few(true, sizes, rule) or _unseen(classes, sizes, rule),
+            traffic=traffic,
         )
 
     @classmethod
@@ -82,6 +87,7 @@ class LeftOut:
             probabilities=probabilities,
             in_scope=None if None in in_scope else np.array(in_scope, float),
             no_estimate=no_estimate,
+            traffic=Traffic.restore(report),
             student_thresholds=report.get("student_thresholds", ()),
         )
 
@@ -107,9 +113,9 @@ def _too_few(
     rule: DecisionRule,
 ) -> str | None:
     """Says why too few examples could be left out for an estimate, if so."""
-    if len(true) < _FEWEST_TO_JUDGE:
+    if len(true) < FEWEST_TO_JUDGE:
         alike = "" if rule.has_tags else " that each have a different one in their class"
-        return f"It needs {_FEWEST_TO_JUDGE} examples{alike}."
+        return f"It needs {FEWEST_TO_JUDGE} examples{alike}."
     alone = np.count_nonzero((sizes > 0) & ~true.any(axis=0))
     if not rule.has_tags and alone > min(np.count_nonzero(sizes) / 2, _MOST_ALONE * sizes.sum()):
         return "Too many classes have only one example, which cannot be left out."

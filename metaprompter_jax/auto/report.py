@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from metaprompter_jax.auto.left_out import LeftOut
+from metaprompter_jax.auto.estimate import NEW_TEXTS, Estimate, advice
+from metaprompter_jax.auto.left_out import FEWEST_TO_JUDGE, LeftOut
 from metaprompter_jax.auto.thresholds import wilson
+from metaprompter_jax.auto.traffic import SHARED_FITS
 from metaprompter_jax.auto.views import EncodedLabels
 from metaprompter_jax.auto.weighing import Views
 from metaprompter_jax.data.examples import Examples
@@ -17,9 +19,6 @@ from metaprompter_jax.errors import listed, notify
 
 _MOST_LISTED = 20  # As many as someone would read.
 _FEWEST_TO_JUDGE_A_CLASS = 4  # With fewer, a low recall may be chance.
-# Left-out fits share nearly all their examples, which multiplies the estimate's variance.
-_SHARED_FITS = 1.5
-_NEW_TEXTS = 200  # An interval is for a test set of this size, which varies too.
 
 ClassMarks = Bool[np.ndarray, "checked classes"]
 
@@ -35,7 +34,12 @@ def build_report(
     """Draws the report, in values that JSON can hold. With a `fault`, it blames no label."""
     rule, true, no_estimate = left_out.rule, left_out.true, left_out.no_estimate
     given = rule.given(left_out.probabilities)
-    tested, hits = true.sum(axis=0), (true & given).sum(axis=0)
+    estimate = None
+    if len(true) >= FEWEST_TO_JUDGE and not fault:
+        estimate = Estimate.of(left_out, len(labels.alone) / len(labels.distinct))
+    outcomes = np.array([true & given, true & ~given, given & ~true], float)
+    outcomes *= estimate.weights[:, None, None] if estimate else 1
+    hits, missed, extra = outcomes.sum(axis=1)
     is_right = (true == given).all(axis=1)
     sizes = indicators(examples.tags, left_out.classes).sum(axis=0)
     rows = left_out.rows(list(map(as_json, examples.labels)))
@@ -44,12 +48,16 @@ def build_report(
     def mean(values: np.ndarray) -> float | None:
         return None if no_estimate or not len(values) else float(values.mean())
 
+    def share(part: float, rest: float) -> float | None:
+        return None if no_estimate or not part + rest else float(part / (part + rest))
+
     def view_accuracy(scores: np.ndarray) -> float | None:
         """Gives how often a view's first choice is right."""
         is_real = labels.in_scope[labels.checked]
         return mean(labels.targets[is_real, scores[is_real].argmax(axis=1)])
 
-    report = {
+    recalls = list(map(share, hits, missed))
+    report: dict[str, Any] = {
         "views": [
             {
                 "view": view.title,
@@ -58,32 +66,33 @@ def build_report(
             }
             for (_, view), weight in zip(views, weights, strict=True)
         ],
-        "estimated_accuracy": mean(is_right),
-        "interval": None if no_estimate else _interval(is_right.mean(), left_out, sizes),
-        "balanced_accuracy": mean(hits[tested > 0] / tested[tested > 0]),
+        "estimated_accuracy": None,
+        "interval": None,
+        "balanced_accuracy": mean(np.array([x for x in recalls if x is not None])),
         "no_estimate": no_estimate,
         "texts": len(labels.ids),
         "checked": len(labels.checked),
         "classes": [
-            {
-                "label": label,
-                "texts": int(size),
-                "checked": int(has_it.sum()),
-                "recall": mean(gets_it[has_it]),
-            }
-            for label, size, has_it, gets_it in zip(
-                left_out.classes, sizes, true.T, given.T, strict=True
+            {"label": label, "texts": int(size), "checked": int(checked), "recall": recall}
+            for label, size, checked, recall in zip(
+                left_out.classes, sizes, true.sum(axis=0), recalls, strict=True
             )
         ],
         **_mistakes(left_out, examples, rows, given, wrong),
         "left_out": rows,
     }
+    report["advice"] = advice(estimate, report["classes"], left_out)
+    if left_out.traffic:
+        report["traffic"] = left_out.traffic._asdict()
     if rule.has_tags:
-        figures = _f1(true, given) if not no_estimate else {}
-        report |= {name: figures.get(name) for name in ("micro_f1", "f1_interval", "macro_f1")}
+        report |= dict.fromkeys(["micro_f1", "f1_interval", "macro_f1"])
         report["tag_threshold"] = rule.tag_threshold
-        for row, has_it, gets_it in zip(report["classes"], true.T, given.T, strict=True):
-            row["precision"] = mean(has_it[gets_it])
+        for row, precision in zip(report["classes"], map(share, hits, extra), strict=True):
+            row["precision"] = precision
+    if estimate and not no_estimate:
+        report["estimated_accuracy"] = estimate.accuracy
+        report["interval"] = _interval(estimate, left_out, sizes)
+        report |= _f1(outcomes) if rule.has_tags else {}
     if fault:
         notify(fault)
     elif not rule.has_tags:
@@ -132,14 +141,17 @@ def _mistakes(
     }
 
 
-def _f1(true: ClassMarks, given: ClassMarks) -> dict[str, Any]:
-    """Gives both F1 scores. The interval is the delta method's, widened as the accuracy's is."""
-    hits, chances = 2 * (true & given), true.astype(int) + given
+def _f1(outcomes: Float[np.ndarray, "3 checked classes"]) -> dict[str, Any]:
+    """Gives both F1 scores, from the weighed right, missed and extra tags.
+
+    The interval is the delta method's, widened as the accuracy's is.
+    """
+    hits, chances = 2 * outcomes[0], outcomes[0] + outcomes.sum(axis=0)
     micro, seen = hits.sum() / max(chances.sum(), 1), chances.any(axis=0)
     spread = (
-        np.std(hits.sum(axis=1) - micro * chances.sum(axis=1)) * len(true) / max(chances.sum(), 1)
+        np.std(hits.sum(axis=1) - micro * chances.sum(axis=1)) * len(hits) / max(chances.sum(), 1)
     )
-    count = 1 / (_SHARED_FITS / len(true) + 1 / _NEW_TEXTS)
+    count = 1 / (SHARED_FITS / len(hits) + 1 / NEW_TEXTS)
     # As many coin tosses as would vary that much, so that a perfect score has an interval too.
     count *= micro * (1 - micro) / spread**2 if spread else 1
     return {
@@ -152,10 +164,10 @@ def _f1(true: ClassMarks, given: ClassMarks) -> dict[str, Any]:
 
 
 def _interval(
-    accuracy: float, left_out: LeftOut, sizes: Float[np.ndarray, " classes"]
+    estimate: Estimate, left_out: LeftOut, sizes: Float[np.ndarray, " classes"]
 ) -> list[float]:
-    """Returns Wilson's 95% interval for the accuracy on new texts that are like the examples."""
-    count = 1 / (_SHARED_FITS / len(left_out.true) + 1 / _NEW_TEXTS)
+    """Returns Wilson's 95% interval for the accuracy on new texts."""
+    accuracy, count = estimate.accuracy, estimate.count
     # A left-out example meets a class that is one short, which matters where classes are tiny.
     shortfall = 0 if left_out.rule.has_tags else np.mean(0.25 / (left_out.true @ sizes) ** 2)
     bounds = wilson(accuracy, count, -1.96), wilson(min(accuracy + shortfall, 1), count, 1.96)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from metaprompter_jax.auto.left_out import LEAST_SCORE, LeftOut
+from metaprompter_jax.auto.traffic import ClassProbabilities, Confidences, Curves, Traffic
 from metaprompter_jax.data.examples import Label
 from metaprompter_jax.data.tags import indicators
 from metaprompter_jax.errors import InputError, listed
@@ -17,8 +18,12 @@ from metaprompter_jax.settings.classifier import check_precision
 
 # In standard deviations. Chosen on training texts, for the promise to hold in 9 fits of 10.
 MARGIN = 1.8
+_DOUBT = 0.1  # With a pile: the posterior chance that the precision is below its bound.
+_FEWEST_SHARE = 0.2  # Of a pile's answers. The curve says too little about a thinner top.
+_RESIDUALS = 50  # The left-out answers from which their own results outweigh the curve's.
 
-ClassProbabilities = Float[np.ndarray, "texts classes"]
+Bounds = tuple[Confidences, Confidences]
+"""Falling confidences, and a lower bound on the precision of the answers down to each."""
 
 
 def wilson(share: float | np.ndarray, count: float | np.ndarray, z: float) -> Any:
@@ -51,8 +56,12 @@ def threshold_for(left_out: LeftOut, precision: float, margin: float = MARGIN) -
     check_precision(precision)
     if left_out.no_estimate:
         raise InputError(f"{_refusal(precision)} {left_out.no_estimate}")
-    lowest = _lowest(left_out.true, left_out.probabilities, left_out.rule, precision, margin)
-    return for_student(left_out, lowest)
+    confidence, right = _answers(left_out.true, left_out.probabilities, left_out.rule)
+    if left_out.traffic:
+        bounds = _traffic_bounds(confidence, right, left_out.traffic)
+    else:
+        bounds = _sample_bounds(confidence, right, margin)
+    return for_student(left_out, _lowest(*bounds, precision))
 
 
 def held_out_threshold(
@@ -70,29 +79,53 @@ def held_out_threshold(
     true = indicators(truth, classes).toarray() > 0
     if any(map(len, truth)) and not true.any():
         raise InputError(f"None of the labels is among the classes, {listed(classes)}.")
-    return _lowest(true, probabilities, rule, precision, MARGIN)
+    return _lowest(*_sample_bounds(*_answers(true, probabilities, rule), MARGIN), precision)
 
 
-def _lowest(
-    true: Bool[np.ndarray, "texts classes"],
-    probabilities: ClassProbabilities,
-    rule: DecisionRule,
-    precision: float,
-    margin: float,
-) -> float:
+def _answers(
+    true: Bool[np.ndarray, "texts classes"], probabilities: ClassProbabilities, rule: DecisionRule
+) -> tuple[Confidences, Bool[np.ndarray, " answers"]]:
+    """Gives the confidence of each answer that a promise is about, and whether it is right."""
     # Below the fit's own threshold, a tag would only dilute the precision down to the promise.
     given = routed(rule, probabilities, rule.tag_threshold or LEAST_SCORE)
-    confidence, reached = running_precision(probabilities[given], 1.0 * true[given])
-    bounds = wilson(reached, np.arange(1, len(reached) + 1), -margin)
+    return probabilities[given], true[given]
+
+
+def _sample_bounds(
+    confidence: Confidences, right: Bool[np.ndarray, " answers"], margin: float
+) -> Bounds:
+    """Bounds the precision by Wilson's formula, for traffic of which the answers are a sample."""
+    confidence, reached = running_precision(confidence, 1.0 * right)
+    return confidence, wilson(reached, np.arange(1, len(reached) + 1), -margin)
+
+
+def _traffic_bounds(
+    confidence: Confidences, right: Bool[np.ndarray, " answers"], traffic: Traffic
+) -> Bounds:
+    """Bounds the precision by a low quantile of the curves' means over the pile's answers.
+
+    Where the left-out answers fall short of the curves, the bound falls by their mean residual.
+    """
+    curves, thresholds = Curves.of(confidence, right, traffic), np.array(traffic.routed)
+    counts = np.arange(1, len(thresholds) + 1)
+    reached = curves(thresholds).cumsum(axis=1) / counts[None]
+    bounds = np.quantile(reached, _DOUBT, axis=0, weights=curves.weights, method="inverted_cdf")
+    is_above = confidence[None] >= thresholds[:, None]
+    residuals = is_above @ (right - curves.weights @ curves(confidence))
+    bounds += np.minimum(residuals, 0) / (is_above.sum(axis=1) + _RESIDUALS)
+    return thresholds, bounds * (counts >= _FEWEST_SHARE * len(counts))
+
+
+def _lowest(confidence: Confidences, bounds: Confidences, precision: float) -> float:
     # No threshold lies between equal confidences.
     bounds[:-1] *= confidence[:-1] > confidence[1:]
     if (enough := np.flatnonzero(bounds >= precision)).size:
         return float(confidence[enough[-1]])
-    best, needed = math.floor(100 * bounds.max(initial=0)), margin**2 * precision / (1 - precision)
+    best, needed = math.floor(100 * bounds.max(initial=0)), MARGIN**2 * precision / (1 - precision)
     raise InputError(
         f"{_refusal(precision)} The most that they support is {best}%. Ask for less, or add "
-        f"examples: it takes {math.ceil(needed):,} confident answers with no mistake, and more "
-        "with any."
+        f"examples: with no pile, it takes {math.ceil(needed):,} confident answers with no "
+        "mistake, and more with any."
     )
 
 

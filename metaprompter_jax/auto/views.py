@@ -113,6 +113,12 @@ class EncodedLabels(NamedTuple):
         return np.sort(np.unique(self.groups, return_index=True)[1])
 
     @property
+    def alone(self) -> Int[np.ndarray, " alone"]:
+        """The first example of each real class that has only one group. With tags, none."""
+        rows = self.distinct[self.in_scope[self.distinct] & (self.tags is None)]
+        return rows[np.bincount(self.ids[rows])[self.ids[rows]] == 1]
+
+    @property
     def votes(self) -> Float[np.ndarray, " checked"]:
         """How much each checked example says about the views. No group counts more than once."""
         return np.minimum(np.bincount(self.groups, self.weights)[self.groups[self.checked]], 1.0)

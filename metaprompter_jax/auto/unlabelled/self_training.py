@@ -20,15 +20,18 @@ from metaprompter_jax.auto.sources.base import Sources, TrainingSet
 from metaprompter_jax.auto.unlabelled.pile import Summary, pile_readers, read_pile, with_cache
 from metaprompter_jax.auto.unlabelled.pile_scope import Clusters, Guesses, Nearest, scope_terms
 from metaprompter_jax.auto.unlabelled.space import Points, Space
-from metaprompter_jax.auto.views import EncodedLabels, LinearFit, Prior, View
+from metaprompter_jax.auto.views import EncodedLabels, Inputs, LinearFit, Prior, View, unit_rows
 from metaprompter_jax.auto.weighing import Views
 from metaprompter_jax.errors import notify
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.storage.folders import Arrays
 
 _FEWEST = 20  # Fewer texts show no structure.
-# Past this share of the examples' spread, their offset shows that the pile is of another kind.
+_MOST_SPARED = 500  # Of a pile's texts. Their mean confidence is good to about a point.
+# Past this share of the examples' spread, their offset shows that the pile is written otherwise.
 _MOST_OFFSET = 0.15
+_LEAST_LIKENESS = 0.7  # Below it, such a pile is about other things too.
+_COMPARED = 1000  # Texts of each side that are enough to tell.
 _ROUNDS = 4  # Of guessing and refitting.
 _SHARPNESS = 2  # Multiplies the scores before each round's softmax.
 _MEANS = 20  # The weight of the guessed class means.
@@ -58,6 +61,8 @@ class PileViews(NamedTuple):
     """Of a text's being in scope, by source."""
     discount: float = 1.0
     """For the other views' priors. The guesses repeat much of what those say."""
+    spared: int = 0
+    """The pile's first so many texts taught nothing, and can stand for the user's traffic."""
 
 
 def pile_views(
@@ -72,13 +77,14 @@ def pile_views(
             f"Fitting without the unlabelled texts. It takes {_FEWEST} different ones, and more "
             f"than there are examples, but there are {size:,}."
         )
-        return PileViews([], {})
+        return PileViews([], {}, spared=min(len(pile), _MOST_SPARED) * (len(pile) >= _FEWEST))
+    spared = min(max(len(pile) // 4, _FEWEST), _MOST_SPARED) * (len(pile) >= 2 * _FEWEST)
     readers = with_cache(pile_readers(offered.sources, offered.features, summary))
     read = read_pile(readers, pile)
     if summary:
-        read = {name: np.vstack([summary.features(name), x]) for name, x in read.items()}
+        read = {name: np.vstack([x, summary.features(name)]) for name, x in read.items()}
     features = {name: offered.features[name] for name in read}
-    learned = learn_from_pile(readers, features, training_set, read, offered.hparams)
+    learned = learn_from_pile(readers, features, training_set, read, offered.hparams, spared)
     sizes = {name: len(view.fit.weights) for name, view in offered.views}
     placed = [(x, view._replace(fit=view.fit.placed(0, sizes[x]))) for x, view in learned.views]
     return learned._replace(views=placed)
@@ -90,13 +96,27 @@ def learn_from_pile(
     training_set: TrainingSet,
     pile: Arrays,
     hparams: Hyperparameters,
+    spared: int = 0,
 ) -> PileViews:
-    """Self-trains on the `pile`'s features, starting from the examples' `features`."""
+    """Self-trains on the `pile`'s features, starting from the examples' `features`.
+
+    The first `spared` texts teach nothing, and so show how sure it is of new ones.
+    """
+    new = {name: x[: spared or None] for name, x in pile.items()}
+    pile = {name: x[spared:] for name, x in pile.items()}
     space, labels = Space.of(sources, pile), training_set.labels
+    shifts = dict.fromkeys(pile, 0.0)
+    if _offset(space(features)) > _MOST_OFFSET:
+        name = next(iter(pile))
+        columns = sources[name].blocks[0].columns
+        if _likeness(features[name][:, columns], pile[name][:, columns]) < _LEAST_LIKENESS:
+            notify("Fitting without the unlabelled texts, since they are unlike the examples.")
+            return PileViews([], {})
+        # They differ by what all of one side's texts share, such as a greeting or a footer.
+        shifts = {name: features[name].mean(axis=0) - x.mean(axis=0) for name, x in pile.items()}
+        space = space.ignoring(space(features).mean(axis=0))
     points, examples = space(pile), space(features)
-    if _offset(examples) > _MOST_OFFSET:
-        notify("Fitting without the unlabelled texts, since they are unlike the examples.")
-        return PileViews([], {})
+    pile = {name: x + shifts[name] for name, x in pile.items()}
     clusters = Clusters.of(points, labels.classes)
 
     def fit(rows: np.ndarray) -> tuple[Guesses, np.ndarray, np.ndarray, list[Nearest]]:
@@ -126,7 +146,9 @@ def learn_from_pile(
         pile_scores = points @ weights + bias
         # Class names alone are too weak a guide to hold the guesses to.
         is_sound = not (len(examples) and has_drifted(guesses, pile_scores))
-        learned = PileViews([], {}, _temperature(guesses, pile_scores))
+        offered = FittedViews.of(sources, features, training_set, hparams)
+        first = _guess(offered, {name: x + shifts[name] for name, x in new.items()})
+        learned = PileViews([], {}, _temperature(first, space(new) @ weights + bias))
         prior = Prior(mean := learned.discount / full_class_factor(labels), _DOUBT * mean)
     for name, scores, near in zip(pile, held_out, nearness, strict=True):
         linear = LinearFit(*space.linear(name, weights, bias / count), scores)
@@ -136,7 +158,7 @@ def learn_from_pile(
             Evidence(Probe(weight, 0, *space.linear(name, count * directions.T, floors)), left_out)
             for (weight, directions, floors), left_out in zip(terms, near, strict=True)
         ]
-    return learned if is_sound else PileViews([], learned.evidence)
+    return (learned if is_sound else PileViews([], learned.evidence))._replace(spared=spared)
 
 
 def has_drifted(guesses: Guesses, pile_scores: Float[np.ndarray, "texts classes"]) -> bool:
@@ -178,6 +200,17 @@ def _offset(examples: Points) -> float:
         return 0.0
     spread = np.mean(np.square(examples), axis=0).sum() + 1e-9
     return float(np.square(examples.mean(axis=0)).sum() / spread - 1 / len(examples))
+
+
+def _likeness(examples: Inputs, pile: Inputs) -> float:
+    """Tells how far two sets of texts vary in the same ways, whatever their means.
+
+    That is the RV coefficient of their covariances, tr(AB) / √(tr(A²) tr(B²)). Each trace is the
+    variance of the cosines between different texts, which few texts do not bias.
+    """
+    a, b = (unit_rows(x[:_COMPARED] - x.mean(axis=0)) for x in (examples, pile))
+    within = [np.var((x @ x.T)[np.triu_indices(len(x), 1)]) for x in (a, b)]
+    return float(np.var(a @ b.T) / np.sqrt(np.prod(within) + 1e-12))
 
 
 def _guess(offered: FittedViews, pile: Arrays) -> Guesses:

@@ -44,6 +44,12 @@ class Space(NamedTuple):
             matrices[name][columns] = scale * damping @ rotation
         return cls(centres, matrices, variances)
 
+    def ignoring(self, direction: Float[np.ndarray, " directions"]) -> "Space":
+        """Projects one direction out."""
+        unit = direction / np.linalg.norm(direction)
+        matrices = {name: x - np.outer(x @ unit, unit) for name, x in self.matrices.items()}
+        return self._replace(matrices=matrices)
+
     def part(self, name: str, features: Float[np.ndarray, "texts size"]) -> Points:
         """Projects one source's features. A text's point is the sum over the sources."""
         return (features - self.centres[name]).astype(np.float32) @ self.matrices[name]
