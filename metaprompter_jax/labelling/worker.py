@@ -60,7 +60,7 @@ class Assessment(NamedTuple):
         estimate = {"labels": len(labels), "metric": metric}
         estimate |= {"value": round(value, 4), "low": round(low, 4), "high": round(high, 4)}
         recalls = {row["label"]: row["recall"] for row in report["classes"]}
-        return cls(labels, estimate, advice=report.get("advice"), recalls=recalls)
+        return cls(labels, estimate, advice=report["advice"], recalls=recalls)
 
 
 class Worker:

@@ -315,14 +315,19 @@ def test_every_row_of_a_labelled_text_is_written(start, tab):
     assert {number: name for number, _, name in rows_of(job)} == given
 
 
-def test_with_two_text_columns_the_printed_command_makes_what_save_does(start, tab):
+def test_with_two_text_columns_the_printed_command_makes_the_same_classifier_and_estimate(
+    start, tab
+):
     rows = [(text.split()[0], text, name) for text, name in half_labelled()]
     job = start(rows, ("subject", "body", "label"), is_real=True, text_column=["subject", "body"])
     page = tab(job.address)
     page.click("#save")
     says(page, "Saved to", "#saved")
     expect(page.locator("#command")).to_have_text(job.get("state")["command"])
+    says(page, "Up to date", "#models")
     saved = job.same_as_printed(list(TRUTH))
+    says(page, f"{saved.report_['estimated_accuracy']:.0%}", "#estimate")
+    assert page.get_attribute("#advice", "data-kind") == saved.report_["advice"]["more_labels"]
     assert saved.columns_.text == ("subject", "body") and saved.report_["unlabelled"]
 
 
