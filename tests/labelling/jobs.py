@@ -125,7 +125,7 @@ class Job:
         return self.when(lambda state: state["save"]["state"] != "saving")["save"]
 
     def same_as_printed(self, texts):
-        """Stops, and checks that the printed command remakes the saved classifier and the estimate."""
+        """Stops, and checks that the printed command remakes the classifier and its estimate."""
         saved, state = load(self.folder), self.settled()
         self.stop()
         self.folder.rename(self.folder.with_name("from_the_page"))
