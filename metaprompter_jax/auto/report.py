@@ -136,7 +136,7 @@ def _mistakes(
                 "looks_like": rows[i]["prediction"],
                 "confidence": rows[i]["confidence"],
             }
-            for i in sorted(suspects, key=lambda i: label_chance[i])[:_MOST_LISTED]
+            for i in sorted(suspects, key=lambda i: label_chance[i])
         ],
     }
 

@@ -44,7 +44,6 @@ def suggest(
     **options: Any,
 ) -> None:
     from metaprompter_jax.labelling.pile import read_pile
-    from metaprompter_jax.labelling.store import OTHER
 
     check_count(count, "--count")
     check_output(output)
@@ -60,7 +59,7 @@ def suggest(
         raise InputError("--verbalizer needs --classifier.")
     else:
         Arguments(**options)  # Refuses a bad value before the file is read.
-    pile = read_pile(input, columns, form, OTHER, earlier)
+    pile = read_pile(input, columns, form, earlier)
     if output and os.path.isfile(output) and os.path.getsize(output):
         _check_untouched(output, pile)
     free = [item for key, item in pile.items.items() if key not in pile.labels]
@@ -101,7 +100,7 @@ def _from_labels_in(pile: Any, options: dict[str, Any]) -> Any:
     chooser = metaprompter_jax.FewShotClassifier(**vars(arguments))
     tags = list(pile.labels.values())
     if len(set(tags)) > 1:
-        labels = [row[0] if max(map(len, tags)) == 1 else set(row) for row in tags]
+        labels = [row[0] if set(map(len, tags)) == {1} else set(row) for row in tags]
         with warnings.catch_warnings(action="ignore", category=Notice):
             chooser.fit([pile.items[key].text for key in pile.labels], labels)
     return chooser
