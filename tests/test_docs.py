@@ -77,6 +77,7 @@ def test_the_page_on_deploying(clone, monkeypatch):
     assert FewShotClassifier.load("student").score(texts, labels) == 1
 
 
+@pytest.mark.slow
 def test_the_page_on_similarity(clone):
     names = follow("docs/similarity.md")
     assert len(names["classifier"].explain(names["new"])[0]["substitutes1"]) == 5
@@ -120,6 +121,7 @@ def test_the_page_on_extending(model, tmp_path, monkeypatch):
     np.testing.assert_allclose(np.exp(log_probs), [[0.5, 0.5]], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_figures_of_the_page_on_metaprompter(model, pool_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = dict(
@@ -133,6 +135,7 @@ def test_the_figures_of_the_page_on_metaprompter(model, pool_folder, tmp_path, m
 
 
 @pytest.mark.parametrize("opens_a_run", [False, True])
+@pytest.mark.slow
 def test_the_notebook(model, pool_folder, opens_a_run):
     run = {"RUN": pool_folder, "DATA": {"train": tiny.corpus()}}
     parameters = {"MODEL": model} | (run if opens_a_run else {"RUN": None, "DATA": {}})

@@ -168,6 +168,7 @@ def distinct_texts(count, most_words):
 
 
 @pytest.mark.filterwarnings("ignore:.*cut to")
+@pytest.mark.slow
 def test_after_warm_up_no_text_or_batch_compiles(models, with_the_mask, caplog):
     fitted = FewShotClassifier(**models).fit(TEXTS, LABELS).warm_up()
     with jax.log_compiles():
@@ -181,6 +182,7 @@ def test_after_warm_up_no_text_or_batch_compiles(models, with_the_mask, caplog):
 
 
 @pytest.mark.parametrize("method", ["similarity", "metaprompter"])
+@pytest.mark.slow
 def test_warm_up_covers_the_batches_of_other_methods(model, method, caplog):
     fitted = FewShotClassifier(method=method, model=model, max_length=8).fit(TEXTS, LABELS)
     fitted.warm_up()

@@ -13,6 +13,8 @@ from metaprompter_jax.training.pools import load_pool
 from tests import tiny
 from tests.experiments.test_binaries import raw_flags, run
 
+pytestmark = pytest.mark.slow
+
 SHAPE = {"ways": 2, "shots": 2, "queries": 2}
 TOPICS = tuple(tiny.TOPICS)
 RATES = {

@@ -184,6 +184,7 @@ def test_a_preset_without_a_pool_does_not_claim_one(run, model, tmp_path):
     assert run("meta-train", *flags).out.startswith("Saved the weights of step 1 of 1")
 
 
+@pytest.mark.slow
 def test_meta_train_then_meta_test_then_fit(run, small, tmp_path):
     data = tiny.write_csv(tmp_path / "all.csv", *tiny.corpus())
     (tmp_path / "flags").write_text("".join(f"--{name}={value}\n" for name, value in small.items()))
@@ -254,6 +255,7 @@ def test_explain_and_the_confusion_matrix(run, classifier, tmp_path):
 
 
 @pytest.mark.real_models
+@pytest.mark.slow
 def test_the_readmes_first_screen(run, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     [examples], [program] = snippets("README.md", "csv"), snippets("README.md")

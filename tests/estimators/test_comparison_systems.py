@@ -63,11 +63,13 @@ def fit_word_rows(model, tmp_path_factory):
 
 # AutoPrompt trains no weight, and this model's are random. Chance gives 1/3 and 1/2.
 @pytest.mark.parametrize(("method", "floor"), list(zip(TRAINED, [0.9, 0.9, 0.6, 0.9], strict=True)))
+@pytest.mark.slow
 def test_the_defaults_learn_the_tiny_corpus(fit, method, floor):
     assert fit(method).score(NEW, TRUTH) > floor
 
 
 @pytest.mark.parametrize(("method", "floor"), list(zip(TRAINED, [0.9, 0.9, 0.7, 0.9], strict=True)))
+@pytest.mark.slow
 def test_it_learns_word_in_context(fit_word_rows, method, floor):
     assert load(fit_word_rows(method)).score(NEW_ROWS, NEW_SENSES) > floor
 

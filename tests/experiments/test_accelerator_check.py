@@ -25,7 +25,7 @@ def modules_as_imported(monkeypatch):
         monkeypatch.setitem(sys.modules, name, module)
 
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model has 2 layers")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The model has 2 layers")]
 
 
 @pytest.fixture(scope="module")

@@ -20,6 +20,8 @@ from metaprompter_jax.data.catalog import find_dataset
 from metaprompter_jax.features.cache import source_sha256
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 SHORT = ["--steps=1", '--change={"valid_tasks": 2, "inner_steps": 1}']
 # The tiny models read each of these as [UNK], so only `auto`'s view of letters tells them apart.
 GREEK = {"first": "αβγδ", "second": "λμνξ"}

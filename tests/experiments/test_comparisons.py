@@ -1,7 +1,11 @@
 import json
 
+import pytest
+
 from tests import tiny
 from tests.experiments.test_binaries import run
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_comparison_systems_binary(model, tmp_path):

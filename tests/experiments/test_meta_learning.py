@@ -9,6 +9,8 @@ from absl import flags
 from metaprompter_jax.auto.hyperparameters import Hyperparameters
 from metaprompter_jax.auto.views import EncodedLabels, Prior
 
+pytestmark = pytest.mark.slow
+
 IDS = np.repeat([0, 1, 2], 4)
 ONE, TWO = ("sentence",), ("sentence", "mask")
 

@@ -16,7 +16,10 @@ from metaprompter_jax.deploy.runtime import Classifier
 from metaprompter_jax.serving.service import Limits, Service
 from tests.export.test_export import TEXTS, fitted_with_everything
 
-pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice"),
+]
 
 WORDS = ["cat", "GOLF", "café", "cafe\u0301", "한글", "\u212b", "😀", "\ud83d", "[MASK]", "</s>"]
 MARKS = [

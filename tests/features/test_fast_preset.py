@@ -102,6 +102,7 @@ def test_a_prompt_acts_as_defined(backbone, depth):
     np.testing.assert_allclose(stored, expected, atol=3e-3)
 
 
+@pytest.mark.slow
 def test_micro_batches_change_neither_features_nor_gradients(backbone, monkeypatch):
     preset = build_preset(backbone, Recipe(preset="fast", depth=2))
     [batch] = jax.tree.map(lambda x: x[0], preset.batches([tokenize(backbone)], rows=[0]))

@@ -21,6 +21,7 @@ def tokens(backbone):
     return [backbone.tokenizer.encode("cat red " * n, template, 50) for n in (3, 1, 5, 2, 4, 1, 2)]
 
 
+@pytest.mark.slow
 def test_micro_batches_change_neither_features_nor_gradients(backbone, tokens):
     encoder = backbone.encoder
     pool = build_preset(backbone, Recipe()).start(

@@ -130,6 +130,7 @@ def test_the_first_order_gradient_is_the_query_gradient_after_plain_sgd(problem)
 
 
 @pytest.mark.parametrize("second_order", [False, True])
+@pytest.mark.slow
 def test_the_vmapped_step_equals_a_loop_over_tasks(problem, second_order):
     pool, encoder, tasks = problem
     # Dropout with the first order only, since it is slow to compile.

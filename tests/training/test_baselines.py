@@ -13,6 +13,8 @@ from metaprompter_jax.training.inspection import inspect_pool
 from metaprompter_jax.training.pools import load_pool
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 DATA = tiny.corpus()
 SHAPE = {"ways": 3, "shots": 2, "queries": 2}
 

@@ -16,7 +16,7 @@ from tests.training.bucket import Bucket, connected
 PLACE = "gs://bucket/run"
 FORMAT_1 = Path(__file__).parents[1] / "estimators/format_1"
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model has 2 layers")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The model has 2 layers")]
 
 
 @pytest.fixture

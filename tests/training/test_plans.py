@@ -18,7 +18,7 @@ from metaprompter_jax.text.packing import balanced_groups
 from metaprompter_jax.training.pools import load_pool
 from tests import tiny
 
-pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.Notice")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::metaprompter_jax.Notice")]
 
 
 def uneven(seed):

@@ -20,6 +20,8 @@ from metaprompter_jax.training.step import Lockstep
 from tests import tiny
 from tests.training.bucket import Bucket, connected
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def command(small, tmp_path_factory):

@@ -52,6 +52,7 @@ def test_training_lowers_the_loss_and_logs_each_step(pool_folder):
 
 
 @pytest.mark.parametrize(("preset", "tuned"), [("fast", False), ("finetune", True)])
+@pytest.mark.slow
 def test_only_a_preset_that_tunes_the_model_steps_its_weights(small, backbone, preset, tuned):
     bench = Workbench(DATA, preset=preset, **small)
     before = bench.stepper.trainable
