@@ -28,7 +28,7 @@ from metaprompter_jax.training.sweeps import SweepRun
 from metaprompter_jax.training.train import digest
 
 VARY = flags.DEFINE_multi_string(
-    "vary", [], 'NAME=A,B. Repeat it for a grid. Values with commas are JSON: NAME="a, b","c".'
+    "vary", None, 'NAME=A,B. Repeat it for a grid. Values with commas are JSON: NAME="a, b","c".'
 )
 SEEDS = flags.DEFINE_list("seeds", "0", "Each seed trains a pool and draws its own tasks.")
 SPLIT = flags.DEFINE_enum("split", "valid", SPLITS, "The classes to score on.")
@@ -90,18 +90,19 @@ def _seed_cell(run: SweepRun, base: SweepRun) -> str:
 
 
 def main() -> None:
-    varied = [flag.partition("=") for flag in VARY.value]
+    varied = [flag.partition("=") for flag in VARY.value or []]
     vary = {name: values(text) for name, equals, text in varied if equals}
     if len(vary) < len(varied):
         raise InputError("Write --vary=NAME=A,B, once for each setting.")
-    options = TRAINING.parse(["--output=-"])  # Checks the paths, and reads the label words.
-    del options["output"]
+    # This checks the paths, and reads the label words.
+    options = TRAINING.parse([f"--output={binary.OUTPUT.value or cache_folder('experiments')}"])
+    output = options.pop("output")
     shared = ("model", "raw_dir", "text_column", "label_column")
     options |= {name: flags.FLAGS[name].value for name in shared}
     if not {"dataset", "train"} & {*options, *vary}:
         options["dataset"] = "liu54"
-    made_from = digest([options, provenance.code_sha256()])
-    output = binary.OUTPUT.value or cache_folder("experiments") / f"sweep-{made_from}"
+    if not binary.OUTPUT.value:
+        output += f"/sweep-{digest([options, provenance.code_sha256()])}"
     say(f"The runs are in {output}.")
     with StopRequest() as stop:
         runs = sweep(

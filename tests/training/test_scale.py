@@ -20,6 +20,8 @@ from metaprompter_jax.training.step import Lockstep
 from tests import tiny
 from tests.training.bucket import Bucket, connected
 
+SABOTAGE = "tests.training.sabotage"
+
 
 @pytest.fixture(scope="module")
 def command(small, tmp_path_factory):
@@ -45,7 +47,7 @@ def start(module, *arguments, devices=1):
         "no_proxy": "127.0.0.1",
     }
     return subprocess.Popen(
-        [sys.executable, "-m", f"tests.training.{module}", *map(str, arguments)],
+        [sys.executable, "-m", module, *map(str, arguments)],
         cwd=Path(__file__).parents[2],
         env=os.environ | variables,
         stdout=subprocess.PIPE,
@@ -63,11 +65,15 @@ def finish(process, code=0):
     return out, err
 
 
-def start_two(arguments, second_dies="never:0"):
+def free_cluster():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        cluster = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--num_processes=2"]
+        return [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--num_processes=2"]
+
+
+def start_two(arguments, second_dies="never:0"):
+    cluster = free_cluster()
     return [
-        start("sabotage", fate, *arguments, *cluster, f"--process_id={index}", "--peer_timeout=20")
+        start(SABOTAGE, fate, *arguments, *cluster, f"--process_id={index}", "--peer_timeout=20")
         for index, fate in enumerate(["never:0", second_dies])
     ]
 
@@ -90,10 +96,10 @@ def test_four_devices_give_the_same_run_and_resume_one_killed_in_mid_save(
     command, unbroken, model, tmp_path
 ):
     whole, killed = tmp_path / "whole", tmp_path / "killed"
-    finish(start("sabotage", "save:4", *command(killed)), -signal.SIGKILL)
+    finish(start(SABOTAGE, "save:4", *command(killed)), -signal.SIGKILL)
     assert len(metrics(killed)) == 4 and len(list((killed / "checkpoints").iterdir())) == 2
     commands = json.dumps([command(whole), command(killed)])
-    _, err = finish(start("on_four_devices", model, commands, devices=4))
+    _, err = finish(start("tests.training.on_four_devices", model, commands, devices=4))
     assert "padded to 4 with tasks of zero weight" in err and "Going on from step 2" in err
     assert_same_run(whole, unbroken)
     assert_same_run(killed, unbroken)

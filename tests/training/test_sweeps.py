@@ -15,11 +15,12 @@ from metaprompter_jax.models.platforms import PLANS
 from metaprompter_jax.training.pools import load_pool
 from metaprompter_jax.training.step import Lockstep
 from tests import tiny
+from tests.training.test_scale import finish, free_cluster, start
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model has 2 layers")
+pytestmark = pytest.mark.filterwarnings("ignore:The model has 2 layers", "ignore:Validation will")
 
 TOPICS = list(tiny.TOPICS)
-DATA = {"train": tiny.corpus(6, TOPICS[:3]), "valid": tiny.corpus(6, TOPICS[3:])}
+DATA = {"train": tiny.corpus(6, TOPICS[:3]), "valid": tiny.corpus(6, TOPICS[:3], seed=1)}
 # The tiny model's label words need training, so validation has something to tell apart.
 PLAN = {"steps": 12, "validate_every": 2, "valid_tasks": 6, "patience": 1, "checkpoint_every": 2}
 PLAN |= {"verbalizer": "label_words", "outer_rate": 0.05}
@@ -108,6 +109,20 @@ def test_runs_that_were_left_at_different_steps_catch_up_and_end_alike(
     calls.clear()
     monkeypatch.setattr("metaprompter_jax.training.sweeps.score_pool", None)
     assert sweep(**settings) == resumed and not calls
+
+
+@pytest.mark.slow
+def test_two_processes_make_the_same_sweep_and_one_prints_it(swept, small, tmp_path):
+    files = {name: tiny.write_csv(tmp_path / f"{name}.csv", *DATA[name]) for name in DATA}
+    settings = files | PLAN | small | {"output": tmp_path / "out", "tasks": 4, "seeds": "0,1"}
+    flags = [f"--{name}={value}" for name, value in settings.items()]
+    flags += ["--vary=inner_rate=0.1,10.0,300.0", *free_cluster()]
+    hosts = [start("experiments.metaprompter.sweep", *flags, f"--process_id={i}") for i in (0, 1)]
+    (first, _), (second, _) = map(finish, hosts)
+    assert "|" not in second
+    for run in swept[0]:
+        assert_same_run(tmp_path / "out" / Path(run.folder).name, run.folder)
+        assert f"| {100 * np.mean(run.task_accuracies):.2f} " in first
 
 
 def test_a_run_that_diverges_keeps_its_last_good_pool_and_ends_no_other(swept, small, tmp_path):
