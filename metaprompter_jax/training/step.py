@@ -158,8 +158,8 @@ class Stepper:
         if self.schedule.dropout:
             # From the seed and the step alone, whatever the run's history and devices.
             rng = np.random.default_rng([self._seed, STREAMS["dropout"], step])
-            key_data = rng.integers(2**32, size=(count, 2), dtype=np.uint32)
-            key_data = self.devices.shard(key_data[self.devices.local_rows(count)])
+            words = rng.integers(2**32, size=(count, 2), dtype=np.uint32)
+            key_data = self.devices.shard(words[self.devices.local_rows(count)])
         return RunInputs(
             self._learner, self.trainable, self.optimizer_state, self.is_finite, key_data
         )
