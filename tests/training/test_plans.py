@@ -67,7 +67,7 @@ def test_a_run_and_its_test_compile_one_step_and_one_evaluation(
     meta_test(pool=tmp_path / "a", input=DATA["valid"], tasks=5, **small | {"inner_steps": None})
     others = {"warm_up": 0.25, "inner_rate": 0.3, "outer_rate": 0.01, "mix": 0.3}
     meta_train(output=tmp_path / "b", **settings | others)
-    assert (compiled["jit(_guarded_step)"], compiled["jit(_evaluate)"]) == (1, 1)
+    assert (compiled["jit(_guarded_steps)"], compiled["jit(_evaluate)"]) == (1, 1)
     assert losses(tmp_path / "a")[0] != pytest.approx(losses(tmp_path / "b")[0], abs=1e-3)
 
 
