@@ -47,20 +47,32 @@ def import_named(setting: str, name: Any, built_in: Mapping[str, Any]) -> Any:
 
 def check_imported(recipe: Mapping[str, Any], *settings: str) -> None:
     """Refuses a saved recipe if one of those parts would take an import."""
-    for setting in settings:
-        module, is_code, path = (name := recipe.get(setting, "")).partition(":")
-        try:
-            if is_code and name not in _NAMED_BY_CALLER:
-                # Not getattr, which makes a lazy package import its parts.
-                scope = sys.modules[module]
-                for attribute in path.split("."):
-                    scope = vars(scope)[attribute]
-        except (KeyError, TypeError):
-            flag = "verbalizer" if setting == "verbalizer" else "part"
-            raise InputError(
-                f"The saved folder needs the {setting} {name!r}, and a folder never causes an "
-                f"import. If you trust that code, import it first, or give --{flag}={name}."
-            ) from None
+    named = {setting: recipe.get(setting, "") for setting in settings}
+    if missing := {setting: name for setting, name in named.items() if takes_import(name)}:
+        parts = " and ".join(f"the {setting} {name!r}" for setting, name in missing.items())
+        flags = " ".join(
+            f"--{'verbalizer' if setting == 'verbalizer' else 'part'}={name}"
+            for setting, name in missing.items()
+        )
+        raise InputError(
+            f"The saved folder needs {parts}, and a folder never causes an import. If you trust "
+            f"that code, import it first, or give {flags}."
+        )
+
+
+def takes_import(name: str) -> bool:
+    """Says whether a name stands for code that is not loaded yet."""
+    module, is_code, path = name.partition(":")
+    if not is_code or name in _NAMED_BY_CALLER:
+        return False
+    try:
+        # Not getattr, which makes a lazy package import its parts.
+        scope = sys.modules[module]
+        for attribute in path.split("."):
+            scope = vars(scope)[attribute]
+    except (KeyError, TypeError):
+        return True
+    return False
 
 
 def call_with_json(setting: str, function: Any, arguments: str, **defaults: Any) -> Any:

@@ -28,7 +28,7 @@ from metaprompter_jax.settings.meta_training import (
     preset_defaults,
     without_stale_arguments,
 )
-from metaprompter_jax.settings.parts import PARTS, Slot, check_imported
+from metaprompter_jax.settings.parts import PARTS, Slot, check_imported, takes_import
 from metaprompter_jax.settings.presets import preset_settings
 from metaprompter_jax.storage import folders
 from metaprompter_jax.storage.folders import Arrays, PathLike
@@ -166,6 +166,8 @@ def save_pool(folder: PathLike, saved: SavedPool) -> None:
 
 def load_pool(folder: PathLike) -> SavedPool:
     with folders.opened(folder, "pool") as (fields, arrays):
-        check_imported(fields["recipe"], "preset", "attention")  # The others may go unused.
+        # The other parts may go unused, but one error names all that are missing.
+        if any(takes_import(fields["recipe"].get(part, "")) for part in ("preset", "attention")):
+            check_imported(fields["recipe"], *PARTS)
         model, recipe = ModelId(**fields["model"]), Recipe(**fields["recipe"])
         return SavedPool(restore_pool(arrays, recipe), model, recipe, fields["training"])

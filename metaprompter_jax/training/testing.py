@@ -96,6 +96,8 @@ def score_pool(
     label_words: WordsByLabel | None,
 ) -> MetaTestResult:
     """Does `meta_test`'s work on a pool and data that have been read."""
+    if 0 < trial.test_texts < (needed := sampling.shots + sampling.queries):
+        raise InputError(f"test_texts must be at least shots + queries, which is {needed}.")
     splits = {**splits, split: thinned(splits[split], trial.test_texts, sampling.seed)}
     if saved and preset_settings(saved.recipe.preset).fixes_shots:
         _check_shots(saved, sampling.shots)
