@@ -41,7 +41,7 @@ def test_a_pool_records_its_layout_and_a_run_goes_on_as_it_began(small, tmp_path
 
 def test_a_test_can_draw_on_a_few_texts_of_each_class(small):
     small = small | {"inner_steps": 0}
-    with pytest.raises(ValueError, match="test_texts must be at least .* 4"):
+    with pytest.raises(ValueError, match="test_texts must be at least shots"):
         meta_test(input=(TEXTS, LABELS), preset="frozen", test_texts=3, **small)
     result = meta_test(input=(TEXTS, LABELS), preset="frozen", test_texts=4, tasks=2, **small)
     assert result.settings["test_texts"] == 4
