@@ -10,6 +10,10 @@ from metaprompter_jax.auto.left_out import LeftOut
 from metaprompter_jax.auto.traffic import SHARED_FITS, Curves, expected_outcomes, whole_confidence
 
 NEW_TEXTS = 200  # An interval is for a test set of this size, which varies too.
+# The examples were part of the traffic too, and the rest is easier for their going. They count for
+# less than a text each, since a text that was suggested for being in doubt is hardest left out.
+_EXAMPLE_WEIGHT = 0.5
+_MISFIT = 0.004  # The variance, in coin tosses, of what no curve foresees.
 # What twice the labels gained in simulated labelling of training texts:
 _FOUND = 0.2  # this much of the unseen share,
 _LEARNED = 0.14  # and this much of the error rate, over the root of the examples a class.
@@ -41,14 +45,13 @@ class Estimate(NamedTuple):
             return cls(plain, 1 / (SHARED_FITS / len(right) + 1 / NEW_TEXTS), alone, np.ones(3))
         curves = Curves.of(whole_confidence(rule, probabilities), right, traffic)
         chances = curves(np.array(traffic.confidences))
-        # The examples were part of the traffic too, and the rest is easier for their going.
-        share = traffic.texts / (traffic.texts + len(right) / (1 - alone))
+        share = traffic.texts / (traffic.texts + _EXAMPLE_WEIGHT * len(right) / (1 - alone))
         accuracies = share * chances.mean(axis=1) + (1 - share) * plain
         accuracy = float(curves.weights @ accuracies)
         variance = curves.weights @ (accuracies - accuracy) ** 2
         variance += share**2 * np.var(curves.weights @ chances) / len(traffic.confidences)
         variance += (1 - share) ** 2 * plain * (1 - plain) * SHARED_FITS / len(right)
-        count = 1 / (variance / (accuracy * (1 - accuracy)) + 1 / NEW_TEXTS)
+        count = 1 / (variance / (accuracy * (1 - accuracy)) + _MISFIT + 1 / NEW_TEXTS)
         if rule.has_tags:
             ratios = np.divide(traffic.outcomes, expected_outcomes(rule, probabilities).clip(1e-9))
             return cls(accuracy, count, 0.0, share * ratios + 1 - share)

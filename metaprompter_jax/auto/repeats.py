@@ -1,6 +1,9 @@
 """Finds examples that repeat one another. Left out one by one, each would give its twin away."""
 
 import collections
+import itertools
+import re
+from collections.abc import Sequence
 
 import numpy as np
 import scipy.sparse
@@ -14,6 +17,10 @@ from metaprompter_jax.runtime.template import Text, halves
 _NEAR = 0.8
 _CHARACTERS = 500  # From each end.
 _ROWS_AT_ONCE = 500  # Bounds the memory that their cosines take.
+_ID = re.compile(r"[a-z]*\d[a-z\d]*|://\S+|\S{1,64}@\S+")  # Numbers, codes and addresses.
+_WORD = re.compile(r"[\u3040-\u9fff]|\w+")  # Chinese and Japanese go by characters.
+_LONGEST_SLOT = 3  # Words, as of a name. A longer stretch is what the text has to say.
+_SHORTEST_TEMPLATE = 4  # Words.
 
 
 def wording(text: Text) -> str:
@@ -39,6 +46,26 @@ def repeat_groups(examples: Examples) -> Int[np.ndarray, " examples"]:
                 free = [i for i in others if leaders[i] < 0 and class_ids[i] == class_ids[row]]
                 leaders[[row, *free]] = row
     return rows[leaders[np.searchsorted(rows, groups)]]
+
+
+def templates(texts: Sequence[Text]) -> list[tuple[str, ...] | None]:
+    """Gives the words that each text would keep as a template, or None if it cannot be one.
+
+    Its slots are the ids, and the words that far fewer texts have than have its median word.
+    """
+    starts = (wording(text)[: 4 * _CHARACTERS] for text in texts)
+    worded = [_WORD.findall(_ID.sub(" ", text)) for text in starts]
+    holders = collections.Counter(word for words in worded for word in set(words))
+
+    def template(words: list[str]) -> tuple[str, ...] | None:
+        counts = np.array([holders[word] for word in words] or [0])
+        is_fixed = counts > np.median(counts) / 2
+        slots = (len(list(run)) for fixed, run in itertools.groupby(is_fixed) if not fixed)
+        kept = tuple(itertools.compress(words, is_fixed))
+        is_template = len(kept) >= _SHORTEST_TEMPLATE and max(slots, default=0) <= _LONGEST_SLOT
+        return kept if is_template else None
+
+    return list(map(template, worded))
 
 
 def report_repeats(examples: Examples, groups: Int[np.ndarray, " examples"]) -> None:

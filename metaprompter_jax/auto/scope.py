@@ -17,6 +17,7 @@ from metaprompter_jax.storage.folders import Arrays, Fields
 # On the scale of the probes' sum, where no example can tell.
 _USUAL_EDGE = -6.4  # Where in-scope texts end.
 _USUAL_DEVIATION = 1.0  # How they spread.
+_PILE_DEVIATION = 1.8  # The same with a pile's probes in the sum.
 
 
 class Probe(NamedTuple):
@@ -57,7 +58,7 @@ class Scope(NamedTuple):
 
     @classmethod
     def of(
-        cls, evidence: Mapping[str, Sequence[Evidence]], labels: EncodedLabels
+        cls, evidence: Mapping[str, Sequence[Evidence]], labels: EncodedLabels, has_pile: bool
     ) -> tuple["Scope", Float[np.ndarray, " checked"]]:
         """Fits a scope, and gives what it says of the left-out examples.
 
@@ -72,7 +73,7 @@ class Scope(NamedTuple):
         edge, deviation = _USUAL_EDGE, _USUAL_DEVIATION
         if is_real.any():
             # A few examples may be alike by chance, hence the floor.
-            deviation = max(scores[is_real].std(), _USUAL_DEVIATION)
+            deviation = max(scores[is_real].std(), _PILE_DEVIATION if has_pile else deviation)
             edge = scores[is_real].mean() - 2 * deviation
         sharpness, intercept = 2 / deviation, 0.0
         if is_real.any() and not is_real.all():

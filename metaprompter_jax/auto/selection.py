@@ -118,7 +118,7 @@ class FittedViews(NamedTuple):
             offered = {view.key: view for source, view in self.views if source == name}
             if terms := self.sources[name].scope(self.features[name], self.labels, offered):
                 evidence[name] = [*terms, *more.get(name, ())]
-        return Scope.of(evidence, self.labels) if evidence else (None, None)
+        return Scope.of(evidence, self.labels, bool(more)) if evidence else (None, None)
 
 
 def choose_subset(trial: FittedViews, costs: Costs) -> Subset:

@@ -17,8 +17,8 @@ from metaprompter_jax.runtime.decision import DecisionRule
 SHARED_FITS = 1.5
 _MOST_EVIDENCE = 500  # A curve of two numbers is never surer than this many answers make it.
 # The prior's deviations around a confidence that is exact: an intercept of 0 and a slope of 1.
-_INTERCEPT_DEVIATION = 0.5
-_SLOPE_DEVIATION = 0.3
+_INTERCEPT_DEVIATION = 0.6
+_SLOPE_DEVIATION = 0.4
 _GRID = np.linspace(-3, 3, 37)  # In those deviations.
 _SUREST = 0.999
 

@@ -25,6 +25,11 @@ from metaprompter_jax.tables.labelled import LabelledFile, read_labelled
 
 # Of the confused pairs and the doubtful examples. --json has them all.
 _MOST_SHOWN = 5
+_VERDICTS = {
+    "needed": "More labels are needed",
+    "helps": "More labels would help",
+    "little_gain": "More labels would gain little",
+}
 
 
 def fit_flags(flags: Flags) -> None:
@@ -232,6 +237,20 @@ def _print_fit(classifier: Any, sizes: dict[Any, int]) -> None:
         print("The folder holds the texts of its labelled examples, and no others.")
 
 
+def _advice(
+    more_labels: str, expected_gain: float | None, classes: list[Any], unseen_share: float | None
+) -> str:
+    """Puts the report's advice in one sentence."""
+    sentence = _VERDICTS[more_labels]
+    if classes and more_labels != "little_gain":
+        sentence += f", above all for {listed(classes)}"
+    if expected_gain is not None:
+        sentence += f": twice as many should add about {100 * expected_gain:.1f} points of accuracy"
+    if unseen_share is not None and unseen_share >= 0.01:
+        sentence += f"; about {unseen_share:.0%} of texts may be of classes that have no example"
+    return f"{sentence}."
+
+
 def _print_auto_report(report: dict[str, Any]) -> None:
     names = ["label", "texts", *["precision"] * ("tag_threshold" in report), "recall"]
     print_table(names, ([row[name] for name in names] for row in report["classes"]))
@@ -250,9 +269,12 @@ def _print_auto_report(report: dict[str, Any]) -> None:
             "{interval[1]:.0%}), from leaving out each of {checked} examples.\n"
             "With every class counting equally: {balanced_accuracy:.0%}.".format(**report)
         )
+    if report["texts"] and "advice" in report:
+        print(printable(_advice(**report["advice"])))
     if report.get("unlabelled"):
         used = "Learned from" if report["pile_is_used"] else "Gained nothing from"
-        print(f"{used} {report['unlabelled']:,} unlabelled texts.")
+        aim = " The figures are for texts like those." * ("traffic" in report)
+        print(f"{used} {report['unlabelled']:,} unlabelled texts.{aim}")
     views = (view.values() for view in report["views"] if view["weight"] > 0)
     print_table(["way of reading a text", "weight", "accuracy alone"], views)
     for role in MODEL_ROLES:

@@ -14,7 +14,7 @@ from sklearn.utils import Tags as EstimatorTags
 from metaprompter_jax.auto.classifier import FittedAuto, as_training_set
 from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.auto.sources.sentences import SentenceSource
-from metaprompter_jax.auto.thresholds import for_student, threshold_for
+from metaprompter_jax.auto.thresholds import for_student, held_out_threshold, threshold_for
 from metaprompter_jax.auto.unlabelled.suggestions import suggest
 from metaprompter_jax.data.examples import (
     Examples,
@@ -304,15 +304,17 @@ class FewShotClassifier(TextArguments, Predictor, ClassifierMixin, BaseEstimator
         _, rows = self.fitted_with(Scopes, "in_scope").scoped(self._inputs(texts), False)
         return np.array([row["in_scope"] for row in rows], float)
 
-    def threshold_for(self, precision: float) -> float:
+    def threshold_for(self, precision: float, texts: Any = None, labels: Any = None) -> float:
         """Finds the `min_confidence` from which that share of answers, or tags, should be right.
 
         Args:
             precision: Between 0 and 1.
+            texts: Held-out texts, drawn at random from the traffic. With these, any method can
+                give a threshold. Without them, the left-out examples serve.
+            labels: Those texts' labels, as for `fit`.
 
         Returns:
-            The lowest threshold that the left-out examples support, with a margin for how few
-            they are.
+            The lowest threshold that they support, with a margin for how few they are.
 
         Raises:
             InputError: If they support none. It names the highest precision that they do.
@@ -321,7 +323,17 @@ class FewShotClassifier(TextArguments, Predictor, ClassifierMixin, BaseEstimator
             >>> 0 <= classifier.threshold_for(0.5) <= 1
             True
         """
-        return threshold_for(self.fitted_with(Scopes, "threshold_for").left_out, precision)
+        if texts is None and labels is None:
+            return threshold_for(self.fitted_with(Scopes, "threshold_for").left_out, precision)
+        if texts is None or labels is None:
+            raise InputError(
+                "threshold_for needs both held-out texts and their labels, or neither."
+            )
+        probabilities = self.predict_proba(texts)
+        truth = self._truth(labels, len(probabilities))
+        return held_out_threshold(
+            truth, self.classes_.tolist(), probabilities, self.rule(), precision
+        )
 
     def set_precision(self, precision: float | None) -> Self:
         """Changes the `precision` of a fitted classifier, and finds its threshold.
@@ -356,13 +368,8 @@ class FewShotClassifier(TextArguments, Predictor, ClassifierMixin, BaseEstimator
         if not self.rule().has_tags and self.min_confidence_ is None:
             return super().score(X, y, sample_weight)
         answers = [row["prediction"] for row in self.answer(X)]
-        if not (tags := as_tags(y, len(answers), self.tag_form_ or TagForm())):
-            raise InputError("score needs the texts' labels.")
-        truth = tags.rows
-        if tags.form.kind in ("matrix", "sparse") and len(tags.classes) == len(self.classes_):
-            truth = [tuple(self.classes_[list(map(int, row))]) for row in truth]
         predicted = [set(answer) if self.tag_form_ else {answer} for answer in answers]
-        both = zip(predicted, or_other(truth, self.other_label), strict=True)
+        both = zip(predicted, self._truth(y, len(answers)), strict=True)
         right = [answer == set(given) for answer, given in both]
         return float(np.average(right, weights=sample_weight))
 
@@ -575,6 +582,15 @@ class FewShotClassifier(TextArguments, Predictor, ClassifierMixin, BaseEstimator
                 "texts that it was saved in."
             )
         return texts
+
+    def _truth(self, labels: Any, count: int) -> list[tuple[Label, ...]]:
+        """Reads the labels of held-out texts, as a tuple for each."""
+        if not (tags := as_tags(labels, count, self.tag_form_ or TagForm())):
+            raise InputError("The texts' labels are missing.")
+        truth = tags.rows
+        if tags.form.kind in ("matrix", "sparse") and len(tags.classes) == len(self.classes_):
+            truth = [tuple(self.classes_[list(map(int, row))]) for row in truth]
+        return or_other(truth, self.other_label)
 
     def _pile(self, unlabelled: Any, examples: Examples) -> list[Text] | None:
         if unlabelled is None:

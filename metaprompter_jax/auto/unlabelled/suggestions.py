@@ -4,14 +4,15 @@ Each choice is the text that best stands for the texts around it that no labelle
 yet (greedy facility location). A text counts for more if the examples so far leave it in doubt.
 """
 
+import collections
 import heapq
 from collections.abc import Collection, Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from metaprompter_jax.auto.hyperparameters import Hyperparameters
-from metaprompter_jax.auto.repeats import wording
+from metaprompter_jax.auto.repeats import templates, wording
 from metaprompter_jax.auto.selection import FittedViews
 from metaprompter_jax.auto.sources.base import Source, TrainingSet
 from metaprompter_jax.auto.unlabelled.pile import SAMPLE, shuffled_rows, with_cache
@@ -20,6 +21,7 @@ from metaprompter_jax.auto.views import Inputs, unit_rows
 from metaprompter_jax.runtime.template import Text
 
 _NAME = "sentence"
+_REPEAT = 1e-3  # What one more text of a template counts for.
 
 
 class Shortlist:
@@ -32,6 +34,7 @@ class Shortlist:
     def __init__(self, source: Source, texts: Sequence[Text]) -> None:
         self._source = with_cache({_NAME: source})[_NAME]
         self._space: Space | None = None
+        self._counts = np.zeros(0, bool)
         self._texts, self._rows = texts, shuffled_rows(texts)
         self._features = self._source.read_examples([]).features
         self.size = min(len(self._rows), SAMPLE)
@@ -64,10 +67,12 @@ class Shortlist:
         if not (free := self._free(self.encoded, taken)):
             return []
         if self._space is None:
-            self._space = Space.of({_NAME: self._source}, {_NAME: self._features})
+            self._counts = _counted([self._texts[row] for row in self._rows[: self.encoded]])
+            self._space = Space.of({_NAME: self._source}, {_NAME: self._features[self._counts]})
         features, examples = self._features[free], self._source.read_examples(known).features
         points, covered = (unit_rows(self._space({_NAME: x})) for x in (features, examples))
         doubts = self._doubts(features[:SAMPLE], examples, training_set)
+        doubts *= np.where(self._counts[free[:SAMPLE]], 1, _REPEAT)
         return [self._rows[free[place]] for place in cover(points, covered, doubts, count)]
 
     def _free(self, end: int, taken: Collection[str]) -> list[int]:
@@ -100,6 +105,16 @@ def suggest(
     shortlist.make_room(set(map(wording, training_set.texts if training_set else [])), count)
     shortlist.encode()
     return shortlist.suggest(training_set, count)
+
+
+def _counted(texts: Sequence[Text]) -> Bool[np.ndarray, " texts"]:
+    """Marks the texts that count: of n that fill one template, the first 1 + log n."""
+    keys = [template or row for row, template in enumerate(templates(texts))]
+    sizes, seen, marks = collections.Counter(keys), collections.Counter[object](), []
+    for key in keys:
+        seen[key] += 1
+        marks.append(seen[key] <= 1 + np.log(sizes[key]))
+    return np.array(marks)
 
 
 def cover(
