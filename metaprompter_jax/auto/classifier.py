@@ -144,13 +144,17 @@ class FittedAuto:
         faults = (sources[name].fault(examples.texts, x) for name, x in features.items() if len(x))
         report_repeats(examples, labels.groups)
         fault = next(filter(None, faults), None)
-        if from_pile.spared:
-            texts = [*pile[: from_pile.spared], *(examples.texts[row] for row in labels.alone)]
+
+        def scored(texts: Sequence[Text]) -> Float[np.ndarray, "texts classes"]:
             inputs = {x: with_cache(sources)[x].read(texts).features for x in ensemble.weights}
-            scored = _probabilities(inputs, ensemble, scope, rule)
-            spared, strangers = np.split(scored, [from_pile.spared])
-            strangers[indicators(examples.at(labels.alone).tags, classes).nonzero()] = 0
-            traffic = Traffic.of(len(pile), rule, spared, strangers)
+            return _probabilities(inputs, ensemble, scope, rule)
+
+        if from_pile.spared and not examples.tagged:
+            traffic = Traffic.of(len(pile), scored(pile[: from_pile.spared]), other_column)
+        if traffic:
+            alone = examples.at(labels.alone)
+            true = indicators(alone.tags, classes).toarray() > 0
+            traffic = traffic.with_strangers(scored(alone.texts), true)
         left_out = LeftOut.of(examples, classes, labels, held_out, in_scope, rule, fault, traffic)
         report |= build_report(left_out, examples, labels, views, weights, fault)
         if size := len(pile) + (summary.size if summary else 0):
@@ -188,7 +192,7 @@ class FittedAuto:
             pile=self.pile,
             summary=self.summary,
             features=features,
-            traffic=self.left_out.traffic if self.summary else None,
+            traffic=self.left_out.traffic if self.summary and not more.tagged else None,
         )
 
     def _complete_features(self, name: str) -> Float[np.ndarray, "examples size"]:

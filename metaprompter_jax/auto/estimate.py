@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from metaprompter_jax.auto.left_out import LeftOut
-from metaprompter_jax.auto.traffic import SHARED_FITS, Curves, expected_outcomes, whole_confidence
+from metaprompter_jax.auto.traffic import SHARED_FITS, Curves
 
 NEW_TEXTS = 200  # An interval is for a test set of this size, which varies too.
 # The examples were part of the traffic too, and the rest is easier for their going. They count for
@@ -28,8 +27,10 @@ class Estimate(NamedTuple):
     """As many coin tosses as would vary as much as its error on `NEW_TEXTS` does."""
     unseen_share: float
     """Of the texts, those of classes that have no example yet."""
-    weights: Float[np.ndarray, "3"]
-    """How much a right, a missed and an extra label of the left-out examples each count."""
+    hit: float = 1.0
+    """The weight of a left-out example that is right."""
+    miss: float = 1.0
+    """That of one that is wrong."""
 
     @classmethod
     def of(cls, left_out: LeftOut, alone: float) -> "Estimate":
@@ -42,8 +43,8 @@ class Estimate(NamedTuple):
         right = (left_out.true == rule.given(probabilities)).all(axis=1)
         plain = float(right.mean() * (1 - alone))
         if traffic is None:
-            return cls(plain, 1 / (SHARED_FITS / len(right) + 1 / NEW_TEXTS), alone, np.ones(3))
-        curves = Curves.of(whole_confidence(rule, probabilities), right, traffic)
+            return cls(plain, 1 / (SHARED_FITS / len(right) + 1 / NEW_TEXTS), alone)
+        curves = Curves.of(probabilities.max(axis=1), right, traffic)
         chances = curves(np.array(traffic.confidences))
         share = traffic.texts / (traffic.texts + _EXAMPLE_WEIGHT * len(right) / (1 - alone))
         accuracies = share * chances.mean(axis=1) + (1 - share) * plain
@@ -52,11 +53,8 @@ class Estimate(NamedTuple):
         variance += share**2 * np.var(curves.weights @ chances) / len(traffic.confidences)
         variance += (1 - share) ** 2 * plain * (1 - plain) * SHARED_FITS / len(right)
         count = 1 / (variance / (accuracy * (1 - accuracy)) + _MISFIT + 1 / NEW_TEXTS)
-        if rule.has_tags:
-            ratios = np.divide(traffic.outcomes, expected_outcomes(rule, probabilities).clip(1e-9))
-            return cls(accuracy, count, 0.0, share * ratios + 1 - share)
         hit, miss = accuracy / max(plain, 1e-9), (1 - accuracy) / max(1 - plain, 1e-9)
-        return cls(accuracy, count, alone * miss, np.array([hit, miss, miss]))
+        return cls(accuracy, count, alone * miss, hit, miss)
 
 
 def advice(

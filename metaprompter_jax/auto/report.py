@@ -37,9 +37,8 @@ def build_report(
     estimate = None
     if len(true) >= FEWEST_TO_JUDGE and not fault:
         estimate = Estimate.of(left_out, len(labels.alone) / len(labels.distinct))
-    outcomes = np.array([true & given, true & ~given, given & ~true], float)
-    outcomes *= estimate.weights[:, None, None] if estimate else 1
-    hits, missed, extra = outcomes.sum(axis=1)
+    hit, miss = (estimate.hit, estimate.miss) if estimate else (1, 1)
+    hits, missed = hit * (true & given).sum(axis=0), miss * (true & ~given).sum(axis=0)
     is_right = (true == given).all(axis=1)
     sizes = indicators(examples.tags, left_out.classes).sum(axis=0)
     rows = left_out.rows(list(map(as_json, examples.labels)))
@@ -48,15 +47,15 @@ def build_report(
     def mean(values: np.ndarray) -> float | None:
         return None if no_estimate or not len(values) else float(values.mean())
 
-    def share(part: float, rest: float) -> float | None:
-        return None if no_estimate or not part + rest else float(part / (part + rest))
-
     def view_accuracy(scores: np.ndarray) -> float | None:
         """Gives how often a view's first choice is right."""
         is_real = labels.in_scope[labels.checked]
         return mean(labels.targets[is_real, scores[is_real].argmax(axis=1)])
 
-    recalls = list(map(share, hits, missed))
+    recalls = [
+        None if no_estimate or not total else float(part / total)
+        for part, total in zip(hits, hits + missed, strict=True)
+    ]
     report: dict[str, Any] = {
         "views": [
             {
@@ -87,12 +86,12 @@ def build_report(
     if rule.has_tags:
         report |= dict.fromkeys(["micro_f1", "f1_interval", "macro_f1"])
         report["tag_threshold"] = rule.tag_threshold
-        for row, precision in zip(report["classes"], map(share, hits, extra), strict=True):
-            row["precision"] = precision
+        for row, has_it, gets_it in zip(report["classes"], true.T, given.T, strict=True):
+            row["precision"] = mean(has_it[gets_it])
     if estimate and not no_estimate:
         report["estimated_accuracy"] = estimate.accuracy
         report["interval"] = _interval(estimate, left_out, sizes)
-        report |= _f1(outcomes) if rule.has_tags else {}
+        report |= _f1(true, given) if rule.has_tags else {}
     if fault:
         notify(fault)
     elif not rule.has_tags:
@@ -141,17 +140,14 @@ def _mistakes(
     }
 
 
-def _f1(outcomes: Float[np.ndarray, "3 checked classes"]) -> dict[str, Any]:
-    """Gives both F1 scores, from the weighed right, missed and extra tags.
-
-    The interval is the delta method's, widened as the accuracy's is.
-    """
-    hits, chances = 2 * outcomes[0], outcomes[0] + outcomes.sum(axis=0)
+def _f1(true: ClassMarks, given: ClassMarks) -> dict[str, Any]:
+    """Gives both F1 scores. The interval is the delta method's, widened as the accuracy's is."""
+    hits, chances = 2 * (true & given), true.astype(int) + given
     micro, seen = hits.sum() / max(chances.sum(), 1), chances.any(axis=0)
     spread = (
-        np.std(hits.sum(axis=1) - micro * chances.sum(axis=1)) * len(hits) / max(chances.sum(), 1)
+        np.std(hits.sum(axis=1) - micro * chances.sum(axis=1)) * len(true) / max(chances.sum(), 1)
     )
-    count = 1 / (SHARED_FITS / len(hits) + 1 / NEW_TEXTS)
+    count = 1 / (SHARED_FITS / len(true) + 1 / NEW_TEXTS)
     # As many coin tosses as would vary that much, so that a perfect score has an interval too.
     count *= micro * (1 - micro) / spread**2 if spread else 1
     return {

@@ -106,6 +106,8 @@ def _traffic_bounds(
 
     Where the left-out answers fall short of the curves, the bound falls by their mean residual.
     """
+    if not traffic.routed:
+        return np.zeros(0), np.zeros(0)
     curves, thresholds = Curves.of(confidence, right, traffic), np.array(traffic.routed)
     counts = np.arange(1, len(thresholds) + 1)
     reached = curves(thresholds).cumsum(axis=1) / counts[None]

@@ -1,7 +1,7 @@
 """Carries the left-out results over to the user's traffic, by way of the confidence.
 
 Suggested examples are harder than the traffic, and chosen ones are often easier. But an answer of
-a given confidence is right about as often in each.
+a given confidence is right about as often in each. With tags this gained nothing.
 """
 
 from collections.abc import Mapping
@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import expit, log_expit, logit, softmax
-
-from metaprompter_jax.runtime.decision import DecisionRule
 
 # Left-out fits share nearly all their examples, which multiplies the variance of their results.
 SHARED_FITS = 1.5
@@ -23,7 +21,7 @@ _GRID = np.linspace(-3, 3, 37)  # In those deviations.
 _SUREST = 0.999
 
 ClassProbabilities = Float[np.ndarray, "texts classes"]
-Confidences = Float[np.ndarray, " answers"]
+Confidences = Float[np.ndarray, " _answers"]
 
 
 class Traffic(NamedTuple):
@@ -32,33 +30,24 @@ class Traffic(NamedTuple):
     texts: int
     """The size of the pile."""
     confidences: list[float]
-    """Of each whole answer."""
     routed: list[float]
-    """Of each real class, or tag, that was given."""
-    outcomes: list[float]
-    """The `expected_outcomes`."""
+    """Those of the answers that name a real class."""
     strangers: list[float]
     """The confidence of each example that is alone in its class, had that class not been known."""
 
     @classmethod
-    def of(
-        cls,
-        texts: int,
-        rule: DecisionRule,
-        sample: ClassProbabilities,
-        strangers: Float[np.ndarray, "alone classes"],
-    ) -> "Traffic":
-        def falling(values: np.ndarray) -> list[float]:
-            return sorted(values.astype(float).round(5).tolist(), reverse=True)
+    def of(cls, texts: int, sample: ClassProbabilities, other: int | None) -> "Traffic":
+        confidence = sample.max(axis=1)
+        routed = confidence[sample.argmax(axis=1) != other]
+        return cls(texts, _falling(confidence), _falling(routed), strangers=[])
 
-        is_real = np.arange(sample.shape[1]) != rule.other
-        is_sure = sample >= (rule.tag_threshold or 0)
-        return cls(
-            texts=texts,
-            confidences=falling(whole_confidence(rule, sample)),
-            routed=falling(sample[rule.given(sample) & is_real[None] & is_sure]),
-            outcomes=expected_outcomes(rule, sample).tolist(),
-            strangers=falling(strangers.max(axis=1) / strangers.sum(axis=1).clip(1e-12)),
+    def with_strangers(
+        self, alone: Float[np.ndarray, "alone classes"], true: Bool[np.ndarray, "alone classes"]
+    ) -> "Traffic":
+        """Takes the probabilities of the examples that are alone in their class."""
+        others = np.where(true, 0, alone)
+        return self._replace(
+            strangers=_falling(others.max(axis=1) / others.sum(axis=1).clip(1e-30))
         )
 
     @classmethod
@@ -93,17 +82,5 @@ class Curves(NamedTuple):
         return self.intercepts[:, None] + self.slopes[:, None] * odds[None]
 
 
-def whole_confidence(rule: DecisionRule, probabilities: ClassProbabilities) -> Confidences:
-    """Gives the probability of each text's class, or that all of its tags are right."""
-    if not rule.has_tags:
-        return probabilities.max(axis=1)
-    return np.where(rule.given(probabilities), probabilities, 1 - probabilities).prod(axis=1)
-
-
-def expected_outcomes(
-    rule: DecisionRule, probabilities: ClassProbabilities
-) -> Float[np.ndarray, "3"]:
-    """Gives a text's mean number of right, missed and extra labels, if the probabilities hold."""
-    given = rule.given(probabilities)
-    cells = probabilities[given], probabilities[~given], 1 - probabilities[given]
-    return np.array([cell.sum() for cell in cells], float) / len(probabilities)
+def _falling(values: Confidences) -> list[float]:
+    return sorted(values.astype(float).round(5).tolist(), reverse=True)

@@ -1,7 +1,9 @@
 import dataclasses
 import pickle
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 from metaprompter_jax import FewShotClassifier, InputError, Notice, load
 from metaprompter_jax.auto.classifier import as_training_set
 from metaprompter_jax.auto.hyperparameters import Hyperparameters
+from metaprompter_jax.auto.scope import Evidence, Probe, Scope
 from metaprompter_jax.auto.selection import Combined
 from metaprompter_jax.auto.sources.base import ColumnGroup, FeatureBatch, Source
 from metaprompter_jax.auto.unlabelled import pile as piles
@@ -27,6 +30,7 @@ TEXTS, LABELS = tiny.corpus(4, TOPICS)
 PILE, _ = tiny.corpus(40, TOPICS, seed=1)
 NEW, TRUTH = tiny.corpus(30, TOPICS, seed=2)
 HPARAMS = Hyperparameters()
+GREETINGS = Path(__file__).parent / "cases/greetings"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -98,7 +102,36 @@ def test_a_cluster_with_no_example_is_out_of_scope_unless_the_pile_lacks_it():
 def test_a_pile_of_another_kind_is_set_aside():
     (x, ids), (pile, _) = clouds((4, 4), 1), clouds((50, 50), 0)
     with pytest.warns(Notice, match="unlike the examples"):
-        assert guessed(x, ids, pile + 5 * np.eye(60)[0])[0] is None
+        assert (
+            guessed(x, ids, (3 * np.roll(pile, 9, axis=1) + 1) * (np.arange(60) // 4 == 2))[0]
+            is None
+        )
+
+
+@pytest.mark.parametrize("wrapped", ["pile", "examples"])
+def test_what_all_of_one_side_shares_does_not_set_a_pile_aside(wrapped):
+    (x, ids), (new, truth) = clouds((8, 8, 8), 1), clouds((100, 100, 100), 2)
+    pile, greeting = clouds((200, 200, 200), 0)[0], 4 * np.eye(60, dtype="f")[[9, 10]].sum(axis=0)
+    fit, _ = guessed(
+        x + greeting * (wrapped == "examples"), ids, pile + greeting * (wrapped == "pile")
+    )
+    for texts in (new, new + greeting):
+        assert np.mean((texts @ fit.weights + fit.bias).argmax(axis=1) == truth) > 0.85
+
+
+@pytest.mark.real_models
+def test_a_pile_with_greetings_is_used():
+    train, pile = (pd.read_csv(GREETINGS / f"{name}.csv") for name in ("train", "pile"))
+    classifier = FewShotClassifier(preset="fast", model="none")
+    assert classifier.fit(train.text, train.label, unlabelled=pile.text).report_["pile_is_used"]
+
+
+def test_with_a_pile_a_few_alike_examples_do_not_narrow_the_scope():
+    labels, rng = EncodedLabels.of(np.arange(8) % 2, 2), np.random.default_rng(0)
+    probe = Probe(1.0, 0, np.ones((1, 1)), np.zeros(1))
+    # Real texts spread by 2 on the sum with a pile's probes. These eight happen to agree.
+    scope, _ = Scope.of({"x": [Evidence(probe, rng.normal(0, 0.3, 8))]}, labels, has_pile=True)
+    assert np.mean(scope({"x": rng.normal(0, 2, (2000, 1))}) > 0.5) > 0.95
 
 
 @pytest.mark.parametrize(
@@ -204,6 +237,16 @@ def test_a_saved_classifier_goes_on_learning_from_its_pile(fitted, models, tmp_p
         near, far = (np.abs(copy.in_scope(NEW) - x.in_scope(NEW)) for x in (with_texts, without))
         assert near.mean() < far.mean()
     assert "unlabelled" not in copy.partial_fit([], [], unlabelled=[]).report_
+
+
+def test_the_traffic_is_saved_and_gives_the_same_threshold(fitted, tmp_path):
+    fitted.save(tmp_path)
+    loaded, traffic = load(tmp_path), fitted.report_["traffic"]
+    assert loaded.report_ == fitted.report_ and len(traffic["confidences"]) == len(set(PILE)) // 4
+    # Twelve examples alone could never support it.
+    assert loaded.threshold_for(0.85) == fitted.threshold_for(0.85) in traffic["routed"]
+    assert loaded.partial_fit(*tiny.corpus(2, TOPICS, seed=5)).report_["traffic"] == traffic
+    assert "traffic" not in loaded.partial_fit([], [], unlabelled=[]).report_
 
 
 def test_a_summary_has_the_means_of_like_texts_and_no_texts_own_features(monkeypatch):

@@ -1,6 +1,7 @@
 """What `auto` tells its user, and how examples are corrected."""
 
 import json
+import re
 import warnings
 
 import numpy as np
@@ -70,6 +71,14 @@ def test_too_few_classmates_give_no_estimate(models, sizes, cause):
     assert cause in report["no_estimate"]
 
 
+def test_an_example_alone_in_its_class_counts_as_a_class_still_to_come(models):
+    report, _ = fit(models, [*TEXTS, "iron tin gold"], [*LABELS, "metal"])
+    share = 1 / (report["checked"] + 1)
+    assert report["estimated_accuracy"] == pytest.approx(1 - share)
+    assert report["advice"]["unseen_share"] == pytest.approx(share)
+    assert report["advice"]["classes"][0] == "metal"
+
+
 def test_a_class_that_is_never_found_shows_through_a_high_accuracy(models):
     texts = [" ".join(np.random.default_rng(i).choice(WORDS[:9], 9)) for i in range(42)]
     report, notices = fit(models, texts, ["A1"] * 36 + ["A2"] * 4 + ["A3"] * 2, model="none")
@@ -132,7 +141,9 @@ def test_the_command_names_a_suspects_line_whole_and_relabels_it(
     texts, labels = [f"{text} {text} {text}" for text in TEXTS], [names[x] for x in LABELS]
     wrong = tiny.write_csv(tmp_path / "a.csv", texts, [*labels[:-1], labels[0]])
     assert main(["fit", f"--train={wrong}", f"--output={tmp_path}/c", *flags(models)]) == 0
-    [line] = [line for line in capsys.readouterr().out.splitlines() if "line 25" in line]
+    printed = capsys.readouterr().out
+    assert re.search(r"More labels [^.]*: twice as many should add about \d\.\d points", printed)
+    [line] = [line for line in printed.splitlines() if "line 25" in line]
     assert labels[0] in line and labels[-1] in line
     fix = tiny.write_csv(tmp_path / "b.csv", texts[-1:], labels[-1:])
     again = [f"--classifier={tmp_path}/c", f"--train={fix}", f"--output={tmp_path}/c"]

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metaprompter_jax import FewShotClassifier, InputError, Notice
+from metaprompter_jax.auto.repeats import templates
 from metaprompter_jax.auto.sources import sentences
 from metaprompter_jax.auto.unlabelled import suggestions
 from metaprompter_jax.auto.views import unit_rows
@@ -38,6 +39,36 @@ def test_the_first_choices_reach_every_topic_of_an_uneven_pile(models):
 def test_later_choices_turn_to_a_class_that_has_no_example(models):
     fitted = FewShotClassifier(**models).fit(*tiny.corpus(6, TOPICS[1:]))
     assert TRUTH[fitted.suggest(PILE, 1)[0]] == TOPICS[0]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "Automatic notice: order {id} left at {number}:00, tracking {id}X",
+        "Automatic reply: {name} is out of the office in {place}.",
+        "Automatic alert: {name} left a rating at https://example.org/{place}",
+    ],
+)
+def test_a_template_gets_one_or_two_suggestions(models, template):
+    rng = np.random.default_rng(0)
+
+    def word():
+        return "".join(rng.choice(list("abcdefghij"), 5))
+
+    notices = [
+        template.format(
+            id=f"{rng.integers(2**30):x}7", number=i % 24, name=f"{word()} {word()}", place=word()
+        )
+        for i in range(200)
+    ]
+    chosen = FewShotClassifier(**models).suggest([*PILE, *notices], 20)
+    assert 1 <= np.sum(chosen >= len(PILE)) <= 2
+
+
+def test_a_greeting_and_a_footer_make_no_template():
+    requests = ["my card got lost today", "where has that parcel gone", "i want all money back"]
+    form = "Hello helpdesk, {} Kind regards, and thank you for your help, Ann"
+    assert templates([form.format(request) for request in requests]) == [None] * 3
 
 
 def test_nothing_is_offered_twice(models):

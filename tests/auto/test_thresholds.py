@@ -148,6 +148,20 @@ def test_a_precision_is_saved_applied_and_kept_up(models, tmp_path):
         FewShotClassifier(precision=0.999, **models).fit(texts, labels)
 
 
+@pytest.mark.parametrize("method", ["auto", "repverb"])
+def test_a_classifier_finds_a_threshold_from_held_out_labels(models, method):
+    given = models if method == "auto" else {"model": models["model"]}
+    fitted = FewShotClassifier(method=method, **given).fit(*tiny.corpus(4, ["animal", "fruit"]))
+    texts, _ = tiny.corpus(40, ["animal", "fruit"], seed=1)
+    confidence = fitted.predict_proba(texts).max(axis=1)
+    labels = np.where(confidence >= np.median(confidence), fitted.predict(texts), "neither")
+    assert fitted.threshold_for(0.9, texts, labels) == confidence[labels != "neither"].min()
+    with pytest.raises(InputError, match="both held-out texts and their labels"):
+        fitted.threshold_for(0.9, texts)
+    with pytest.raises(InputError, match="80"):
+        fitted.threshold_for(0.9, texts, labels[:5])
+
+
 @pytest.mark.parametrize("precision", [0, 1, 95, "0.9", float("nan")])
 def test_a_bad_precision_is_refused(precision):
     with pytest.raises(InputError, match="between 0 and 1"):

@@ -208,6 +208,8 @@ def _likeness(examples: Inputs, pile: Inputs) -> float:
     That is the RV coefficient of their covariances, tr(AB) / √(tr(A²) tr(B²)). Each trace is the
     variance of the cosines between different texts, which few texts do not bias.
     """
+    if len(examples) < 4:  # Too few cosines to vary.
+        return 0.0
     a, b = (unit_rows(x[:_COMPARED] - x.mean(axis=0)) for x in (examples, pile))
     within = [np.var((x @ x.T)[np.triu_indices(len(x), 1)]) for x in (a, b)]
     return float(np.var(a @ b.T) / np.sqrt(np.prod(within) + 1e-12))
