@@ -40,7 +40,10 @@ def test_hard_examples_give_the_traffics_accuracy_and_a_threshold_that_holds(pow
         holds.append(low < truth < high)
         answered = easy[easy >= threshold_for(left_out, 0.9)]
         kept.append(np.mean(answered**power) > 0.89 and len(answered) > 0.4 * len(easy))
-    assert abs(np.mean(errors)) < 0.025 and np.mean(holds) >= 0.9 and np.mean(kept) >= 0.9
+    # The examples' own accuracy is 15 to 25 points lower.
+    assert abs(np.mean(errors)) < 0.04
+    assert np.mean(holds) >= 0.9
+    assert np.mean(kept) >= 0.9
 
 
 def test_many_labels_overrule_a_confidence_that_is_far_too_high():

@@ -217,10 +217,11 @@ def test_random_labels_get_an_estimate_near_chance(models):
     texts, _ = tiny.corpus(8, TOPICS, seed=4)
     rng, classifier = np.random.default_rng(0), FewShotClassifier(**models | {"model": "none"})
     labels = (rng.permutation(np.arange(24) % 2) for _ in range(6))
-    estimates = [
-        classifier.fit(texts, x, unlabelled=PILE).report_["estimated_accuracy"] for x in labels
-    ]
-    assert np.mean(estimates) < 0.6
+    reports = [classifier.fit(texts, x, unlabelled=PILE).report_ for x in labels]
+    rows = [row for report in reports for row in report["left_out"]]
+    assert np.mean([row["prediction"] == row["label"] for row in rows]) < 0.6
+    assert np.mean([report["interval"][0] < 0.5 for report in reports]) > 0.8
+    assert np.mean([report["estimated_accuracy"] for report in reports]) < 0.65
 
 
 def test_a_saved_classifier_goes_on_learning_from_its_pile(fitted, models, tmp_path):

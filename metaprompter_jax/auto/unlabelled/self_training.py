@@ -202,7 +202,7 @@ def _offset(examples: Points) -> float:
     return float(np.square(examples.mean(axis=0)).sum() / spread - 1 / len(examples))
 
 
-def _likeness(examples: Inputs, pile: Inputs) -> float:
+def _likeness(examples: Inputs, pile: Float[np.ndarray, "texts size"]) -> float:
     """Tells how far two sets of texts vary in the same ways, whatever their means.
 
     That is the RV coefficient of their covariances, tr(AB) / √(tr(A²) tr(B²)). Each trace is the
