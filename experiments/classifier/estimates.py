@@ -31,7 +31,7 @@ SHORT = [x for x in suite.ENGLISH if x not in ("sick", "rte", "bbc", "nlbse24_is
 SETS = binary.choices("sets", suite.ENGLISH, "The tasks.", SHORT)
 LABELS = flags.DEFINE_list("labels", "20,40,80,160", "Each twice the last.")
 TEXTS = flags.DEFINE_integer("texts", 600, "Texts in the pile.", lower_bound=10)
-DRAWS = flags.DEFINE_integer("draws", 3, "Draws of the pile.", lower_bound=1)
+DRAWS = flags.DEFINE_integer("draws", 2, "Draws of the pile.", lower_bound=1)
 DEFAULT_MODELS = flags.DEFINE_bool("default_models", False, "Use the accurate preset.")
 
 Fit = dict[str, Any]

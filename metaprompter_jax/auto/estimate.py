@@ -23,7 +23,7 @@ _MOST_NEEDY = 5
 
 class Estimate(NamedTuple):
     accuracy: float
-    count: float
+    tosses: float
     """As many coin tosses as would vary as much as its error on `NEW_TEXTS` does."""
     unseen_share: float
     """Of the texts, those of classes that have no example yet."""
@@ -52,9 +52,9 @@ class Estimate(NamedTuple):
         variance = curves.weights @ (accuracies - accuracy) ** 2
         variance += share**2 * np.var(curves.weights @ chances) / len(traffic.confidences)
         variance += (1 - share) ** 2 * plain * (1 - plain) * SHARED_FITS / len(right)
-        count = 1 / (variance / (accuracy * (1 - accuracy)) + _MISFIT + 1 / NEW_TEXTS)
+        tosses = 1 / (variance / (accuracy * (1 - accuracy)) + _MISFIT + 1 / NEW_TEXTS)
         hit, miss = accuracy / max(plain, 1e-9), (1 - accuracy) / max(1 - plain, 1e-9)
-        return cls(accuracy, count, alone * miss, hit, miss)
+        return cls(accuracy, tosses, alone * miss, hit, miss)
 
 
 def advice(

@@ -163,7 +163,7 @@ def _interval(
     estimate: Estimate, left_out: LeftOut, sizes: Float[np.ndarray, " classes"]
 ) -> list[float]:
     """Returns Wilson's 95% interval for the accuracy on new texts."""
-    accuracy, count = estimate.accuracy, estimate.count
+    accuracy, count = estimate.accuracy, estimate.tosses
     # A left-out example meets a class that is one short, which matters where classes are tiny.
     shortfall = 0 if left_out.rule.has_tags else np.mean(0.25 / (left_out.true @ sizes) ** 2)
     bounds = wilson(accuracy, count, -1.96), wilson(min(accuracy + shortfall, 1), count, 1.96)

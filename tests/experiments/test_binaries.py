@@ -298,6 +298,14 @@ def test_the_study_of_suggestions_shows_their_lead_where_a_class_is_rare(models,
     assert suggested > 10 and (tmp_path / "out.png").exists()
 
 
+def test_the_study_of_estimates_finds_them_close_on_an_easy_task(models, tmp_path):
+    train, test = (tiny.corpus(60, ["animal", "fruit"], seed) for seed in range(2))
+    flags = task_flags(tmp_path, "subj", train, test, models)
+    run("classifier.estimates", *flags, "--labels=16,32")
+    fits = json.loads((tmp_path / "out.json").read_text())[0]["suggested, with the pile"]
+    assert [abs(fit["estimate"] - fit["accuracy"]) < 0.1 for fit in fits] == [True, True]
+
+
 def test_a_pool_is_trained_again_once_the_code_has_changed(model, tmp_path, monkeypatch):
     flags = [*raw_flags(tmp_path, model), *SHORT, "--datasets=liu54", "--shots=5", "--tasks=2"]
     flags.append(f"--work_dir={tmp_path / 'pools'}")
