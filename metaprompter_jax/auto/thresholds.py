@@ -1,14 +1,17 @@
-"""The confidence from which answers keep a promised precision, by the left-out examples."""
+"""The confidence from which answers keep a promised precision, by labelled texts."""
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from metaprompter_jax.auto.left_out import LEAST_SCORE, LeftOut
-from metaprompter_jax.errors import InputError
+from metaprompter_jax.data.examples import Label
+from metaprompter_jax.data.tags import indicators
+from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.runtime.decision import DecisionRule
 from metaprompter_jax.settings.classifier import check_precision
 
@@ -46,25 +49,55 @@ def running_precision(
 def threshold_for(left_out: LeftOut, precision: float, margin: float = MARGIN) -> float:
     """Finds the lowest confidence from which a lower bound on the precision reaches the promise."""
     check_precision(precision)
-    refusal = f"The examples cannot support a precision of {100 * precision:.4g}%."
     if left_out.no_estimate:
-        raise InputError(f"{refusal} {left_out.no_estimate}")
+        raise InputError(f"{_refusal(precision)} {left_out.no_estimate}")
+    lowest = _lowest(left_out.true, left_out.probabilities, left_out.rule, precision, margin)
+    return for_student(left_out, lowest)
+
+
+def held_out_threshold(
+    truth: Sequence[Sequence[Label]],
+    classes: Sequence[Label],
+    probabilities: ClassProbabilities,
+    rule: DecisionRule,
+    precision: float,
+) -> float:
+    """Finds the same from texts that the classifier never saw, drawn at random from its traffic.
+
+    `truth` has each text's labels. An answer is wrong for a text whose label is not in `classes`.
+    """
+    check_precision(precision)
+    true = indicators(truth, classes).toarray() > 0
+    if any(map(len, truth)) and not true.any():
+        raise InputError(f"None of the labels is among the classes, {listed(classes)}.")
+    return _lowest(true, probabilities, rule, precision, MARGIN)
+
+
+def _lowest(
+    true: Bool[np.ndarray, "texts classes"],
+    probabilities: ClassProbabilities,
+    rule: DecisionRule,
+    precision: float,
+    margin: float,
+) -> float:
     # Below the fit's own threshold, a tag would only dilute the precision down to the promise.
-    least = left_out.rule.tag_threshold or LEAST_SCORE
-    given = routed(left_out.rule, left_out.probabilities, least)
-    confidence, reached = running_precision(
-        left_out.probabilities[given], 1.0 * left_out.true[given]
-    )
+    given = routed(rule, probabilities, rule.tag_threshold or LEAST_SCORE)
+    confidence, reached = running_precision(probabilities[given], 1.0 * true[given])
     bounds = wilson(reached, np.arange(1, len(reached) + 1), -margin)
     # No threshold lies between equal confidences.
     bounds[:-1] *= confidence[:-1] > confidence[1:]
     if (enough := np.flatnonzero(bounds >= precision)).size:
-        return for_student(left_out, float(confidence[enough[-1]]))
+        return float(confidence[enough[-1]])
     best, needed = math.floor(100 * bounds.max(initial=0)), margin**2 * precision / (1 - precision)
     raise InputError(
-        f"{refusal} The most that they support is {best}%. Ask for less, or add examples: it "
-        f"takes {math.ceil(needed):,} confident answers with no mistake, and more with any."
+        f"{_refusal(precision)} The most that they support is {best}%. Ask for less, or add "
+        f"examples: it takes {math.ceil(needed):,} confident answers with no mistake, and more "
+        "with any."
     )
+
+
+def _refusal(precision: float) -> str:
+    return f"The examples cannot support a precision of {100 * precision:.4g}%."
 
 
 def for_student(left_out: LeftOut, threshold: float) -> float:

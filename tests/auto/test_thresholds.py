@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from metaprompter_jax import FewShotClassifier, InputError, load
 from metaprompter_jax.auto.left_out import LeftOut
-from metaprompter_jax.auto.thresholds import threshold_for, wilson
+from metaprompter_jax.auto.thresholds import held_out_threshold, threshold_for, wilson
 from metaprompter_jax.estimators.evaluation import evaluate
 from metaprompter_jax.runtime.decision import DecisionRule
 from tests import tiny
@@ -30,6 +30,19 @@ def left_out(answers):
     """Each answer is the first class, with its confidence and whether it is right."""
     answers = list(answers)
     return scored([[p, 0] for p, _ in answers], [[right, not right] for _, right in answers])
+
+
+def test_held_out_labels_give_a_threshold_and_an_unknown_label_is_a_mistake():
+    confidence = np.linspace(0.99, 0.6, 80)
+    probabilities = np.stack([confidence, 1 - confidence], axis=1)
+    asked = {"probabilities": probabilities, "rule": DecisionRule(), "precision": 0.9}
+    for wrong in ("b", "new"):
+        truth = [["a"]] * 40 + [[wrong]] * 40
+        assert held_out_threshold(truth, ["a", "b"], **asked) == confidence[39]
+    with pytest.raises(InputError, match="cannot support a precision of 90%"):
+        held_out_threshold([["a"], ["b"]] * 40, ["a", "b"], **asked)
+    with pytest.raises(InputError, match="None of the labels"):
+        held_out_threshold([[0]] * 80, ["a", "b"], **asked)
 
 
 def test_the_bound_is_wilsons():
