@@ -9,7 +9,7 @@ def read(name: str) -> str:
 
 
 EXPORT = ["onnx>=1.17,<2", "onnxruntime>=1.32,<1.33"]
-SERVE = ["fastapi>=0.115,<1", "uvicorn>=0.30,<1"]
+SERVE = ["fastapi>=0.115,<1", "prometheus-client>=0.20,<1", "uvicorn>=0.30,<1"]
 
 setup(
     name="metaprompter-jax",

@@ -4,9 +4,9 @@ import importlib.util
 import warnings
 from collections.abc import Collection, Iterable
 
-from metaprompter_jax.runtime.errors import InputError as InputError
-from metaprompter_jax.runtime.errors import Notice as Notice
-from metaprompter_jax.runtime.errors import TextsCut as TextsCut
+from .runtime.errors import InputError as InputError
+from .runtime.errors import Notice as Notice
+from .runtime.errors import TextsCut as TextsCut
 
 
 def notify(message: str) -> None:

@@ -25,9 +25,9 @@ import numpy as np
 from absl import flags
 
 from experiments import binary
-from metaprompter_jax.cli.serve import opener
+from metaprompter_jax.cli.inputs import any_outline, load_any
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.serving.service import Limits
+from metaprompter_jax.serving.settings import ServerSettings
 from metaprompter_jax.tables.labelled import read_examples
 
 CLASSIFIER = flags.DEFINE_string("classifier", None, "A saved or exported folder.")
@@ -79,7 +79,7 @@ def endless_texts(rng: random.Random) -> Iterator[str]:
 
 def plan(pairs: bool) -> list[Call]:
     """Encodes every request ahead, since the clients share the machine with the server."""
-    rng, limits = random.Random(0), Limits()
+    rng, limits = random.Random(0), ServerSettings()
     bad = [
         Call(post(body), status=status, texts=[], options={})
         for body, status in [
@@ -199,8 +199,8 @@ def judge(classifier: Any, answered: list[tuple[Call, Reply]]) -> dict[str, Any]
         texts = [text for call, _ in accepted for text in call.texts]
         direct = iter(classifier.answer(texts, **options) if texts else [])
         for call, reply in accepted:
-            expected = {"predictions": [next(direct) for _ in call.texts]}
-            gaps.append(difference(json.loads(reply.body), expected))
+            expected = [next(direct) for _ in call.texts]
+            gaps.append(difference(json.loads(reply.body)["predictions"], expected))
     wrong_status = sum(call.status != reply.status for call, reply in answered)
     return {
         "wrong": wrong_status + sum(gap > TOLERANCE.value for gap in gaps),
@@ -213,7 +213,7 @@ def measure() -> dict[str, Any]:
     if not CLASSIFIER.value:
         raise InputError("--classifier is required.")
     folder = os.path.expanduser(CLASSIFIER.value)
-    open_folder = opener(folder, {})
+    outline = any_outline(folder, {}, outputs={})
     with server(folder) as (process, port):
         calls, replies, run = asyncio.run(drive(port, process.pid))
     answered = [(call, reply) for call, reply in zip(calls, replies, strict=True) if reply]
@@ -230,7 +230,7 @@ def measure() -> dict[str, Any]:
         "bad_requests": sum(call.status != 200 for call in calls),
         "lost": len(calls) - len(answered),
         # Only now, so that the server gains nothing from what this process compiles.
-        **judge(open_folder(), answered),
+        **judge(load_any(folder, {}, outline), answered),
         "exit_code": process.returncode,
         **run,
     }

@@ -27,10 +27,12 @@ def export_auto(
     *,
     classifier: agreement.Answerer,
     int8: bool,
-    clean: bool,
-    min_confidence: float | None,
+    settings: Fields,
 ) -> Fields:
-    """Writes an export that agrees with `classifier`, whose fit this is, and gives how closely."""
+    """Writes an export that agrees with `classifier`, whose fit this is, and gives how closely.
+
+    `settings` are the manifest's entries that the classifier holds, and its fit does not.
+    """
     _check_private(fitted)
 
     def write_models(folder: Path) -> Fields:
@@ -42,8 +44,7 @@ def export_auto(
         return {
             "labels": fitted.classes,
             "takes_pairs": fitted.takes_pairs,
-            "clean": clean,
-            "min_confidence": min_confidence,
+            **settings,
             "rule": fitted.rule.stored(),
             "sources": {name: part.write(folder, name) for name, part in parts.items()},
         }

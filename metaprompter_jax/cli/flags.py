@@ -27,6 +27,7 @@ _DEFINE: dict[type, Callable[..., object]] = {
     list: flags.DEFINE_multi_string,
 }
 
+ANY_FOLDER = "fit, distill or export"
 VERBALIZER = "The module:Name of a verbalizer of your own that a saved folder uses."
 LABEL_WORDS = "A JSON file, or JSON, that maps labels to lists of words."
 _OUTPUTS = ("output", "plot")
@@ -74,9 +75,11 @@ class Flags:
             field = Arguments.__dataclass_fields__[name]
             self.add(name, prefix + help_text(field), value_type(field), exists=name == "pool")
 
-    def add_classifier(self, made_by: str = "fit or distill") -> None:
+    def add_classifier(self, made_by: str = "fit or distill", updates: bool = False) -> None:
         """Adds the flags that load a saved classifier."""
-        self.add("classifier", f"A folder from {made_by}.", required=True, exists=True)
+        self.add(
+            "classifier", f"A folder from {made_by}.", required=True, exists=True, updates=updates
+        )
         self.add("model", "Where the classifier's model is now, if it has moved.")
         self.add("sentence_model", "The same for its sentence encoder.")
         self.add("second_sentence_model", "The same for its second one.")

@@ -5,11 +5,13 @@ import os
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import metaprompter_jax
-from metaprompter_jax.errors import InputError
+from metaprompter_jax.errors import InputError, require_extra
 from metaprompter_jax.estimators.outline import Outline
+from metaprompter_jax.runtime.manifest import MANIFEST
 from metaprompter_jax.runtime.template import Text
 from metaprompter_jax.settings.classifier import MODEL_ROLES
 from metaprompter_jax.settings.files import FileFormat
@@ -39,6 +41,25 @@ def load_saved(folder: str, options: dict[str, Any]) -> Any:
     given = {name: options.pop(name, None) for name in (*MODEL_ROLES, "verbalizer")}
     enable_compilation_cache()
     return metaprompter_jax.load(folder, **given)
+
+
+def any_outline(folder: str, options: Mapping[str, Any], outputs: dict[str, str | None]) -> Outline:
+    """Does what `saved_outline` does, for an export too."""
+    if not (Path(folder) / MANIFEST).is_file():
+        return saved_outline(folder, options, outputs)
+    if moved := options.keys() & {*MODEL_ROLES, "verbalizer"}:
+        raise InputError(f"--{min(moved)} cannot go with an export, which holds its models.")
+    require_extra("export", "onnxruntime")
+    return Outline.of_export(Path(folder))
+
+
+def load_any(folder: str, options: dict[str, Any], outline: Outline) -> Any:
+    """Loads a saved classifier or, without importing JAX, an export."""
+    if not outline.is_export:
+        return load_saved(folder, options)
+    from metaprompter_jax.deploy.runtime import Classifier
+
+    return Classifier(folder)
 
 
 @contextlib.contextmanager

@@ -26,6 +26,7 @@ COMMANDS = {
     "fit": ("Fit a classifier to a labelled file.", "fit:fit"),
     "predict": ("Label each row of a file.", "classify:predict"),
     "evaluate": ("Score on a labelled file.", "classify:evaluate"),
+    "threshold": ("Save the confidence from which it answers.", "classify:threshold"),
     "distill": ("Teach a faster student.", "distill:distill"),
     "export": ("Write a folder that runs without JAX.", "export:export"),
     "serve": ("Answer requests over HTTP.", "serve:serve"),

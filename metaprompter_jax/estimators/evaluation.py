@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -15,6 +15,16 @@ from metaprompter_jax.storage.folders import PathLike
 _THRESHOLDS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
+class Scored(NamedTuple):
+    """A classifier's probabilities for some labelled texts."""
+
+    truth: Sequence[Sequence[str]]
+    """Each text's labels, which may lie outside `names`."""
+    names: list[str]
+    probabilities: Float[np.ndarray, "texts classes"]
+    rule: DecisionRule
+
+
 def evaluate(
     truth: Sequence[Sequence[str]],
     names: list[str],
@@ -22,7 +32,7 @@ def evaluate(
     rule: DecisionRule,
     plot: PathLike | None = None,
 ) -> dict[str, Any]:
-    """Scores the answers. `truth` has each text's labels, which may lie outside `names`.
+    """Gives overall figures, a row for each class that is true or predicted, and a curve.
 
     With one label a text, a minimum confidence changes only the precision and the coverage.
     Those two are about the real classes: an answer of "none of these" earns nothing.

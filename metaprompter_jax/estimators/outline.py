@@ -8,6 +8,7 @@ from typing import Any, Self
 from metaprompter_jax.data.examples import Label, is_empty
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.estimators.migration import migrated_fields
+from metaprompter_jax.runtime.manifest import read_manifest
 from metaprompter_jax.storage import folders
 from metaprompter_jax.storage.folders import Fields, PathLike
 from metaprompter_jax.tables.columns import Columns
@@ -34,6 +35,7 @@ class Outline:
     model_folders: dict[str, str] = dataclasses.field(default_factory=dict)
     """The folders that may hold its models, by a name for messages."""
     holds_models: bool = False
+    is_export: bool = False
 
     @classmethod
     def read(cls, folder: PathLike) -> Self:
@@ -56,6 +58,13 @@ class Outline:
                 model_folders=model_folders,
                 holds_models=any(copy_folder(place, fields, role) for role in _ROLE_NAMES),
             )
+
+    @classmethod
+    def of_export(cls, folder: Path) -> Self:
+        fields: Fields = {"columns": None} | read_manifest(folder)  # Earlier ones lack them.
+        with folders.reporting_damage(folder, "export"):
+            has_tags = fields["rule"]["tag_threshold"] is not None
+            return cls(columns=saved_columns(fields), has_tags=has_tags, is_export=True)
 
     @property
     def expected(self) -> Columns | None:

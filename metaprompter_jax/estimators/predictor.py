@@ -113,8 +113,11 @@ class Predictor:
             place,
             classifier=classifier,
             int8=bool(int8),
-            clean=bool(self.clean),
-            min_confidence=classifier.min_confidence_,
+            settings={
+                "clean": bool(self.clean),
+                "min_confidence": classifier.min_confidence_,
+                "columns": self.columns_ and dataclasses.asdict(self.columns_),
+            },
         )
 
     def remember_columns(self, columns: Columns) -> Self:

@@ -1,8 +1,8 @@
 """Writes a classifier as a folder that runs without this package."""
 
 import contextlib
-import importlib.resources
 import json
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -14,8 +14,10 @@ from metaprompter_jax.storage.folders import Fields
 from metaprompter_jax.storage.outputs import PathLike, scratch_folder
 from metaprompter_jax.version import __version__
 
-# The name that `predict.py` knows the copy of `runtime` by.
+# The name that `predict.py` knows its copy of this package by, and what that copy holds.
 _RUNTIME = "metaprompter_runtime"
+_MODULES = ("runtime/*", "serving/*", "errors", "escaping", "interrupts", "version")
+_PACKAGE = Path(__file__).parents[1]
 
 
 def write_export(
@@ -33,8 +35,7 @@ def write_export(
             **write_models(scratch),
             "sha256": {file.name: sha256(file) for file in sorted(scratch.iterdir())},
         }
-        _copy("export/shipped", scratch)
-        _copy("runtime", scratch / _RUNTIME)
+        _copy_code(scratch)
         files = _files(scratch)
         _write_manifest(scratch, manifest | {"files": files})  # The check opens the folder.
         report = check(scratch)
@@ -48,6 +49,20 @@ def write_export(
             _move(scratch, place, files, stale)  # Half of each export would not load.
             raise
     return report
+
+
+def copy_export(source: Path, place: Path, min_confidence: float | None) -> None:
+    """Writes an export again with another threshold, and with today's code around its models."""
+    manifest = read_manifest(source) | {"min_confidence": min_confidence, "written_by": __version__}
+
+    def copy_models(folder: Path) -> Fields:
+        for name in (Path(name).name for name in manifest["files"]):
+            if name.endswith((".onnx", ".data", ".npz", "tokenizer.json")):
+                shutil.copyfile(source / name, folder / name)
+        return manifest
+
+    with folders.reporting_damage(source, "export"):
+        write_export(place, copy_models, check=lambda folder: manifest["check"])
 
 
 def check_target(folder: PathLike) -> Path:
@@ -72,15 +87,18 @@ def check_target(folder: PathLike) -> Path:
     return place
 
 
-def _copy(package_folder: str, target: Path) -> None:
-    target.mkdir(exist_ok=True)
-    for file in (importlib.resources.files("metaprompter_jax") / package_folder).iterdir():
-        if file.is_file():
-            (target / file.name).write_bytes(file.read_bytes())
+def _copy_code(target: Path) -> None:
+    for file in filter(Path.is_file, (_PACKAGE / "export/shipped").iterdir()):
+        shutil.copyfile(file, target / file.name)
+    for file in (file for pattern in _MODULES for file in _PACKAGE.glob(f"{pattern}.py")):
+        copy = target / _RUNTIME / file.relative_to(_PACKAGE)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    (target / _RUNTIME / "__init__.py").touch()
 
 
 def _files(folder: Path) -> list[str]:
-    paths = [*folder.glob("*"), *folder.glob(f"{_RUNTIME}/*")]
+    paths = [*folder.glob("*"), *folder.glob(f"{_RUNTIME}/**/*.py")]
     return sorted(path.relative_to(folder).as_posix() for path in paths if path.is_file())
 
 
@@ -92,7 +110,7 @@ def _move(scratch: Path, place: Path, files: Iterable[str], stale: Iterable[str]
     for name in stale:
         (place / name).unlink(missing_ok=True)
     for name in (MANIFEST, *files):
-        (place / name).parent.mkdir(exist_ok=True)
+        (place / name).parent.mkdir(parents=True, exist_ok=True)
         if (scratch / name).exists():
             (scratch / name).replace(place / name)
 

@@ -1,6 +1,6 @@
 """From a text to an answer, in NumPy. The classifiers call it, and an export copies it as it is.
 
-So its imports of itself are relative, and it imports jaxtyping only for a type checker.
+So its imports are relative, and it imports jaxtyping only for a type checker.
 """
 
 import os

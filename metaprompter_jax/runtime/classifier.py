@@ -41,7 +41,7 @@ class Classifier:
     def __init__(self, folder: str | os.PathLike | None = None, threads: int | None = None) -> None:
         if threads is not None and not (isinstance(threads, int) and threads > 0):
             raise InputError(f"threads must be 1 or more, not {threads!r}.")
-        folder = Path(__file__).parents[1] if folder is None else Path(folder)
+        folder = Path(__file__).parents[2] if folder is None else Path(folder)
         manifest, threads = read_manifest(folder), threads or default_threads()
         try:
             check_files(folder, manifest["sha256"] if manifest["format_version"] > 1 else {})

@@ -33,6 +33,8 @@ class Answerer(Protocol):
         self, texts: list[Text], /, *, min_confidence: float | None = None, top_k: int, scope: bool
     ) -> list[AnswerRow]: ...
 
+    def rule(self, min_confidence: float | None = None) -> DecisionRule: ...
+
 
 class Answers(NamedTuple):
     labels: Any

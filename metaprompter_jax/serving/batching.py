@@ -8,8 +8,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from metaprompter_jax.runtime.decision import AnswerRow
-from metaprompter_jax.runtime.template import Text
+from ..runtime.decision import AnswerRow
+from ..runtime.template import Text
 
 # A larger batch is little faster for each text, and keeps its first request waiting longer.
 BATCH_TEXTS = 64

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from metaprompter_jax.errors import InputError
+from ..errors import InputError
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _WRONG_HOST = "The Host header does not name this server. Use 127.0.0.1 or localhost."

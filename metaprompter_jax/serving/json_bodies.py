@@ -8,8 +8,8 @@ import pydantic
 from fastapi import HTTPException, Request, Response
 from starlette.requests import ClientDisconnect
 
-from metaprompter_jax.errors import listed
-from metaprompter_jax.escaping import as_json, printable
+from ..errors import listed
+from ..escaping import as_json, printable
 
 SECONDS_TO_SEND = 30  # A client that stalls must not hold its connection for ever.
 _LONGEST_ERROR = 300  # In characters.

@@ -11,17 +11,17 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from metaprompter_jax.errors import InputError, Notice, TextsCut, notify
-from metaprompter_jax.interrupts import (
+from ..errors import InputError, Notice, TextsCut, notify
+from ..interrupts import (
     Terminated,
     exit_at_once,
     interruptible,
     raise_lost_interrupt,
     wait_for,
 )
-from metaprompter_jax.serving.guard import Site, guarded
+from .guard import Site, guarded
+from .settings import LOOPBACK
 
-LOOPBACK = "127.0.0.1"
 MOST_NOTICES = 50  # Clients can cause them without end.
 SECONDS_TO_FINISH = 120  # After a signal, so that a stuck model cannot keep the process alive.
 

@@ -2,49 +2,33 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import queue
+import time
 import traceback
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 import pydantic
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import PlainTextResponse
 
-from metaprompter_jax.errors import InputError, notify
-from metaprompter_jax.runtime.decision import Answerer, AnswerRow, with_blanks
-from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.runtime.texts import is_empty, normalised
-from metaprompter_jax.serving.batching import Batcher
-from metaprompter_jax.serving.json_bodies import read_body, refusal, respond
-from metaprompter_jax.version import __version__
+from ..errors import notify
+from ..runtime.decision import Answerer, AnswerRow, with_blanks
+from ..runtime.template import Text
+from ..runtime.texts import is_empty, normalised
+from ..version import __version__
+from .batching import Batcher
+from .json_bodies import read_body, refusal, respond
+from .metrics import Metrics
+from .settings import ServerSettings
 
 _MAX_TOP_K = 100  # Bounds the size of a response.
 _SECONDS_BETWEEN_CHECKS = 0.5  # Of whether the model is stuck, while a request waits for it.
 
+_MODEL = "The model's id: the start of the SHA-256 of its export.json or classifier.json."
+
 _Label = str | int | float | bool
 _TEXTS = pydantic.TypeAdapter(list[str] | list[tuple[str, str]]).json_schema()
-
-
-@dataclasses.dataclass(frozen=True)
-class Limits:
-    max_body_bytes: int = 1_000_000
-    max_texts: int = 256
-    """In one request."""
-    max_queue: int = 1024
-    """Texts that wait for the model."""
-    max_busy_seconds: int = 60
-    """After so long on one batch, the model counts as stuck."""
-
-    def __post_init__(self) -> None:
-        for name, value in dataclasses.asdict(self).items():
-            if value < 1:
-                raise InputError(f"--{name} must be 1 or more, not {value}.")
-        if self.max_texts > self.max_queue:
-            raise InputError(
-                f"A request of {self.max_texts:,} texts would never fit a queue of "
-                f"{self.max_queue:,}. Lower --max_texts, or raise --max_queue."
-            )
 
 
 class Question(pydantic.BaseModel):
@@ -81,11 +65,14 @@ class Prediction(pydantic.BaseModel):
 
 
 class Predictions(pydantic.BaseModel):
+    model: str = pydantic.Field(description=_MODEL)
     predictions: list[Prediction] = pydantic.Field(description="One for each text, in order.")
 
 
 class Health(pydantic.BaseModel):
     status: str
+    model: str = pydantic.Field(description=_MODEL)
+    classes: list[_Label]
     takes_pairs: bool
     waiting: int = pydantic.Field(description="The texts in the queue.")
     busy_seconds: float = pydantic.Field(description="The time spent on the present batch.")
@@ -98,15 +85,17 @@ class Error(pydantic.BaseModel):
 class Service:
     """Holds the ASGI `app`, which answers 503 until `start` has given it a warm classifier."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: ServerSettings) -> None:
         self._limits = limits
         self._classifier: Answerer | None = None
         self._batcher = Batcher(self._answer, limits.max_queue)
+        self._metrics = Metrics(lambda: self._batcher.waiting)
         self.app = FastAPI(
             title="metaprompter", version=__version__, redoc_url=None, lifespan=self._lifespan
         )
         unhealthy = _errors({503: "It is not warm yet, or is stuck."})
         self.app.get("/health", response_model=Health, responses=unhealthy)(self.health)
+        self.app.get("/metrics", response_class=PlainTextResponse)(self._metrics.show)
         errors = {
             408: "The body came too slowly.",
             413: f"The body is over {limits.max_body_bytes:,} bytes.",
@@ -123,10 +112,12 @@ class Service:
             openapi_extra={"requestBody": {"required": True, "content": content}},
         )(self.predict)
 
-    def start(self, classifier: Answerer) -> None:
+    def start(self, classifier: Answerer, model_id: str) -> None:
         """Begins to answer, once a classifier that needs compiling has been warmed up."""
         if hasattr(classifier, "warm_up"):
             classifier.warm_up()
+        self._metrics.start(model_id, classifier.classes_.tolist())
+        self._model_id = model_id
         self._classifier = classifier
 
     @contextlib.asynccontextmanager
@@ -137,9 +128,12 @@ class Service:
 
     async def health(self) -> Response:
         """Succeeds while the classifier is loaded, warm and not stuck."""
+        classifier = self._ready()
         health = Health(
             status="ok",
-            takes_pairs=bool(self._ready().takes_pairs_),
+            model=self._model_id,
+            classes=classifier.classes_.tolist(),
+            takes_pairs=bool(classifier.takes_pairs_),
             waiting=self._batcher.waiting,
             busy_seconds=round(self._batcher.busy_seconds, 3),
         )
@@ -147,6 +141,14 @@ class Service:
 
     async def predict(self, request: Request) -> Response:
         """Labels each text."""
+        try:
+            return await self._predict(request)
+        except HTTPException as error:
+            self._metrics.count_refusal(error.status_code)
+            raise
+
+    async def _predict(self, request: Request) -> Response:
+        started = time.perf_counter()
         takes_pairs, most = self._ready().takes_pairs_, self._limits.max_texts
         question = await read_body(request, Question, self._limits.max_body_bytes)
         if len(question.texts) > most:
@@ -155,7 +157,9 @@ class Service:
         options = question.model_dump(exclude={"texts"})
         filled = [text for text in texts if not is_empty(text)]
         answers = await self._ask(request, filled, options) if filled else []
-        return respond({"predictions": with_blanks(texts, answers, question.top_k, question.scope)})
+        self._metrics.count_answers(answers, time.perf_counter() - started)
+        rows = with_blanks(texts, answers, question.top_k, question.scope)
+        return respond({"model": self._model_id, "predictions": rows})
 
     def _ready(self) -> Answerer:
         """Returns the classifier, or refuses the request while that is loading or stuck."""

@@ -140,7 +140,7 @@ def test_a_new_process_reads_standard_input_and_agrees(classifier):
 
 
 def test_cuts_across_batches_make_one_notice(run, classifier, tmp_path, monkeypatch):
-    monkeypatch.setattr("metaprompter_jax.estimators.files._ROWS_AT_ONCE", 1)
+    monkeypatch.setattr("metaprompter_jax.estimators.predictions._ROWS_AT_ONCE", 1)
     (tmp_path / "in.txt").write_text(("cat " * 999 + "\n") * 3)
     flags = [f"--input={tmp_path / 'in.txt'}", f"--output={tmp_path / 'out.jsonl'}"]
     output = run("predict", "--classifier", classifier, "--min_confidence=1", *flags)

@@ -13,7 +13,6 @@ from flax import nnx
 
 from metaprompter_jax import FewShotClassifier, InputError, load
 from metaprompter_jax.auto.sources.sentences import SentenceSource
-from metaprompter_jax.cli.serve import opener
 from metaprompter_jax.deploy.runtime import Classifier
 from metaprompter_jax.export.graph import Graph
 from metaprompter_jax.export.int8 import int8_products
@@ -159,7 +158,7 @@ def test_a_stored_export_answers_as_it_did(name):
     stored = Path(__file__).parent / "stored"
     recorded, classifier = (
         json.loads((stored / f"{name}.json").read_text()),
-        opener(stored / name, {})(),
+        Classifier(stored / name),
     )
     rows = classifier.answer(recorded["texts"], top_k=3, scope=True)
     for row, expected in zip(rows, recorded["answers"], strict=True):

@@ -1,7 +1,10 @@
 """The exported folder: it runs on its own, and writing it harms nothing."""
 
+import hashlib
+import importlib.metadata
 import json
 import os
+import re
 import runpy
 import select
 import shutil
@@ -10,8 +13,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
 from metaprompter_jax import FewShotClassifier, InputError, load
 from metaprompter_jax.auto.sources.sentences import SentenceSource
@@ -43,6 +48,14 @@ spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
 print(json.dumps(module.Classifier(folder).predict_proba(texts).tolist()))
 sys.argv = ["predict.py", "--top_k=1"]
 runpy.run_path(f"{folder}/predict.py", run_name="__main__")
+"""
+WITH_ONLY = """
+import runpy, sys
+
+_, absent, *sys.argv = sys.argv
+sys.modules |= dict.fromkeys(absent.split())
+sys.path.insert(0, "")
+runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
@@ -86,6 +99,45 @@ def test_it_runs_elsewhere_with_only_three_packages(classifier, tmp_path):
     np.testing.assert_allclose(probabilities, classifier.predict_proba(NEW), atol=1e-4)
     assert [row["prediction"] for row in rows] == ["sport", None, "animal"]
     assert json.loads(python(folder / "predict.py", "golf polo"))["prediction"] == "sport"
+
+
+def installed_by(requirements):
+    """Names the distributions that pip would install for these lines."""
+    names = set()
+    for needed in map(Requirement, requirements):
+        if not needed.marker or needed.marker.evaluate({"extra": ""}):
+            distribution = importlib.metadata.distribution(needed.name)
+            assert needed.specifier.contains(distribution.version)
+            names |= {distribution.name, *installed_by(distribution.requires or [])}
+    return names
+
+
+def test_the_images_command_serves_with_the_exports_requirements_alone(export):
+    present = installed_by(re.findall(r"(?m)^\w.*", (export / "requirements.txt").read_text()))
+    modules = importlib.metadata.packages_distributions()
+    absent = {name for name, owners in modules.items() if present.isdisjoint(owners)}
+    assert {"jax", "scipy", "onnx"} < absent
+    [entry] = re.findall(r"ENTRYPOINT (.*)", (export / "Dockerfile").read_text())
+    # As `docker run` does, this puts its own flags last.
+    _, *arguments = *json.loads(entry), "--host=127.0.0.1", "--port=0", "--allow_host=router"
+    blocked = " ".join({*absent, "metaprompter_jax"} - sys.stdlib_module_names)
+    command, pipe = [sys.executable, "-IB", "-c", WITH_ONLY, blocked, *arguments], subprocess.PIPE
+    with subprocess.Popen(command, cwd=export, stdout=pipe, stderr=pipe, text=True) as server:
+        try:
+            address = server.stdout.readline().removeprefix("Listening on ").strip()
+            assert server.stdout.readline() == "Ready.\n", server.stderr.read()
+            with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
+                answer = client.post("/predict", json={"texts": ["golf polo"]}).json()
+                health = client.get("/health", headers={"Host": "router"}).json()
+                assert client.get("/health", headers={"Host": "site.example"}).status_code == 403
+                assert 'predictions_total{label="sport"} 1' in client.get("/metrics").text
+        finally:
+            server.terminate()
+        assert (server.wait(60), server.stderr.read()) == (0, "")
+    digest = hashlib.sha256((export / "export.json").read_bytes()).hexdigest()
+    assert answer["model"] == health["model"] == digest[:12]
+    assert health["classes"] == ["animal", "fruit", "sport"]
+    assert answer["predictions"][0]["prediction"] == "sport"
 
 
 def test_predict_answers_a_line_before_the_next_one_comes(export):

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from metaprompter_jax import FewShotClassifier
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.deploy.runtime import Classifier
-from metaprompter_jax.serving.service import Limits, Service
+from metaprompter_jax.serving.service import Service
+from metaprompter_jax.serving.settings import ServerSettings
 from tests.export.test_export import TEXTS, fitted_with_everything
 
 pytestmark = pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice")
@@ -46,7 +47,7 @@ def job(models, tmp_path_factory):
     classifier = fitted_with_everything(FewShotClassifier(**models, clean=True), texts)
     classifier.save(folder / "saved")
     classifier.export(folder / "export")
-    (service := Service(Limits())).start(classifier)
+    (service := Service(ServerSettings())).start(classifier, "id")
     with TestClient(service.app) as client:
         yield folder, classifier, client
 

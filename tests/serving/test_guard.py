@@ -2,23 +2,23 @@ import contextlib
 
 import pytest
 
-from metaprompter_jax.cli import serve
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.serving import process
 from metaprompter_jax.serving.guard import allowed_site
-from metaprompter_jax.serving.service import Limits, Service
-from tests.serving.test_service import Echo, connect
+from metaprompter_jax.serving.service import Service
+from metaprompter_jax.serving.settings import ServerSettings
+from tests.serving.test_service import EXPORT, Echo, connect
 
 
 @contextlib.contextmanager
 def served(*hosts):
-    service, allowed = Service(Limits()), [allowed_site(host) for host in hosts]
+    service, allowed = Service(ServerSettings()), [allowed_site(host) for host in hosts]
     with (
         process.listen(port=0) as listener,
         process.serving(service.app, listener, allowed=allowed),
         connect(listener.getsockname()[1]) as client,
     ):
-        service.start(Echo())
+        service.start(Echo(), "id")
         yield lambda headers: client.post("/predict", json={"texts": ["a"]}, headers=headers)
 
 
@@ -90,7 +90,6 @@ def test_serve_takes_only_the_names_that_it_is_given(monkeypatch, is_loopback, b
     statuses = []
     monkeypatch.setattr(process, "run", run)
     monkeypatch.setattr(process, "_is_loopback", lambda listener: is_loopback)
-    monkeypatch.setattr(serve, "opener", lambda *arguments: Echo)
-    flags = ["--classifier=.", "--port=0", "--allow_host=a", "--allow_host=b:8443"]
+    flags = [f"--classifier={EXPORT}", "--port=0", "--allow_host=a", "--allow_host=b:8443"]
     assert main(["serve", *flags]) == 0
     assert statuses == [503, 503, 403, by_address]

@@ -11,7 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from metaprompter_jax import FewShotClassifier, load
 from metaprompter_jax.cli.main import main, run_plainly
@@ -19,22 +21,24 @@ from metaprompter_jax.errors import Notice, TextsCut, notify
 from metaprompter_jax.serving import json_bodies
 from metaprompter_jax.serving.batching import BATCH_TEXTS, Batcher
 from metaprompter_jax.serving.process import MOST_NOTICES, few_notices, listen, serving
-from metaprompter_jax.serving.service import Limits, Service
+from metaprompter_jax.serving.service import Service
+from metaprompter_jax.serving.settings import ServerSettings
 from tests import tiny
 
 ROOT = Path(__file__).parents[2]
+EXPORT = ROOT / "tests/export/stored/format_2"
 QUICK = {"model": "none", "max_length": 16}
 JSON = {"Content-Type": "application/json"}
 PATIENCE = 120  # Seconds. Only a failing test waits so long.
 
 # The command on an export whose runtime waits for a line of input before each step.
 HELD_COMMAND = """
-import os, signal, sys, types
-from metaprompter_jax.cli import main, serve
+import numpy, os, signal, sys, types
+from metaprompter_jax.cli import main
 from metaprompter_jax.serving import process
 
 class Classifier:
-    takes_pairs_ = False
+    takes_pairs_, classes_ = False, numpy.array([])
     def __init__(self, folder): input()
     def answer(self, texts, *batch_options, **options):
         print("answering", flush=True)
@@ -43,7 +47,6 @@ class Classifier:
 
 sys.modules["metaprompter_jax.deploy.runtime"] = types.SimpleNamespace(Classifier=Classifier)
 process.SECONDS_TO_FINISH = int(os.environ.get("SECONDS_TO_FINISH", 120))
-serve.require_extra = lambda *names: None
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts ignoring it.
 code = main.main()
 assert "jax" not in sys.modules
@@ -53,6 +56,8 @@ sys.exit(code)
 
 class Echo:
     """Answers with the text itself. The text "hold" keeps it busy until it is released."""
+
+    classes_ = np.array(["a", "b"], object)
 
     def __init__(self, pairs=False):
         self.takes_pairs_, self.batches = pairs, []
@@ -76,7 +81,7 @@ def connect(port):
 
 @contextlib.contextmanager
 def served(classifier, **limits):
-    service = Service(Limits(**limits))
+    service = Service(ServerSettings(**limits))
     with (
         listen(port=0) as listener,
         connect(listener.getsockname()[1]) as client,
@@ -84,7 +89,7 @@ def served(classifier, **limits):
     ):
         client.service = service
         if classifier:
-            service.start(classifier)
+            service.start(classifier, "id")
         yield client
 
 
@@ -133,10 +138,9 @@ def saved(models, tmp_path_factory):
 
 
 @pytest.fixture
-def held(tmp_path):
+def held():
     """The command in a process of its own, while it is still loading, and a client for it."""
-    (tmp_path / "export.json").write_text("{}")
-    command = [sys.executable, "-c", HELD_COMMAND, "serve", f"--classifier={tmp_path}", "--port=0"]
+    command = [sys.executable, "-c", HELD_COMMAND, "serve", f"--classifier={EXPORT}", "--port=0"]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen(command, cwd=ROOT, text=True, bufsize=1, **pipes) as process:
         try:
@@ -155,16 +159,48 @@ def test_the_answers_are_the_classifiers_own(models, make, precision):
     with served(classifier) as client:
         for options in ({}, {"min_confidence": 1}, {"top_k": 2, "scope": True}):
             expected = classifier.answer(texts, **options)
-            assert ask(client, *texts, **options).json() == {"predictions": expected}
+            assert ask(client, *texts, **options).json() == {"model": "id", "predictions": expected}
 
 
 def test_it_is_healthy_only_once_warm():
     seen, echo = [], Echo()
     with served(None) as client:
         echo.warm_up = lambda: seen.extend([client.get("/health"), ask(client, "a")])
-        client.service.start(echo)
+        client.service.start(echo, "id")
         seen.extend([client.get("/health"), ask(client, "a")])
     assert [response.status_code for response in seen] == [503, 503, 200, 200]
+
+
+def test_the_metrics_count_answers_and_hold_nothing_that_was_sent():
+    def figures():
+        text = client.get("/metrics").text
+        assert "secret" not in text
+        samples = (x for family in text_string_to_metric_families(text) for x in family.samples)
+        return {(x.name.partition("_")[2], *x.labels.values()): x.value for x in samples}
+
+    echo, answers = Echo(), {"a": ("a", 0.95), "tags": (["a", "b"], 0.5), "secret": (None, 0.25)}
+    echo.answer = lambda texts, **_: [
+        dict(zip(("prediction", "confidence"), answers[text], strict=True)) for text in texts
+    ]
+    with served(None) as client:
+        assert ask(client, "a").status_code == 503 and figures()["requests_total", "503"] == 1
+        client.service.start(echo, "c0ffee")
+        assert ask(client, "a", "tags", "", "secret").is_success
+        assert "secret" in ask(client, "a", secret=1).text
+        assert client.get("/secret").status_code == 404
+        expected = {
+            ("model_info", "c0ffee"): 1,
+            ("requests_total", "200"): 1,
+            ("requests_total", "422"): 1,
+            ("request_seconds_count",): 1,
+            ("predictions_total", "a"): 2,
+            ("predictions_total", "b"): 1,
+            ("unanswered_total",): 1,
+            ("confidence_bucket", "0.5"): 2,
+            ("confidence_count",): 3,
+            ("waiting_texts",): 0,
+        }
+        assert expected.items() <= figures().items()
 
 
 def test_empty_texts_get_no_label_and_half_an_emoji_is_replaced(client):
@@ -376,6 +412,7 @@ def test_a_mistake_at_the_start_is_one_line(saved, tmp_path, capsys):
     assert "--model cannot go with an export" in error(tmp_path, "--port=0", "--model=moved")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_export", [False, True])
 def test_the_load_test(saved, tmp_path, is_export):
     output = tmp_path / "load.json"

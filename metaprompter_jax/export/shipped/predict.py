@@ -19,8 +19,8 @@ _spec = importlib.util.spec_from_file_location(_name, _path)
 assert _spec and _spec.loader
 _spec.loader.exec_module(sys.modules.setdefault(_name, importlib.util.module_from_spec(_spec)))
 
-Classifier = importlib.import_module(f"{_name}.classifier").Classifier
+Classifier = importlib.import_module(f"{_name}.runtime.classifier").Classifier
 InputError = importlib.import_module(f"{_name}.errors").InputError
 
 if __name__ == "__main__":
-    importlib.import_module(f"{_name}.command").main()
+    importlib.import_module(f"{_name}.runtime.command").main()
