@@ -46,11 +46,12 @@ def distill(
         print_json(student.report_)
         return
     report = student.report_
+    done = " and pruning" * report["pruned"]
     print(
         "Taught a {student} student on {taught:,} texts{}.\n"
         "On {checked} others it agrees with its teacher {agreement:.1%} of the time (95% interval: "
         "{interval[0]:.0%} to {interval[1]:.0%}), at {texts_per_second:,.0f} texts a "
-        "second.".format(", with fine-tuning" * report["fine_tuned"], **report)
+        "second.".format(f", with fine-tuning{done}" * report["fine_tuned"], **report)
     )
     if worst := report["worst_class"]:
         line = "Its worst class is {label!r}: it agrees on {agreement:.0%} of {checked}."

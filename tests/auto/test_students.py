@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import pickle
 
@@ -7,16 +8,19 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 
 from metaprompter_jax import FewShotClassifier, InputError, Notice, load
 from metaprompter_jax.auto.students import distill
 from metaprompter_jax.auto.students.comparison import agreement, matching_thresholds
 from metaprompter_jax.auto.students.heads import SoftLabels, fit_head
+from metaprompter_jax.auto.students.pruning import pruned_layers, sparse_regression
 from metaprompter_jax.auto.views import neighbour_means, unit_rows
 from metaprompter_jax.cli.main import main
+from metaprompter_jax.deploy.runtime import Classifier
 from metaprompter_jax.models.encoder import Transformer
+from metaprompter_jax.models.tuned import layer_weights
 from metaprompter_jax.runtime.decision import DecisionRule
 from metaprompter_jax.training.finetune import _epoch
 from tests import tiny
@@ -164,6 +168,52 @@ def test_fine_tuning_learns_word_order_which_a_head_cannot(models, monkeypatch, 
     for copy in (load(tmp_path), pickle.loads(pickle.dumps(tuned))):
         np.testing.assert_allclose(copy.predict_proba(new), tuned.predict_proba(new), atol=1e-6)
     assert teacher.score(new, truth) == 1
+
+
+def test_a_pruned_student_is_kept_only_if_it_does_as_well(teacher, monkeypatch, tmp_path):
+    monkeypatch.setattr(distill, "_NEURONS", 16)
+    monkeypatch.setattr(distill, "_FEWEST_TO_COMPARE", 10)
+    monkeypatch.setattr(distill, "_TOLERATED", 1)
+    student = teacher.distill(PILE)
+    assert student.report_["pruned"] and student.report_["agreement"] > 0.9
+    student.save(tmp_path / "saved")
+    student.export(tmp_path / "exported")
+    for copy in (load(tmp_path / "saved"), Classifier(tmp_path / "exported")):
+        np.testing.assert_allclose(copy.predict_proba(NEW), student.predict_proba(NEW), atol=1e-4)
+    monkeypatch.setattr(distill, "_LEARNING_RATE", 10.0)  # Ruins it.
+    assert not teacher.distill(PILE).report_["pruned"]
+
+
+def test_pruning_finds_the_neurons_that_matter(teacher):
+    source = distill.SmallSource.untaught(distill.Arguments(sentence_model=teacher.sentence_model))
+    rng, layers = np.random.default_rng(0), layer_weights(source.model.network)
+    for name in (name for name in layers if "up.kernel" in name or "down.kernel" in name):
+        layers[name] = rng.normal(0, 0.3, layers[name].shape).astype(np.float32)
+        if "down" in name:
+            layers[name][rng.permutation(tiny.INTERMEDIATE)[12:]] = 0
+    whole = dataclasses.replace(source, learned=layers)
+    tokens = [windows[0] for windows in source.windows(PILE)]
+    pruned = dataclasses.replace(source, learned=pruned_layers(whole.model.network, tokens, 16))
+    frozen, wanted, given = (x.read_examples(NEW).features for x in (source, whole, pruned))
+    assert np.abs(given - wanted).max() < 0.05 * np.abs(frozen - wanted).max()
+
+
+@given(st.integers(0, 99))
+def test_each_pick_of_a_sparse_regression_is_the_best_that_is_left(seed):
+    rng = np.random.default_rng(seed)
+    x, weights = rng.normal(1, 1, (40, 5)) @ rng.normal(size=(5, 5)), rng.uniform(0.1, 2, 40)
+    y = x @ rng.normal(size=(5, 2)) + rng.normal(size=(40, 2))
+    alpha = 0.01 * weights.sum() * np.cov(x.T, aweights=weights, ddof=0).diagonal().mean()
+
+    def cost(columns):
+        ridge = Ridge(alpha).fit(x[:, columns], y, weights)
+        errors = weights @ (ridge.predict(x[:, columns]) - y) ** 2
+        return errors.sum() + alpha * np.sum(ridge.coef_**2)
+
+    kept, (kernel, bias) = sparse_regression(x, y, weights, 2)
+    assert kept[1] == min({*range(5)} - {kept[0]}, key=lambda column: cost([kept[0], column]))
+    expected = Ridge(alpha).fit(x[:, kept], y, weights).predict(x[:, kept])
+    np.testing.assert_allclose(x[:, kept] @ kernel + bias, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("are_tags", [False, True])

@@ -47,8 +47,9 @@ class StudentSource(SentenceSource):
         return cls._of(name, arguments, "")
 
     def describe(self, is_used: bool) -> dict[str, Any]:
-        is_tuned = isinstance(self, SmallSource) and bool(self.learned)
-        return super().describe(is_used) | {"fine_tuned": is_tuned}
+        is_tuned, network = isinstance(self, SmallSource) and bool(self.learned), self.model.network
+        is_pruned = network.transformer.layers[0].down.kernel.shape[0] < network.config.intermediate
+        return super().describe(is_used) | {"fine_tuned": is_tuned, "pruned": is_pruned}
 
     def stored(self) -> tuple[Fields, Arrays]:
         fields, arrays = super().stored()
@@ -65,7 +66,7 @@ class StudentSource(SentenceSource):
 
 
 class SmallSource(StudentSource):
-    """A sentence encoder. If it was fine-tuned, `learned` has its layers' weights."""
+    """A sentence encoder. If it was fine-tuned, `learned` has its layers, perhaps pruned."""
 
     @functools.cached_property
     def model(self) -> SentenceModel:

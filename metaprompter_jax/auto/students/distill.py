@@ -6,7 +6,7 @@ import itertools
 import time
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -28,15 +28,20 @@ from metaprompter_jax.auto.students.heads import (
     nearest_class,
     with_scope,
 )
+from metaprompter_jax.auto.students.pruning import pruned_layers
 from metaprompter_jax.auto.views import NEIGHBOURS, Inputs, neighbour_means, spread_of
 from metaprompter_jax.data.examples import MAX_FIT_ROWS, Examples, is_empty
 from metaprompter_jax.errors import InputError, Notice, listed, notify
 from metaprompter_jax.methods.similarity import unit
+from metaprompter_jax.models.encoder import Transformer
 from metaprompter_jax.models.sentence_model import SentenceEncoder
+from metaprompter_jax.models.tuned import with_weights
 from metaprompter_jax.progress import no_bars
+from metaprompter_jax.runtime.decision import DecisionRule
 from metaprompter_jax.runtime.template import Text
+from metaprompter_jax.runtime.tokenizer import Tokens
 from metaprompter_jax.settings.classifier import Arguments
-from metaprompter_jax.storage.folders import PathLike
+from metaprompter_jax.storage.folders import Arrays, PathLike
 from metaprompter_jax.text.labels import WordsByLabel, names_have_meaning, words_for
 from metaprompter_jax.text.packing import PackedTexts
 from metaprompter_jax.training.finetune import fine_tune
@@ -57,8 +62,21 @@ _EPOCHS = 3  # Of fine-tuning.
 _LEARNING_RATE = 1e-4
 # Holds each embedding near its frozen one, which keeps what the scope needs.
 _ANCHOR = 0.3
+_PRUNED_ANCHOR = 5.0  # A pruned encoder must first find its way back to the whole one's.
+_NEURONS = 384  # In each layer of a pruned encoder. That halves MiniLM's products.
+_FEWEST_TO_COMPARE = 200  # With fewer held-out texts, a worse encoder could pass for as good.
+_MOST_PRUNING_TOKENS = 25_000  # Bounds the memory of their activations.
+_PRUNING_SLACK = 0.005  # The share of right answers, as in `_TOLERATED`, that passes for noise.
 # What a student takes over from its teacher's report, for `threshold_for`. None of it has a text.
 _INHERITED = ("left_out", "tag_threshold", "texts")
+
+
+class _Trial(NamedTuple):
+    student: FittedAuto
+    embeddings: Inputs
+    """Of the texts that it was taught."""
+    loss: float
+    """Its `shortfall` on the others."""
 
 
 def student_arguments(
@@ -217,31 +235,56 @@ def _teach_tiny(teacher: FittedAuto, untaught: TinySource, soft_labels: SoftLabe
 def _teach_small(
     teacher: FittedAuto, source: StudentSource, soft_labels: SoftLabels, checked: SoftLabels
 ) -> FittedAuto:
-    """Fits a head on the frozen encoder, unless that falls short and fine-tuning does better."""
+    """Fits a head on the frozen encoder, and fine-tunes that if it falls short.
 
-    def loss(student: FittedAuto) -> float:
-        probabilities = student.ensemble.probabilities(student.inputs(checked.texts))
-        return shortfall(probabilities, checked.probabilities, checked.are_tags)
-
-    frozen, x = _with_kernel_head(teacher, source, soft_labels)
-    if (frozen_loss := loss(frozen)) <= _TOLERATED:
-        return frozen
-    linear = fit_head([x], [_PENALTY["linear"]], soft_labels)
-    head, losses = tuple(part.astype(np.float32) for part in linear), _LOSSES[soft_labels.are_tags]
+    Then it tries a pruned copy, which is kept if it does as well.
+    """
+    wanted = _expected(checked, teacher.rule)
     tokens = [windows[0] for windows in source.windows(soft_labels.texts)]
-    wanted, counts = soft_labels.probabilities, soft_labels.weights
-    targets = (wanted.astype(np.float32), counts.astype(np.float32), x)
-    network = source.model.network
-    layers, _ = fine_tune(network, head, losses, tokens, targets, _EPOCHS, _LEARNING_RATE)
-    tuned, _ = _with_kernel_head(teacher, dataclasses.replace(source, learned=layers), soft_labels)
-    return tuned if loss(tuned) < frozen_loss else frozen
+
+    def taught(layers: Arrays) -> _Trial:
+        learned = dataclasses.replace(source, learned=layers)
+        student, x = _with_kernel_head(teacher, learned, soft_labels)
+        loss = shortfall(student.probabilities(checked.texts), wanted, checked.are_tags)
+        return _Trial(student, x, loss)
+
+    best, network = taught({}), source.model.network
+    if best.loss > _TOLERATED:
+        tuned = taught(_tuned_layers(network, tokens, soft_labels, best.embeddings, _ANCHOR))
+        best = min(best, tuned, key=lambda trial: trial.loss)
+    # Pruning knows only BERT's layers.
+    is_wide = type(network.transformer) is Transformer and network.config.intermediate > _NEURONS
+    if is_wide and len(checked.texts) >= _FEWEST_TO_COMPARE:
+        totals = np.cumsum([len(text.ids) for text in tokens])
+        network = with_weights(network, best.student.sources["small"].learned)
+        sample = tokens[: np.searchsorted(totals, _MOST_PRUNING_TOKENS)]
+        network = with_weights(network, pruned_layers(network, sample, _NEURONS))
+        layers = _tuned_layers(network, tokens, soft_labels, best.embeddings, _PRUNED_ANCHOR)
+        pruned = taught(layers)
+        best = pruned if pruned.loss <= best.loss + _PRUNING_SLACK else best
+    return best.student
+
+
+def _tuned_layers(
+    network: SentenceEncoder,
+    tokens: Sequence[Tokens],
+    soft_labels: SoftLabels,
+    embeddings: Inputs,
+    anchor: float,
+) -> Arrays:
+    """Fine-tunes towards the teacher's answers. `anchor` holds it near the given embeddings."""
+    linear = fit_head([embeddings], [_PENALTY["linear"]], soft_labels)
+    head, losses = tuple(part.astype(np.float32) for part in linear), _LOSSES[soft_labels.are_tags]
+    by_text = (soft_labels.probabilities, soft_labels.weights, embeddings, [anchor] * len(tokens))
+    targets = tuple(np.asarray(part, np.float32) for part in by_text)
+    return fine_tune(network, head, losses, tokens, targets, _EPOCHS, _LEARNING_RATE)[0]
 
 
 def _losses(
     are_tags: bool, network: SentenceEncoder, head: tuple, packed: PackedTexts, targets: tuple
 ) -> Float[Array, " texts"]:
     """Returns each text's weight * (cross-entropy + anchor * (1 - cos(embedding, frozen one)))."""
-    (weights, bias), (wanted, counts, frozen) = head, targets
+    (weights, bias), (wanted, counts, frozen, anchors) = head, targets
     # An empty slot's embedding would be zero, whose length has no gradient.
     x = unit(jnp.where(packed.filled[:, :1], network.embed(packed), frozen))
     scores, drift = x @ weights + bias[None], 1 - jnp.sum(x * frozen, axis=1)
@@ -249,7 +292,7 @@ def _losses(
         losses = optax.sigmoid_binary_cross_entropy(scores, wanted).sum(axis=1)
     else:
         losses = optax.softmax_cross_entropy(scores, wanted)
-    return counts * (losses + _ANCHOR * drift)
+    return counts * (losses + anchors * drift)
 
 
 # Made once, so that a second student finds its step compiled.
@@ -296,15 +339,20 @@ def _student(
     )
 
 
+def _expected(answers: SoftLabels, rule: DecisionRule) -> Float[np.ndarray, "texts classes"]:
+    """Gives the teacher's probabilities of every class, "none of these" among them."""
+    if rule.other is None:
+        return answers.probabilities
+    return with_other(answers.probabilities, answers.in_scope, rule.other, rule.has_tags)
+
+
 def _measure(student: FittedAuto, checked: SoftLabels) -> dict[str, Any]:
     with no_bars():
         student.probabilities(checked.texts)  # Compiles.
         started = time.perf_counter()
         given = student.probabilities(checked.texts)
         seconds = time.perf_counter() - started
-    rule, wanted = student.rule, checked.probabilities
-    if rule.other is not None:
-        wanted = with_other(wanted, checked.in_scope, rule.other, rule.has_tags)
+    rule, wanted = student.rule, _expected(checked, student.rule)
     return agreement(given, wanted, rule, student.classes) | {
         "texts_per_second": len(checked.texts) / seconds,
         "student_thresholds": matching_thresholds(given, wanted, rule),
