@@ -36,21 +36,16 @@ def smoothed(
 
 def int8_products(graph: Graph, x: Value, kernels: Sequence[Kernel], gelu: bool) -> list[Value]:
     """Multiplies `x`, of (tokens, inputs), by each kernel. `gelu` says that a GELU gave `x`."""
-    if gelu:
-        zero, largest = _ZERO_OF_GELU, graph("ReduceMax", x, [1], keepdims=0)
-        least = -_LEAST_GELU / zero
-    else:
-        zero, largest, least = 128, graph("ReduceMax", graph("Abs", x), [1], keepdims=0), _TINY
-    scales = graph("Max", graph("Div", largest, np.float32(255 - zero)), np.float32(least))
-    zeros = graph("Expand", np.uint8(zero), graph("Shape", scales))
-    rounded = graph("QuantizeLinear", x, scales, zeros, axis=0)
-    column, products = graph("Unsqueeze", scales, [1]), []
-    for weights, weight_scales in map(_rounded, kernels):
-        product = graph(
-            "MatMulIntegerToFloat", rounded, weights, np.float32(1), weight_scales, np.uint8(zero)
-        )
-        products.append(graph("Mul", product, column))
-    return products
+    zero = np.uint8(_ZERO_OF_GELU if gelu else 128)
+    step = np.float32(1 / (255 - zero))
+    least = -_LEAST_GELU / (zero * step) if gelu else _TINY
+    largest = graph("ReduceMax", x if gelu else graph("Abs", x), [1])
+    largest = graph("Max", largest, np.float32(least))
+    rounded = graph("QuantizeLinear", graph("Div", x, largest), step, zero)
+    return [
+        graph("Mul", graph("MatMulIntegerToFloat", rounded, weights, step, scales, zero), largest)
+        for weights, scales in map(_rounded, kernels)
+    ]
 
 
 def _rounded(kernel: Kernel) -> tuple[np.ndarray, Float[np.ndarray, " outputs"]]:

@@ -211,9 +211,8 @@ class _Stack:
         return [self.graph("MatMul", x, kernel) for kernel in kernels]
 
     def _add_and_norm(self, x: Value, skip: Value, bias: np.ndarray, norm: nnx.LayerNorm) -> Value:
-        """Adds norm(x + skip + bias), as one operation."""
-        scale, shift, epsilon = _array(norm.scale), _array(norm.bias), self.config.epsilon
-        return self.graph("SkipLayerNormalization", x, skip, scale, shift, bias, epsilon=epsilon)
+        """Adds norm(x + skip + bias). On a CPU, `SkipLayerNormalization` takes 5 times as long."""
+        return self.norm(self.graph("Add", self.graph("Add", x, bias), skip), norm)
 
     def _distance_bias(self, network: MpNet) -> Value:
         graph, buckets = self.graph, distance_buckets(self.config.max_tokens)
