@@ -1,10 +1,10 @@
 """How fast each kind of classifier answers short requests. The peers need the `benchmark` extra.
 
     python -m experiments.classifier.students --raw_dir=DATA --keep=STUDENTS
-    python -m experiments.benchmarks.prediction --raw_dir=DATA --work_dir=STUDENTS
+    python -m experiments.benchmarks.prediction --raw_dir=DATA --work_dir=STUDENTS --group=students
 
-Each contender has its own process, and they take turns. With `--output`, it also draws accuracy
-against speed.
+Each contender has its own process, and they take turns. With `--output`, the students'
+accuracy is drawn against their speed, beside the recorded fits.
 """
 
 import contextlib
@@ -34,26 +34,30 @@ FITS: dict[str, dict[str, Any]] = {
     "fast": {"preset": "fast"},
     "one MPNet": {"sentence_model": MPNET, "model": "none"},
 }
+EXPORTS = {"small, int8": ("small", True), "tiny, exported": ("tiny", False)}
 PEER = "SetFit on MiniLM"
+ENCODER = "MPNet in PyTorch"
+GROUPS = {"fits": [*FITS, ENCODER], "students": ["small", "tiny", *EXPORTS]}
 
 WORK_DIR = flags.DEFINE_string("work_dir", None, "What `students --keep` wrote.", required=True)
+GROUP = flags.DEFINE_enum("group", "students", list(GROUPS), "What is timed beside SetFit.")
 ROUNDS = flags.DEFINE_integer("rounds", 5, "Turns that each contender gets.", lower_bound=1)
 TEXTS = flags.DEFINE_integer("texts", 300, "Texts in a batch.", lower_bound=20)
 
 
-def prepare(folder: Path, texts: list, labels: list) -> dict[str, tuple]:
-    """Fits and exports the contenders, and returns each one's class and arguments."""
-    contenders: dict[str, tuple] = {}
-    for name, arguments in FITS.items():
-        FewShotClassifier(**arguments).fit(texts, labels).save(folder / name)
-        contenders[name] = (Saved, folder / name)
-    for size, name, int8 in (("small", "small, int8", True), ("tiny", "tiny, exported", False)):
+def contender(name: str, folder: Path, texts: list, labels: list) -> tuple:
+    """Fits or exports a contender if it needs that, and returns its class and arguments."""
+    if name == PEER:
+        return SetFit, MINILM, texts, labels
+    if name == ENCODER:
+        return SentenceTransformers, MPNET
+    if name in EXPORTS:
+        size, int8 = EXPORTS[name]
         load(folder / size).export(folder / name, int8)
-        contenders |= {size: (Saved, folder / size), name: (Exported, folder / name)}
-    return contenders | {
-        PEER: (SetFit, MINILM, texts, labels),
-        "MPNet in PyTorch": (SentenceTransformers, MPNET),
-    }
+        return Exported, folder / name
+    if name in FITS:
+        FewShotClassifier(**FITS[name]).fit(texts, labels).save(folder / name)
+    return Saved, folder / name
 
 
 def warm(contenders: dict[str, tuple], texts: list) -> dict[str, dict[str, list[float]]]:
@@ -80,10 +84,10 @@ def cold(folder: Path, text: str) -> dict[str, list[float]]:
         subprocess.run(command, input=text.encode(), check=True, capture_output=True)
         return round(time.perf_counter() - started, 2)
 
-    commands = {"predict": ["-m", "metaprompter_jax", "predict", f"--classifier={folder}/default"]}
-    commands |= {
-        name: [f"{folder}/{name}/predict.py"] for name in ("small, int8", "tiny, exported")
-    }
+    commands = {name: [f"{folder}/{name}/predict.py"] for name in EXPORTS}
+    if GROUP.value == "fits":
+        flag = f"--classifier={folder}/default"
+        commands = {"predict": ["-m", "metaprompter_jax", "predict", flag]}
     turns = [list(map(seconds, commands.values())) for _ in range(ROUNDS.value + 1)]
     return dict(zip(commands, np.transpose(turns[1:]).tolist(), strict=True))
 
@@ -123,14 +127,17 @@ def main() -> None:
     warnings.simplefilter("ignore", Notice)
     pool, test = suite.load("hwu64", binary.RAW_DIR.value)
     train, folder = pool.at(suite.draw(pool, 8, 0)), Path(WORK_DIR.value, "hwu64").resolve()
+    names = [*GROUPS[GROUP.value], PEER]
+    contenders = {name: contender(name, folder, train.texts, train.labels) for name in names}
     figures = {
-        "warm": warm(prepare(folder, train.texts, train.labels), test.texts[: TEXTS.value]),
+        "warm": warm(contenders, test.texts[: TEXTS.value]),
         "cold_seconds": cold(folder, train.texts[0]),
     }
     packages = ["jax", "onnxruntime", "torch", "setfit", "sentence-transformers"]
     provenance.report("experiments.benchmarks.prediction", packages, figures, binary.OUTPUT.value)
-    if binary.OUTPUT.value:
-        draw(figures["warm"], Path(binary.OUTPUT.value).with_suffix(".png"))
+    if binary.OUTPUT.value and GROUP.value == "students":
+        fits = json.loads((binary.RESULTS / "prediction_fits.json").read_bytes())["warm"]
+        draw(fits | figures["warm"], Path(binary.OUTPUT.value).with_suffix(".png"))
 
 
 if __name__ == "__main__":

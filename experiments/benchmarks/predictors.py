@@ -1,9 +1,18 @@
 """The contenders of the prediction benchmark. Each imports only its own library."""
 
+import functools
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+_BATCH_SIZES = (16, 32, 64, 128)
+
+
+def _seconds(predict: Callable[[list], Any], texts: list) -> float:
+    started = time.perf_counter()
+    predict(texts)
+    return time.perf_counter() - started
 
 
 class Contender:
@@ -11,12 +20,7 @@ class Contender:
 
     def seconds(self, calls: list[list]) -> list[float]:
         """Times one prediction for each list of texts."""
-        durations = []
-        for texts in calls:
-            started = time.perf_counter()
-            self.predict(texts)
-            durations.append(time.perf_counter() - started)
-        return durations
+        return [_seconds(self.predict, texts) for texts in calls]
 
 
 class Saved(Contender):
@@ -41,11 +45,12 @@ class SentenceTransformers(Contender):
 
 
 class SetFit(Contender):
-    """SetFit with only its head fitted, since tuning the encoder does not change its speed."""
+    """SetFit with its fastest batch size. Only its head is fitted: tuning changes no speed."""
 
     def __init__(self, model: str, texts: list, labels: list) -> None:
         import setfit
 
         peer = setfit.SetFitModel.from_pretrained(model)
         peer.model_head.fit(peer.encode(texts), labels)
-        self.predict = peer.predict
+        choices = [functools.partial(peer.predict, batch_size=size) for size in _BATCH_SIZES]
+        self.predict = min(choices, key=lambda predict: _seconds(predict, texts[:300]))

@@ -113,7 +113,7 @@ def predict(
             total,
             target,
             min_confidence=min_confidence,
-            separator=outline.columns and outline.columns.label_separator,
+            separator=(outline.columns or Columns()).label_separator,
             reasons=reasons,
             top_k=top_k or 0,
             scope=scope,

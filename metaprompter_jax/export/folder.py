@@ -53,7 +53,8 @@ def write_export(
 
 def copy_export(source: Path, place: Path, min_confidence: float | None) -> None:
     """Writes an export again with another threshold, and with today's code around its models."""
-    manifest = read_manifest(source) | {"min_confidence": min_confidence, "written_by": __version__}
+    manifest = read_manifest(source)
+    manifest.update(min_confidence=min_confidence, written_by=__version__)
 
     def copy_models(folder: Path) -> Fields:
         for name in (Path(name).name for name in manifest["files"]):

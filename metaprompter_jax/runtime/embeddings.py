@@ -53,9 +53,8 @@ def gaussian_kernel(
     threaded: bool = True,
 ) -> Float[np.ndarray, "texts landmarks"]:
     """Computes exp(-|x - l|² / spread) for unit vectors, in the landmarks' precision."""
-    cosines = np.einsum(
-        "ts,ls->tl", embeddings.astype(landmarks.dtype), landmarks, optimize=threaded
-    )
+    x = embeddings.astype(landmarks.dtype)
+    cosines = x @ landmarks.T if threaded else np.vecdot(landmarks[:, None], x[None]).T
     return np.exp(2 * (cosines - 1) / spread)
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 # More would not stay in the CPU's caches.
 _BATCH_TOKENS = 512
+# A graph of up to this size has steps too short to share, so each thread runs a batch of its own.
+_SMALL_BYTES = 30_000_000
 
 
 class GraphReader:
@@ -27,7 +31,9 @@ class GraphReader:
 
     def __init__(self, folder: Path, name: str, settings: dict[str, Any], threads: int) -> None:
         self.settings, self.tokenizer = settings, Tokenizer.read(folder, settings["tokenizer"])
-        self.graph = open_graph(folder / f"{name}.onnx", threads)
+        is_small = sum(file.stat().st_size for file in folder.glob(f"{name}.*")) <= _SMALL_BYTES
+        self.graph = open_graph(folder / f"{name}.onnx", 1 if is_small else threads)
+        self._workers = (threads or os.cpu_count() or 1) if is_small else 1
         self.arrays = _arrays(folder, name) if settings["has_arrays"] else {}
         self._inputs = [tensor.name for tensor in self.graph.get_inputs()]
         self._size = self.graph.get_outputs()[0].shape[1]
@@ -35,14 +41,22 @@ class GraphReader:
     def vectors(self, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts size"]:
         """Runs the graph on texts of one length at a time, so that padding can change no result."""
         vectors, lengths = np.empty((len(texts), self._size)), [len(text.ids) for text in texts]
-        order = sorted(range(len(texts)), key=lengths.__getitem__)
+        order, batches = sorted(range(len(texts)), key=lengths.__getitem__), []
         for length, group in itertools.groupby(order, lengths.__getitem__):
             while rows := list(itertools.islice(group, max(1, _BATCH_TOKENS // length))):
-                feed = {
-                    name: np.array([getattr(texts[row], name) for row in rows], np.int64)
-                    for name in self._inputs
-                }
-                [vectors[rows]] = self.graph.run(None, feed)
+                batches.append(rows)
+
+        def run(rows: list[int]) -> None:
+            feed = {
+                name: np.array([getattr(texts[row], name) for row in rows], np.int64)
+                for name in self._inputs
+            }
+            [vectors[rows]] = self.graph.run(None, feed)
+
+        # The largest go first, so that the threads end together.
+        batches.sort(key=lambda rows: -len(rows) * lengths[rows[0]])
+        with ThreadPoolExecutor(self._workers) as pool:
+            list((pool.map if min(self._workers, len(batches)) > 1 else map)(run, batches))
         return vectors
 
 

@@ -73,6 +73,7 @@ _INHERITED = ("left_out", "tag_threshold", "texts")
 
 class _Trial(NamedTuple):
     student: FittedAuto
+    layers: Arrays
     embeddings: Inputs
     """Of the texts that it was taught."""
     loss: float
@@ -246,7 +247,7 @@ def _teach_small(
         learned = dataclasses.replace(source, learned=layers)
         student, x = _with_kernel_head(teacher, learned, soft_labels)
         loss = shortfall(student.probabilities(checked.texts), wanted, checked.are_tags)
-        return _Trial(student, x, loss)
+        return _Trial(student, layers, embeddings=x, loss=loss)
 
     best, network = taught({}), source.model.network
     if best.loss > _TOLERATED:
@@ -256,7 +257,7 @@ def _teach_small(
     is_wide = type(network.transformer) is Transformer and network.config.intermediate > _NEURONS
     if is_wide and len(checked.texts) >= _FEWEST_TO_COMPARE:
         totals = np.cumsum([len(text.ids) for text in tokens])
-        network = with_weights(network, best.student.sources["small"].learned)
+        network = with_weights(network, best.layers)
         sample = tokens[: np.searchsorted(totals, _MOST_PRUNING_TOKENS)]
         network = with_weights(network, pruned_layers(network, sample, _NEURONS))
         layers = _tuned_layers(network, tokens, soft_labels, best.embeddings, _PRUNED_ANCHOR)

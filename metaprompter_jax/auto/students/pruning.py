@@ -42,6 +42,7 @@ def pruned_layers(network: SentenceEncoder, texts: Sequence[Tokens], neurons: in
         # A token's error counts as it will after the norm.
         weights = 1 / wanted.var(axis=1)
         kept, down = sparse_regression(activations, wanted - residuals, weights, neurons)
+        assert layer.up.bias is not None and layer.down.bias is not None
         layer.up.kernel.set_value(layer.up.kernel[...][:, kept])
         layer.up.bias.set_value(layer.up.bias[...][kept])
         layer.down.kernel.set_value(jax.device_put(down.weights))
