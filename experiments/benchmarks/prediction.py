@@ -35,6 +35,7 @@ FITS: dict[str, dict[str, Any]] = {
     "one MPNet": {"sentence_model": MPNET, "model": "none"},
 }
 EXPORTS = {"small, int8": ("small", True), "tiny, exported": ("tiny", False)}
+PAUSE_SECONDS = 0.3  # Lets the last contender's threads stop spinning.
 PEER = "SetFit on MiniLM"
 ENCODER = "MPNet in PyTorch"
 GROUPS = {"fits": [*FITS, ENCODER], "students": ["small", "tiny", *EXPORTS]}
@@ -67,6 +68,7 @@ def warm(contenders: dict[str, tuple], texts: list) -> dict[str, dict[str, list[
         asks = {name: stack.enter_context(worker(*contenders[name])) for name in contenders}
         for turn in range(-1, ROUNDS.value):
             for name, ask in asks.items():
+                time.sleep(PAUSE_SECONDS)
                 [batch] = ask("seconds", [texts])
                 singles = ask("seconds", [[text] for text in texts[:20]])
                 if turn >= 0:

@@ -106,7 +106,7 @@ def _part(fitted: FittedAuto, name: str, is_read: Bool[np.ndarray, " inputs"], i
 def _head_graph(fitted: FittedAuto, parts: Mapping[str, Part]) -> Graph:
     """Builds the graph from each part's features to `probabilities` and `in_scope`, in float64."""
     graph, ensemble, other = Graph(), fitted.ensemble, fitted.rule.other
-    inputs = {x: graph.input(x, np.float64, ["texts", len(parts[x].weights)]) for x in parts}
+    inputs = {name: _features(graph, name, part) for name, part in parts.items()}
 
     def times(name: str, matrix: np.ndarray, start: int = 0) -> Value:
         padded = np.zeros((len(ensemble.weights[name]), matrix.shape[1]))
@@ -129,6 +129,18 @@ def _head_graph(fitted: FittedAuto, parts: Mapping[str, Part]) -> Graph:
             chances = graph("Gather", chances, np.insert(np.arange(real), other, real), axis=1)
     graph.output("probabilities", chances, np.float64, ["texts", len(fitted.classes)])
     return graph
+
+
+def _features(graph: Graph, name: str, part: Part) -> Value:
+    """Adds a part's input and, after it, any kernel values: exp(2 (x · l - 1) / spread)."""
+    if part.landmarks is None:
+        return graph.input(name, np.float64, ["texts", len(part.weights)])
+    count, size = part.landmarks.shape
+    x = graph.input(name, np.float64, ["texts", len(part.weights) - count])
+    landmarks = np.ascontiguousarray(part.landmarks.T, float)
+    cosines = graph("MatMul", graph("Slice", x, [0], [size], [1]), landmarks)
+    exponents = graph("Mul", graph("Sub", cosines, 1.0), 2 / float(part.settings["spread"]))
+    return graph("Concat", x, graph("Exp", exponents), axis=1)
 
 
 def _flattened(graph: Graph, probabilities: Value, cosines: Value, novelty: Novelty) -> Value:

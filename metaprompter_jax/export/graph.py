@@ -17,7 +17,7 @@ Value = str
 _CONTRIB = "com.microsoft"
 _ML = "ai.onnx.ml"
 _OPSETS = {"": 18, _CONTRIB: 1, _ML: 2}
-_FUSED = {"BiasGelu", "MatMulIntegerToFloat", "MultiHeadAttention"}
+_FUSED = {"BiasGelu", "FastGelu", "MatMulIntegerToFloat", "MultiHeadAttention"}
 # A protocol buffer holds 2 GiB at most.
 _LARGEST_FILE = 2_000_000_000
 

@@ -180,7 +180,8 @@ class _Stack:
         [attended] = self._products(mixed, [output])
         x = self._add_and_norm(attended, x, bias, layer.attention_norm)
         [up] = self._products_of_normed(x, [_array(layer.up.kernel)])
-        up = graph("BiasGelu", up, _array(layer.up.bias))
+        # The tanh form is quicker, and its error is far below int8's.
+        up = graph("FastGelu" if self.int8 else "BiasGelu", up, _array(layer.up.bias))
         [down] = self._products(up, [_array(layer.down.kernel)], gelu=True)
         return self._add_and_norm(down, x, _array(layer.down.bias), layer.output_norm)
 

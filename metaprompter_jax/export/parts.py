@@ -30,13 +30,19 @@ class Part:
     graph: "Graph | None" = None
     """From `ids`, of (texts, width), and any other field of `Tokens`, to a vector for each text."""
 
+    @property
+    def landmarks(self) -> Float[np.ndarray, "landmarks size"] | None:
+        """Those of `arrays` that go into the head's graph, where their product is quickest."""
+        return self.arrays.get("landmarks")
+
     def write(self, folder: Path, name: str) -> Fields:
         """Writes its files, and gives its entry in the manifest."""
-        entry = {"reader": self.reader, "has_arrays": bool(self.arrays), **self.settings}
+        arrays = {key: array for key, array in self.arrays.items() if key != "landmarks"}
+        entry = {"reader": self.reader, "has_arrays": bool(arrays), **self.settings}
         if self.graph:
             self.graph.save(folder / f"{name}.onnx")
-        if self.arrays:
-            np.savez_compressed(folder / f"{name}.npz", allow_pickle=False, **self.arrays)
+        if arrays:
+            np.savez_compressed(folder / f"{name}.npz", allow_pickle=False, **arrays)
         if self.tokenizer:
             is_first = not (folder / "tokenizer.json").exists()
             file = "tokenizer.json" if is_first else f"{name}-tokenizer.json"

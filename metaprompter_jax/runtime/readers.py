@@ -46,17 +46,22 @@ class GraphReader:
             while rows := list(itertools.islice(group, max(1, _BATCH_TOKENS // length))):
                 batches.append(rows)
 
-        def run(rows: list[int]) -> None:
-            feed = {
-                name: np.array([getattr(texts[row], name) for row in rows], np.int64)
-                for name in self._inputs
-            }
-            [vectors[rows]] = self.graph.run(None, feed)
-
         # The largest go first, so that the threads end together.
-        batches.sort(key=lambda rows: -len(rows) * lengths[rows[0]])
+        waiting = iter(sorted(batches, key=lambda rows: -len(rows) * lengths[rows[0]]))
+
+        def work() -> None:
+            for rows in waiting:
+                feed = {
+                    name: np.array([getattr(texts[row], name) for row in rows], np.int64)
+                    for name in self._inputs
+                }
+                [vectors[rows]] = self.graph.run(None, feed)
+
         with ThreadPoolExecutor(self._workers) as pool:
-            list((pool.map if min(self._workers, len(batches)) > 1 else map)(run, batches))
+            helpers = [pool.submit(work) for _ in batches[1 : self._workers]]
+            work()
+        for helper in helpers:
+            helper.result()
         return vectors
 
 
@@ -88,7 +93,7 @@ class SentenceReader(GraphReader):
         if not isinstance(texts[0], str):
             return pair_features(embeddings, middle)
         blocks = [embeddings, middle, rest] if settings["rest"] else [embeddings, middle]
-        if "landmarks" in self.arrays:
+        if "landmarks" in self.arrays:  # In later exports, the head has them.
             # NumPy's threads would go on spinning, on the cores that the graphs need.
             landmarks, spread = self.arrays["landmarks"], settings["spread"]
             blocks.append(gaussian_kernel(embeddings, landmarks, spread, threaded=False))

@@ -18,6 +18,8 @@ from .service import Service
 from .settings import ServerSettings
 
 _ID_DIGITS = 12
+# Between steps, the model's threads wait this long for the event loop to let go. Python's is 5 ms.
+_SWITCH_SECONDS = 0.0002
 
 
 def serve(load: Callable[[], Answerer], manifest: Path, settings: ServerSettings) -> None:
@@ -30,6 +32,7 @@ def serve(load: Callable[[], Answerer], manifest: Path, settings: ServerSettings
         # A manifest has the checksums of the weights, as well as the classes and the threshold.
         service.start(classifier, hashlib.sha256(described).hexdigest()[:_ID_DIGITS])
 
+    sys.setswitchinterval(_SWITCH_SECONDS)
     allowed = [allowed_site(text) for text in settings.allow_host]
     with process.listen(settings.host, settings.port) as listener:
         service = Service(settings)
