@@ -180,7 +180,8 @@ class _Stack:
         [attended] = self._products(mixed, [output])
         x = self._add_and_norm(attended, x, bias, layer.attention_norm)
         [up] = self._products_of_normed(x, [_array(layer.up.kernel)])
-        up = graph("BiasGelu", up, _array(layer.up.bias))
+        # The tanh form is quicker, and its error is far below int8's.
+        up = graph("FastGelu" if self.int8 else "BiasGelu", up, _array(layer.up.bias))
         [down] = self._products(up, [_array(layer.down.kernel)], gelu=True)
         return self._add_and_norm(down, x, _array(layer.down.bias), layer.output_norm)
 
@@ -211,9 +212,8 @@ class _Stack:
         return [self.graph("MatMul", x, kernel) for kernel in kernels]
 
     def _add_and_norm(self, x: Value, skip: Value, bias: np.ndarray, norm: nnx.LayerNorm) -> Value:
-        """Adds norm(x + skip + bias), as one operation."""
-        scale, shift, epsilon = _array(norm.scale), _array(norm.bias), self.config.epsilon
-        return self.graph("SkipLayerNormalization", x, skip, scale, shift, bias, epsilon=epsilon)
+        """Adds norm(x + skip + bias). On a CPU, `SkipLayerNormalization` takes 5 times as long."""
+        return self.norm(self.graph("Add", self.graph("Add", x, bias), skip), norm)
 
     def _distance_bias(self, network: MpNet) -> Value:
         graph, buckets = self.graph, distance_buckets(self.config.max_tokens)
