@@ -68,7 +68,7 @@ _FEWEST_TO_COMPARE = 200  # With fewer held-out texts, a worse encoder could pas
 _MOST_PRUNING_TOKENS = 25_000  # Bounds the memory of their activations.
 _PRUNING_SLACK = 0.005  # The share of right answers, as in `_TOLERATED`, that passes for noise.
 # What a student takes over from its teacher's report, for `threshold_for`. None of it has a text.
-_INHERITED = ("left_out", "tag_threshold", "texts")
+_INHERITED = ("left_out", "tag_threshold", "texts", "traffic")
 
 
 class _Trial(NamedTuple):
