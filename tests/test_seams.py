@@ -18,7 +18,7 @@ from metaprompter_jax.cli.main import main
 from metaprompter_jax.deploy.runtime import Classifier
 from metaprompter_jax.estimators.registry import METHODS, Method
 from metaprompter_jax.export.graph import Graph
-from metaprompter_jax.export.parts import Part
+from metaprompter_jax.export.parts import ExportPart
 from metaprompter_jax.features.presets.fast import Fast
 from metaprompter_jax.models.backbone import load_backbone, reload_backbone
 from metaprompter_jax.models.references import ModelRef
@@ -122,7 +122,7 @@ class WordVectors(Source):
             "rest": False,
         }
         tokenizer = self.ref.model.tokenizer
-        return Part("sentence", weights, settings=settings, tokenizer=tokenizer, graph=graph)
+        return ExportPart("sentence", weights, settings=settings, tokenizer=tokenizer, graph=graph)
 
 
 def test_a_source_with_its_own_model_is_saved_and_exported(models, monkeypatch, tmp_path):

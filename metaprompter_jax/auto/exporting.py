@@ -16,7 +16,7 @@ from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.export import agreement
 from metaprompter_jax.export.folder import write_export
 from metaprompter_jax.export.graph import Graph, Value
-from metaprompter_jax.export.parts import Part
+from metaprompter_jax.export.parts import ExportPart
 from metaprompter_jax.storage.folders import Fields
 from metaprompter_jax.text.labels import words_for
 
@@ -93,7 +93,9 @@ def _inputs_in_use(fitted: FittedAuto) -> dict[str, Bool[np.ndarray, " _inputs"]
     return is_read
 
 
-def _part(fitted: FittedAuto, name: str, is_read: Bool[np.ndarray, " inputs"], int8: bool) -> Part:
+def _part(
+    fitted: FittedAuto, name: str, is_read: Bool[np.ndarray, " inputs"], int8: bool
+) -> ExportPart:
     source = fitted.sources[name]
     if part := source.exported(fitted.ensemble.weights[name], is_read, int8):
         return part
@@ -103,7 +105,7 @@ def _part(fitted: FittedAuto, name: str, is_read: Bool[np.ndarray, " inputs"], i
     )
 
 
-def _head_graph(fitted: FittedAuto, parts: Mapping[str, Part]) -> Graph:
+def _head_graph(fitted: FittedAuto, parts: Mapping[str, ExportPart]) -> Graph:
     """Builds the graph from each part's features to `probabilities` and `in_scope`, in float64."""
     graph, ensemble, other = Graph(), fitted.ensemble, fitted.rule.other
     inputs = {name: _features(graph, name, part) for name, part in parts.items()}
@@ -131,7 +133,7 @@ def _head_graph(fitted: FittedAuto, parts: Mapping[str, Part]) -> Graph:
     return graph
 
 
-def _features(graph: Graph, name: str, part: Part) -> Value:
+def _features(graph: Graph, name: str, part: ExportPart) -> Value:
     """Adds a part's input and, after it, any kernel values: exp(2 (x · l - 1) / spread)."""
     if part.landmarks is None:
         return graph.input(name, np.float64, ["texts", len(part.weights)])

@@ -96,7 +96,7 @@ class Examples:
 
 
 @dataclasses.dataclass(frozen=True)
-class Combined(Examples):
+class SeveralDatasets(Examples):
     """Several datasets, one after another. Classes of one name in two of them stay two classes."""
 
     parts: Sequence[Examples] = ()
@@ -121,7 +121,7 @@ def combined(parts: Sequence[Examples]) -> Examples:
     texts = [text for part in parts for text in part.texts]
     if len({isinstance(text, str) for text in texts}) > 1:
         raise InputError("A dataset of pairs cannot go with one of single texts.")
-    return Combined(texts, [label for part in parts for label in part.labels], parts=parts)
+    return SeveralDatasets(texts, [label for part in parts for label in part.labels], parts=parts)
 
 
 def as_pile(given: Any, name: str) -> list[Text]:

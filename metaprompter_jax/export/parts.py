@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # It needs onnx, which a fit does not.
 
 
 @dataclasses.dataclass(frozen=True)
-class Part:
+class ExportPart:
     reader: str
     """What runs it: a key of `runtime.readers.READERS`."""
     weights: Float[np.ndarray, "features classes"]

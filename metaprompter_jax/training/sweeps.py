@@ -212,7 +212,8 @@ def _scores(run: Run, given: dict[str, Any], split: str) -> dict[str, Any]:
     """Scores a run's pool, unless its folder has the scores. Only process 0 has the folder."""
     setup, devices, is_first = run.setup, Devices(), jax.process_index() == 0
     splits, scored = _scored_data(run, given, split)
-    key = digest([split, given["tasks"], splits[scored].texts, splits[scored].labels])
+    trial = Trial.take(dict(given))
+    key = digest([split, flattened(trial), splits[scored].texts, splits[scored].labels])
     path = as_path(run.output) / f"scores-{split}-{key}.json"
     stored = path.read_text() if is_first and path.exists() else "{}"
     if scores := json.loads(devices.first_text(stored)):
@@ -224,7 +225,7 @@ def _scores(run: Run, given: dict[str, Any], split: str) -> dict[str, Any]:
         splits,
         scored,
         setup.preset.corpus.sampling,
-        Trial(tasks=given["tasks"]),
+        trial,
         flattened(setup.arithmetic, Caching.take(dict(given))),
         given.get("model"),
         given.get("label_words"),

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 from metaprompter_jax.auto.scope import Evidence
 from metaprompter_jax.auto.views import EncodedLabels, Inputs, View
 from metaprompter_jax.data.examples import Examples, Label
-from metaprompter_jax.export.parts import Part
+from metaprompter_jax.export.parts import ExportPart
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.runtime.template import Text
@@ -172,7 +172,7 @@ class Source(abc.ABC):
         """
         return self.read, weights
 
-    def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> Part | None:
+    def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> ExportPart | None:
         """Gives what an export needs to score as `read` and these weights do, or None if none can.
 
         It may leave out inputs that are not read. It must hold nothing of any one text.

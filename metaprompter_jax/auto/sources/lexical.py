@@ -20,7 +20,7 @@ from metaprompter_jax.auto.sources.base import (
 )
 from metaprompter_jax.auto.views import Inputs, Prior, View
 from metaprompter_jax.data.examples import Label
-from metaprompter_jax.export.parts import Part
+from metaprompter_jax.export.parts import ExportPart
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.runtime.ngrams import (
     BITS,
@@ -108,10 +108,10 @@ class LexicalSource(Source):
 
         return read, np.eye(weights.shape[1])
 
-    def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> Part:
+    def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> ExportPart:
         tables = {unit: table._asdict() for unit, table in self._tables(weights).items()}
         arrays = grouped(**tables) | {"bias": -self.centre @ weights}
-        return Part(reader="grams", weights=np.eye(weights.shape[1]), arrays=arrays)
+        return ExportPart(reader="grams", weights=np.eye(weights.shape[1]), arrays=arrays)
 
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
         return np.zeros(len(self.landmarks))

@@ -24,7 +24,7 @@ from metaprompter_jax.auto.sources.base import (
 )
 from metaprompter_jax.auto.views import Inputs, LinearFit, Prior, View
 from metaprompter_jax.data.examples import Label
-from metaprompter_jax.export.parts import Part
+from metaprompter_jax.export.parts import ExportPart
 from metaprompter_jax.features.cache import cached
 from metaprompter_jax.features.forward import collect, layer_features, top_words
 from metaprompter_jax.models.encoder import Encoder
@@ -116,14 +116,14 @@ class MaskSource(Source):
         fit = place(fit, 2 * head.shape[1])
         return self, [*offered, View("middle", "masked model's middle layers", Prior(2, 1.5), fit)]
 
-    def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> Part:
+    def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> ExportPart:
         from metaprompter_jax.export.networks import mask_graph
 
         encoder, tokenizer = self.ref.model.encoder, self.ref.model.tokenizer
         hidden, depth = encoder.config.hidden, min(LAYERS, encoder.config.layers)
         has_middle = bool(is_read[2 * hidden :].any())
         columns = slice(None if has_middle else 2 * hidden)
-        return Part(
+        return ExportPart(
             reader="mask",
             weights=weights[columns],
             columns=columns,

@@ -29,7 +29,7 @@ from metaprompter_jax.auto.sources.base import (
 from metaprompter_jax.auto.views import EncodedLabels, Inputs, LinearFit, Prior, View
 from metaprompter_jax.data.examples import Label
 from metaprompter_jax.errors import InputError
-from metaprompter_jax.export.parts import Part
+from metaprompter_jax.export.parts import ExportPart
 from metaprompter_jax.features.cache import cached
 from metaprompter_jax.features.forward import collect
 from metaprompter_jax.methods.similarity import unit
@@ -255,7 +255,7 @@ class SentenceSource(Source):
         landmarks = self.landmarks.astype(float)
         return gaussian_kernel(features[:, : landmarks.shape[1]], landmarks, self.spread)
 
-    def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> Part:
+    def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> ExportPart:
         from metaprompter_jax.export.networks import sentence_graph
 
         network, tokenizer = self.model.network, self.model.tokenizer
@@ -278,7 +278,7 @@ class SentenceSource(Source):
             "rest": has_rest,
             "spread": self.spread,
         }
-        return Part(
+        return ExportPart(
             reader="sentence",
             weights=weights[columns],
             columns=columns,

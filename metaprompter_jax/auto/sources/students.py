@@ -15,7 +15,7 @@ from metaprompter_jax.auto.sources.base import Coefficients, FeatureBatch, IsRea
 from metaprompter_jax.auto.sources.sentences import FOCUS, SentenceSource
 from metaprompter_jax.auto.views import Inputs, unit_rows
 from metaprompter_jax.data.examples import Label
-from metaprompter_jax.export.parts import Part
+from metaprompter_jax.export.parts import ExportPart
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.models.sentence_model import SentenceModel
 from metaprompter_jax.models.tuned import with_weights
@@ -143,12 +143,12 @@ class TinySource(StudentSource):
         }
         return dataclasses.replace(self, learned=learned)
 
-    def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> Part:
+    def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> ExportPart:
         from metaprompter_jax.export.networks import lookup_graph
 
         vectors, learned = self.learned["idf"][:, None] * self.vectors, self.learned
         settings = {"size": vectors.shape[1], "lower_case": self.model.lower_case, "rest": False}
-        return Part(
+        return ExportPart(
             reader="sentence",
             weights=weights,
             settings=settings | {"max_length": self.max_length, "more_windows": self.more_windows},
