@@ -95,6 +95,7 @@ def test_every_flag_in_a_documented_command_is_in_its_help(capsys):
         assert set(re.findall(r"--(\w+)", arguments)) <= set(known), arguments
 
 
+@pytest.mark.slow
 def test_the_page_on_extending(model, tmp_path, monkeypatch):
     module, usage, parts, usage_of_parts = snippets("docs/extending.md")
     (tmp_path / "my_parts.py").write_text(parts)

@@ -121,6 +121,7 @@ def test_label_stops_while_it_loads(tmp_path, monkeypatch, capsys, number, code,
 
 
 @pytest.mark.filterwarnings("ignore::metaprompter_jax.errors.Notice")
+@pytest.mark.slow
 def test_a_stopped_export_keeps_the_earlier_one_and_a_killed_one_is_cleared(
     models, tmp_path, monkeypatch
 ):
@@ -145,6 +146,7 @@ main({command})
     assert main([*command, "--int8"]) == 143 and contents() == earlier
 
 
+@pytest.mark.slow
 def test_a_stuck_save_does_not_outlive_sigterm(tmp_path):
     (tmp_path / "in.csv").write_text("text,label\na,x\nb,y\n")
     done = python(f"""
@@ -161,6 +163,7 @@ main(["label", "--input={tmp_path}/in.csv", "--output={tmp_path}/out.csv", "--po
     assert done.returncode == 1 and "Gave up on the save" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_native_call_does_not_outlive_sigterm():
     done = python("""
 import hashlib, os, signal, threading

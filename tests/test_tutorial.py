@@ -37,7 +37,7 @@ def label_by_script(flags, answers, count):
             while is_busy(state := client.get("/api/state").json()):
                 time.sleep(0.05)
             card = state["next"]
-            given = {"id": card["id"], "labels": [answers[card["parts"][0]]], "was": []}
+            given = {"id": card["id"], "labels": [answers[card["parts"][0]]], "was": None}
             client.post("/api/label", json=given).raise_for_status()
 
 

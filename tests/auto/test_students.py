@@ -146,6 +146,7 @@ def test_a_tiny_student_runs_no_transformer_and_keeps_tags(models, monkeypatch):
     assert student.score([*texts, "cat " * 60], [*tags, ["animal"]]) > 0.85
 
 
+@pytest.mark.slow
 def test_fine_tuning_learns_word_order_which_a_head_cannot(models, monkeypatch, tmp_path):
     """The tiny encoder is all but blind to order, and this teacher reads pairs of words."""
     rng, words = np.random.default_rng(0), ["red", "green", "blue", "tin", "rain", "golf"]
@@ -170,6 +171,7 @@ def test_fine_tuning_learns_word_order_which_a_head_cannot(models, monkeypatch, 
     assert teacher.score(new, truth) == 1
 
 
+@pytest.mark.slow
 def test_a_pruned_student_is_kept_only_if_it_does_as_well(teacher, monkeypatch, tmp_path):
     monkeypatch.setattr(distill, "_NEURONS", 16)
     monkeypatch.setattr(distill, "_FEWEST_TO_COMPARE", 10)

@@ -126,6 +126,7 @@ def test_gpt2_learns_labels_that_only_the_examples_explain(names):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_it_survives_saving_pickling_and_cloning(fit, method, tmp_path):
     expected = (fitted := fit(method)).predict_proba(NEW)
     np.testing.assert_allclose(expected.sum(axis=1), 1)
@@ -185,6 +186,7 @@ def test_pet_teaches_one_classifier_on_unlabelled_texts(model, tmp_path):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_word_in_context_from_the_command(fit_word_rows, method, tmp_path, capsys):
     folder = fit_word_rows(method)
     pd.DataFrame(ROWS).assign(label=SENSES).to_csv(rows := tmp_path / "rows.csv")

@@ -78,6 +78,7 @@ def test_simultaneous_saves_and_loads_always_meet_one_whole_version(tmp_path, mo
     assert len(list(tmp_path.iterdir())) == 2 or not locks
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_a_garbage_collection_callback_stops_a_fit(
     fitted, models, tmp_path, monkeypatch, request
 ):

@@ -101,6 +101,7 @@ def test_words_for_only_some_numbered_labels_are_never_given_to_the_wrong_class(
 
 
 @pytest.mark.parametrize("pooled", [False, True])
+@pytest.mark.slow
 def test_partial_fit_takes_its_classes_before_their_examples(models, pool_folder, pooled):
     classifier = FewShotClassifier(pool=pool_folder if pooled else None, **models)
     classifier.partial_fit(TEXTS[:4], LABELS[:4], classes=["sport", "fruit", "animal"])

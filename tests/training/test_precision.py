@@ -18,6 +18,8 @@ from metaprompter_jax.settings.meta_training import PRESETS
 from metaprompter_jax.text.labels import label_pieces
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 
 def rounded_products(function, *arguments):
     """The lines of the TPU program that let the device round a matrix product."""

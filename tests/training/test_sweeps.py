@@ -17,7 +17,10 @@ from metaprompter_jax.training.step import Lockstep
 from tests import tiny
 from tests.training.test_scale import finish, free_cluster, start
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model has 2 layers", "ignore:Validation will")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:The model has 2 layers", "ignore:Validation will"),
+]
 
 TOPICS = list(tiny.TOPICS)
 DATA = {"train": tiny.corpus(6, TOPICS[:3]), "valid": tiny.corpus(6, TOPICS[:3], seed=1)}
@@ -111,7 +114,6 @@ def test_runs_that_were_left_at_different_steps_catch_up_and_end_alike(
     assert sweep(**settings) == resumed and not calls
 
 
-@pytest.mark.slow
 def test_two_processes_make_the_same_sweep_and_one_prints_it(swept, small, tmp_path):
     files = {name: tiny.write_csv(tmp_path / f"{name}.csv", *DATA[name]) for name in DATA}
     settings = files | PLAN | small | {"output": tmp_path / "out", "tasks": 4, "seeds": "0,1"}

@@ -91,6 +91,7 @@ def test_a_seed_fixes_the_run_and_the_best_pool_is_the_one_saved(small, tmp_path
     tiny.assert_same_weights(*(load_pool(tmp_path / name).pool for name in "ab"))
 
 
+@pytest.mark.slow
 def test_a_run_with_an_empty_prompt_saves_and_resumes(small, tmp_path):
     settings = {"train": DATA, "preset": "finetune", "steps": 3, "validate_every": 0, **small}
     whole, broken, stop = tmp_path / "whole", tmp_path / "broken", threading.Event()
@@ -185,6 +186,7 @@ def test_validation_on_training_classes_gets_a_notice(small, tmp_path):
     ("settings", "expected"),
     [({"warm_up": 0.5}, [0, 0, 2, 2]), ({"inner_steps": 3}, [3, 3, 3, 3])],
 )
+@pytest.mark.slow
 def test_the_warm_up_has_no_inner_loop_unless_inner_steps_is_given(small, settings, expected):
     """With a rate of 0 the pool stays, so each loss is that of one number of inner steps."""
     options = small | {"inner_steps": None, "steps": 4, "outer_rate": 0, "dropout": False}
