@@ -126,8 +126,8 @@ def _lowest(confidence: Confidences, bounds: Confidences, precision: float) -> f
     best, needed = math.floor(100 * bounds.max(initial=0)), MARGIN**2 * precision / (1 - precision)
     raise InputError(
         f"{_refusal(precision)} The most that they support is {best}%. Ask for less, or add "
-        f"examples: with no pile, it takes {math.ceil(needed):,} confident answers with no "
-        "mistake, and more with any."
+        f"labelled texts: it takes about {math.ceil(needed):,} confident answers with no mistake, "
+        "and more with any."
     )
 
 

@@ -240,7 +240,7 @@ def threshold(
 
 
 def _threshold_from(
-    classifier: Answerer, file: LabelledFile, asked: Columns, outline: Outline, precision: float
+    classifier: Any, file: LabelledFile, asked: Columns, outline: Outline, precision: float
 ) -> float:
     """Finds the threshold for a precision, and prints what it does to the file's texts."""
     from metaprompter_jax.auto.thresholds import held_out_threshold
@@ -248,7 +248,11 @@ def _threshold_from(
     from metaprompter_jax.estimators.predictions import score_file
 
     scored = score_file(classifier, file, asked, outline)
-    lowest = held_out_threshold(*scored, precision)
+    (truth, classes, probabilities, rule), rows = scored, list(range(len(file.inputs)))
+    if not outline.is_export:  # An export keeps nothing by which to know its examples.
+        rows = classifier.unseen_rows(file.inputs)
+    truth = [truth[row] for row in rows]
+    lowest = held_out_threshold(truth, classes, probabilities[rows], rule, precision)
     _print_coverage(evaluation.evaluate(*scored._replace(rule=classifier.rule(lowest))))
     return lowest
 

@@ -331,8 +331,9 @@ class FewShotClassifier(TextArguments, Predictor, ClassifierMixin, BaseEstimator
             )
         probabilities = self.predict_proba(texts)
         truth = self._truth(labels, len(probabilities))
+        rows, classes = self.unseen_rows(texts), self.classes_.tolist()
         return held_out_threshold(
-            truth, self.classes_.tolist(), probabilities, self.rule(), precision
+            [truth[row] for row in rows], classes, probabilities[rows], self.rule(), precision
         )
 
     def set_precision(self, precision: float | None) -> Self:

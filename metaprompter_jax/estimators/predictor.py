@@ -7,10 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from metaprompter_jax.auto.classifier import FittedAuto
-from metaprompter_jax.data.examples import as_texts
+from metaprompter_jax.auto.repeats import wording
+from metaprompter_jax.data.examples import Examples, as_texts
 from metaprompter_jax.data.tags import TagForm
 from metaprompter_jax.data.word_pairs import as_word_pairs
-from metaprompter_jax.errors import InputError
+from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.estimators.model_copies import Copy, copies_named
 from metaprompter_jax.estimators.registry import Explains, Fitted, Scopes
 from metaprompter_jax.estimators.saving import Promise, Saved, read_classifier, write_classifier
@@ -159,6 +160,19 @@ class Predictor:
         else:
             probabilities, extras = self._fitted.probabilities(given), [{}] * len(given)
         return answer_rows(rule, self.classes_, probabilities, top_k, extras)
+
+    def unseen_rows(self, inputs: Any) -> list[int]:
+        """Lists the inputs that are not among the examples that it holds, and says if any are."""
+        given, examples = self._inputs(inputs), getattr(self._ready(), "examples", None)
+        if not isinstance(examples, Examples):
+            return list(range(len(given)))
+        seen = set(map(wording, examples.texts))
+        rows = [row for row, text in enumerate(given) if wording(text) not in seen]
+        if not rows:
+            raise InputError("These texts are the classifier's own examples. Give new ones.")
+        if len(rows) < len(given):
+            notify(f"Texts that are left out, since they are examples: {len(given) - len(rows):,}.")
+        return rows
 
     def fitted_with(self, ability: type, action: str) -> Any:
         """Returns the fit, if it is of the class or protocol that the action needs."""

@@ -6,7 +6,7 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metaprompter_jax import FewShotClassifier, InputError, load
+from metaprompter_jax import FewShotClassifier, InputError, Notice, load
 from metaprompter_jax.auto.left_out import LeftOut
 from metaprompter_jax.auto.thresholds import held_out_threshold, threshold_for, wilson
 from metaprompter_jax.estimators.evaluation import evaluate
@@ -160,6 +160,16 @@ def test_a_classifier_finds_a_threshold_from_held_out_labels(models, method):
         fitted.threshold_for(0.9, texts)
     with pytest.raises(InputError, match="80"):
         fitted.threshold_for(0.9, texts, labels[:5])
+
+
+def test_the_examples_are_no_held_out_texts(models):
+    examples = tiny.corpus(20, ["animal", "fruit"])
+    fitted = FewShotClassifier(**models).fit(*examples)
+    with pytest.raises(InputError, match="own examples"):
+        fitted.threshold_for(0.8, *examples)
+    texts, labels = [*examples[0], "golf chess"], [*examples[1], "fruit"]
+    with pytest.warns(Notice, match="examples: 40"), pytest.raises(InputError, match="support"):
+        fitted.threshold_for(0.8, texts, labels)
 
 
 @pytest.mark.parametrize("precision", [0, 1, 95, "0.9", float("nan")])

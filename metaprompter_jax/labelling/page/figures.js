@@ -6,6 +6,8 @@ const PLOT = { left: 36, right: 314, top: 8, bottom: 102 };
 const WEAK_RECALL = 0.5;
 const MOST_NEEDY = 5;
 const LEAST_UNSEEN = 0.02;
+// The estimate takes a while. Beyond this many labels, the page says that it is behind.
+const MOST_LAG = 5;
 const drawn = new Map();
 
 export function showFigures(state) {
@@ -73,7 +75,9 @@ function showAdvice(state) {
   const [kind, verdict, reason, needy] = judge(state);
   $("advice").dataset.kind = kind;
   write("verdict", verdict);
-  write("reason", reason);
+  const known = state.advice && state.estimate?.labels;
+  const lag = state.labelled - known > MOST_LAG ? ` That is from ${counted(known, "label")}; newer figures are on their way.` : "";
+  write("reason", reason + (known ? lag : ""));
   const lead = kind === "little_gain" ? "Weakest classes: " : "Most in need of labels: ";
   redraw("needy", [lead, needy.slice(0, MOST_NEEDY)], ([start, names]) => [start, ...chips(names)]);
   $("needy").hidden = !needy.length;
