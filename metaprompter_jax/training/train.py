@@ -15,6 +15,7 @@ from metaprompter_jax.progress import say
 from metaprompter_jax.settings import meta_training
 from metaprompter_jax.settings.declaration import flattened
 from metaprompter_jax.settings.meta_training import Recipe, Running, Schedule
+from metaprompter_jax.settings.presets import preset_settings
 from metaprompter_jax.storage.folders import PathLike, check_target
 from metaprompter_jax.text.labels import WordsByLabel, words_for
 from metaprompter_jax.training.checkpoints import TrainingResult, recorded_settings
@@ -25,8 +26,6 @@ from metaprompter_jax.training.setup import SHARED, Setup, given_settings
 from metaprompter_jax.training.splits import Data, describe, take_data
 
 COLUMNS = ("text_column", "text_pair_column", "label_column")
-
-_LAYOUT = ("template", "max_length")
 
 
 @meta_training.takes(*SHARED, Schedule, Running)
@@ -150,7 +149,8 @@ def _as_begun(output: PathLike, options: dict[str, Any]) -> dict[str, Any]:
     recorded = recorded_settings(output) if jax.process_index() == 0 else {}
     earlier = json.loads(Devices().first_text(json.dumps(recorded)))
     usual = flattened(Recipe()) | meta_training.preset_defaults(options)
-    kept = {name: usual[name] for name in _LAYOUT if earlier.get(name) == usual[name]}
+    layout = preset_settings(usual["preset"]).for_long_texts
+    kept = {name: usual[name] for name in layout if earlier.get(name) == usual[name]}
     is_auto = options.get("dtype", "auto") == "auto"
     return kept | options | ({"dtype": earlier.get("dtype", "auto")} if is_auto else {})
 
