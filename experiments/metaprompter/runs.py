@@ -30,6 +30,7 @@ from metaprompter_jax.settings.meta_training import (
     preset_defaults,
     take_plan,
 )
+from metaprompter_jax.settings.presets import preset_settings
 from metaprompter_jax.storage.locations import cache_folder
 from metaprompter_jax.training.splits import describe
 
@@ -126,6 +127,10 @@ def trained(dataset: str, seed: int, changes: Changes) -> Path:
     if not json.loads(from_first(json.dumps(folder.exists()))):
         unfinished = folder.with_suffix(".partial")
         options = _data(dataset, changes) | settings(dataset, seed, changes)
+        if dataset in SETTINGS:  # Its layout is the one on record, however long its texts are.
+            chosen = made_from["settings"]
+            layout = preset_settings(chosen["preset"]).for_long_texts
+            options |= {name: chosen[name] for name in layout}
         meta_train(output=unfinished, model=tasks.MODEL.value, **options)
         if jax.process_index() == 0:
             unfinished.rename(folder)
