@@ -250,6 +250,7 @@ def test_a_sentence_encoders_prompt_is_kept_through_a_save(models, tmp_path):
         load(tmp_path / "light")
 
 
+@pytest.mark.real_models
 def test_a_first_example_does_not_hand_its_class_to_one_that_has_none():
     described = {
         "Q1": "payments, invoices and refunds",
