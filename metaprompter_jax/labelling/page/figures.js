@@ -75,9 +75,9 @@ function showAdvice(state) {
   const [kind, verdict, reason, needy] = judge(state);
   $("advice").dataset.kind = kind;
   write("verdict", verdict);
-  const known = state.advice && state.estimate?.labels;
-  const lag = state.labelled - known > MOST_LAG ? ` That is from ${counted(known, "label")}; newer figures are on their way.` : "";
-  write("reason", reason + (known ? lag : ""));
+  const known = state.estimate?.labels ?? state.labelled;
+  const lag = ` That is from ${counted(known, "label")}. Newer figures are on their way.`;
+  write("reason", state.labelled - known > MOST_LAG ? reason + lag : reason);
   const lead = kind === "little_gain" ? "Weakest classes: " : "Most in need of labels: ";
   redraw("needy", [lead, needy.slice(0, MOST_NEEDY)], ([start, names]) => [start, ...chips(names)]);
   $("needy").hidden = !needy.length;
