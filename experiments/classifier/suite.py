@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from experiments import binary
-from experiments.classifier import draws
+from experiments.classifier import draws, form_and_order
 from metaprompter_jax.auto.classifier import create_sources
 from metaprompter_jax.auto.hyperparameters import Hyperparameters
 from metaprompter_jax.auto.sources.base import Sources
@@ -52,17 +52,23 @@ TASKS = {
     "mtop_intent_en": Task("mtop", 40, 500),
     "hint3_curekart": Task("hint3", 48, 500),
     "hint3_sofmattress": Task("hint3", 48, 500),
+    "hwu64_action": Task("hwu64", 80),
+    "mtop_action": Task("mtop", 64),
+    "review_grades": Task("reviews", 48),
+    "tweet_stars": Task("tweets", 48),
     "sib200_ru": Task("sib200", 48, language="multilingual"),
     "sib200_zh": Task("sib200", 48, language="multilingual"),
     "xsid_de": Task("xsid", 48, 500, language="multilingual"),
 }
+FORM_AND_ORDER = [*form_and_order.ACTIONS, *form_and_order.GRADES]
 ENGLISH = [name for name, task in TASKS.items() if task.language == "english"]
+HEADLINE = [name for name in ENGLISH if name not in FORM_AND_ORDER]
 SHOTS = (2, 8, 32)
 # Corpora that are left out together. xSID takes some of its requests from MTOP's makers.
 FOLDS = (
     ("movies", "yahoo", "hwu64"),
     ("tweets", "huffpost", "dbpedia"),
-    ("sms", "sick", "sib200", "hint3"),
+    ("sms", "sick", "sib200", "hint3", "reviews"),
     ("rte", "bbc", "nlbse", "mtop", "xsid"),
 )
 HELD_OUT = binary.RESULTS / "held_out_recipes.json"
@@ -145,9 +151,19 @@ def _splits(name: str, raw_dir: str) -> tuple[Examples, Examples]:
         return Examples(*splits["train"]), Examples(*splits["test"])
     if name == "huffpost":
         # Its splits are of classes. These are the test classes, whose texts are split here.
-        whole = _shuffled(load_dataset(name, raw_dir)["test"])
-        return whole.at(range(0, len(whole.texts), 2)), whole.at(range(1, len(whole.texts), 2))
+        return _halves(load_dataset(name, raw_dir)["test"])
+    if name in form_and_order.GRADES:
+        return _halves(form_and_order.graded(name))
+    if name in form_and_order.ACTIONS:
+        parent, actions = form_and_order.ACTIONS[name]
+        train, test = (form_and_order.by_action(x, actions) for x in _splits(parent, raw_dir))
+        return train, test
     return suite_file(name, "train", raw_dir), suite_file(name, "test", raw_dir)
+
+
+def _halves(examples: Examples) -> tuple[Examples, Examples]:
+    whole = _shuffled(examples)
+    return whole.at(range(0, len(whole.texts), 2)), whole.at(range(1, len(whole.texts), 2))
 
 
 def _shuffled(examples: Examples) -> Examples:

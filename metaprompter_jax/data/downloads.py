@@ -1,15 +1,34 @@
 """Fetches a public dataset's files, keeps them in the cache, and parses their lines."""
 
+import hashlib
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from metaprompter_jax.errors import InputError, notify
 from metaprompter_jax.progress import say
+from metaprompter_jax.storage.locations import cache_folder
 from metaprompter_jax.storage.outputs import atomic_write
 
 Parsed = TypeVar("Parsed")
+
+
+class Download(NamedTuple):
+    url: str
+    sha256: str
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+
+def kept_download(download: Download, file: str) -> bytes:
+    """Reads a download from the cache, and fetches it if it is missing or damaged there."""
+    (url, sha256), path = download, cache_folder("raw") / download.name
+    if not (path.is_file() and hashlib.sha256(data := path.read_bytes()).hexdigest() == sha256):
+        keep(path, data := fetch(url, file, sha256))
+    return data
 
 
 def fetch(url: str, file: str, sha256: str | None = None) -> bytes:

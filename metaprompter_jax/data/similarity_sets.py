@@ -1,7 +1,6 @@
 """Finds and parses WiC, SST-2 and SICK into `train`, `valid` and `test` splits, in file order."""
 
 import collections
-import hashlib
 import io
 import itertools
 import json
@@ -12,10 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from metaprompter_jax.data.catalog import GITHUB
-from metaprompter_jax.data.downloads import Parsed, fetch, keep, parse_lines
+from metaprompter_jax.data.downloads import Download, Parsed, kept_download, parse_lines
 from metaprompter_jax.errors import InputError, listed
 from metaprompter_jax.storage.folders import PathLike
-from metaprompter_jax.storage.locations import cache_folder
 
 WIC_LABELS = ("different", "same")
 SST_LABELS = ("negative", "positive")
@@ -34,11 +32,6 @@ _SICK_FILES = {
     "SICK_trial.txt": "5a88cfb62f8c6bd2a3cce0f2421ba2cb8c2be5ab4a800f6f01e2c64aafb7db56",
     "SICK_test_annotated.txt": "2b8aa806658d6fc23c6824c83776c2d4fee7556000817b5ec0f982861413b7d0",
 }
-
-
-class Download(NamedTuple):
-    url: str
-    sha256: str
 
 
 # By the file, or for an archive the folder, under `raw_dir` that each one supplies.
@@ -63,10 +56,7 @@ def _read_file(file: str, raw_dir: PathLike | None) -> bytes:
             raise InputError(f"raw_dir has no {file}: {path} is missing.")
         return path.read_bytes()
     prefix = next(prefix for prefix in DOWNLOADS if file.startswith(prefix))
-    url, sha256 = DOWNLOADS[prefix]
-    path = cache_folder("raw") / url.rpartition("/")[2]
-    if not (path.is_file() and hashlib.sha256(data := path.read_bytes()).hexdigest() == sha256):
-        keep(path, data := fetch(url, file, sha256))
+    data = kept_download(DOWNLOADS[prefix], file)
     if prefix == file:
         return data
     with zipfile.ZipFile(io.BytesIO(data)) as archive:

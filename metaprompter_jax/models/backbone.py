@@ -129,7 +129,7 @@ def check_not_forked() -> None:
 @functools.lru_cache(maxsize=2)
 def _load(checkpoint: Checkpoint) -> Backbone:
     config, settings = read_settings(checkpoint, head=True)
-    network, digest = load_weights(checkpoint.weights, checkpoint.family, config, head=True)
+    network, digest = load_weights(checkpoint.weights, checkpoint.family, config, "language")
     return Backbone(
         id=ModelId(checkpoint.name, checkpoint.commit, digest, settings.vocabulary_sha256),
         folder=checkpoint.folder,

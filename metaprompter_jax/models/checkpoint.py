@@ -51,6 +51,12 @@ SENTENCE = Role(
     advice="Give a language model as model (--model) instead.",
     converter="`SentenceTransformer(name).save(folder)`",
 )
+ENTAILMENT = Role(
+    network="entailment",
+    description="with the head that judges entailment",
+    advice="",
+    converter=LANGUAGE.converter,
+)
 
 
 class Checkpoint(NamedTuple):
@@ -197,8 +203,8 @@ def _family(folder: Path, name: str, role: Role) -> Family:
     model_type = read_json(folder / "config.json").get("model_type")
     family = FAMILIES.get(str(model_type))
     if family is None or not getattr(family, role.network):
-        advice = f" {role.advice}" if family else ""
-        raise InputError(f"{name} is a {model_type!r} model. {role.supported}{advice}")
+        advice = role.advice if family and (family.language or family.sentence) else ""
+        raise InputError(f"{name} is a {model_type!r} model. {role.supported} {advice}".strip())
     return family
 
 

@@ -166,7 +166,7 @@ def _load(checkpoint: Checkpoint, prompt: str | None) -> SentenceModel:
     most = declared.get("max_seq_length") or settings.most_tokens
     if not isinstance(most, int | float) or most < 3:
         raise InputError(f"{folder} declares a length of {most!r} tokens, which holds no text.")
-    transformer, digest = load_weights(checkpoint.weights, checkpoint.family, config, head=False)
+    transformer, digest = load_weights(checkpoint.weights, checkpoint.family, config, "sentence")
     prompt = "" if prompt is None else prompt or _UNDECLARED_PROMPTS.get(digest[:16], "")
     lower_case = bool(declared.get("do_lower_case"))
     prompt = prompt.lower() if lower_case else prompt

@@ -36,6 +36,8 @@ class Family:
     """The network with the head that predicts words, if the family can serve as `model`."""
     sentence: type[nnx.Module] | None = None
     """The `Transformer` to pool, if the family can serve as `sentence_model`."""
+    entailment: type[nnx.Module] | None = None
+    """The `CrossEncoder`, if the family can serve as `entailment_model`."""
     config: Callable[[Mapping[str, Any]], EncoderConfig]
     """Reads the model's shape from its Hugging Face configuration."""
     required: dict[str, Any]
@@ -67,12 +69,15 @@ class Family:
 
 
 def load_weights(
-    paths: list[Path], family: Family, config: EncoderConfig, *, head: bool
+    paths: list[Path], family: Family, config: EncoderConfig, role: str
 ) -> tuple[Any, str]:
-    """Returns the network, and a SHA-256 of its weights that ignores how the file names them."""
+    """Returns the network, and a SHA-256 of its weights that ignores how the file names them.
+
+    `role` is the field of the family that holds the network.
+    """
+    network, head = getattr(family, role), role == "language"
     path = paths[0] if len(paths) == 1 else paths[0].parent
     tensors = _read(paths, family, head)
-    network: Any = family.language if head else family.sentence
     if head and not any(re.match(family.head, name) for name in tensors):
         raise InputError(
             f"{path} has no masked-word head, such as BERT and RoBERTa come with. If it is a "

@@ -130,12 +130,12 @@ class Tokenizer:
         """Encodes a text with no template or mask, cut to `max_length` tokens or to what fits."""
         return self.windows([text], max_length, more=0)[0][0]
 
-    def plain_pair(self, pair: tuple[str, str], max_length: int) -> Tokens:
-        """Encodes two texts with a separator, cut to `max_length` tokens or to what fits."""
-        limit = min(max_length, self.max_tokens - 3)
+    def plain_pair(self, pair: tuple[str, str], max_length: int, separators: int = 1) -> Tokens:
+        """Encodes two texts with separators, cut to `max_length` tokens or to what fits."""
+        limit = min(max_length, self.max_tokens - 2 - separators)
         first, second = (self.pieces(text.strip()) for text in pair)
         kept = _shares([len(first), len(second)], limit)
-        ids = [*first[: kept[0]], self.end_id, *second[: kept[1]]]
+        ids = [*first[: kept[0]], *[self.end_id] * separators, *second[: kept[1]]]
         return self._framed(ids, cut_to=limit if len(first) + len(second) > limit else None)
 
     def windows(

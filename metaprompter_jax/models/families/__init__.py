@@ -1,6 +1,6 @@
 """The model families, by the `model_type` in a checkpoint's config.json."""
 
-from metaprompter_jax.models.families import bert, distilbert, gpt2, modernbert
+from metaprompter_jax.models.families import bert, deberta, distilbert, gpt2, modernbert
 
 FAMILIES = {
     "bert": bert.BERT,
@@ -9,5 +9,6 @@ FAMILIES = {
     "distilbert": distilbert.DISTILBERT,
     "modernbert": modernbert.MODERNBERT,
     "mpnet": bert.MPNET,
+    "deberta-v2": deberta.DEBERTA,
     "gpt2": gpt2.GPT2,
 }

@@ -10,6 +10,7 @@ from flax import nnx
 from jaxtyping import Int, PRNGKeyArray
 
 from metaprompter_jax.models.config import EncoderConfig
+from metaprompter_jax.models.cross_encoder import CrossEncoder
 from metaprompter_jax.models.encoder import Encoder, Prompts, Transformer
 from metaprompter_jax.models.layer import Bias, States, embedding
 from metaprompter_jax.models.weights import Family
@@ -82,7 +83,14 @@ BERT = Family(
     },
     head=r"cls\.predictions\.",
 )
-ROBERTA = dataclasses.replace(BERT, title="RoBERTa", config=roberta_config)
+# BERT's own entailment models mark the hypothesis by a token type, which `Tokens` do not have.
+ROBERTA = dataclasses.replace(
+    BERT,
+    title="RoBERTa",
+    entailment=CrossEncoder,
+    config=roberta_config,
+    modules={**BERT.modules, "pooler": "classifier.dense", "verdicts": "classifier.out_proj"},
+)
 XLM_ROBERTA = dataclasses.replace(ROBERTA, title="XLM-RoBERTa")
 
 
