@@ -1,6 +1,6 @@
 """`auto` on HWU64's standard few-shot splits, with hyperparameters that never saw HWU64.
 
-python -m experiments.classifier.intents --raw_dir=DATA
+python -m experiments.classifier.intents
 """
 
 import functools
@@ -9,7 +9,8 @@ from typing import Any
 from scipy.stats import binomtest
 
 from experiments import binary
-from experiments.classifier import draws, suite, systems
+from experiments.classifier import draws, systems
+from experiments.classifier.suite_files import suite_file
 
 QUOTED = {"CPFT": ["82.03", "87.13"], "ICDA": ["82.45", "87.41"]}
 SYSTEMS = binary.choices("systems", systems.NAMES, "The classifiers.")
@@ -17,7 +18,7 @@ SYSTEMS = binary.choices("systems", systems.NAMES, "The classifiers.")
 
 def measure(system: str, shots: int) -> dict[str, Any]:
     files = (f"train_{shots}", "test")
-    train, test = (suite.suite_file("hwu64", file, binary.RAW_DIR.value) for file in files)
+    train, test = (suite_file("hwu64", file, binary.RAW_DIR.value) for file in files)
     figures = systems.score(systems.build(system, "hwu64", train + test), [train], test)
     return {name: value for name, [value] in figures.items()} | {"texts": len(test.texts)}
 

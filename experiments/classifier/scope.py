@@ -1,6 +1,6 @@
 """How well `in_scope` tells texts of a known class from the rest, as an AUROC.
 
-    python -m experiments.classifier.scope --raw_dir=DATA
+    python -m experiments.classifier.scope
 
 On HWU64, 30 intents are known, from 5 examples each. An intent's name starts with its scenario.
 Off-topic requests come from scenarios with no known intent, apart from `general`, whose remarks
@@ -17,6 +17,7 @@ from sklearn.metrics import roc_auc_score
 
 from experiments import binary
 from experiments.classifier import draws, suite
+from experiments.classifier.suite_files import suite_file
 from metaprompter_jax import Notice
 from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.auto.views import unit_rows
@@ -47,7 +48,7 @@ def requests(others: int, seed: int) -> tuple[Examples, Examples]:
 
 
 def _file(name: str, part: str) -> Examples:
-    return suite.suite_file(name, part, binary.RAW_DIR.value)
+    return suite_file(name, part, binary.RAW_DIR.value)
 
 
 def aurocs(name: str, train: Examples, test: Examples, count: int) -> dict[str, float]:
