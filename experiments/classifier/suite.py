@@ -3,25 +3,22 @@
 import dataclasses
 import functools
 import json
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from experiments import binary
 from experiments.classifier import draws, form_and_order
+from experiments.classifier.suite_files import suite_file
 from metaprompter_jax.auto.classifier import create_sources
 from metaprompter_jax.auto.hyperparameters import Hyperparameters
 from metaprompter_jax.auto.sources.base import Sources
 from metaprompter_jax.data.datasets import load_dataset
 from metaprompter_jax.data.examples import Examples
 from metaprompter_jax.data.similarity_sets import load_sick, load_sst2
-from metaprompter_jax.errors import InputError
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.settings.classifier import Arguments
-from metaprompter_jax.settings.files import FileFormat
 from metaprompter_jax.settings.meta_training import Caching
-from metaprompter_jax.tables.labelled import read_examples
 
 
 class Task(NamedTuple):
@@ -108,8 +105,6 @@ def _cache() -> FeatureCache:
 @functools.cache
 def load(name: str, raw_dir: str | None) -> tuple[Examples, Examples]:
     """The pool of training texts, and the test texts that belong to one of its classes."""
-    if raw_dir is None:
-        raise InputError("Give --raw_dir, with the tasks' files in its folder `suite`.")
     train, test = map(_shuffled, _splits(name, raw_dir))
     ranks = np.zeros(len(train.texts), int)
     for class_id in range(len(train.classes)):
@@ -118,19 +113,14 @@ def load(name: str, raw_dir: str | None) -> tuple[Examples, Examples]:
     return pool, test.at(range(min(TASKS[name].test, len(test.texts))))
 
 
-def training(name: str, count: int, raw_dir: str) -> Examples:
+def training(name: str, count: int, raw_dir: str | None) -> Examples:
     """That many training texts at random, with the classes as uneven as they come."""
     whole = _shuffled(_splits(name, raw_dir)[0])
     return whole.at(range(min(count, len(whole.texts))))
 
 
-def pile(name: str, count: int, raw_dir: str) -> list:
+def pile(name: str, count: int, raw_dir: str | None) -> list:
     return training(name, count, raw_dir).texts
-
-
-def suite_file(name: str, file: str, raw_dir: str) -> Examples:
-    path = Path(raw_dir, "suite", name, f"{file}.csv")
-    return read_examples(path, form=FileFormat(quoting="standard"))[0]
 
 
 def draw(pool: Examples, shots: int, seed: int, uneven: bool = False) -> np.ndarray:
@@ -145,7 +135,7 @@ def draw(pool: Examples, shots: int, seed: int, uneven: bool = False) -> np.ndar
     return np.concatenate(rows)
 
 
-def _splits(name: str, raw_dir: str) -> tuple[Examples, Examples]:
+def _splits(name: str, raw_dir: str | None) -> tuple[Examples, Examples]:
     if name in ("sst2", "sick"):
         splits = load_sst2(raw_dir) if name == "sst2" else load_sick(False, raw_dir)
         return Examples(*splits["train"]), Examples(*splits["test"])

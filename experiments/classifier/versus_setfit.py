@@ -3,7 +3,7 @@
     python -m experiments.classifier.versus_setfit --raw_dir=DATA
 
 SetFit has its default arguments, no cap on its steps, and templated examples of the class names.
-Our hyperparameters never saw the task's corpus. Each first draw is also timed, in a
+Our hyperparameters never saw the task's corpus. With --timed, each first draw is also timed in a
 new process, with its imports, loading and compiling.
 """
 
@@ -30,23 +30,26 @@ PEERS = {
 PRESETS = {"auto": "accurate", "fast": "fast"}
 # SetFit's steps grow with the square of the examples, so these have few classes and short texts.
 AFFORDABLE = ["sst2", "subj", "tweet_irony", "sms_spam", "tweet_sentiment", "sick"]
+AFFORDABLE += suite.FORM_AND_ORDER
 
 SETS = binary.choices("sets", suite.ENGLISH, "The tasks.", AFFORDABLE)
 SYSTEMS = binary.choices("systems", [*PRESETS, *PEERS], "The classifiers.")
 DRAWS = flags.DEFINE_integer("draws", 3, "Draws of the examples.", lower_bound=1)
+TIMED = flags.DEFINE_boolean("timed", False, "Time the fits. Nothing else should be running.")
 
 
 def measure(system: str, name: str, seed: int) -> dict[str, Any]:
     pool, test = suite.load(name, binary.RAW_DIR.value)
     train = pool.at(suite.draw(pool, SHOTS, seed))
+    is_timed = TIMED.value and not seed
     if system in PEERS:
         seconds, predictions = in_new_process(SetFit, PEERS[system], train, test.texts)
         accuracy = float(np.mean(np.array(predictions) == test.labels))
-        return {"accuracy": accuracy} | ({} if seed else {"fit_seconds": seconds})
+        return {"accuracy": accuracy} | ({"fit_seconds": seconds} if is_timed else {})
     with warnings.catch_warnings(action="ignore", category=Notice):
         figures = systems.score(systems.build(system, name, train + test), [train], test)
     figures = {"accuracy": figures["accuracy"][0]}
-    if not seed:
+    if is_timed:
         arguments = draws.models() | {"preset": PRESETS[system]}
         figures["fit_seconds"], _ = in_new_process(Auto, arguments, train, [])
     return figures
@@ -83,10 +86,10 @@ def main() -> None:
         for table, sign in columns.values()
     ]
     rows = list(zip([*SETS.value, "mean"], *cells, strict=True))
-    seconds = [
-        f"{sum(x[0]['fit_seconds'] for x in by_task.values()):.0f}" for by_task in whole.values()
-    ]
-    rows.append(["all fits, s", *seconds, *[""] * (len(columns) - len(whole))])
+    if TIMED.value:
+        firsts = ([runs[0] for runs in by_task.values()] for by_task in whole.values())
+        seconds = [f"{sum(run.get('fit_seconds', np.nan) for run in x):.0f}" for x in firsts]
+        rows.append(["all fits, s", *seconds, *[""] * (len(columns) - len(whole))])
     binary.print_markdown(["task", *columns], rows)
     if missing := [system for system in runs if system not in whole]:
         print(f"Not run in full: {', '.join(missing)}.")
