@@ -18,7 +18,7 @@ from experiments import binary
 from experiments.classifier import draws, suite, systems
 from metaprompter_jax import Notice
 
-SETS = binary.choices("sets", list(suite.TASKS), "The tasks.", suite.ENGLISH)
+SETS = binary.choices("sets", list(suite.TASKS), "The tasks.", suite.HEADLINE)
 SYSTEMS = binary.choices("systems", systems.NAMES, "The first is compared with the others.")
 SHOTS = flags.DEFINE_list("shots", list(map(str, suite.SHOTS)), "Examples a class.")
 DRAWS = flags.DEFINE_integer("draws", 5, "Draws of the examples.", lower_bound=1)
@@ -27,8 +27,7 @@ UNEVEN = flags.DEFINE_boolean("uneven", False, "Give the classes different numbe
 
 @functools.lru_cache(1)
 def _system(system: str, name: str) -> systems.System:
-    pool, test = suite.load(name, binary.RAW_DIR.value)
-    return systems.build(system, name, pool + test)
+    return systems.build(system, name, suite.load(name, binary.RAW_DIR.value)[0])
 
 
 def measure(system: str, name: str, shots: int) -> dict[str, Any]:

@@ -12,7 +12,16 @@ from jaxtyping import Float, Int
 
 from experiments.classifier import suite
 from metaprompter_jax.auto.classifier import as_training_set
-from metaprompter_jax.auto.selection import Subset, candidate_subsets, transformers, trial_rows
+from metaprompter_jax.auto.hyperparameters import Hyperparameters
+from metaprompter_jax.auto.selection import (
+    FittedViews,
+    Subset,
+    candidate_subsets,
+    consult,
+    learn_views,
+    transformers,
+    trial_rows,
+)
 from metaprompter_jax.auto.sources.base import Source, Sources, TrainingSet
 from metaprompter_jax.auto.views import EncodedLabels, Prior, View
 from metaprompter_jax.data.examples import Examples
@@ -40,10 +49,12 @@ class Episode(NamedTuple):
     """By `source.view`."""
     costs: dict[Subset, float]
     transformers: dict[Subset, list[str]]
+    consultants: dict[str, float]
+    """Those that were tried, each with its discount."""
 
 
 def draws(pool: Examples, count: int) -> Iterator[tuple[Examples, Examples]]:
-    """^Yields examples and queries, `count` times a size, or fewer for tasks of many classes."""
+    """Yields examples and queries, `count` times a size, or fewer for tasks of many classes."""
     rng, classes = np.random.default_rng(0), len(pool.classes)
     ways = [classes] * count if classes < 5 else [classes] * (count // 3 + 1) + [3, 5][: count // 2]
     for shots in suite.SHOTS:
@@ -56,12 +67,14 @@ def draws(pool: Examples, count: int) -> Iterator[tuple[Examples, Examples]]:
                 yield part.at(rows), part.at(rest)
 
 
-def episode(task: str, sources: Sources, examples: Examples, queries: Examples) -> Episode:
+def episode(task: str, offered: Sources, examples: Examples, queries: Examples) -> Episode:
     training_set = as_training_set(examples, examples.classes, None)
     tried = trial_rows(training_set.labels)
     trial, scores = training_set.at(tried), {}
     rows = np.random.default_rng(0).permutation(len(training_set.labels.checked))[:_ROWS]
-    for name, source in sources.items():
+    sources = {name: source for name, source in offered.items() if not source.is_consultant}
+    consultants = _consulted(offered, sources, trial, training_set)
+    for name, source in (sources | consultants).items():
         features = source.read_examples(examples.texts).features
         learned, whole = _at_each_penalty(source, features, training_set)
         is_all = len(tried) == len(features)
@@ -88,7 +101,20 @@ def episode(task: str, sources: Sources, examples: Examples, queries: Examples) 
         scores=scores,
         costs={subset: sum(costs[name] or 0 for name in subset) for subset in possible},
         transformers={subset: transformers(sources, subset) for subset in possible},
+        consultants={name: source.discount for name, source in consultants.items()},
     )
+
+
+def _consulted(
+    offered: Sources, regular: Sources, trial: TrainingSet, whole: TrainingSet
+) -> dict[str, Source]:
+    """Gives each consultant's best variant, beside all other sources under their default priors."""
+    if not (consultants := offered.keys() - regular.keys()):
+        return {}
+    features = {name: x.read_examples(trial.texts).features for name, x in regular.items()}
+    chosen = FittedViews.of(regular, features, trial, Hyperparameters())
+    opinions = {name: consult(name, offered[name], chosen, trial, whole) for name in consultants}
+    return {name: opinion.source for name, opinion in opinions.items() if opinion}
 
 
 class _Everywhere(dict):
@@ -107,7 +133,7 @@ def _at_each_penalty(
     by_key: dict[str, list[View]] = {}
     for factor in PENALTY_FACTORS:
         penalised = dataclasses.replace(training_set, penalties=_Everywhere(factor))
-        learned, views = source.learn(features, penalised)
+        learned, views = learn_views(source, features, penalised)
         for view in views:
             by_key.setdefault(view.key, []).append(view)
     return learned, by_key

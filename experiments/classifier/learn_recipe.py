@@ -34,8 +34,11 @@ def build_episodes(preset: str) -> list[episodes.Episode]:
         for name in SETS.value:
             pool = suite.load(name, binary.RAW_DIR.value)[0]
             sources = suite.cached_sources(suite.arguments(name, preset=preset), pool)
-            draws = episodes.draws(pool, DRAWS.value)
-            built += [episodes.episode(name, sources, *draw) for draw in draws]
+            # Each choice of a task's classes would ask new questions about all of its texts.
+            regular = {key: source for key, source in sources.items() if not source.is_consultant}
+            for examples, queries in episodes.draws(pool, DRAWS.value):
+                offered = sources if examples.classes == pool.classes else regular
+                built.append(episodes.episode(name, offered, examples, queries))
             advance(1)
     return built
 

@@ -65,6 +65,7 @@ def learn_priors(
         gradient = _DECAY * table
         for episode in (episodes[i] for i in rng.choice(len(episodes), _BATCH, p=shares)):
             subset = list(episode.costs)[rng.integers(len(episode.costs))]
+            subset += tuple(name for name in episode.consultants if rng.random() < 0.5)
             _, of_priors, of_sharpening = query_loss(episode, subset, hparams)
             gradient[[views.index(view) for view in of_priors]] += (
                 np.array([*of_priors.values()]) / _BATCH
@@ -156,7 +157,11 @@ def _priors(
     episode: Episode, subset: Subset, hparams: Hyperparameters, task: np.ndarray
 ) -> dict[str, Prior]:
     views = (view for view in episode.scores if view.partition(".")[0] in subset)
-    return {view: hparams.prior(view, episode.scores[view].prior, task) for view in views}
+    priors = {view: hparams.prior(view, episode.scores[view].prior, task) for view in views}
+    for name in episode.consultants.keys() & subset:
+        for view in (view for view in priors if not view.startswith(name)):
+            priors[view] = priors[view]._replace(mean=priors[view].mean * episode.consultants[name])
+    return priors
 
 
 def _stacked(episode: Episode, views: dict, hparams: Hyperparameters, part: str) -> np.ndarray:
@@ -165,7 +170,8 @@ def _stacked(episode: Episode, views: dict, hparams: Hyperparameters, part: str)
 
 
 def _traits(episode: Episode, subset: Subset) -> np.ndarray:
-    return traits(episode.labels, len(episode.transformers[subset]))
+    regular = tuple(name for name in subset if name not in episode.consultants)
+    return traits(episode.labels, len(episode.transformers[regular]))
 
 
 def _shares(episodes: Sequence[Episode]) -> np.ndarray:

@@ -87,7 +87,7 @@ def arguments(name: str, **given: Any) -> Arguments:
 def cached_sources(arguments: Arguments, examples: Examples) -> Sources:
     """With these texts read ahead, in full batches, so that a fit takes a moment."""
     sources = create_sources(arguments, examples.texts[0], examples.classes, _cache())
-    for source in sources.values():
+    for source in (x for x in sources.values() if not x.is_consultant):
         source.read_examples(examples.texts)
     return sources
 

@@ -11,7 +11,6 @@ from sklearn.linear_model import LogisticRegression
 from experiments.classifier import suite
 from metaprompter_jax.auto.classifier import FittedAuto
 from metaprompter_jax.auto.hyperparameters import Hyperparameters
-from metaprompter_jax.auto.selection import transformers
 from metaprompter_jax.auto.sources.base import Sources
 from metaprompter_jax.data.examples import Examples
 
@@ -35,7 +34,7 @@ def build(system: str, task: str, texts: Examples) -> System:
 def auto(sources: Sources, hparams: Hyperparameters, pile: Sequence = ()) -> System:
     def answer(train: Examples, texts: list) -> Answer:
         fitted = FittedAuto.fit(sources, train.classes, train, None, hparams=hparams, pile=pile)
-        subset = "+".join(transformers(sources, fitted.ensemble.weights))
+        subset = "+".join(name for name in fitted.ensemble.weights if fitted.sources[name].models)
         return fitted.probabilities(texts), {
             "interval": fitted.report["interval"],
             "lineup": subset,

@@ -47,7 +47,7 @@ def measure(system: str, name: str, seed: int) -> dict[str, Any]:
         accuracy = float(np.mean(np.array(predictions) == test.labels))
         return {"accuracy": accuracy} | ({"fit_seconds": seconds} if is_timed else {})
     with warnings.catch_warnings(action="ignore", category=Notice):
-        figures = systems.score(systems.build(system, name, train + test), [train], test)
+        figures = systems.score(systems.build(system, name, train), [train], test)
     figures = {"accuracy": figures["accuracy"][0]}
     if is_timed:
         arguments = draws.models() | {"preset": PRESETS[system]}

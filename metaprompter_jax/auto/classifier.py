@@ -120,7 +120,11 @@ class FittedAuto:
                 readers = {
                     name: x for name, x in readers.items() if name in summary.means or not x.blocks
                 }
-            features = read_best_subset(readers, training_set, hparams)
+            features, consulted = read_best_subset(readers, training_set, hparams)
+            sources = {name: x for name, x in sources.items() if not x.is_consultant} | {
+                name: dataclasses.replace(x, cache=sources[name].cache)
+                for name, x in consulted.items()
+            }
         labels, pile = training_set.labels, without(pile, examples.texts)
         other_column = classes.index(other) if other is not None and other in classes else None
         offered = FittedViews.of(sources, features, training_set, hparams)

@@ -10,10 +10,17 @@ from jaxtyping import Float, Int
 
 from metaprompter_jax.auto.ensemble import Ensemble
 from metaprompter_jax.auto.hyperparameters import Hyperparameters, traits
+from metaprompter_jax.auto.order import order_view
 from metaprompter_jax.auto.scope import Evidence, Scope
-from metaprompter_jax.auto.sources.base import FeatureBatch, Sources, TrainingSet, features_of
+from metaprompter_jax.auto.sources.base import (
+    FeatureBatch,
+    Source,
+    Sources,
+    TrainingSet,
+    features_of,
+)
 from metaprompter_jax.auto.tagging import for_tags
-from metaprompter_jax.auto.views import EncodedLabels, Prior
+from metaprompter_jax.auto.views import EncodedLabels, Inputs, Prior, View
 from metaprompter_jax.auto.weighing import Views, weigh_views
 from metaprompter_jax.storage.folders import Arrays
 from metaprompter_jax.threads import map_in_threads
@@ -35,7 +42,17 @@ def candidate_subsets(sources: Sources, costs: Costs) -> list[Subset]:
 
 
 def transformers(sources: Sources, subset: Collection[str]) -> list[str]:
-    return [name for name in subset if sources[name].models]
+    """Names the sources that run a model on each text, other than consultants."""
+    return [name for name in subset if sources[name].models and not sources[name].is_consultant]
+
+
+def learn_views(
+    source: Source, features: Inputs, training_set: TrainingSet
+) -> tuple[Source, list[View]]:
+    """Lets a source learn. One with a model also offers its views' scores as places on a scale."""
+    learned, offered = source.learn(features, training_set)
+    order = order_view(offered, training_set.labels, source.title) if source.models else None
+    return learned, [*offered, order] if order else offered
 
 
 def trial_rows(labels: EncodedLabels) -> Int[np.ndarray, " rows"]:
@@ -74,7 +91,7 @@ class FittedViews(NamedTuple):
         learned, views = dict(sources), []
         for name in (name for name in sources if name in features):
             penalised = dataclasses.replace(training_set, penalties=hparams.penalties_of(name))
-            learned[name], offered = sources[name].learn(features[name], penalised)
+            learned[name], offered = learn_views(sources[name], features[name], penalised)
             views += [(name, view) for view in offered]
         return cls(learned, features, views, labels=training_set.labels, hparams=hparams)
 
@@ -134,26 +151,83 @@ def choose_subset(trial: FittedViews, costs: Costs) -> Subset:
     return min(losses, key=total)
 
 
+class Opinion(NamedTuple):
+    """A consultant in one of its variants, on trial beside the chosen sources."""
+
+    source: Source
+    batch: FeatureBatch
+    gain: float
+    """The log loss that it saves, less its cost."""
+
+
+def consult(
+    name: str, consultant: Source, chosen: FittedViews, trial: TrainingSet, whole: TrainingSet
+) -> Opinion | None:
+    """Tries each variant that a consultant offers, and returns the best, whether or not it pays."""
+    alone = weigh_views(chosen.within(chosen.features), trial.labels).cost
+    # Each tag is a question of its own, so an example's loss would grow with their number.
+    cases = len(trial.labels.checked) * (1 if trial.labels.tags is None else trial.labels.classes)
+
+    def tried(variant: Source) -> Opinion:
+        batch = variant.read_examples(trial.texts)
+        added = FittedViews.of({name: variant}, {name: batch.features}, trial, chosen.hparams)
+        joined = chosen._replace(
+            sources={**chosen.sources, **added.sources}, views=chosen.views + added.views
+        )
+        loss = weigh_views(joined.within([*chosen.features, name]), trial.labels).cost
+        return Opinion(variant, batch, alone - loss - (variant.cost(trial.texts) or 0))
+
+    opinions = map(tried, consultant.variants(trial, whole, alone / max(cases, 1)))
+    return max(opinions, key=lambda opinion: opinion.gain, default=None)
+
+
 def read_best_subset(
     sources: Sources, training_set: TrainingSet, hparams: Hyperparameters
-) -> Arrays:
-    """Returns the examples' features, for the chosen sources. The others read only the trial."""
+) -> tuple[Arrays, Sources]:
+    """Returns the examples' features for the chosen sources, and the consultants among those.
+
+    The other sources read only the trial.
+    """
     texts, labels = training_set.texts, training_set.labels
+    consultants = {name: source for name, source in sources.items() if source.is_consultant}
+    regular = {name: source for name, source in sources.items() if not source.is_consultant}
     rows = trial_rows(labels) if labels.in_scope.any() else np.zeros(0, int)
-    costs = {name: source.cost([texts[row] for row in rows]) for name, source in sources.items()}
-    candidates = candidate_subsets(sources, costs)
-    if len(candidates) == 1 or not len(rows):
-        # With no example to judge by, the first source stands alone among those that cost.
-        subset = min((names for names in candidates if names[0] == next(iter(sources))), key=len)
-        return features_of({name: sources[name].read_examples(texts) for name in subset})
+    costs = {name: source.cost([texts[row] for row in rows]) for name, source in regular.items()}
+    candidates = candidate_subsets(regular, costs)
+    if not len(rows) or (len(candidates) == 1 and not consultants):
+        subset = _unjudged_subset(regular, candidates, labels)
+        firsts = {
+            x: next(y.variants(training_set, training_set, 0), None) for x, y in consultants.items()
+        }
+        kept = {name: variant for name, variant in firsts.items() if variant}
+        readers = {name: regular[name] for name in subset} | kept
+        return features_of({name: x.read_examples(texts) for name, x in readers.items()}), kept
     trial, rest = training_set.at(rows), np.setdiff1d(np.arange(len(texts)), rows)
     # Side by side, since much of a first fit is compiling.
-    read = map_in_threads(lambda x: x.read_examples(trial.texts), sources.values(), len(sources))
-    tried = dict(zip(sources, read, strict=True))
-    trial_features = {name: batch.features for name, batch in tried.items()}
+    read = map_in_threads(lambda x: x.read_examples(trial.texts), regular.values(), len(regular))
+    tried = dict(zip(regular, read, strict=True))
+    offered = FittedViews.of(
+        regular, {x: batch.features for x, batch in tried.items()}, trial, hparams
+    )
+    readers = {name: regular[name] for name in choose_subset(offered, costs)}
+    chosen = offered._replace(features={name: offered.features[name] for name in readers})
+    for name, consultant in consultants.items():
+        opinion = consult(name, consultant, chosen, trial, training_set)
+        if opinion and (opinion.gain > 0 or not len(trial.labels.checked)):
+            readers[name], tried[name] = opinion.source, opinion.batch
     batches, order = {}, np.argsort([*rows, *rest])
-    for name in choose_subset(FittedViews.of(sources, trial_features, trial, hparams), costs):
-        others = sources[name].read_examples([texts[row] for row in rest])
-        features = np.concatenate([trial_features[name], others.features])[order]
+    for name, source in readers.items():
+        others = source.read_examples([texts[row] for row in rest])
+        features = np.concatenate([tried[name].features, others.features])[order]
         batches[name] = FeatureBatch(features, [*tried[name].cuts, *others.cuts])
-    return features_of(batches)
+    return features_of(batches), {name: x for name, x in readers.items() if x.is_consultant}
+
+
+def _unjudged_subset(sources: Sources, candidates: list[Subset], labels: EncodedLabels) -> Subset:
+    """Chooses with no trial. Of the sources that cost, it keeps the sentence encoders.
+
+    Two err on different names. Tags get only the first, to whose cosines their level is set.
+    """
+    leaders = [name for name, source in sources.items() if source.leads]
+    wanted = leaders[: _MOST_TRANSFORMERS if labels.tags is None else 1]
+    return max(candidates, key=lambda names: (sum(name in names for name in wanted), -len(names)))

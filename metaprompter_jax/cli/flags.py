@@ -87,6 +87,7 @@ class Flags:
         self.add("model", "Where the classifier's model is now, if it has moved.")
         self.add("sentence_model", "The same for its sentence encoder.")
         self.add("second_sentence_model", "The same for its second one.")
+        self.add("entailment_model", "The same for its entailment model.")
         self.add("verbalizer", VERBALIZER)
 
     def add_file_format(self, labelled: bool = True, tags: bool = False) -> None:

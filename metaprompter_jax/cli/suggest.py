@@ -32,6 +32,7 @@ def suggest_flags(flags: Flags) -> None:
     flags.add("sentence_model", "The sentence encoder, or where the classifier's is now.")
     flags.add("model", "Where the classifier's masked model is now, if it has moved.")
     flags.add("second_sentence_model", "The same for its second sentence encoder.")
+    flags.add("entailment_model", "The same for its entailment model.")
     flags.add("verbalizer", VERBALIZER)
     flags.add_file_format(tags=True)
 
@@ -94,7 +95,7 @@ def _from_labels_in(pile: Any, options: dict[str, Any]) -> Any:
     """Fits a chooser to the pile's labels. It needs no model but the first sentence encoder."""
     enable_compilation_cache()
     arguments = dataclasses.replace(
-        Arguments(**options), model="none", second_sentence_model="none"
+        Arguments(**options), model="none", second_sentence_model="none", entailment_model="none"
     )
     arguments = with_language(arguments, [item.text for item in pile.items.values()])
     chooser = metaprompter_jax.FewShotClassifier(**vars(arguments))

@@ -383,6 +383,7 @@ class FewShotClassifier(TextArguments, Predictor, ClassifierMixin, BaseEstimator
         Returns:
             For each text: `prediction`, `confidence`, `nearest` examples and `words` at the mask.
             The words are empty unless the masked model did much to decide that answer.
+            With an entailment model, `hypotheses` has its verdicts.
 
         Example:
             >>> classifier.explain(["golf polo"])[0]["nearest"][0]["label"]
@@ -513,7 +514,7 @@ class FewShotClassifier(TextArguments, Predictor, ClassifierMixin, BaseEstimator
             words = {label: words[label] for label in words if label not in emptied}
         # A source that has no example to learn from would keep its last ones as landmarks.
         is_cleared = forgotten and not kept.examples.texts
-        if is_cleared if fitted.examples.texts else self._needs_other_models(added):
+        if is_cleared if fitted.examples.texts else self._needs_other_models(added, kept):
             fitted.check_learns("add examples")
             fitted.check_kind(added.texts)
             if kept.summary:
@@ -559,9 +560,12 @@ class FewShotClassifier(TextArguments, Predictor, ClassifierMixin, BaseEstimator
         )
         return refitted
 
-    def _needs_other_models(self, first: Examples) -> bool:
-        """Says whether its first examples are in another language than class names may be."""
-        is_open = self.language == "auto" and self._arguments.uses_a_default_model
+    def _needs_other_models(self, first: Examples, zero_shot: FittedAuto) -> bool:
+        """Says whether its first examples may call for models that class names alone did not."""
+        arguments = self._arguments
+        if first.texts and arguments.entailment_model_for(False) and not zero_shot.summary:
+            return True
+        is_open = self.language == "auto" and arguments.uses_a_default_model
         return is_open and needs_multilingual(first.texts)
 
     def _promise_for(self, fitted: FittedAuto) -> Promise:

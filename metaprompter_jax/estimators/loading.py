@@ -16,6 +16,7 @@ def load(
     sentence_model: PathLike | None = None,
     second_sentence_model: PathLike | None = None,
     verbalizer: str | None = None,
+    entailment_model: PathLike | None = None,
 ) -> Any:
     """Reads a folder from `save` or from the command's `fit`.
 
@@ -26,6 +27,7 @@ def load(
         second_sentence_model: The same for its second one.
         verbalizer: The `module:Name` of a verbalizer of your own that it uses, unless you have
             imported that. A folder never causes an import.
+        entailment_model: Where its entailment model is now.
 
     Returns:
         A fitted `FewShotClassifier` or `WordInContextClassifier`.
@@ -36,4 +38,5 @@ def load(
         ['sport']
     """
     estimator = ESTIMATORS[Outline.read(folder).task]
-    return estimator.load(folder, model, sentence_model, second_sentence_model, verbalizer)
+    encoders = (model, sentence_model, second_sentence_model)
+    return estimator.load(folder, *encoders, verbalizer, entailment_model)

@@ -21,6 +21,7 @@ _ROLE_NAMES = {
     "model": "model",
     "sentence_model": "sentence encoder",
     "second_sentence_model": "second sentence encoder",
+    "entailment_model": "entailment model",
 }
 
 

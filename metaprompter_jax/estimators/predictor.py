@@ -47,10 +47,12 @@ class Predictor:
         sentence_model: PathLike | None = None,
         second_sentence_model: PathLike | None = None,
         verbalizer: str | None = None,
+        entailment_model: PathLike | None = None,
     ) -> Self:
         """Does what `metaprompter_jax.load` does, for a folder of this kind of classifier."""
         import_verbalizer(verbalizer)
-        places = dict(zip(MODEL_ROLES, (model, sentence_model, second_sentence_model), strict=True))
+        moved = (model, sentence_model, second_sentence_model, entailment_model)
+        places = dict(zip(MODEL_ROLES, moved, strict=True))
         with folders.opened(folder, "classifier") as (manifest, arrays):
             saved = read_classifier(folder, manifest, arrays, places)
             if cls.task not in ("", saved.task):

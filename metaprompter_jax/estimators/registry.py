@@ -71,8 +71,8 @@ class Method(NamedTuple):
 
 
 _AUTO = (
-    *("preset", "sentence_model", "second_sentence_model", "pool", "label_words"),
-    *("other_label", "precision", "dtype"),
+    *("preset", "sentence_model", "second_sentence_model", "entailment_model", "pool"),
+    *("label_words", "other_label", "precision", "dtype"),
 )
 _TUNING = ("steps", "batch_size", "learning_rate")
 _PET = (*_TUNING, "label_words", "ensemble_size", "distill_steps")

@@ -15,6 +15,7 @@ from metaprompter_jax.estimators.outline import saved_columns
 from metaprompter_jax.estimators.registry import CUSTOM_VERBALIZER, METHODS, Fitted
 from metaprompter_jax.features.verbalizer_factory import build_verbalizer
 from metaprompter_jax.models.backbone import ModelId, reload_backbone
+from metaprompter_jax.models.entailment_model import reload_entailment_model
 from metaprompter_jax.models.references import ModelRef
 from metaprompter_jax.models.sentence_model import reload_sentence_model
 from metaprompter_jax.runtime.decision import DecisionRule
@@ -27,6 +28,7 @@ _RELOADERS: dict[str, Callable[..., Any]] = {
     "model": reload_backbone,
     "sentence_model": reload_sentence_model,
     "second_sentence_model": reload_sentence_model,
+    "entailment_model": reload_entailment_model,
 }
 
 

@@ -15,9 +15,11 @@ from jaxtyping import Float, Int
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.export.graph import Graph, Value
 from metaprompter_jax.export.int8 import Kernel, int8_products, smoothed
+from metaprompter_jax.models.cross_encoder import CrossEncoder
 from metaprompter_jax.models.encoder import Encoder, Transformer
 from metaprompter_jax.models.families import FAMILIES
 from metaprompter_jax.models.families.bert import MpNet, distance_buckets
+from metaprompter_jax.models.families.deberta import Deberta
 from metaprompter_jax.models.layer import QKV, Layer
 from metaprompter_jax.models.sentence_model import SentenceEncoder
 from metaprompter_jax.runtime.graphs import open_graph
@@ -43,8 +45,8 @@ def sentence_graph(
 ) -> Graph:
     """Builds the graph from `ids` to the unit embedding, and the middle layers if wanted."""
     graph = Graph()
-    sizes = _sizes(network.transformer, tokenizer) if int8 else None
-    stack = _Stack(graph, network.transformer, sizes)
+    sizes = usual_sizes(network.transformer, tokenizer, Stack) if int8 else None
+    stack = Stack(graph, network.transformer, sizes)
     states = stack.states(network.config.layers)
     grid = stack.grid(states[-1])
     if network.unpooled:
@@ -52,7 +54,7 @@ def sentence_graph(
     x = graph("Concat", *(_pooled(graph, grid, name) for name in network.pooling), axis=1)
     for dense in network.projections:
         x = graph.unit_rows(x, 1e-12) if dense.normalizes else x
-        x, bias = graph("MatMul", x, _array(dense.kernel)), _array(dense.bias)
+        x, bias = graph("MatMul", x, as_array(dense.kernel)), as_array(dense.bias)
         if dense.activation == "GELU":
             x = graph("BiasGelu", x, bias)
         else:
@@ -68,14 +70,13 @@ def mask_graph(
 ) -> Graph:
     """Builds the graph from `ids` and `mask_at` to the top layers' mean, head and middle."""
     graph, config = Graph(), encoder.config
-    stack = _Stack(graph, encoder, _sizes(encoder, tokenizer) if int8 else None)
-    starts = graph("Range", 0, graph("Size", stack.ids), stack.width)
-    masks = graph("Add", starts, graph.input("mask_at", np.int64, ["texts"]))
+    stack = Stack(graph, encoder, usual_sizes(encoder, tokenizer, Stack) if int8 else None)
+    masks = graph("Add", stack.starts(), graph.input("mask_at", np.int64, ["texts"]))
     states = stack.states(config.layers - 1)
     last = stack.layer(encoder.layers[-1], states[-1], masks)
     below = [graph("Gather", x, masks) for x in states[len(states) + 1 - depth :]]
-    head = graph("MatMul", last, _array(encoder.head_dense.kernel))
-    head = stack.norm(graph("BiasGelu", head, _array(encoder.head_dense.bias)), encoder.head_norm)
+    head = graph("MatMul", last, as_array(encoder.head_dense.kernel))
+    head = stack.norm(graph("BiasGelu", head, as_array(encoder.head_dense.bias)), encoder.head_norm)
     parts = [graph("Mean", *below, last), head, *([stack.middle(states)] if middle else [])]
     shape: list[int | str] = ["texts", len(parts) * config.hidden]
     graph.output("vectors", graph("Concat", *parts, axis=1), np.float32, shape)
@@ -111,10 +112,10 @@ def lookup_graph(
     return graph
 
 
-def _sizes(network: Transformer, tokenizer: Tokenizer) -> Sizes:
+def usual_sizes(network: Transformer, tokenizer: Tokenizer, kind: "type[Stack]") -> Sizes:
     """Measures the usual size of each dimension, by running the float32 graph on the samples."""
     graph = Graph()
-    stack = _Stack(graph, network, sizes=None)
+    stack = kind(graph, network, sizes=None)
     stack.states(network.config.layers)
     squares = (graph("ReduceSumSquare", x, [0]) for x in stack.normed)
     graph.output("squares", graph("Concat", *squares, axis=0), np.float32, ["norms", "hidden"])
@@ -126,14 +127,14 @@ def _sizes(network: Transformer, tokenizer: Tokenizer) -> Sizes:
     return np.sqrt(total / sum(map(len, texts)))
 
 
-class _Stack:
+class Stack:
     """Adds a transformer's layers to a graph, in int8 if there are `sizes`.
 
     Their states are of (tokens, hidden), text after text.
     """
 
     def __init__(self, graph: Graph, network: Transformer, sizes: Sizes | None) -> None:
-        if (kind := type(network)) not in (Transformer, Encoder, MpNet):
+        if (kind := type(network)) not in (Transformer, Encoder, MpNet, CrossEncoder, Deberta):
             families = FAMILIES.values()
             titles = (known.title for known in families if kind in (known.language, known.sentence))
             raise InputError(
@@ -146,44 +147,54 @@ class _Stack:
         shape = graph("Shape", self.ids)
         self.width = graph("Gather", shape, 1)
         self._grid_shape = graph("Concat", shape, [self.config.hidden], axis=0)
-        self._columns = graph("Range", 0, self.width, 1)
+        self.columns = graph("Range", 0, self.width, 1)
         self._bias = self._distance_bias(network) if isinstance(network, MpNet) else ""
 
     def states(self, layers: int) -> list[Value]:
         """Adds the embeddings and the first `layers` layers, and returns the state after each."""
         graph, network = self.graph, self.network
-        positions = _array(network.positions.embedding)[self.config.first_position :]
-        if self.config.token_types:
-            positions = positions + _array(network.token_types.embedding)[:1]
-        x = graph.look_up(_array(network.words.embedding), self.ids, self.int8)
-        x = graph("Add", x, graph("Gather", positions, self._columns))
+        x = self.placed(graph.look_up(as_array(network.words.embedding), self.ids, self.int8))
         states = [self.norm(graph("Flatten", x, axis=2), network.embedding_norm)]
         for index in range(layers):
             states.append(self.layer(network.layers[index], states[-1]))
         return states
 
+    def placed(self, words: Value) -> Value:
+        """Adds the positions' embeddings to the words'."""
+        positions = as_array(self.network.positions.embedding)[self.config.first_position :]
+        if self.config.token_types:
+            positions = positions + as_array(self.network.token_types.embedding)[:1]
+        return self.graph("Add", words, self.graph("Gather", positions, self.columns))
+
+    def attention(self, layer: Layer, q: Value, k: Value, v: Value) -> Value:
+        """Adds self-attention, on grids."""
+        # The two inputs that are left out are the fused biases and the padding mask.
+        inputs = (q, k, v, "", "", self._bias)
+        return self.graph("MultiHeadAttention", *inputs, num_heads=self.config.heads)
+
+    def starts(self) -> Value:
+        """Gives the row of each text's first token."""
+        return self.graph("Range", 0, self.graph("Size", self.ids), self.width)
+
     def layer(self, layer: Layer, x: Value, rows: Value | None = None) -> Value:
         """Adds one layer. With `rows`, only those tokens go on after attention."""
-        graph, output = self.graph, _array(layer.output.kernel)
-        kernels = np.split(_array(layer.qkv.kernel), len(QKV), axis=1)
-        query_bias, _, value_bias = np.split(_array(layer.qkv.bias), len(QKV))
+        graph, output = self.graph, as_array(layer.output.kernel)
+        kernels = np.split(as_array(layer.qkv.kernel), len(QKV), axis=1)
+        query_bias, _, value_bias = np.split(as_array(layer.qkv.bias), len(QKV))
         q, k, v = self._products_of_normed(x, kernels)
         # The key's bias cancels in the softmax, and the value's passes through it unchanged.
         q = graph("Add", q, query_bias)
-        bias = _array(layer.output.bias) + value_bias @ output
-        # The two inputs that are left out are the fused biases and the padding mask.
-        inputs = (*map(self.grid, (q, k, v)), "", "", self._bias)
-        mixed = graph("MultiHeadAttention", *inputs, num_heads=self.config.heads)
-        mixed = graph("Flatten", mixed, axis=2)
+        bias = as_array(layer.output.bias) + value_bias @ output
+        mixed = graph("Flatten", self.attention(layer, *map(self.grid, (q, k, v))), axis=2)
         if rows:
             x, mixed = graph("Gather", x, rows), graph("Gather", mixed, rows)
         [attended] = self._products(mixed, [output])
         x = self._add_and_norm(attended, x, bias, layer.attention_norm)
-        [up] = self._products_of_normed(x, [_array(layer.up.kernel)])
+        [up] = self._products_of_normed(x, [as_array(layer.up.kernel)])
         # The tanh form is quicker, and its error is far below int8's.
-        up = graph("FastGelu" if self.int8 else "BiasGelu", up, _array(layer.up.bias))
-        [down] = self._products(up, [_array(layer.down.kernel)], gelu=True)
-        return self._add_and_norm(down, x, _array(layer.down.bias), layer.output_norm)
+        up = graph("FastGelu" if self.int8 else "BiasGelu", up, as_array(layer.up.bias))
+        [down] = self._products(up, [as_array(layer.down.kernel)], gelu=True)
+        return self._add_and_norm(down, x, as_array(layer.down.bias), layer.output_norm)
 
     def middle(self, states: Sequence[Value]) -> Value:
         """Averages the middle third of the layers, over them and over each text's tokens."""
@@ -196,7 +207,7 @@ class _Stack:
         return self.graph("Reshape", x, self._grid_shape)
 
     def norm(self, x: Value, norm: nnx.LayerNorm) -> Value:
-        scale, shift = _array(norm.scale), _array(norm.bias)
+        scale, shift = as_array(norm.scale), as_array(norm.bias)
         return self.graph("LayerNormalization", x, scale, shift, epsilon=self.config.epsilon)
 
     def _products_of_normed(self, x: Value, kernels: list[Kernel]) -> list[Value]:
@@ -219,8 +230,8 @@ class _Stack:
         graph, buckets = self.graph, distance_buckets(self.config.max_tokens)
         # By how far ahead the key is. A negative index counts from the end.
         by_distance = np.concatenate([buckets[0], buckets[-1, :-1]])
-        table = _array(network.distances.embedding)[by_distance].T[None]
-        ahead = graph("Sub", self._columns, graph("Unsqueeze", self._columns, [1]))
+        table = as_array(network.distances.embedding)[by_distance].T[None]
+        ahead = graph("Sub", self.columns, graph("Unsqueeze", self.columns, [1]))
         return graph("Gather", table, ahead, axis=2)
 
 
@@ -234,5 +245,5 @@ def _pooled(graph: Graph, grid: Value, pooling: str) -> Value:
     return x
 
 
-def _array(parameter: Any) -> np.ndarray:
+def as_array(parameter: Any) -> np.ndarray:
     return np.asarray(parameter[...], np.float32)

@@ -20,6 +20,7 @@ UNITS = {"words": 2, "letters": 4}  # Each with its longest n-gram.
 BITS = 18
 _WORD = re.compile(r"\w+|[^\w\s]")
 _CHARACTERS = 750  # From each end.
+_OPENING_WORDS = 2
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ / φ, as in Knuth's multiplicative hashing.
 MOST_TEXTS = 512
 """For one call of `gram_counts`, which sorts a text's number and an n-gram's in 32 bits."""
@@ -83,6 +84,12 @@ def read_as(text: Text) -> str:
         return " ".join([*sorted(first - second), *sorted(second - first)])
     text = " ".join(text.split())
     return text if len(text) <= 2 * _CHARACTERS else text[:_CHARACTERS] + text[-_CHARACTERS:]
+
+
+def opening(text: Text) -> str:
+    """Gives a text's first words, in lower case."""
+    words = read_as(text).split(maxsplit=_OPENING_WORDS)
+    return " ".join(words[:_OPENING_WORDS]).lower()
 
 
 def gram_counts(texts: Sequence[str], unit: str) -> GramMatrix:

@@ -13,7 +13,8 @@ import numpy as np
 
 from .embeddings import gaussian_kernel, pair_features, text_features
 from .graphs import open_graph
-from .ngrams import UNITS, GramScores, gram_counts, read_as, summed_scores, tf_idf
+from .ngrams import UNITS, GramScores, gram_counts, opening, read_as, summed_scores, tf_idf
+from .questions import Questions
 from .template import Template, Text, halves
 from .tokenizer import Tokenizer, Tokens
 
@@ -100,6 +101,14 @@ class SentenceReader(GraphReader):
         return np.hstack(blocks)
 
 
+class EntailmentReader(GraphReader):
+    """Runs the graph on each question about a text."""
+
+    def __call__(self, texts: Sequence[Text]) -> Float[np.ndarray, "texts features"]:
+        tokens = Questions(**self.settings["questions"]).tokens(self.tokenizer, texts)
+        return self.vectors(tokens).reshape(len(texts), -1)
+
+
 class GramReader:
     """Scores each class by a text's n-grams."""
 
@@ -113,6 +122,13 @@ class GramReader:
 
     def __call__(self, texts: Sequence[Text]) -> Float[np.ndarray, "texts classes"]:
         return summed_scores(texts, self._tables) + self._bias[None]
+
+
+class OpeningReader(GramReader):
+    """Scores each class by the n-grams of a text's first words."""
+
+    def __call__(self, texts: Sequence[Text]) -> Float[np.ndarray, "texts classes"]:
+        return super().__call__(list(map(opening, texts)))
 
 
 class LandmarkReader:
@@ -140,7 +156,9 @@ class LandmarkReader:
 READERS: dict[str, Callable[..., Callable[[Sequence[Text]], np.ndarray]]] = {
     "sentence": SentenceReader,
     "mask": MaskReader,
+    "entailment": EntailmentReader,
     "grams": GramReader,
+    "opening": OpeningReader,
     "lexical": LandmarkReader,
 }
 

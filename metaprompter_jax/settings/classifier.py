@@ -13,12 +13,14 @@ from metaprompter_jax.storage.folders import PathLike, check_path
 
 
 class DefaultModels(NamedTuple):
-    """The masked models of the papers' methods and of `auto`, and its sentence encoders."""
+    """The masked models of the papers' methods and of `auto`, and its other models."""
 
     papers: str
     auto: str
     sentence: str
     second_sentence: str | None = None
+    entailment: str | None = None
+    pair_entailment: str | None = None
 
 
 LANGUAGES = {
@@ -27,6 +29,8 @@ LANGUAGES = {
         "FacebookAI/roberta-base",
         "sentence-transformers/all-mpnet-base-v2",
         "intfloat/e5-base-v2",
+        "cross-encoder/nli-MiniLM2-L6-H768",
+        "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli",
     ),
     "multilingual": DefaultModels(
         "FacebookAI/xlm-roberta-base",
@@ -38,8 +42,10 @@ _SMALL_ENGLISH = LANGUAGES["english"]._replace(
     auto="distilbert/distilroberta-base",
     sentence="sentence-transformers/all-MiniLM-L6-v2",
     second_sentence=None,
+    entailment=None,
+    pair_entailment=LANGUAGES["english"].entailment,
 )
-MODEL_ROLES = ("model", "sentence_model", "second_sentence_model")
+MODEL_ROLES = ("model", "sentence_model", "second_sentence_model", "entailment_model")
 NO_MODEL = "none"
 PRESETS = ("accurate", "fast")
 STUDENTS = ("small", "tiny")
@@ -137,6 +143,12 @@ class TextArguments(SharedArguments):
         "Default: e5-base-v2, unless sentence_model is given",
         check=check_path,
     )
+    entailment_model: PathLike | None = setting(
+        None,
+        "A model that judges whether one text entails another, which auto asks where it pays, or "
+        "none. Default: nli-MiniLM2-L6-H768, or DeBERTa-v3 for pairs, unless any model is given",
+        check=check_path,
+    )
     pool: PathLike | None = setting(
         None,
         "A folder from meta-training, which sets the model and the template. Without one, "
@@ -204,6 +216,12 @@ class Arguments(TextArguments):
         if self.second_sentence_model is None and self.sentence_model is None:
             return self.defaults.second_sentence
         return None if self.second_sentence_model == NO_MODEL else self.second_sentence_model
+
+    def entailment_model_for(self, takes_pairs: bool) -> PathLike | None:
+        """Returns the entailment model. Whoever chooses any other model gets none unasked."""
+        if self.pool is None and all(getattr(self, role) is None for role in MODEL_ROLES):
+            return self.defaults.pair_entailment if takes_pairs else self.defaults.entailment
+        return None if self.entailment_model == NO_MODEL else self.entailment_model
 
     def refuse_all_but(self, taken: Collection[str]) -> None:
         """Refuses any argument that was given, but that the method does not take."""

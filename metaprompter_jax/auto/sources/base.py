@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -110,6 +110,8 @@ class Source(abc.ABC):
     """Whether it can be a classifier's only model. Every fit keeps such a source."""
     learns: ClassVar[bool] = True
     """Whether it can take more examples, as a student cannot."""
+    is_consultant: ClassVar[bool] = False
+    """Whether it is tried only after the others are chosen, as each of its `variants`."""
     discount: ClassVar[float] = 1.0
     """Multiplies the priors of the other sources' views, where this says much the same."""
     explains: ClassVar[tuple[str, ...]] = ()
@@ -151,6 +153,13 @@ class Source(abc.ABC):
     def adapted(self, examples: Examples, words: WordsByLabel | None) -> Self:
         """Returns itself, tuned to the first examples before it reads them."""
         return self
+
+    def variants(self, trial: TrainingSet, whole: TrainingSet, loss: float) -> Iterator[Self]:
+        """Yields the forms of a consultant that are worth a `trial` on some of the examples.
+
+        `loss` is the chosen sources' mean log loss on those.
+        """
+        yield self
 
     def read_examples(self, texts: Sequence[Text]) -> FeatureBatch:
         """Gives the features that `learn` takes. They are stored, so no example is read twice."""

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
@@ -29,6 +29,7 @@ from metaprompter_jax.runtime.ngrams import (
     GramMatrix,
     GramScores,
     gram_counts,
+    opening,
     read_as,
     summed_scores,
     tf_idf,
@@ -42,6 +43,7 @@ from metaprompter_jax.storage.folders import Arrays, Fields, grouped
 _MOST_SCORES = 2**24
 # An n-gram counts only if so many different texts have it. Those of one would spell that text out.
 FEWEST_TEXTS = 2
+_MOST_FORMS = 20  # More classes than this differ by topic too.
 
 
 class _Index(NamedTuple):
@@ -59,13 +61,22 @@ class LexicalSource(Source):
     landmarks: Sequence[str] = ()
     centre: Float[np.ndarray, " landmarks"] = dataclasses.field(default_factory=lambda: np.zeros(0))
     """The examples' mean cosines."""
+    title = "words and letters"
+    prior: ClassVar[Prior] = Prior(2, 1.5)
+    reader: ClassVar[str] = "grams"
+    """What reads texts as `part_of` does, in an export."""
+
+    @staticmethod
+    def part_of(text: Text) -> str:
+        """Gives the part of a text that it takes n-grams from."""
+        return read_as(text)
 
     @property
     def fewest_texts(self) -> int:
         return 1 if self.holds_single_texts else FEWEST_TEXTS
 
     @classmethod
-    def create(cls, arguments: Arguments, example: Text, classes: list[Label]) -> Self:
+    def create(cls, arguments: Arguments, example: Text, classes: list[Label]) -> Self | None:
         return cls()
 
     def read_examples(self, texts: Sequence[Text]) -> FeatureBatch:
@@ -93,7 +104,7 @@ class LexicalSource(Source):
         penalty, centre = training_set.penalty("ridge", 0.3), cosines.mean(axis=0)
         fit = views.kernel_ridge(cosines, cosines[rows], training_set.labels, penalty, as_new)
         fit = fit._replace(bias=fit.bias + centre @ fit.weights)
-        view = View("ridge", "words and letters", Prior(2, 1.5), fit)
+        view = View("ridge", self.title, self.prior, fit)
         return dataclasses.replace(source, centre=centre), [view]
 
     def folded(self, weights: Coefficients) -> tuple[Reader, Coefficients]:
@@ -104,14 +115,16 @@ class LexicalSource(Source):
         tables, bias = self._tables(weights), -self.centre @ weights
 
         def read(texts: Sequence[Text]) -> FeatureBatch:
-            return FeatureBatch(summed_scores(texts, tables, _product) + bias)
+            return FeatureBatch(
+                summed_scores(list(map(self.part_of, texts)), tables, _product) + bias
+            )
 
         return read, np.eye(weights.shape[1])
 
     def exported(self, weights: Coefficients, is_read: IsRead, int8: bool) -> ExportPart:
         tables = {unit: table._asdict() for unit, table in self._tables(weights).items()}
         arrays = grouped(**tables) | {"bias": -self.centre @ weights}
-        return ExportPart(reader="grams", weights=np.eye(weights.shape[1]), arrays=arrays)
+        return ExportPart(reader=self.reader, weights=np.eye(weights.shape[1]), arrays=arrays)
 
     def typical(self, features: Inputs) -> Float[np.ndarray, " inputs"]:
         return np.zeros(len(self.landmarks))
@@ -141,13 +154,14 @@ class LexicalSource(Source):
         index = {}
         # One text under two labels is still one text. It counts twice if single texts count.
         distinct = list(self.landmarks if self.holds_single_texts else set(self.landmarks))
+        distinct, landmarks = (list(map(self.part_of, x)) for x in (distinct, self.landmarks))
         for unit in UNITS:
             grams = [gram_counts(part, unit).grams for part in _parts(distinct)]
             holders = np.bincount(np.concatenate(grams), minlength=2**BITS)
             # Even its IDF must not show that a rare n-gram was seen.
             shown = np.where(holders >= self.fewest_texts, holders, 0)
             idf = (1 + np.log((1 + len(distinct)) / (1 + shown))).astype(np.float32)
-            index[unit] = _Index(holders, idf, _vectors(self.landmarks, unit, idf).T.tocsr())
+            index[unit] = _Index(holders, idf, _vectors(landmarks, unit, idf).T.tocsr())
         return index
 
     def _cosines(
@@ -158,7 +172,7 @@ class LexicalSource(Source):
         for start in range(0, len(texts), MOST_TEXTS):
             part = slice(start, start + MOST_TEXTS)
             for unit, (holders, idf, columns) in self.index.items():
-                vectors = _vectors(texts[part], unit, idf)
+                vectors = _vectors(list(map(self.part_of, texts[part])), unit, idf)
                 vectors.data *= holders[vectors.indices] >= fewest_texts
                 cosines[part] += (vectors @ columns).toarray()
         return cosines / len(UNITS)
@@ -173,6 +187,22 @@ class LexicalSource(Source):
             known_idf = np.append(idf.max(), idf[is_known])
             tables[unit] = GramScores(rows=rows, idf=known_idf, scores=scores.astype(np.float32))
         return tables
+
+
+class OpeningSource(LexicalSource):
+    """It reads a text's first words, which tell a question's kind or a request's action.
+
+    An embedding, like TF-IDF, averages over the whole text, where the topic drowns them out.
+    """
+
+    title = "first words"
+    prior = Prior(3, 2)
+    reader = "opening"
+    part_of = staticmethod(opening)
+
+    @classmethod
+    def create(cls, arguments: Arguments, example: Text, classes: list[Label]) -> Self | None:
+        return cls() if isinstance(example, str) and len(classes) <= _MOST_FORMS else None
 
 
 def _parts(texts: Sequence[str]) -> list[Sequence[str]]:

@@ -57,7 +57,14 @@ _SAMPLE = 200  # Examples enough for a mean, or to see a fault.
 _MOST_WINDOWS = 128  # Bounds the work that one text can cause.
 _STORED = ("prompt", "max_length", "more_windows", "takes_pairs", "spread", "holds_single_texts")
 # In a sentence, a name lies nearer to its class's texts than it does alone.
-_FRAMES = ("This is about {}.", "It was {}.", "{}")
+_FRAMES = ("This is about {}.", "It was {}.", "This text expresses {}.", "{}")
+# Where there are no examples, these show how far apart an encoder puts its texts.
+_UNRELATED = (
+    "Where is my order?",
+    "Shares rose after the company reported higher profits.",
+    "The team won its third match of the season.",
+    "Boil the pasta for ten minutes.",
+)
 # How sharply a long text's windows are told apart by their cosines with the nearest class.
 FOCUS = 20
 
@@ -146,7 +153,7 @@ class SentenceSource(Source):
         if self.takes_pairs:
             return self, self._pair_views(features, training_set)
         x, middle, rest = np.split(features, [size, features.shape[1] - size], axis=1)
-        names, spread = self._names(training_set), views.spread_of(x[labels.distinct])
+        names, spread = self._names(training_set), self._spread(x[labels.distinct])
         means, is_long = views.class_means(x, labels, names), (rest != x).any(axis=1)
         # What long examples have in common may be no more than boilerplate.
         focus = means.weights / spread if is_long.sum() <= len(x) / 5 else None
@@ -208,6 +215,12 @@ class SentenceSource(Source):
             View("difference", f"{title} difference", Prior(8, 2), by_difference.placed(0, size)),
             View("cosines", f"{title} cosines", Prior(1, 1), by_cosines),
         ]
+
+    def _spread(self, embeddings: Inputs) -> float:
+        if len(embeddings) >= 2:
+            return views.spread_of(embeddings)
+        unrelated = self.read_examples(_UNRELATED).features[:, : self.model.network.size]
+        return min(views.spread_of(unrelated), 1.0)
 
     def _names(self, training_set: TrainingSet) -> Float[np.ndarray, "classes size"]:
         """Embeds each class's name, as the mean over a few sentences. A code gets zeros."""

@@ -36,7 +36,7 @@ class DebertaLayer(Layer):
     def disentangled(self, x: States, packed: PackedTexts, distances: Distances) -> States:
         """Applies the layer, with the attention of He et al. (2021). Its scores are
 
-            (q_i·k_j + q_i·K(r) + Q(r)·k_j) / √(3d),   where r embeds the distance i - j.
+        (q_i·k_j + q_i·K(r) + Q(r)·k_j) / √(3d),   where r embeds the distance i - j.
         """
         q, k, v = (part.swapaxes(1, 2) for part in self._split(to_grid(self.qkv(x), packed)))
         by_queries, by_keys, _ = self._split(self.qkv(distances))
