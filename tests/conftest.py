@@ -79,6 +79,20 @@ def models(model, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def blind(tmp_path_factory):
+    """A sentence encoder to which every word is the same."""
+    tensors = {name: x for name, x in tiny.weights(2).items() if name.startswith("bert.")}
+    tensors["bert.embeddings.word_embeddings.weight"][:] = 0.1
+    folder = tiny.write_sentence_model(tmp_path_factory.mktemp("blind"))
+    return str(tiny.write_model(folder, tensors))
+
+
+@pytest.fixture(scope="session")
+def entailment_model(tmp_path_factory):
+    return str(tiny.write_entailment_model(tmp_path_factory.mktemp("entailment")))
+
+
+@pytest.fixture(scope="session")
 def backbone(model):
     return load_backbone(model)
 

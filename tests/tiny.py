@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import string
 
 import jax
@@ -27,6 +28,7 @@ VOCABULARY = [
     *(f"##{letter}" for letter in _LETTERS),
 ]
 HIDDEN, INTERMEDIATE, LAYERS, POSITIONS = 32, 48, 2, 64
+VERDICTS = ("CONTRADICTION", "ENTAILMENT", "NEUTRAL")
 
 
 def weights(seed=0):
@@ -159,12 +161,53 @@ def write_modernbert(folder, **changes):
     settings = {"num_hidden_layers": 3, "local_attention": 4, "global_attn_every_n_layers": 2}
     tensors = {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
     write_model(folder, tensors, model_type="modernbert", **ids | settings | changes)
+    return _with_tokenizer(folder)
+
+
+def write_entailment_model(folder, family="roberta", verdicts=VERDICTS):
+    """The tiny BERT's layers under a random head, as a checkpoint of RoBERTa or of DeBERTa-v3."""
+    rng, is_deberta = np.random.default_rng(5), family == "deberta"
+    tensors = {name[5:]: x for name, x in weights(6).items() if name.startswith("bert.")}
+    head = (
+        ("pooler.dense", "classifier")
+        if is_deberta
+        else ("classifier.dense", "classifier.out_proj")
+    )
+    settings = {"model_type": "roberta", "pad_token_id": 0}
+    if is_deberta:
+        tensors = {re.sub(r"self\.\w+", r"\g<0>_proj", name): x for name, x in tensors.items()}
+        del tensors["embeddings.token_type_embeddings.weight"]
+        tensors["encoder.rel_embeddings.weight"] = rng.normal(0, 1, (512, HIDDEN))
+        tensors["encoder.LayerNorm.weight"] = rng.normal(1, 0.05, HIDDEN)
+        tensors["encoder.LayerNorm.bias"] = rng.normal(0, 0.05, HIDDEN)
+        tensors["embeddings.position_embeddings.weight"] = np.zeros((512, HIDDEN))
+        settings = {
+            "model_type": "deberta-v2",
+            "max_position_embeddings": 512,
+            "pooler_hidden_size": HIDDEN,
+            "relative_attention": True,
+            "position_biased_input": False,
+            "share_att_key": True,
+            "norm_rel_ebd": "layer_norm",
+            "pos_att_type": "p2c|c2p",
+            "position_buckets": 256,
+        }
+    tensors = {f"{family}.{name}": x for name, x in tensors.items()}
+    for name, rows, scale in zip(head, (HIDDEN, len(verdicts)), (0.2, 1), strict=True):
+        tensors[f"{name}.weight"] = rng.normal(0, scale, (rows, HIDDEN))
+        tensors[f"{name}.bias"] = rng.normal(0, 0.1, rows)
+    tensors = {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
+    write_model(folder, tensors, id2label=dict(enumerate(verdicts)), **settings)
+    return _with_tokenizer(folder, tokenizer_class="PreTrainedTokenizerFast")
+
+
+def _with_tokenizer(folder, **settings):
     tokenizer = tokenizers.BertWordPieceTokenizer({word: i for i, word in enumerate(VOCABULARY)})
     tokenizer.save(str(folder / "tokenizer.json"))
     special = {
         f"{name}_token": f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")
     }
-    (folder / "tokenizer_config.json").write_text(json.dumps(special))
+    (folder / "tokenizer_config.json").write_text(json.dumps(special | settings))
     return folder
 
 

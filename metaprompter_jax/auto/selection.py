@@ -31,6 +31,8 @@ Costs = Mapping[str, float | None]
 
 _MOST_TRANSFORMERS = 2  # Each one more slows every prediction.
 _TRIAL = 96  # Examples that every source reads, before any is dropped.
+# The log loss that a consultant saves by chance, with its choice of variants and of weights.
+_LUCK = 0.5
 
 
 def candidate_subsets(sources: Sources, costs: Costs) -> list[Subset]:
@@ -213,7 +215,7 @@ def read_best_subset(
     chosen = offered._replace(features={name: offered.features[name] for name in readers})
     for name, consultant in consultants.items():
         opinion = consult(name, consultant, chosen, trial, training_set)
-        if opinion and (opinion.gain > 0 or not len(trial.labels.checked)):
+        if opinion and (opinion.gain > _LUCK or not len(trial.labels.checked)):
             readers[name], tried[name] = opinion.source, opinion.batch
     batches, order = {}, np.argsort([*rows, *rest])
     for name, source in readers.items():

@@ -141,8 +141,15 @@ def _cell(value: float | list[Any]) -> float | str:
     if not isinstance(value, list):
         return round(float(value), 6)
     if value and isinstance(value[0], dict):
-        return " | ".join(f"{as_string(row['label'])}: {row['text']!s:.200}" for row in value)
+        return " | ".join(map(_reason, value))
     return ", ".join(value)
+
+
+def _reason(row: dict[str, Any]) -> str:
+    """Words a hypothesis with the chance that it is entailed, or a near example with its label."""
+    if "hypothesis" in row:
+        return f"{row['entailment']:.0%}: {row['hypothesis']!s:.200}"
+    return f"{as_string(row['label'])}: {row['text']!s:.200}"
 
 
 def _output_names(names: Sequence[str], added: Sequence[str]) -> list[str]:

@@ -49,13 +49,19 @@ def test_form_decides_where_the_models_cannot_see_it(models):
     assert fitted.predict(["golf polo chess", "GOLF POLO CHESS"]).tolist() == [0, 1]
 
 
-@pytest.fixture(scope="module")
-def blind(tmp_path_factory):
-    """A sentence encoder to which every word is the same."""
-    tensors = {name: x for name, x in tiny.weights(2).items() if name.startswith("bert.")}
-    tensors["bert.embeddings.word_embeddings.weight"][:] = 0.1
-    folder = tiny.write_sentence_model(tmp_path_factory.mktemp("blind"))
-    return str(tiny.write_model(folder, tensors))
+def test_the_first_words_decide_where_every_text_has_the_same_words(blind, monkeypatch):
+    monkeypatch.delitem(SOURCES, "lexical")
+    rng = np.random.default_rng(0)
+    texts = [" ".join(rng.permutation(["cat", "red", "tin", "golf", "snow"])) for _ in range(90)]
+    firsts = [text.split()[0] for text in texts]
+    fitted = FewShotClassifier(model="none", sentence_model=blind).fit(texts[:60], firsts[:60])
+    assert fitted.score(texts[60:], firsts[60:]) >= 0.9
+
+
+def test_with_no_examples_both_encoders_read_the_names(models, blind):
+    encoders = {"sentence_model": blind, "second_sentence_model": models["sentence_model"]}
+    names = {topic: tiny.TOPICS[topic] for topic in set(LABELS)}
+    assert FewShotClassifier.from_labels(names, model="none", **encoders).score(NEW, TRUTH) == 1
 
 
 @pytest.mark.parametrize("good", ["sentence_model", "second_sentence_model"])
@@ -63,6 +69,7 @@ def test_the_examples_choose_between_the_encoders(models, blind, good, monkeypat
     unbiased = Hyperparameters(prices={"sentence+second": [9, 0]})
     monkeypatch.setattr(Hyperparameters, "shipped", lambda preset: unbiased)
     monkeypatch.delitem(SOURCES, "lexical")
+    monkeypatch.delitem(SOURCES, "opening")
     encoders = {"sentence_model": blind, "second_sentence_model": blind}
     encoders[good] = models["sentence_model"]
     fitted = FewShotClassifier(model="none", **encoders).fit(TEXTS, LABELS)
@@ -103,6 +110,7 @@ def test_a_model_that_is_out_of_reach_is_an_error_and_not_another_classifier(mod
 @pytest.mark.parametrize("examples_are_long", [False, True])
 def test_a_request_at_the_end_of_a_long_text_is_read(models, examples_are_long, monkeypatch):
     monkeypatch.delitem(SOURCES, "lexical")
+    monkeypatch.delitem(SOURCES, "opening")
     texts, new = ([FILLER * 40 + f"{text} " * 8 for text in short] for short in (TEXTS, NEW))
     fitted = FewShotClassifier(**models | {"model": "none"})
     assert fitted.fit(texts if examples_are_long else TEXTS, LABELS).score(new, TRUTH) == 1

@@ -31,6 +31,10 @@ SENTENCE_MODELS = [
     "intfloat/e5-small-v2",
     "intfloat/e5-base-v2",
 ]
+ENTAILMENT_MODELS = [
+    "cross-encoder/nli-MiniLM2-L6-H768",
+    "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli",
+]
 # Its README asks for this prompt, which sentence-transformers adds only when told to.
 README_PROMPTS = {"intfloat/e5-base-v2": "query: "}
 TEMPLATE = "{text} It is {mask}."
@@ -41,6 +45,12 @@ TEXTS = [
 ]
 # The last reaches every bucket of MPNet's distances, and past ModernBERT's local window.
 SENTENCES = [*TEXTS, " ".join(TEXTS[1:] * 4)]
+# The last reaches the buckets of DeBERTa's distances that hold more than one.
+PAIRS = [
+    (TEXTS[1], "Someone left Oslo."),
+    (TEXTS[2], TEXTS[0]),
+    (" ".join(TEXTS[1:] * 5), TEXTS[1]),
+]
 # Every eighth dimension and every hundredth word keep the files small.
 DIMENSIONS, WORDS = slice(None, None, 8), slice(None, None, 100)
 
@@ -140,6 +150,23 @@ def record_sentences(name):
     np.savez_compressed(path_for(name), embeddings=embeddings)
 
 
+def record_verdicts(name):
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    kind = transformers.AutoModelForSequenceClassification
+    model = kind.from_pretrained(name, dtype=torch.float32).eval()
+    batch = tokenizer(*map(list, zip(*PAIRS, strict=True)), padding=True, return_tensors="pt")
+    with torch.no_grad():
+        logits = model(**batch).logits.numpy()
+    np.savez_compressed(
+        path_for(name),
+        ids=batch.input_ids[batch.attention_mask.bool()].numpy(),
+        **{verdict: logits[:, column] for column, verdict in model.config.id2label.items()},
+    )
+
+
 def record_pooled(name):
     import transformers
     from sentence_transformers import SentenceTransformer
@@ -206,6 +233,7 @@ if __name__ == "__main__":
         **{name: functools.partial(record, name) for name in MODELS},
         **{name: functools.partial(record_sentences, name) for name in SENTENCE_MODELS},
         **{f"{name}-pooled": functools.partial(record_pooled, name) for name in POOLED},
+        **{name: functools.partial(record_verdicts, name) for name in ENTAILMENT_MODELS},
         GPT2: record_gpt2,
         "variants": record_variants,
         "tiny-modernbert": record_tiny_modernbert,

@@ -6,6 +6,8 @@ import pytest
 
 from metaprompter_jax.models.backbone import DEFAULT_MODEL, load_backbone
 from metaprompter_jax.models.checkpoint import locate
+from metaprompter_jax.models.cross_encoder import VERDICTS, CrossEncoder
+from metaprompter_jax.models.entailment_model import load_entailment_model
 from metaprompter_jax.models.platforms import TunedJit, compiler_options
 from metaprompter_jax.models.sentence_model import load_sentence_model
 from metaprompter_jax.runtime.template import Template
@@ -13,8 +15,10 @@ from metaprompter_jax.settings.classifier import LANGUAGES, PRESETS, Arguments
 from metaprompter_jax.text.packing import Shape, pack
 from tests.models.record_pytorch import (
     DIMENSIONS,
+    ENTAILMENT_MODELS,
     GPT2,
     MODELS,
+    PAIRS,
     POOLED,
     SENTENCE_MODELS,
     SENTENCES,
@@ -84,6 +88,18 @@ def test_a_masked_model_pooled_after_a_prompt_matches_sentence_transformers(name
     assert_close(embed(model, SENTENCES)[:, DIMENSIONS], recorded)
 
 
+@pytest.mark.real_models
+@pytest.mark.parametrize("name", ENTAILMENT_MODELS)
+def test_an_entailment_model_matches_pytorch(name):
+    recorded, model = np.load(path_for(name)), load_entailment_model(name)
+    tokens = [model.tokenizer.plain_pair(pair, 200, model.network.separators) for pair in PAIRS]
+    np.testing.assert_array_equal(np.concatenate([text.ids for text in tokens]), recorded["ids"])
+
+    judged = optimised(CrossEncoder.judge)(model.network, pack(tokens, Shape(256, 4, 192)))
+    expected = np.column_stack([recorded[verdict] for verdict in VERDICTS])
+    assert_close(np.asarray(judged)[:3, model.verdict_columns], expected)
+
+
 @pytest.mark.parametrize("name", VARIANTS)
 def test_dense_modules_and_prompts_match_sentence_transformers(name, tmp_path):
     model = load_sentence_model(write_variant(tmp_path, name))
@@ -108,4 +124,5 @@ def test_gpt2_matches_pytorch():
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_default_encoder_has_a_record(language, preset):
     defaults = {DEFAULT_MODEL, *Arguments(language=language, preset=preset).defaults} - {None}
-    assert defaults <= {name for name in MODELS + SENTENCE_MODELS if path_for(name).exists()}
+    recorded = MODELS + SENTENCE_MODELS + ENTAILMENT_MODELS
+    assert defaults <= {name for name in recorded if path_for(name).exists()}

@@ -196,7 +196,7 @@ class OpeningSource(LexicalSource):
     """
 
     title = "first words"
-    prior = Prior(3, 2)
+    prior = Prior(1.5, 2.5)
     reader = "opening"
     part_of = staticmethod(opening)
 
