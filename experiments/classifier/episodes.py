@@ -50,7 +50,7 @@ class Episode(NamedTuple):
     costs: dict[Subset, float]
     transformers: dict[Subset, list[str]]
     consultants: dict[str, float]
-    """Those that were tried, each with its discount."""
+    """Those that paid, each with its discount."""
 
 
 def draws(pool: Examples, count: int) -> Iterator[tuple[Examples, Examples]]:
@@ -108,13 +108,15 @@ def episode(task: str, offered: Sources, examples: Examples, queries: Examples) 
 def _consulted(
     offered: Sources, regular: Sources, trial: TrainingSet, whole: TrainingSet
 ) -> dict[str, Source]:
-    """Gives each consultant's best variant, beside all other sources under their default priors."""
+    """Gives the consultants that pay, beside all other sources under their default priors."""
     if not (consultants := offered.keys() - regular.keys()):
         return {}
     features = {name: x.read_examples(trial.texts).features for name, x in regular.items()}
     chosen = FittedViews.of(regular, features, trial, Hyperparameters())
     opinions = {name: consult(name, offered[name], chosen, trial, whole) for name in consultants}
-    return {name: opinion.source for name, opinion in opinions.items() if opinion}
+    return {
+        name: opinion.source for name, opinion in opinions.items() if opinion and opinion.gain > 0
+    }
 
 
 class _Everywhere(dict):

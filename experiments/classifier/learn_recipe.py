@@ -35,9 +35,9 @@ def build_episodes(preset: str) -> list[episodes.Episode]:
             pool = suite.load(name, binary.RAW_DIR.value)[0]
             sources = suite.cached_sources(suite.arguments(name, preset=preset), pool)
             # Each choice of a task's classes would ask new questions about all of its texts.
-            regular = {key: source for key, source in sources.items() if not source.is_consultant}
+            others = {key: source for key, source in sources.items() if key != "entailment"}
             for examples, queries in episodes.draws(pool, DRAWS.value):
-                offered = sources if examples.classes == pool.classes else regular
+                offered = sources if examples.classes == pool.classes else others
                 built.append(episodes.episode(name, offered, examples, queries))
             advance(1)
     return built

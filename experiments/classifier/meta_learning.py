@@ -65,7 +65,7 @@ def learn_priors(
         gradient = _DECAY * table
         for episode in (episodes[i] for i in rng.choice(len(episodes), _BATCH, p=shares)):
             subset = list(episode.costs)[rng.integers(len(episode.costs))]
-            subset += tuple(name for name in episode.consultants if rng.random() < 0.5)
+            subset += tuple(episode.consultants)
             _, of_priors, of_sharpening = query_loss(episode, subset, hparams)
             gradient[[views.index(view) for view in of_priors]] += (
                 np.array([*of_priors.values()]) / _BATCH

@@ -32,7 +32,7 @@ Costs = Mapping[str, float | None]
 _MOST_TRANSFORMERS = 2  # Each one more slows every prediction.
 _TRIAL = 96  # Examples that every source reads, before any is dropped.
 # The log loss that a consultant saves by chance, with its choice of variants and of weights.
-_LUCK = 0.5
+_LUCK = 0.2
 
 
 def candidate_subsets(sources: Sources, costs: Costs) -> list[Subset]:
@@ -159,7 +159,7 @@ class Opinion(NamedTuple):
     source: Source
     batch: FeatureBatch
     gain: float
-    """The log loss that it saves, less its cost."""
+    """The log loss that it saves, less its cost and less what luck would give."""
 
 
 def consult(
@@ -177,7 +177,7 @@ def consult(
             sources={**chosen.sources, **added.sources}, views=chosen.views + added.views
         )
         loss = weigh_views(joined.within([*chosen.features, name]), trial.labels).cost
-        return Opinion(variant, batch, alone - loss - (variant.cost(trial.texts) or 0))
+        return Opinion(variant, batch, alone - loss - (variant.cost(trial.texts) or 0) - _LUCK)
 
     opinions = map(tried, consultant.variants(trial, whole, alone / max(cases, 1)))
     return max(opinions, key=lambda opinion: opinion.gain, default=None)
@@ -215,7 +215,7 @@ def read_best_subset(
     chosen = offered._replace(features={name: offered.features[name] for name in readers})
     for name, consultant in consultants.items():
         opinion = consult(name, consultant, chosen, trial, training_set)
-        if opinion and (opinion.gain > _LUCK or not len(trial.labels.checked)):
+        if opinion and (opinion.gain > 0 or not len(trial.labels.checked)):
             readers[name], tried[name] = opinion.source, opinion.batch
     batches, order = {}, np.argsort([*rows, *rest])
     for name, source in readers.items():

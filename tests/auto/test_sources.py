@@ -13,6 +13,7 @@ from metaprompter_jax.auto.hyperparameters import Hyperparameters
 from metaprompter_jax.auto.sources import SOURCES
 from metaprompter_jax.auto.sources.lexical import LexicalSource
 from metaprompter_jax.data.examples import Examples
+from metaprompter_jax.deploy.runtime import Classifier
 from metaprompter_jax.models import hub, sentence_model
 from tests import tiny
 
@@ -49,13 +50,17 @@ def test_form_decides_where_the_models_cannot_see_it(models):
     assert fitted.predict(["golf polo chess", "GOLF POLO CHESS"]).tolist() == [0, 1]
 
 
-def test_the_first_words_decide_where_every_text_has_the_same_words(blind, monkeypatch):
+def test_the_first_words_decide_where_every_text_has_the_same_words(blind, monkeypatch, tmp_path):
     monkeypatch.delitem(SOURCES, "lexical")
     rng = np.random.default_rng(0)
     texts = [" ".join(rng.permutation(["cat", "red", "tin", "golf", "snow"])) for _ in range(90)]
     firsts = [text.split()[0] for text in texts]
     fitted = FewShotClassifier(model="none", sentence_model=blind).fit(texts[:60], firsts[:60])
     assert fitted.score(texts[60:], firsts[60:]) >= 0.9
+    fitted.save(tmp_path / "saved")
+    load(tmp_path / "saved").export(tmp_path / "export")
+    exported = Classifier(tmp_path / "export").predict_proba(texts[60:])
+    np.testing.assert_allclose(exported, fitted.predict_proba(texts[60:]), atol=1e-3)
 
 
 def test_with_no_examples_both_encoders_read_the_names(models, blind):
@@ -69,7 +74,6 @@ def test_the_examples_choose_between_the_encoders(models, blind, good, monkeypat
     unbiased = Hyperparameters(prices={"sentence+second": [9, 0]})
     monkeypatch.setattr(Hyperparameters, "shipped", lambda preset: unbiased)
     monkeypatch.delitem(SOURCES, "lexical")
-    monkeypatch.delitem(SOURCES, "opening")
     encoders = {"sentence_model": blind, "second_sentence_model": blind}
     encoders[good] = models["sentence_model"]
     fitted = FewShotClassifier(model="none", **encoders).fit(TEXTS, LABELS)
@@ -110,7 +114,6 @@ def test_a_model_that_is_out_of_reach_is_an_error_and_not_another_classifier(mod
 @pytest.mark.parametrize("examples_are_long", [False, True])
 def test_a_request_at_the_end_of_a_long_text_is_read(models, examples_are_long, monkeypatch):
     monkeypatch.delitem(SOURCES, "lexical")
-    monkeypatch.delitem(SOURCES, "opening")
     texts, new = ([FILLER * 40 + f"{text} " * 8 for text in short] for short in (TEXTS, NEW))
     fitted = FewShotClassifier(**models | {"model": "none"})
     assert fitted.fit(texts if examples_are_long else TEXTS, LABELS).score(new, TRUTH) == 1

@@ -90,7 +90,7 @@ def test_every_source_with_cleaning_and_long_texts(full, tmp_path):
     assert ours.predict(NEW, 0.6, "?").tolist() == full.predict(NEW, 0.6, "?").tolist()
     assert ours.predict_proba([]).shape == (0, 3) and ours.answer([], scope=True) == []
     sources = json.loads((tmp_path / "export.json").read_text())["sources"]
-    assert list(sources) == ["sentence", "second", "mask", "lexical", "opening"]
+    assert list(sources) == ["sentence", "second", "mask", "lexical"]
     for graph in tmp_path.glob("*.onnx"):
         onnx.checker.check_model(graph)
 

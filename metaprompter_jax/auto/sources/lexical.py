@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -196,13 +196,19 @@ class OpeningSource(LexicalSource):
     """
 
     title = "first words"
-    prior = Prior(1.5, 2.5)
+    prior = Prior(2, 2)
+    # Most tasks would only pick up noise from it, so it must show a gain.
+    is_consultant = True
     reader = "opening"
     part_of = staticmethod(opening)
 
     @classmethod
     def create(cls, arguments: Arguments, example: Text, classes: list[Label]) -> Self | None:
         return cls() if isinstance(example, str) and len(classes) <= _MOST_FORMS else None
+
+    def variants(self, trial: TrainingSet, whole: TrainingSet, loss: float) -> Iterator[Self]:
+        if len(trial.labels.checked):
+            yield self
 
 
 def _parts(texts: Sequence[str]) -> list[Sequence[str]]:
