@@ -1,7 +1,7 @@
 """`auto` beside logistic regression, on tasks that its hyperparameters never saw.
 
-    python -m experiments.classifier.benchmark --raw_dir=DATA
-    python -m experiments.classifier.benchmark --raw_dir=DATA --sets=sib200_ru,sib200_zh,xsid_de
+    python -m experiments.classifier.benchmark
+    python -m experiments.classifier.benchmark --sets=sib200_ru,sib200_zh,xsid_de
 
 Features are cached, so after the first run an idea takes seconds a task. All systems get the same
 draws of examples. An interval is a 95% Student interval over the draws, and leads are paired.

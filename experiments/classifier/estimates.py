@@ -1,6 +1,6 @@
 """Do the report's estimate, thresholds and advice hold, from suggested labels and random ones?
 
-    python -m experiments.classifier.estimates --raw_dir=DATA
+    python -m experiments.classifier.estimates
 
 A task's training labels play the user, as in `suggestions`. The test texts are the traffic, with
 those of classes that no example has. Only MiniLM reads, unless `--default_models` is given.
@@ -26,7 +26,7 @@ from metaprompter_jax.data.examples import Examples
 PRECISIONS = (0.8, 0.9, 0.95)
 SLACK = 0.02
 WAYS = ("suggested, with the pile", "random, with the pile", "random")
-SHORT = [x for x in suite.ENGLISH if x not in ("sick", "rte", "bbc", "nlbse24_issues")]
+SHORT = [x for x in suite.HEADLINE if x not in ("sick", "rte", "bbc", "nlbse24_issues")]
 
 SETS = binary.choices("sets", suite.ENGLISH, "The tasks.", SHORT)
 LABELS = flags.DEFINE_list("labels", "20,40,80,160", "Each twice the last.")

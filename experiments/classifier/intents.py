@@ -19,7 +19,7 @@ SYSTEMS = binary.choices("systems", systems.NAMES, "The classifiers.")
 def measure(system: str, shots: int) -> dict[str, Any]:
     files = (f"train_{shots}", "test")
     train, test = (suite_file("hwu64", file, binary.RAW_DIR.value) for file in files)
-    figures = systems.score(systems.build(system, "hwu64", train + test), [train], test)
+    figures = systems.score(systems.build(system, "hwu64", train), [train], test)
     return {name: value for name, [value] in figures.items()} | {"texts": len(test.texts)}
 
 

@@ -1,6 +1,6 @@
 """Learns the hyperparameters that `auto` ships, and for the benchmark, some that omit corpora.
 
-    python -m experiments.classifier.learn_recipe --raw_dir=DATA
+    python -m experiments.classifier.learn_recipe
 
 It writes metaprompter_jax/auto/recipes.json and experiments/results/held_out_recipes.json.
 """

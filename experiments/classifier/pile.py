@@ -1,6 +1,6 @@
 """What unlabelled texts add to a few examples: a task's first 3,000 training texts, or all it has.
 
-    python -m experiments.classifier.pile --raw_dir=DATA
+    python -m experiments.classifier.pile
 
 Both fits have the same examples, and hyperparameters that never saw the task's corpus.
 """
@@ -16,7 +16,7 @@ from experiments import binary
 from experiments.classifier import draws, suite, systems
 from metaprompter_jax import Notice
 
-SETS = binary.choices("sets", list(suite.TASKS), "The tasks.", suite.ENGLISH)
+SETS = binary.choices("sets", list(suite.TASKS), "The tasks.", suite.HEADLINE)
 SHOTS = flags.DEFINE_integer("shots", 3, "Examples a class.", lower_bound=1)
 TEXTS = flags.DEFINE_integer("texts", 3000, "Unlabelled texts.", lower_bound=1)
 DRAWS = flags.DEFINE_integer("draws", 5, "Draws of the examples.", lower_bound=1)

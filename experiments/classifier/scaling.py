@@ -1,6 +1,6 @@
 """How a fit's time and memory grow with its examples, up to the limit.
 
-    python -m experiments.classifier.scaling --raw_dir=DATA
+    python -m experiments.classifier.scaling
 
 Each fit has a new process, and its time includes imports, loading and compiling. A text joins the
 halves of two HWU64 requests of one intent, so that there are enough different ones.

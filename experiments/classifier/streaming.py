@@ -1,6 +1,6 @@
 """The command's time and memory: `predict` on ten times the rows, and answers that need no model.
 
-    python -m experiments.classifier.streaming --raw_dir=DATA
+    python -m experiments.classifier.streaming
 
 The classifier has 8 examples of each of HWU64's test classes, and the rows are Liu54's.
 """

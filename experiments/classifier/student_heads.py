@@ -1,6 +1,6 @@
 """What it costs a student to hold nothing of any one text, and whether it routes as its teacher.
 
-    python -m experiments.classifier.student_heads --raw_dir=DATA
+    python -m experiments.classifier.student_heads
 
 It scores training texts that neither saw. No student is fine-tuned, so that each text is encoded
 once. In the task `hwu64, other`, two thirds of the classes are one label for "none of these".

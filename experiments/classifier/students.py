@@ -1,6 +1,6 @@
 """The accuracy of students beside their teacher's, from 8 examples a class and 3,000 other texts.
 
-    python -m experiments.classifier.students --raw_dir=DATA
+    python -m experiments.classifier.students
 
 `--keep=DIR` saves each first draw's students, for `experiments.benchmarks.prediction` to time.
 """

@@ -1,6 +1,6 @@
 """Simulated labelling: suggestions and the pile, against twice as many labels drawn at random.
 
-    python -m experiments.classifier.suggestions --raw_dir=DATA
+    python -m experiments.classifier.suggestions
 
 A task's training labels play the user, who knows no class until a text has shown it. Each round
 labels as many texts as there are classes. Each draw has its own nine tenths of the pile.
@@ -21,7 +21,7 @@ from metaprompter_jax.auto.classifier import FittedAuto, as_training_set
 from metaprompter_jax.auto.unlabelled.suggestions import Shortlist
 from metaprompter_jax.data.examples import Examples
 
-SETS = binary.choices("sets", list(suite.TASKS), "The tasks.", suite.ENGLISH)
+SETS = binary.choices("sets", list(suite.TASKS), "The tasks.", suite.HEADLINE)
 TEXTS = flags.DEFINE_integer("texts", 2000, "Texts in the pile.", lower_bound=10)
 DRAWS = flags.DEFINE_integer("draws", 3, "Draws of the pile.", lower_bound=1)
 # Labels a class, on average.

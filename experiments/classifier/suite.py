@@ -84,12 +84,17 @@ def arguments(name: str, **given: Any) -> Arguments:
     return Arguments(**{"language": TASKS[name].language} | draws.models() | given)
 
 
+def sources(arguments: Arguments, examples: Examples) -> Sources:
+    """Creates the sources for such examples. Whatever they read stays in the cache on disk."""
+    return create_sources(arguments, examples.texts[0], examples.classes, _cache())
+
+
 def cached_sources(arguments: Arguments, examples: Examples) -> Sources:
     """With these texts read ahead, in full batches, so that a fit takes a moment."""
-    sources = create_sources(arguments, examples.texts[0], examples.classes, _cache())
-    for source in (x for x in sources.values() if not x.is_consultant):
+    created = sources(arguments, examples)
+    for source in (x for x in created.values() if not x.is_consultant):
         source.read_examples(examples.texts)
-    return sources
+    return created
 
 
 def embeddings(source: Any, texts: list) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Micro-F1 from 100 texts with tags. SetFit needs the `benchmark` extra.
 
-    python -m experiments.classifier.tags --raw_dir=DATA
+    python -m experiments.classifier.tags
 
 Each rival has several heads, and is scored with the one that turns out best on the test texts.
 """

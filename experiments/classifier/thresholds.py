@@ -1,8 +1,8 @@
 """Does `threshold_for` keep its promise, and how many texts does it answer?
 
-    python -m experiments.classifier.thresholds --raw_dir=DATA
-    python -m experiments.classifier.thresholds --raw_dir=DATA --on=train --margins=1,1.3,1.6,2
-    python -m experiments.classifier.thresholds --raw_dir=DATA --tags
+    python -m experiments.classifier.thresholds
+    python -m experiments.classifier.thresholds --on=train --margins=1,1.3,1.6,2
+    python -m experiments.classifier.thresholds --tags
 
 The second scores the training texts that were not drawn, and is how the margin was chosen.
 """
@@ -35,7 +35,7 @@ TAG_POOL = 1500
 TAG_TEST = 1000
 SLACK = 0.02
 
-SETS = binary.choices("sets", suite.ENGLISH, "The tasks.")
+SETS = binary.choices("sets", suite.ENGLISH, "The tasks.", suite.HEADLINE)
 TAGS = flags.DEFINE_bool("tags", False, "Take the tasks with tags, in place of --sets and --shots.")
 SHOTS = flags.DEFINE_list("shots", "8,32", "Examples a class.")
 DRAWS = flags.DEFINE_integer("draws", 5, "Draws of the examples.", lower_bound=1)

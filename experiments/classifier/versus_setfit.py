@@ -1,6 +1,6 @@
 """`auto` beside SetFit, on the same draws of 8 examples a class. Needs the `benchmark` extra.
 
-    python -m experiments.classifier.versus_setfit --raw_dir=DATA
+    python -m experiments.classifier.versus_setfit
 
 SetFit has its default arguments, no cap on its steps, and templated examples of the class names.
 Our hyperparameters never saw the task's corpus. With --timed, each first draw is also timed in a

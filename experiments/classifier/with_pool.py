@@ -1,7 +1,7 @@
 """`auto` with and without a meta-trained pool, on Table 2's 5-way 5-shot test tasks.
 
-    python -m experiments.classifier.with_pool --raw_dir=DATA --tasks=150
-    python -m experiments.classifier.with_pool --raw_dir=DATA --split=valid --pool_from=hwu64
+    python -m experiments.classifier.with_pool --tasks=150
+    python -m experiments.classifier.with_pool --split=valid --pool_from=hwu64
 
 The second asks whether one bundled pool would help on data that it has not seen. Each task is one
 `FittedAuto.fit`, as the classifier does it, with a cache in front of the models.

@@ -78,10 +78,13 @@ def kinds_in(folder):
 
 
 @pytest.mark.parametrize(("stored", "kind"), [*kinds_in(FORMAT_2), *kinds_in(FORMAT_3)])
-def test_every_kind_of_folder_of_later_formats_predicts_as_it_did(models, stored, kind):
+def test_every_kind_of_folder_of_later_formats_predicts_as_it_did(
+    models, entailment_model, stored, kind
+):
     """Written on the tiny models. They must never be regenerated."""
     expected = json.loads((stored / "expected.json").read_bytes())[kind]
-    places = {role: models[role] for role in expected["models"]}
+    every = models | {"entailment_model": entailment_model}
+    places = {role: every[role] for role in expected["models"]}
     if kind == "pool":
         loaded = FewShotClassifier(method="metaprompter", pool=stored / kind, **places)
         loaded.fit(TEXTS, NAMES)

@@ -238,6 +238,14 @@ def test_the_benchmark_shows_autos_lead_where_only_auto_can_learn(models, tmp_pa
     assert auto > 90 and lead_over_logistic > 25
 
 
+def test_zero_shot_scores_by_the_names(models, tmp_path):
+    words = {topic: tiny.TOPICS[topic] for topic in ("sport", "fruit")}
+    texts, topics = tiny.corpus(10, words)
+    named = (texts, [words[topic] for topic in topics])
+    flags = [x for x in task_flags(tmp_path, "subj", named, named, models) if x != "--draws=1"]
+    assert row_of(run("classifier.zero_shot", *flags, "--systems=auto"), "mean") == [100]
+
+
 def test_the_lead_over_setfit_is_paired_over_draws(tmp_path):
     records = [
         {
