@@ -138,4 +138,5 @@ def _at_each_penalty(
         learned, views = learn_views(source, features, penalised)
         for view in views:
             by_key.setdefault(view.key, []).append(view)
-    return learned, by_key
+    # Whether the classes seem to lie on a scale may depend on the penalty.
+    return learned, {key: x for key, x in by_key.items() if len(x) == len(PENALTY_FACTORS)}

@@ -41,6 +41,11 @@ def test_renaming_the_classes_only_moves_their_scores(renamed, seed):
     np.testing.assert_allclose(second.held_out[:, renamed], first.held_out, atol=1e-6)
 
 
+def test_classes_that_each_have_a_direction_of_their_own_get_none():
+    x, ids = ratings(8, seed=0)
+    assert ridge_and_order(np.eye(len(STEPS))[ids] + x[:, 1:2], ids)[1] is None
+
+
 def test_it_needs_a_middle_class_and_a_few_examples_of_each():
     x, ids = ratings(4, seed=0)
     assert ridge_and_order(x[ids < 2], ids[ids < 2])[1] is None

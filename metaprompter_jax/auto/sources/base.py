@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -15,13 +15,20 @@ from metaprompter_jax.export.parts import ExportPart
 from metaprompter_jax.features.cache import FeatureCache
 from metaprompter_jax.models.references import Models
 from metaprompter_jax.runtime.template import Text
-from metaprompter_jax.runtime.tokenizer import report_limits
+from metaprompter_jax.runtime.tokenizer import Tokens, report_limits
 from metaprompter_jax.settings.classifier import Arguments
 from metaprompter_jax.storage.folders import Arrays, Fields
 from metaprompter_jax.text.labels import WordsByLabel
 
 # The log loss that a transformer must save for each token that it reads.
-TOKEN_COST = 5e-4
+_TOKEN_COST = 5e-4
+# No more of a text's tokens are charged for, or long texts would get whichever model reads least.
+_MOST_CHARGED = 64
+
+
+def token_cost(texts: Iterable[Tokens]) -> float:
+    """Returns the log loss that a base-sized model must save to be worth reading these texts."""
+    return _TOKEN_COST * sum(min(len(text.ids), _MOST_CHARGED) for text in texts)
 
 
 class FeatureBatch(NamedTuple):

@@ -11,7 +11,6 @@ from scipy.special import softmax
 
 from metaprompter_jax.auto import views
 from metaprompter_jax.auto.sources.base import (
-    TOKEN_COST,
     Coefficients,
     FeatureBatch,
     IsRead,
@@ -19,6 +18,7 @@ from metaprompter_jax.auto.sources.base import (
     Reasons,
     Source,
     TrainingSet,
+    token_cost,
 )
 from metaprompter_jax.auto.views import EncodedLabels, Inputs, LinearFit, Prior, View
 from metaprompter_jax.data.examples import Label
@@ -53,7 +53,7 @@ _MOST_CLASSES = 5  # With more, three hypotheses say too little.
 _MOST_CLASSES_IF_NAMED = 20  # The trial still asks about every class.
 # The log loss for each example, about that at 90% accuracy, below which it has never paid.
 _LEAST_LOSS = 0.25
-_BASE_FLOPS = 1.7e8  # Of a token in the models that `TOKEN_COST` is for.
+_BASE_FLOPS = 1.7e8  # Of a token in a base-sized model.
 # From a hypothesis's logits to that of entailment, less that of contradiction.
 _MARGIN = np.array([[1.0], [0.0], [-1.0]])
 
@@ -129,9 +129,8 @@ class EntailmentSource(Source):
         return dataclasses.replace(self, subjects=subjects, questions=asked)
 
     def cost(self, texts: Sequence[Text]) -> float:
-        config, tokens = self.model.network.config, self._tokens(texts)
-        share = config.layers * config.dense_flops / _BASE_FLOPS
-        return TOKEN_COST * share * sum(len(text.ids) for text in tokens)
+        config = self.model.network.config
+        return token_cost(self._tokens(texts)) * config.layers * config.dense_flops / _BASE_FLOPS
 
     def read(self, texts: Sequence[Text]) -> FeatureBatch:
         model, tokens, passes = self.model, self._tokens(texts), self.questions.passes

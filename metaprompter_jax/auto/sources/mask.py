@@ -12,7 +12,6 @@ from jaxtyping import Array, Float
 
 from metaprompter_jax.auto import views
 from metaprompter_jax.auto.sources.base import (
-    TOKEN_COST,
     Coefficients,
     ColumnGroup,
     FeatureBatch,
@@ -21,6 +20,7 @@ from metaprompter_jax.auto.sources.base import (
     Reasons,
     Source,
     TrainingSet,
+    token_cost,
 )
 from metaprompter_jax.auto.views import Inputs, LinearFit, Prior, View
 from metaprompter_jax.data.examples import Label
@@ -83,7 +83,7 @@ class MaskSource(Source):
         return cls(ref=ref, template=recipe.template, max_length=recipe.max_length)
 
     def cost(self, texts: Sequence[Text]) -> float:
-        return TOKEN_COST * sum(len(text.ids) for text in self._tokens(texts))
+        return token_cost(self._tokens(texts))
 
     def read(self, texts: Sequence[Text]) -> FeatureBatch:
         backbone, tokens = self.ref.model, self._tokens(texts)

@@ -16,7 +16,6 @@ from metaprompter_jax.auto.repeats import wording
 from metaprompter_jax.auto.report import as_json
 from metaprompter_jax.auto.scope import Evidence
 from metaprompter_jax.auto.sources.base import (
-    TOKEN_COST,
     Coefficients,
     ColumnGroup,
     FeatureBatch,
@@ -25,6 +24,7 @@ from metaprompter_jax.auto.sources.base import (
     Reasons,
     Source,
     TrainingSet,
+    token_cost,
 )
 from metaprompter_jax.auto.views import EncodedLabels, Inputs, LinearFit, Prior, View
 from metaprompter_jax.data.examples import Label
@@ -126,7 +126,7 @@ class SentenceSource(Source):
         return self.ref.model
 
     def cost(self, texts: Sequence[Text]) -> float:
-        return TOKEN_COST * sum(len(text[0].ids) for text in self.windows(texts))
+        return token_cost(text[0] for text in self.windows(texts))
 
     def read_examples(self, texts: Sequence[Text]) -> FeatureBatch:
         blocks, cuts = self._read(texts, None)
