@@ -6,6 +6,7 @@ import numpy as np
 
 from metaprompter_jax.export.graph import Graph, Value
 from metaprompter_jax.export.networks import Sizes, Stack, as_array, usual_sizes
+from metaprompter_jax.models.encoder import Transformer
 from metaprompter_jax.models.entailment_model import EntailmentModel
 from metaprompter_jax.models.families.deberta import Deberta, relative_buckets
 from metaprompter_jax.models.layer import QKV, Layer
@@ -37,7 +38,8 @@ def verdict_graph(model: EntailmentModel, with_states: bool, int8: bool) -> Grap
 class _DebertaStack(Stack):
     """Gives attention its two terms of distance, as `DebertaLayer` has them, in a bias."""
 
-    def __init__(self, graph: Graph, network: Deberta, sizes: Sizes | None) -> None:
+    def __init__(self, graph: Graph, network: Transformer, sizes: Sizes | None) -> None:
+        assert isinstance(network, Deberta)
         super().__init__(graph, network, sizes)
         self._distances = np.asarray(network.distance_norm(network.distances.embedding[...]))
         # A negative index counts from the end.
