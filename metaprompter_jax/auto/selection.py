@@ -179,7 +179,7 @@ def consult(
         loss = weigh_views(joined.within([*chosen.features, name]), trial.labels).cost
         return Opinion(variant, batch, alone - loss - (variant.cost(trial.texts) or 0) - _LUCK)
 
-    opinions = map(tried, consultant.variants(trial, whole, alone / max(cases, 1)))
+    opinions = map(tried, consultant.variants(trial, whole, alone / cases))
     return max(opinions, key=lambda opinion: opinion.gain, default=None)
 
 
@@ -196,7 +196,8 @@ def read_best_subset(
     rows = trial_rows(labels) if labels.in_scope.any() else np.zeros(0, int)
     costs = {name: source.cost([texts[row] for row in rows]) for name, source in regular.items()}
     candidates = candidate_subsets(regular, costs)
-    if not len(rows) or (len(candidates) == 1 and not consultants):
+    trial, rest = training_set.at(rows), np.setdiff1d(np.arange(len(texts)), rows)
+    if not len(trial.labels.checked) or (len(candidates) == 1 and not consultants):
         subset = _unjudged_subset(regular, candidates, labels)
         firsts = {
             x: next(y.variants(training_set, training_set, 0), None) for x, y in consultants.items()
@@ -204,7 +205,6 @@ def read_best_subset(
         kept = {name: variant for name, variant in firsts.items() if variant}
         readers = {name: regular[name] for name in subset} | kept
         return features_of({name: x.read_examples(texts) for name, x in readers.items()}), kept
-    trial, rest = training_set.at(rows), np.setdiff1d(np.arange(len(texts)), rows)
     # Side by side, since much of a first fit is compiling.
     read = map_in_threads(lambda x: x.read_examples(trial.texts), regular.values(), len(regular))
     tried = dict(zip(regular, read, strict=True))
@@ -215,7 +215,7 @@ def read_best_subset(
     chosen = offered._replace(features={name: offered.features[name] for name in readers})
     for name, consultant in consultants.items():
         opinion = consult(name, consultant, chosen, trial, training_set)
-        if opinion and (opinion.gain > 0 or not len(trial.labels.checked)):
+        if opinion and opinion.gain > 0:
             readers[name], tried[name] = opinion.source, opinion.batch
     batches, order = {}, np.argsort([*rows, *rest])
     for name, source in readers.items():
@@ -226,9 +226,9 @@ def read_best_subset(
 
 
 def _unjudged_subset(sources: Sources, candidates: list[Subset], labels: EncodedLabels) -> Subset:
-    """Chooses with no trial. Of the sources that cost, it keeps the sentence encoders.
+    """Chooses where no example can be left out: the sentence encoders, and the free sources.
 
-    Two err on different names. Tags get only the first, to whose cosines their level is set.
+    Two encoders err on different names. Tags get the first, to whose cosines their level is set.
     """
     leaders = [name for name, source in sources.items() if source.leads]
     wanted = leaders[: _MOST_TRANSFORMERS if labels.tags is None else 1]

@@ -148,7 +148,7 @@ def _cell(value: float | list[Any]) -> float | str:
 def _reason(row: dict[str, Any]) -> str:
     """Words a hypothesis with the chance that it is entailed, or a near example with its label."""
     if "hypothesis" in row:
-        return f"{row['entailment']:.0%}: {row['hypothesis']!s:.200}"
+        return f"{row['entailment']:.0%} entailed: {row['hypothesis']!s:.200}"
     return f"{as_string(row['label'])}: {row['text']!s:.200}"
 
 

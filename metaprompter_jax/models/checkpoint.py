@@ -48,7 +48,7 @@ LANGUAGE = Role(
 SENTENCE = Role(
     network="sentence",
     description="as sentence-transformers folders",
-    advice="Give a language model as model (--model) instead.",
+    advice="Give a language model as model (--model), and an entailment model as entailment_model.",
     converter="`SentenceTransformer(name).save(folder)`",
 )
 ENTAILMENT = Role(
@@ -203,7 +203,10 @@ def _family(folder: Path, name: str, role: Role) -> Family:
     model_type = read_json(folder / "config.json").get("model_type")
     family = FAMILIES.get(str(model_type))
     if family is None or not getattr(family, role.network):
-        advice = role.advice if family and (family.language or family.sentence) else ""
+        is_entailment_only = family and not (family.language or family.sentence)
+        advice = (
+            "Give it as entailment_model." if is_entailment_only else role.advice * bool(family)
+        )
         raise InputError(f"{name} is a {model_type!r} model. {role.supported} {advice}".strip())
     return family
 

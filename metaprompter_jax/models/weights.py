@@ -81,7 +81,8 @@ def load_weights(
     if head and not any(re.match(family.head, name) for name in tensors):
         raise InputError(
             f"{path} has no masked-word head, such as BERT and RoBERTa come with. If it is a "
-            "sentence encoder, give it as sentence_model (--sentence_model) instead."
+            "sentence encoder, give it as sentence_model (--sentence_model), and if it judges "
+            "entailment, as entailment_model."
         )
     network = network(config, Blanks())
     variables = [(at, node) for at, node in nnx.iter_graph(network) if isinstance(node, nnx.Param)]

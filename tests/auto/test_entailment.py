@@ -12,7 +12,9 @@ from metaprompter_jax.auto.sources import SOURCES, entailment
 from metaprompter_jax.cli.main import main
 from metaprompter_jax.deploy.runtime import Classifier
 from metaprompter_jax.export.cross_encoders import verdict_graph
+from metaprompter_jax.models.backbone import load_backbone
 from metaprompter_jax.models.entailment_model import load_entailment_model
+from metaprompter_jax.models.sentence_model import load_sentence_model
 from metaprompter_jax.runtime.graphs import open_graph
 from metaprompter_jax.settings.classifier import Arguments
 from metaprompter_jax.text.packing import Shape, pack
@@ -164,7 +166,7 @@ def test_the_command_fits_explains_and_finds_a_model_that_has_moved(arguments, t
     assert main([*predict, "--explain"]) != 0
     assert main([*predict, "--explain", f"--entailment_model={moved}"]) == 0
     cell = json.loads(output.read_text().splitlines()[0])["hypotheses"]
-    assert re.fullmatch(r"\d+%: This .* animal\. \| .* fruit\. \| .* sport\.", cell)
+    assert re.fullmatch(r"\d+% entailed: This .* animal\. \| .* fruit\. \| .* sport\.", cell)
 
 
 def test_other_models_are_refused(model, tmp_path):
@@ -172,6 +174,11 @@ def test_other_models_are_refused(model, tmp_path):
         InputError, match=r"'bert' model\. Supported: RoBERTa, XLM-RoBERTa, DeBERTa"
     ):
         load_entailment_model(model)
+    for family in ("roberta", "deberta"):
+        folder = tiny.write_entailment_model(tmp_path / family, family)
+        for load_as in (load_backbone, load_sentence_model):
+            with pytest.raises(InputError, match="as entailment_model"):
+                load_as(folder)
     with pytest.raises(InputError, match="not an entailment model"):
         load_entailment_model(tiny.write_entailment_model(tmp_path, verdicts=("good", "bad")))
 

@@ -66,7 +66,10 @@ def test_the_first_words_decide_where_every_text_has_the_same_words(blind, monke
 def test_with_no_examples_both_encoders_read_the_names(models, blind):
     encoders = {"sentence_model": blind, "second_sentence_model": models["sentence_model"]}
     names = {topic: tiny.TOPICS[topic] for topic in set(LABELS)}
-    assert FewShotClassifier.from_labels(names, model="none", **encoders).score(NEW, TRUTH) == 1
+    fitted = FewShotClassifier.from_labels(names, model="none", **encoders)
+    assert fitted.score(NEW, TRUTH) == 1
+    # One example of a class cannot show that either encoder is needless.
+    assert fitted.partial_fit(TEXTS[::8], LABELS[::8]).report_["second_sentence_model_is_used"]
 
 
 @pytest.mark.parametrize("good", ["sentence_model", "second_sentence_model"])

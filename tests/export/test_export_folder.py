@@ -266,8 +266,8 @@ def test_one_that_disagrees_is_refused_and_changes_nothing(
     classifier, export, tmp_path, monkeypatch, int8
 ):
     shutil.copytree(export, tmp_path / "earlier")
-    before, array = contents(tmp_path), networks._array
-    monkeypatch.setattr(networks, "_array", lambda x: array(x)[::-1])
+    before, array = contents(tmp_path), networks.as_array
+    monkeypatch.setattr(networks, "as_array", lambda x: array(x)[::-1])
     for target in ("earlier", "new/deep"):
         with pytest.raises(InputError, match="disagrees"):
             classifier.export(tmp_path / target, int8)

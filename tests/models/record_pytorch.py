@@ -28,7 +28,6 @@ SENTENCE_MODELS = [
     "sentence-transformers/all-distilroberta-v1",
     "sentence-transformers/all-mpnet-base-v2",
     MULTILINGUAL,
-    "intfloat/e5-small-v2",
     "intfloat/e5-base-v2",
 ]
 ENTAILMENT_MODELS = [
