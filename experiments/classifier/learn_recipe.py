@@ -20,8 +20,11 @@ from metaprompter_jax.progress import bar, no_bars
 from metaprompter_jax.settings.classifier import PRESETS
 from metaprompter_jax.storage.outputs import atomic_write
 
-# The accuracy for which each preset will run a second transformer.
-TOLLS = {"accurate": 0.0025, "fast": 0.015}
+TRADEOFFS = {
+    "accurate": meta_learning.Tradeoff(toll=0.0025, decay=3e-4),
+    # One corpus has most of the tasks on which its second model pays, so it learns with caution.
+    "fast": meta_learning.Tradeoff(toll=0.015, decay=2.5e-2),
+}
 
 SETS = binary.choices("sets", suite.ENGLISH, "The tasks to learn from.")
 DRAWS = flags.DEFINE_integer("draws", 8, "Episodes for each task and size.", lower_bound=1)
@@ -56,7 +59,7 @@ def write(path: Path, by_name: dict[str, Any]) -> None:
 def main() -> None:
     shipped, held_out = {}, {}
     for preset in PRESETS:
-        every, plan = build_episodes(preset), (TOLLS[preset], STEPS.value)
+        every, plan = build_episodes(preset), (TRADEOFFS[preset], STEPS.value)
         shipped[preset] = meta_learning.learn(every, *plan)
         for fold in {suite.fold(name) for name in SETS.value}:
             if others := [episode for episode in every if suite.fold(episode.task) != fold]:

@@ -8,6 +8,7 @@ comes from the implicit function theorem, as in iMAML (Rajeswaran et al., 2019).
 import collections
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import optax
@@ -25,17 +26,25 @@ _BATCH = 10  # Episodes in a step.
 _RATE = 0.08  # Adam's first, which falls to zero.
 # Pulls each trait's coefficients towards the sources' defaults, since tasks are few.
 _DECAY = np.array([2e-4, 1e-3, 1e-3, 2e-4])
-_SUBSET_DECAY = 3e-4
 # The softened choice's inverse temperature.
 _BELIEF = 0.5
 # The accuracy for which a penalty leaves its default.
 _LEAST_GAIN = 0.003
 
 
-def learn(episodes: Sequence[Episode], toll: float, steps: int) -> Hyperparameters:
-    """Learns them all. `toll` is the accuracy that a second transformer must gain."""
+class Tradeoff(NamedTuple):
+    """How a preset chooses among subsets of the models."""
+
+    toll: float
+    """The accuracy that a second transformer must gain."""
+    decay: float
+    """Pulls the subsets' penalties towards zero."""
+
+
+def learn(episodes: Sequence[Episode], tradeoff: Tradeoff, steps: int) -> Hyperparameters:
+    """Learns them all."""
     hparams = learn_priors(episodes, Hyperparameters(learn_penalties(episodes)), steps)
-    return dataclasses.replace(hparams, prices=learn_subset_penalties(episodes, hparams, toll))
+    return dataclasses.replace(hparams, prices=learn_subset_penalties(episodes, hparams, tradeoff))
 
 
 def learn_penalties(episodes: Sequence[Episode]) -> dict[str, float]:
@@ -98,7 +107,7 @@ def query_loss(
 
 
 def learn_subset_penalties(
-    episodes: Sequence[Episode], hparams: Hyperparameters, toll: float
+    episodes: Sequence[Episode], hparams: Hyperparameters, tradeoff: Tradeoff
 ) -> dict[str, list[float]]:
     """Finds those at which a softened choice of subset gets most queries right, less the toll."""
     names = sorted({"+".join(x) for episode in episodes for x in episode.transformers.values()})
@@ -118,8 +127,8 @@ def learn_subset_penalties(
     def regret(flat: np.ndarray) -> float:
         constants, factors = flat.reshape(2, -1)
         chances = softmax(-_BELIEF * (losses + costs + constants + factors * least), axis=2)
-        gains = np.sum(chances * (right - toll * is_second), axis=2).mean(axis=0)
-        return 100 * (_SUBSET_DECAY * flat @ flat - shares @ gains)
+        gains = np.sum(chances * (right - tradeoff.toll * is_second), axis=2).mean(axis=0)
+        return 100 * (tradeoff.decay * flat @ flat - shares @ gains)
 
     # No constant may favour a second transformer.
     bounds = [(0, None if two else 0) for two in is_second] + [(None, None)] * len(names)

@@ -179,7 +179,7 @@ def consult(
         loss = weigh_views(joined.within([*chosen.features, name]), trial.labels).cost
         return Opinion(variant, batch, alone - loss - (variant.cost(trial.texts) or 0) - _LUCK)
 
-    opinions = map(tried, consultant.variants(trial, whole, alone / cases))
+    opinions = map(tried, consultant.variants(trial, whole, alone / max(cases, 1)))
     return max(opinions, key=lambda opinion: opinion.gain, default=None)
 
 
@@ -196,8 +196,7 @@ def read_best_subset(
     rows = trial_rows(labels) if labels.in_scope.any() else np.zeros(0, int)
     costs = {name: source.cost([texts[row] for row in rows]) for name, source in regular.items()}
     candidates = candidate_subsets(regular, costs)
-    trial, rest = training_set.at(rows), np.setdiff1d(np.arange(len(texts)), rows)
-    if not len(trial.labels.checked) or (len(candidates) == 1 and not consultants):
+    if not labels.in_scope[labels.checked].any() or (len(candidates) == 1 and not consultants):
         subset = _unjudged_subset(regular, candidates, labels)
         firsts = {
             x: next(y.variants(training_set, training_set, 0), None) for x, y in consultants.items()
@@ -205,6 +204,7 @@ def read_best_subset(
         kept = {name: variant for name, variant in firsts.items() if variant}
         readers = {name: regular[name] for name in subset} | kept
         return features_of({name: x.read_examples(texts) for name, x in readers.items()}), kept
+    trial, rest = training_set.at(rows), np.setdiff1d(np.arange(len(texts)), rows)
     # Side by side, since much of a first fit is compiling.
     read = map_in_threads(lambda x: x.read_examples(trial.texts), regular.values(), len(regular))
     tried = dict(zip(regular, read, strict=True))

@@ -39,7 +39,7 @@ def episode(meta, seed, signals):
         )
         scores[view] = kind(Prior(1, 0.5), held_out, queries, held_out)
     return meta.Episode(
-        "task", labels, IDS, labels, truth, scores, {ONE: 0, TWO: 0}, {ONE: ONE, TWO: TWO}
+        "task", labels, IDS, labels, truth, scores, {ONE: 0, TWO: 0}, {ONE: ONE, TWO: TWO}, {}
     )
 
 
@@ -63,7 +63,10 @@ def test_the_meta_gradient_matches_finite_differences(meta):
 @pytest.mark.parametrize(("signal", "is_dearer"), [(0, True), (2, False)])
 def test_a_source_of_noise_gets_a_low_prior_and_a_high_penalty(meta, signal, is_dearer):
     every = [episode(meta, seed, {"sentence.means": 1, "mask.ridge": signal}) for seed in range(12)]
-    hparams, task = meta.learn(every, toll=0.01, steps=40), meta.traits(every[0].labels, 2)
+    hparams, task = (
+        meta.learn(every, meta.Tradeoff(0.01, 3e-4), 40),
+        meta.traits(every[0].labels, 2),
+    )
     assert (hparams.prior("mask.ridge", Prior(1, 0.5), task).mean < 0.5) == is_dearer
     assert (
         hparams.subset_penalty("sentence+mask", 10) > hparams.subset_penalty("sentence", 10)
