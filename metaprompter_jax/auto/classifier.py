@@ -130,7 +130,9 @@ class FittedAuto:
         offered = FittedViews.of(sources, features, training_set, hparams)
         sources, from_pile = offered.sources, pile_views(offered, training_set, pile, summary)
         best = without_pile = offered.combine(flattens=other_column is None)
-        if from_pile.views:
+        # The pile's classes are guessed without a consultant, which on pairs knows far better.
+        is_outclassed = any(x.is_consultant and x.takes_pairs for x in sources.values())
+        if from_pile.views and not is_outclassed:
             with_pile = offered.combine(other_column is None, from_pile.views, from_pile.discount)
             best = better(without_pile, with_pile, labels)
         views, weights, ensemble, held_out = best

@@ -115,11 +115,13 @@ class FittedViews(NamedTuple):
     ) -> Combined:
         """Weighs the views and sums them into an ensemble.
 
-        `more` views bring their own priors. Those of the others are multiplied by `discount`.
+        `more` views bring their own priors. Those of the others are multiplied by `discount`,
+        but for a consultant's: `more` repeats nothing of what it says.
         """
         labels, count = self.labels, len(transformers(self.sources, self.features))
+        shares = {name: 1 if x.is_consultant else discount for name, x in self.sources.items()}
         views = [
-            (name, view._replace(prior=Prior(*np.multiply(discount, view.prior))))
+            (name, view._replace(prior=Prior(*np.multiply(shares[name], view.prior))))
             for name, view in self.within(self.features)
         ]
         views += [(name, view if labels.tags is None else for_tags(view, 1)) for name, view in more]

@@ -125,6 +125,17 @@ def test_tags(arguments, tmp_path):
     assert Classifier(tmp_path).predict(NEW) == fitted.predict(NEW)
 
 
+def test_a_pile_that_it_did_not_read_cannot_outvote_it(arguments):
+    pile, truth = tiny.corpus(30, TOPICS, seed=2)
+    alone, helped = (
+        FewShotClassifier(**arguments).fit(TEXTS, LABELS, None, x) for x in (None, pile)
+    )
+    assert helped.score(pile, truth) >= alone.score(pile, truth) - 0.05
+    pairs, unlabelled = ([(text, "topic") for text in texts] for texts in (TEXTS, pile))
+    report = FewShotClassifier(**arguments).fit(pairs, LABELS, unlabelled=unlabelled).report_
+    assert report["entailment_model_is_used"] and not report["pile_is_used"]
+
+
 def test_it_teaches_a_student(arguments, models):
     teacher = FewShotClassifier(**arguments).fit(TEXTS, LABELS)
     student = teacher.distill(tiny.corpus(60, TOPICS, 2)[0], "tiny", models["sentence_model"])
