@@ -30,7 +30,7 @@ from metaprompter_jax.auto.views import EncodedLabels, Inputs, LinearFit, Prior,
 from metaprompter_jax.data.examples import Label
 from metaprompter_jax.errors import InputError
 from metaprompter_jax.export.parts import ExportPart
-from metaprompter_jax.features.cache import cached
+from metaprompter_jax.features.cache import FeatureCache, cached
 from metaprompter_jax.features.forward import collect
 from metaprompter_jax.methods.similarity import unit
 from metaprompter_jax.models import sentence_model
@@ -67,6 +67,8 @@ _UNRELATED = (
 )
 # How sharply a long text's windows are told apart by their cosines with the nearest class.
 FOCUS = 20
+# A fit reads the classes' names for its trial, then for all examples, and again for any more.
+_NAMES = FeatureCache(most_bytes=5e7)
 
 
 @frozen_jit
@@ -228,7 +230,8 @@ class SentenceSource(Source):
         if not training_set.are_named:
             return np.zeros((len(training_set.classes), size))
         names = map(" ".join, words_for(training_set.classes, training_set.words))
-        x, _ = self.read_examples([frame.format(name) for name in names for frame in _FRAMES])
+        reader = dataclasses.replace(self, cache=self.cache or _NAMES)
+        x, _ = reader.read_examples([frame.format(name) for name in names for frame in _FRAMES])
         return unit_rows(x[:, :size].reshape(-1, len(_FRAMES), size).sum(axis=1))
 
     def windows(self, texts: Sequence[Text]) -> list[list[Tokens]]:
