@@ -62,7 +62,8 @@ follow() {
 }
 
 stop() {
-  flock -sn lock true || kill "$(<pid)"
+  # A run that has just ended holds its lock a moment longer.
+  flock -sn lock true || kill "$(<pid)" || flock -sw 5 lock true
 }
 
 # Packs the files that the run wrote.

@@ -200,10 +200,11 @@ def read_best_subset(
     candidates = candidate_subsets(regular, costs)
     if not labels.in_scope[labels.checked].any() or (len(candidates) == 1 and not consultants):
         subset = _unjudged_subset(regular, candidates, labels)
-        firsts = {
-            x: next(y.variants(training_set, training_set, 0), None) for x, y in consultants.items()
+        kept = {
+            name: variant
+            for name, consultant in consultants.items()
+            for variant in itertools.islice(consultant.variants(training_set, training_set, 0), 1)
         }
-        kept = {name: variant for name, variant in firsts.items() if variant}
         readers = {name: regular[name] for name in subset} | kept
         return features_of({name: x.read_examples(texts) for name, x in readers.items()}), kept
     trial, rest = training_set.at(rows), np.setdiff1d(np.arange(len(texts)), rows)

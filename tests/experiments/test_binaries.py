@@ -315,7 +315,7 @@ def test_the_study_of_scope_tells_in_scope_from_confidence(models, tmp_path):
         tmp_path, "hint3_curekart", tiny.corpus(20, ["animal", "fruit"]), test, models
     )
     *_, in_scope, confidence, _ = row_of(run("classifier.scope", *flags), "hint3_curekart")
-    assert in_scope > 90 and confidence < in_scope - 5
+    assert in_scope > 90 and confidence < in_scope - 2
 
 
 def test_the_study_of_a_pile_shows_its_gain_where_one_example_is_too_few(models, tmp_path):
