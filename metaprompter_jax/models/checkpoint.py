@@ -203,10 +203,9 @@ def _family(folder: Path, name: str, role: Role) -> Family:
     model_type = read_json(folder / "config.json").get("model_type")
     family = FAMILIES.get(str(model_type))
     if family is None or not getattr(family, role.network):
-        is_entailment_only = family and not (family.language or family.sentence)
-        advice = (
-            "Give it as entailment_model." if is_entailment_only else role.advice * bool(family)
-        )
+        advice = role.advice if family else ""
+        if family and not (family.language or family.sentence):
+            advice = "Give it as entailment_model."
         raise InputError(f"{name} is a {model_type!r} model. {role.supported} {advice}".strip())
     return family
 

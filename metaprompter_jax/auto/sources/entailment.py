@@ -51,7 +51,7 @@ _MAX_PAIR_LENGTH = 160
 _MOST_HYPOTHESES = 3
 _MOST_CLASSES = 5  # With more, three hypotheses say too little.
 _MOST_CLASSES_IF_NAMED = 20  # The trial still asks about every class.
-# The log loss for each example, about that at 90% accuracy, below which it has never paid.
+# The log loss for each example, about that at 90% accuracy, below which it is not tried.
 _LEAST_LOSS = 0.25
 _BASE_FLOPS = 1.7e8  # Of a token in a base-sized model.
 # From a hypothesis's logits to that of entailment, less that of contradiction.
@@ -118,7 +118,7 @@ class EntailmentSource(Source):
         names = list(map(" ".join, words_for(whole.classes, whole.words)))
         for hypotheses in dict.fromkeys(_hypotheses(names, wording) for wording in WORDINGS):
             every = loaded._asking(whole.classes, hypotheses=hypotheses)
-            if len(trial.labels.checked):
+            if len(hypotheses) > _MOST_HYPOTHESES and len(trial.labels.checked):
                 kept = _most_telling(_margins(every.read(trial.texts).features), trial.labels)
                 subjects = [whole.classes[place] for place in kept]
                 every = loaded._asking(subjects, hypotheses=[hypotheses[place] for place in kept])
